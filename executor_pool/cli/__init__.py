@@ -1,0 +1,42 @@
+"""The `executor-pool` command."""
+
+import sys
+
+import typer
+
+from planner_client.protocol.errors import PoolError
+
+from . import actions, audit, calls, decisions, demo, dev, doctor, flower, mcp, policy, runs, status, steering, worker
+from .output import complain
+
+app = typer.Typer(
+    help="Run AI agents' tool calls on a pool of Celery workers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for module in (
+    demo,
+    dev,
+    worker,
+    flower,
+    mcp,
+    calls,
+    actions,
+    status,
+    runs,
+    doctor,
+    audit,
+    decisions,
+    steering,
+    policy,
+):
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    try:
+        app(prog_name="executor-pool")
+    except PoolError as error:
+        complain(str(error))
+        sys.exit(1)

@@ -1,0 +1,62 @@
+"""Printing. Users' text is shown as text: never as markup, and never with control characters."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+console = Console(markup=False, highlight=False, emoji=False)
+errors = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_STYLES = {"succeeded": "green", "failed": "red", "unknown": "bold magenta", "rejected": "yellow", "running": "cyan"}
+
+
+def text(value: object, style: str = "") -> Text:
+    plain = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], "" if value is None else str(value))
+    return Text(plain, style=style)
+
+
+def status_text(status: str) -> Text:
+    return text(status, _STYLES.get(status, ""))
+
+
+def say(message: object, style: str = "") -> None:
+    console.print(text(message, style), soft_wrap=True)
+
+
+def complain(message: object) -> None:
+    errors.print(Text("Error: ", "red") + text(message), soft_wrap=True)
+
+
+def when(seconds: float | None) -> str:
+    return "" if seconds is None else datetime.fromtimestamp(seconds).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> Table:
+    """A column called "id" is never cut, so that it can be copied."""
+    made = Table(title=title, title_justify="left", title_style="bold", box=None, pad_edge=False, header_style="dim")
+    for column in columns:
+        made.add_column(column, no_wrap=column == "id", overflow="fold")
+    for row in rows:
+        made.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+    return made
+
+
+def to_json(value: object, indent: int | None = None) -> str:
+    encoded = json.dumps(value, default=_public_fields, indent=indent, ensure_ascii=False)
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded)
+
+
+def print_json(value: object) -> None:
+    print(to_json(value, indent=2))
+
+
+def _public_fields(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.name[0] != "_"}

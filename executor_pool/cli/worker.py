@@ -1,0 +1,115 @@
+"""`executor-pool worker`."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from planner_client.protocol.errors import ConfigError
+
+from ..loading import load_registry
+from ..settings import Settings
+from .options import Namespace, RedisUrl, Tools
+
+commands = typer.Typer()
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+@commands.command(rich_help_panel="Run")
+def worker(
+    tools: Tools,
+    concurrency: Annotated[int | None, typer.Option("--concurrency", "-c", min=1, help="Slots. Default: 64.")] = None,
+    queues: Annotated[str, typer.Option("--queues", "-Q", help="Serve these queues' tools, as a,b.")] = "default",
+    processes: Annotated[
+        int | None, typer.Option(min=1, help="Processes for isolation='process' tools. Default: one for each core.")
+    ] = None,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Serve only tools with effect='read'.")] = False,
+    grace: Annotated[float | None, typer.Option(min=0, help="Seconds to finish calls on SIGTERM. Default: 25.")] = None,
+    name: Annotated[str | None, typer.Option("--name", "-n", help="The Celery node's name.")] = None,
+    loglevel: Annotated[LogLevel, typer.Option("--loglevel", "-l", case_sensitive=False)] = LogLevel.INFO,
+    redis_url: RedisUrl = None,
+    namespace: Namespace = None,
+    isolated: Annotated[bool, typer.Option(hidden=True)] = False,
+) -> None:
+    """Run a Celery worker that serves a registry's tools. Start more to share the load."""
+    from celery import signals
+
+    from ..worker.app import create_app
+    from ..worker.node import select_tools
+
+    # Through the environment, so that the tools module and a second node see them too.
+    flags = {"redis_url": redis_url, "namespace": namespace, "grace_seconds": grace, "read_only": read_only or None}
+    os.environ.update({f"EXECUTOR_POOL_{key.upper()}": str(flag) for key, flag in flags.items() if flag is not None})
+    settings, registry = Settings.load(), load_registry(tools)
+    names = [queue.strip() for queue in queues.split(",")]
+    in_threads, in_processes = (select_tools(registry, names, settings, isolated=apart) for apart in (False, True))
+    if not (in_threads or in_processes):
+        kind = "read tool" if settings.read_only else "tool"
+        raise ConfigError(f"{tools} has no {kind} in the queue {queues}. Register one, or choose others with --queues.")
+    name = name or f"pool-{os.getpid()}"
+    prefork = isolated or not in_threads
+    if isolated:
+        threading.Thread(target=_follow_parent, daemon=True).start()
+    app = create_app(registry)
+    node = app.Worker(
+        hostname=_node_name(name),
+        pool_cls="prefork" if prefork else "threads",
+        concurrency=(processes or os.cpu_count()) if prefork else concurrency,
+        queues=names,
+        loglevel=loglevel.upper(),
+        quiet=True,
+        without_mingle=True,
+        without_gossip=True,
+    )
+    second = [tools, "--isolated", "-Q", queues, "-n", f"isolated-{name}", "-l", loglevel]
+    second += ["--processes", str(processes)] if processes else []
+    with _second_node(second) if in_processes and not prefork else nullcontext() as process:
+        if process:
+            signals.worker_shutting_down.connect(lambda **_: process.terminate(), weak=False)
+        node.start()
+    raise typer.Exit(node.exitcode or (process and process.returncode and 1) or 0)
+
+
+def _node_name(name: str) -> str:
+    from celery.utils.nodenames import gethostname, host_format
+
+    return str(host_format(name if "@" in name else f"{name}@{gethostname()}"))
+
+
+@contextmanager
+def _second_node(arguments: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
+    """The prefork node. The two end together, and whatever started the worker restarts both."""
+    command = [sys.executable, "-m", "executor_pool", "worker", *arguments]
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+    leaving = threading.Event()
+
+    def follow() -> None:
+        if process.wait() and not leaving.is_set():
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=follow, daemon=True).start()
+    try:
+        yield process
+    finally:
+        leaving.set()
+        process.terminate()
+        process.wait()
+
+
+def _follow_parent() -> None:
+    """The first node holds our standard input open for as long as it lives."""
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)

@@ -1,0 +1,72 @@
+"""Reading the journal: every change to an action, in order, with secrets masked."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from planner_client.protocol.codec import loads
+from planner_client.protocol.store import Store
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """The events of one script."""
+
+    id: str
+    """Its place in the stream, to read on from."""
+    version: int = 0
+    """The format that it was written in; 0 for junk, which has no events."""
+    at: int = 0
+    """Milliseconds on Redis's clock."""
+    mark: int = 0
+    """Unique to this entry, also after Redis has lost data."""
+    previous: int = 0
+    """The mark of the entry written before it, or 0. A reader that did not see that one has a gap."""
+    events: tuple[dict[str, Any], ...] = ()
+
+
+async def read_journal(store: Store, after: str = "0", *, count: int = 100, block_ms: int | None = None) -> list[Entry]:
+    blocking = ("BLOCK", block_ms) if block_ms else ()
+    reply = await store.command("XREAD", "COUNT", count, *blocking, "STREAMS", store.key("journal"), after)
+    return [_entry(entry_id.decode(), flat) for entry_id, flat in reply[0][1]] if reply else []
+
+
+def _entry(entry_id: str, flat: list[bytes]) -> Entry:
+    fields = dict(zip(flat[::2], flat[1::2], strict=True))
+    try:
+        numbers = [int(fields[name]) for name in (b"v", b"at", b"mark", b"previous")]
+        events = tuple(event for event in loads(fields[b"events"]) if event["type"])
+    except (KeyError, TypeError, ValueError):
+        _log.warning("Skipped journal entry %s, which the pool did not write.", entry_id)
+        return Entry(entry_id)
+    return Entry(entry_id, numbers[0], numbers[1], numbers[2], numbers[3], events)
+
+
+class Feed:
+    """The journal for a consumer that any worker may be, one at a time so that order is kept."""
+
+    _TURN_MS = 3000
+
+    def __init__(self, store: Store, name: str, reader: str) -> None:
+        self._store, self._reader = store, reader
+        self._turn, self._cursor = store.key(f"feed-turn:{name}"), store.key(f"feed:{name}")
+
+    async def read(self, count: int) -> list[Entry]:
+        """The entries after the last `advance`; none while it is another reader's turn."""
+        turn, cursor = await self._store.command("MGET", self._turn, self._cursor)
+        if turn not in (None, self._reader.encode()):
+            return []
+        entries = await read_journal(self._store, (cursor or b"0").decode(), count=count)
+        if entries and not turn:
+            taken = await self._store.command("SET", self._turn, self._reader, "NX", "PX", self._TURN_MS)
+            return await self.read(count) if taken else []
+        return entries
+
+    async def advance(self, entry: Entry) -> None:
+        await self._store.command("SET", self._cursor, entry.id, "EX", 30 * 86400)
+
+    async def leave(self) -> None:
+        if await self._store.command("GET", self._turn) == self._reader.encode():
+            await self._store.command("DEL", self._turn)

@@ -1,0 +1,57 @@
+--@include outcomes
+-- Acts on the timers that have fallen due, a bounded number at a time.
+
+local timers = {}
+do
+  local MOST_TIMERS, MOST_FORGOTTEN = 100, 100
+
+  function timers.gate(name) gates.open(name) end
+  function timers.tool(name) lanes.unpark(name) end
+
+  function timers.retry(id)
+    local action = actions.load(id)
+    if not action or action.status ~= 'queued' then return end
+    action.retry_at = nil
+    actions.save(action)
+    lanes.push(action)
+    -- A tool parked by its breaker must still hand this action on to its fallback.
+    if action.fallback and health.hold(lanes.tool_of(action)) == 'breaker' then lanes.unpark(lanes.tool_of(action)) end
+  end
+
+  function timers.expire(id)
+    local action = actions.load(id)
+    local deadline = action and not action.ended_at and lifecycle.deadline(action)
+    if deadline and not lifecycle.expire_if_late(action) then set_due('expire', id, deadline) end
+  end
+
+  -- Forgets a run. Returns how many timers' worth of work that was.
+  function timers.run(ref)
+    local run = runs.get(ref)
+    if run and run.open > 0 then return set_due('run', ref, now + HOUR) end
+    local popped = call('ZPOPMIN', prefix .. 'run-actions:' .. ref, MOST_FORGOTTEN)
+    for i = 1, #popped, 2 do
+      local action = actions.load(popped[i])
+      if action then
+        action.pins = action.pins - 1
+        actions.save(action)
+        if action.ended_at then actions.retain(action) end
+      end
+    end
+    if #popped == 2 * MOST_FORGOTTEN then
+      set_due('run', ref, now)
+    else
+      for _, kind in ipairs({'run:', 'run-children:', 'run-memory:', 'run-data:'}) do call('UNLINK', prefix .. kind .. ref) end
+    end
+    return #popped / 2
+  end
+
+  function timers.fire()
+    local work = 0
+    for _, timer in ipairs(call('ZRANGEBYSCORE', prefix .. 'due', '-inf', now, 'LIMIT', 0, MOST_TIMERS)) do
+      call('ZREM', prefix .. 'due', timer)
+      local kind, name = string.match(timer, '^(%a+) (.*)')
+      work = work + 1 + (kind ~= 'fire' and timers[kind or ''] and timers[kind](name) or 0)
+      if work >= MOST_TIMERS then return end
+    end
+  end
+end

@@ -1,0 +1,99 @@
+"""Actions as operators see them."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from planner_client.protocol.results import MILLIONTHS, Error, Status, describe_wait
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Who approved, denied, cancelled, resolved or replayed an action, and why."""
+
+    by: str | None = None
+    reason: str | None = None
+    verdict: str | None = None
+    at: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActionRecord:
+    """Secret arguments are masked. Times are Unix seconds."""
+
+    id: str
+    tool: str
+    planner: str
+    status: Status
+    attempts: int
+    waiting: str | None
+    error: Error | None
+    """Why it ended badly; while it is retried, why the last attempt did."""
+    arguments: Any
+    masked: bool
+    """Some of `arguments` is masked."""
+    output: Any
+    tenant: str | None
+    run_id: str | None
+    key: str | None
+    idempotency_key: str
+    priority: int
+    metadata: dict[str, Any]
+    cost: float
+    worker: str | None
+    answered_by: str | None
+    submitted_at: float
+    started_at: float | None
+    ended_at: float | None
+    replay_of: str | None
+    replayed_by: str | None
+    decisions: dict[str, Decision]
+    """By kind: approval, cancel, resolution, replay."""
+    progress: dict[str, Any] | None
+    detail: str | None
+    """The last attempt's traceback, and a hint; for operators only."""
+    logs: list[dict[str, Any]]
+    _state: dict[str, Any] = field(repr=False, compare=False)
+
+    @classmethod
+    def _of(cls, view: dict[str, Any]) -> Self:
+        """From {action, waiting, input, output, report, progress}, of which only `action` is needed."""
+        state, given, report = view["action"], view.get("input") or {}, view.get("report") or {}
+        return cls(
+            id=state["id"],
+            tool=state["tool"],
+            planner=state["planner"],
+            status=Status(state["status"]),
+            attempts=state["attempts"],
+            waiting=describe_wait(view.get("waiting")),
+            error=state.get("error") and Error(state["error"]["code"], state["error"]["message"]),
+            arguments=given.get("arguments"),
+            masked=given.get("masked", False),
+            output=view.get("output"),
+            tenant=state.get("tenant"),
+            run_id=state.get("run_id"),
+            key=state.get("key"),
+            idempotency_key=state.get("idempotency_key", state["id"]),
+            priority=state.get("priority", 0),
+            metadata=given.get("metadata", {}),
+            cost=state.get("cost", 0) / MILLIONTHS,
+            worker=state.get("worker"),
+            answered_by=state.get("via", state["tool"]) if "first_started_at" in state else None,
+            submitted_at=state["submitted_at"] / 1000,
+            started_at=_seconds(state.get("first_started_at")),
+            ended_at=_seconds(state.get("ended_at")),
+            replay_of=state.get("replay_of"),
+            replayed_by=state.get("replayed_by"),
+            decisions={
+                kind: Decision(made.get("by"), made.get("reason"), made.get("verdict"), _seconds(made.get("at")))
+                for kind in ("approval", "cancel", "resolution", "replay")
+                if (made := state.get(kind))
+            },
+            progress=view.get("progress"),
+            detail=report.get("detail"),
+            logs=report.get("logs", []),
+            _state=state,
+        )
+
+
+def _seconds(ms: int | None) -> float | None:
+    return None if ms is None else ms / 1000

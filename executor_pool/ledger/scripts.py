@@ -1,0 +1,15 @@
+from pathlib import Path
+
+from planner_client.protocol.scripts import Script
+
+_FOLDER = Path(__file__).parent / "lua"
+
+PUBLISH = Script("publish", _FOLDER)
+CLAIM = Script("claim", _FOLDER)
+FINISH = Script("finish", _FOLDER)
+UPKEEP = Script("upkeep", _FOLDER)
+DECIDE = Script("decide", _FOLDER)
+STEER = Script("steer", _FOLDER)
+REFUSE = Script("refuse", _FOLDER)
+READ = Script("read", _FOLDER)
+STATUS = Script("status", _FOLDER)

@@ -1,0 +1,141 @@
+"""The state of the whole pool at one moment."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, Self
+
+from planner_client.protocol.codec import loads
+from planner_client.protocol.results import Status, describe_wait
+
+from ..tools.limits import format_window
+
+
+@dataclass(frozen=True)
+class WindowUse:
+    rate: str
+    count: int
+    seconds: float
+    used: int
+
+
+@dataclass(frozen=True)
+class LimitStatus:
+    """For a keyed limit, use is not summed over the keys."""
+
+    name: str
+    windows: list[WindowUse]
+    concurrency: int | None
+    busy: int
+    keyed: bool
+    pace: bool
+    overridden: bool
+    cooling_seconds: float
+
+
+@dataclass(frozen=True)
+class ToolStatus:
+    name: str
+    effect: str
+    queue: str
+    revision: str
+    served: bool
+    paused: bool
+    breaker: str
+    """closed, open or probing."""
+    limits: list[str]
+    startable: int
+    """About how many queued actions could start now, given the slots."""
+    waiting: str | None
+    """Why its queued actions wait."""
+    counts: dict[str, int]
+    """Now: queued, running, awaiting_approval, parked_lanes. Ever: each end, attempts, retries,
+    breaker_trips, wait_ms, run_ms, and ms_<n> for the attempts in the latency bucket that ends at n."""
+
+
+@dataclass(frozen=True)
+class WorkerStatus:
+    name: str
+    slots: int
+    running: int
+    pool: str
+    queues: list[str]
+    group: str
+    format: int
+
+
+@dataclass(frozen=True)
+class PoolStatus:
+    at: float
+    workers: list[WorkerStatus]
+    tools: list[ToolStatus]
+    limits: list[LimitStatus]
+    totals: dict[str, int]
+    """The tools' counts, summed; calls of unknown tools count only here."""
+    policy: str | None
+    """A digest of the policy in force."""
+
+    @classmethod
+    def _of(cls, reply: dict[str, Any]) -> Self:
+        now, by_status = reply["now"], {status.value: 0 for status in Status}
+        counts: dict[str, dict[str, int]] = defaultdict(by_status.copy)
+        totals = by_status.copy()
+        for field, amount in dict(reply["counts"]).items():
+            tool, _, name = field.partition(" ")
+            counts[tool][name] = int(amount)
+            totals[name] = totals.get(name, 0) + int(amount)
+        limits = [_limit(name, limit, now) for name, limit in sorted(dict(reply["limits"]).items())]
+        limits = [limit for limit in limits if limit.windows or limit.concurrency or limit.cooling_seconds]
+        return cls(
+            now / 1000,
+            [_worker(name, loads(info)) for name, info in sorted(dict(reply["workers"]).items())],
+            [_tool(name, tool, counts[name], limits, now) for name, tool in sorted(dict(reply["tools"]).items())],
+            limits,
+            totals,
+            reply.get("policy"),
+        )
+
+
+def _worker(name: str, info: dict[str, Any]) -> WorkerStatus:
+    return WorkerStatus(name, *(info[part] for part in ("slots", "running", "pool", "queues", "group", "format")))
+
+
+def _limit(name: str, limit: dict[str, Any], now: int) -> LimitStatus:
+    windows = [
+        WindowUse(format_window(w["count"], w["ms"]), w["count"], w["ms"] / 1000, w["used"]) for w in limit["windows"]
+    ]
+    return LimitStatus(
+        name,
+        windows,
+        limit.get("concurrency") or None,
+        limit["busy"],
+        bool(limit.get("keyed")),
+        bool(limit.get("pace")),
+        limit["overridden"],
+        max(0, (limit.get("cooling_till") or 0) - now) / 1000,
+    )
+
+
+def _tool(name: str, tool: dict[str, Any], counts: dict[str, int], limits: list[LimitStatus], now: int) -> ToolStatus:
+    rules, health = tool["rules"], dict(tool["health"])
+    own = [limit for limit in limits if limit.name in rules["limits"]]
+    waiting = describe_wait(tool["waiting"]) if counts["queued"] else None
+    if waiting and tool["waiting"]["reason"] == "slot" and not tool["startable"]:
+        keyed = ", ".join(limit.name for limit in own if limit.keyed) or "for calls that lost a worker"
+        if blocked := counts.get("parked_lanes"):
+            waiting = f"it waits on the limit {keyed}, in {blocked} {'lane' if blocked == 1 else 'lanes'}"
+        elif not tool["ready"]:
+            waiting = describe_wait({"reason": "backoff"})
+    breaker = "closed" if "open_till" not in health else "open" if health["open_till"] > now else "probing"
+    return ToolStatus(
+        name,
+        rules["effect"],
+        rules["queue"],
+        rules["revision"],
+        tool["served"],
+        "paused" in health,
+        breaker,
+        [limit.name for limit in own],
+        tool["startable"],
+        waiting,
+        counts,
+    )

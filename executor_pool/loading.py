@@ -1,0 +1,46 @@
+"""Finds the user's registry from `module:name` or a file's path."""
+
+import importlib
+import sys
+import traceback
+from pathlib import Path
+
+from planner_client.protocol.errors import ConfigError, did_you_mean
+
+from .tools.registry import Registry
+
+
+def load_registry(target: str) -> Registry:
+    name, _, attribute = target.partition(":")
+    sys.path.insert(0, str(Path.cwd()))
+    if name.endswith(".py"):
+        path = Path(name).resolve()
+        if not path.is_file():
+            raise ConfigError(f"There is no file {name}.")
+        sys.path.insert(0, str(path.parent))
+        name = path.stem
+    try:
+        module = importlib.import_module(name)
+    except Exception as error:
+        raise ConfigError(_explain(name, error)) from None
+    found = {key: value for key, value in vars(module).items() if isinstance(value, Registry)}
+    if attribute:
+        chosen = getattr(module, attribute, None)
+        registry = getattr(chosen, "pool_registry", chosen)
+    else:
+        registry = next(iter(found.values())) if len(found) == 1 else found.get("registry")
+    if not isinstance(registry, Registry):
+        hint = did_you_mean(attribute, found) or f" It has: {', '.join(found) or 'none'}."
+        raise ConfigError(f"{name} has no Registry named {attribute or 'registry'!r}.{hint}")
+    registry._check()
+    return registry
+
+
+def _explain(name: str, error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+        hint = did_you_mean(name, (path.stem for path in Path.cwd().glob("*.py")))
+        return f"There is no module {name!r} in {Path.cwd()} or on the Python path.{hint}"
+    ours = (str(Path(__file__).parent), str(Path(importlib.__file__).parent), "<frozen ")
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
+    cause = str(error) if isinstance(error, ConfigError) else "".join(traceback.format_exception_only(error))
+    return f"{name} failed to import.\n{''.join(traceback.format_list(frames))}{cause}".rstrip()

@@ -1,0 +1,1 @@
+"""What operators do, for Python, the command line and Flower alike."""

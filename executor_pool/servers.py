@@ -1,0 +1,56 @@
+"""A Redis of one's own on a loopback port, for `dev`, `demo` and tests."""
+
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from planner_client.protocol.errors import PoolError
+
+_FAKE_SERVER = "import sys, fakeredis; fakeredis.TcpFakeServer(('127.0.0.1', int(sys.argv[1])), server_type='redis').serve_forever()"
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def stop(process: "subprocess.Popen[bytes]", patience: float = 10) -> None:
+    process.terminate()
+    try:
+        process.wait(patience)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def local_redis(port: int, folder: Path) -> Iterator[str]:
+    """Runs redis-server or valkey-server from PATH, else fakeredis. Yields which, in words."""
+    if program := shutil.which("redis-server") or shutil.which("valkey-server"):
+        which = program
+        command = [program, "--port", str(port), "--bind", "127.0.0.1", "--dir", str(folder), "--appendonly", "yes"]
+    else:
+        which = "fakeredis (slower, and in memory only; install redis-server for the real thing)"
+        command = [sys.executable, "-c", _FAKE_SERVER, str(port)]
+    log = folder / "redis.log"
+    with log.open("wb") as output:  # in a session of its own, so that Ctrl-C reaches the workers first
+        process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+    try:
+        deadline = time.monotonic() + 30
+        while not is_listening(port):
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise PoolError(f"Redis did not start on port {port}:\n{log.read_text(errors='replace')[-2000:]}")
+            time.sleep(0.02)
+        yield which
+    finally:
+        stop(process)

@@ -1,0 +1,1 @@
+"""Tools and their options. Nothing here does I/O."""

@@ -1,0 +1,104 @@
+"""What a tool knows about the attempt it runs in, and what it can tell the pool."""
+
+import math
+from collections.abc import Callable, Iterator, MutableMapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from planner_client.protocol import codec
+from planner_client.protocol.errors import ConfigError
+
+_MAX_NOTE_BYTES = 64 << 10
+
+
+def _encode(what: str, value: object) -> str:
+    try:
+        return codec.encode(value, most=_MAX_NOTE_BYTES)
+    except codec.NotJSON as error:
+        raise ConfigError(f"{what} {error}.") from None
+
+
+class Memory(MutableMapping[str, Any]):
+    """A run's small memory of JSON values, as it was when the attempt started.
+
+    Assignments and deletions are saved when the call succeeds. Of two parallel calls that set one
+    name, the later to end wins.
+    """
+
+    def __init__(self, stored: dict[str, str] | None = None) -> None:
+        self._stored = stored or {}
+        self._changes: dict[str, str] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        return codec.loads(self._stored[name])
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if not (isinstance(name, str) and name.isprintable()):
+            raise ConfigError("A name in the run's memory must be printable text.")
+        text = _encode("The value", value)
+        others = sum(len(other) + len(kept) for other, kept in self._stored.items() if other != name)
+        if others + len(name) + len(text) > _MAX_NOTE_BYTES:
+            raise ConfigError(f"A run's memory holds at most {_MAX_NOTE_BYTES:,} characters of JSON.")
+        self._stored[name] = self._changes[name] = text
+
+    def __delitem__(self, name: str) -> None:
+        del self._stored[name]
+        self._changes[name] = ""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+
+@dataclass(slots=True, kw_only=True)
+class Context:
+    """Its methods never block, and work alike in sync and async tools."""
+
+    action_id: str
+    idempotency_key: str
+    """For the provider: the same on every attempt and replay, new when the arguments are corrected."""
+    tool: str
+    planner: str
+    attempt: int = 1
+    run_id: str | None = None
+    tenant: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    state: Any = None
+    """What the registry's lifespan yielded. Middleware may replace it for one attempt."""
+    checkpoint: Any = None
+    """What `save_checkpoint` last saved, in this attempt or an earlier one."""
+    memory: Memory = field(default_factory=Memory)
+    should_stop: bool = False
+    """The call was cancelled or timed out, or its worker is leaving. A sync tool should end soon."""
+    _note: Callable[[str, str], None] | None = field(default=None, repr=False)
+    _usage: dict[str, int] | None = field(default=None, repr=False)
+    _cost: float | None = field(default=None, repr=False)
+
+    def save_checkpoint(self, value: Any) -> None:
+        """Keeps up to 64 KiB of JSON for the next attempt. It is sent at once, in the background."""
+        text = _encode("The checkpoint", value)
+        self.checkpoint = codec.loads(text)
+        if self._note:
+            self._note("checkpoint", text)
+
+    def progress(self, message: str = "", *, done: float | None = None, total: float | None = None) -> None:
+        """Tells whoever waits how far the call is. Reports that come faster than they can be sent are skipped."""
+        text = _encode("The progress", {"message": codec.clean(str(message), 1000), "done": done, "total": total})
+        if self._note:
+            self._note("progress", text)
+
+    def report_usage(self, limit: str, weight: float) -> None:
+        """Replaces this attempt's estimated weight under a limit with the true one."""
+        self._usage = {**(self._usage or {}), limit: math.ceil(_amount("weight", weight))}
+
+    def report_cost(self, cost: float) -> None:
+        """Adds to what the call has cost. What is reported replaces the tool's declared `cost`."""
+        self._cost = (self._cost or 0) + _amount("cost", cost)
+
+
+def _amount(name: str, value: float) -> float:
+    if not 0 <= float(value) < 1e12:
+        raise ConfigError(f"The {name} must be a number from 0 up, not {value!r}.")
+    return float(value)

@@ -1,0 +1,114 @@
+"""A tool's options, and the checks on them."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal, Self, TypedDict
+
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError, field_validator
+
+from planner_client.protocol.calls import MAX_SECONDS
+from planner_client.protocol.catalog import Effect
+from planner_client.protocol.errors import ConfigError, did_you_mean
+
+from .limits import NAME, Limit, Rate
+
+_Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
+_Count = Annotated[int, Field(ge=1, strict=True)]
+_Name = Annotated[str, Field(pattern=f"^{NAME.pattern}$".replace(r"\w", "A-Za-z0-9_"))]
+
+
+class ToolOptions(TypedDict, total=False):
+    """The keywords of `Registry.tool` and `Registry.add`; docs/reference.md explains each."""
+
+    name: str
+    description: str
+    effect: Effect
+    rate: Rate | None
+    concurrency: int | None
+    pace: bool
+    limits: Sequence[Limit]
+    timeout: float
+    max_attempts: int
+    backoff: tuple[float, float]
+    retry_on: type[Exception] | Sequence[type[Exception]]
+    breaker: tuple[int, float] | None
+    fallback: str | None
+    key: str | None
+    expires_in: float | None
+    isolation: Literal["process"] | None
+    max_memory_mb: int | None
+    queue: str
+    approval: bool | str
+    cost: float | str | None
+    reconcile: Callable[..., Any] | None
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: _Name
+    description: str = ""
+    effect: Effect = "write"
+    rate: Any = None
+    concurrency: _Count | None = None
+    pace: bool = False
+    limits: tuple[InstanceOf[Limit], ...] = ()
+    timeout: _Seconds = 300
+    max_attempts: _Count = 5
+    backoff: tuple[Annotated[float, Field(ge=0)], Annotated[float, Field(ge=0, le=MAX_SECONDS)]] = (0.5, 60)
+    retry_on: tuple[type[Exception], ...] = ()
+    breaker: tuple[_Count, _Seconds] | None = (20, 5)
+    fallback: _Name | None = None
+    key: str | None = None
+    expires_in: _Seconds | None = None
+    isolation: Literal["process"] | None = None
+    max_memory_mb: _Count | None = None
+    queue: _Name = "default"
+    approval: Annotated[bool, Field(strict=True)] | str = False
+    cost: Annotated[float, Field(ge=0, lt=1e7)] | str | None = None
+    reconcile: Callable[..., Any] | None = None
+
+    @field_validator("retry_on", "limits", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return (value,) if isinstance(value, type | Limit) else value
+
+    @classmethod
+    def check(cls, given: dict[str, Any]) -> Self:
+        for name, value in given.items():
+            if name not in cls.model_fields:
+                hint = _FROM_CELERY.get(name) or did_you_mean(name, cls.model_fields)
+                raise ConfigError(f"There is no option {name!r}.{hint}")
+            if name in ("key", "approval", "cost") and callable(value):
+                raise ConfigError(
+                    f"{name} cannot be a function, because it is worked out before any worker sees the call. "
+                    "Write it as text, like key='{order_id}' or approval='amount > 100'."
+                )
+        try:
+            options = cls(**given)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = str(fault["loc"][0])
+            raise ConfigError(f"{name}={given.get(name)!r} is wrong. {_FORMS.get(name, fault['msg'])}.") from None
+        if options.max_memory_mb and not options.isolation:
+            raise ConfigError("max_memory_mb needs isolation='process'.")
+        if options.reconcile and options.effect != "write":
+            raise ConfigError("reconcile settles a write that ended unknown; a repeatable tool is simply retried.")
+        if options.fallback == options.name:
+            raise ConfigError("A tool cannot be its own fallback.")
+        return options
+
+
+_FROM_CELERY = {
+    "rate_limit": " Did you mean 'rate'?",
+    "max_retries": " Did you mean 'max_attempts'?",
+    "retries": " Did you mean 'max_attempts'?",
+    "autoretry_for": " Did you mean 'retry_on'?",
+    "time_limit": " Did you mean 'timeout'?",
+}
+_FORMS = {
+    **dict.fromkeys(("name", "queue", "fallback"), "It takes a name of up to 128 letters, digits, _ . or -"),
+    "backoff": "It takes (first, cap) in seconds, like (0.5, 60)",
+    "breaker": "It takes (failures in a row, seconds open), like (20, 5), or None",
+    "retry_on": "It takes exception classes, like (ConnectionError,)",
+    "limits": "It takes a list of Limit, like [Limit('provider', rate='10/s')]",
+}

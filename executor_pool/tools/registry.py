@@ -1,0 +1,141 @@
+"""The tools that a worker serves."""
+
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar, Unpack, overload
+
+from planner_client.protocol.errors import ConfigError, did_you_mean
+
+from .context import Context
+from .limits import Limit
+from .options import ToolOptions
+from .tool import Tool
+
+F = TypeVar("F", bound=Callable[..., Any])
+Lifespan = Callable[[], AbstractAsyncContextManager[Any] | AbstractContextManager[Any]]
+Middleware = Callable[[Context, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+
+_NOTICE_SCHEMA: dict[str, Any] = {"type": "object"}
+_KEPT_FOR_RECONCILE = ("timeout", "backoff", "queue", "retry_on")
+
+
+@dataclass(frozen=True)
+class ApprovalRequest:
+    """What a notifier is told about a call that waits. Secret arguments are masked."""
+
+    action_id: str
+    tool: str
+    planner: str
+    tenant: str | None
+    run_id: str | None
+    arguments: dict[str, Any]
+
+
+class Registry:
+    """`lifespan` is entered once in each worker process, before its first claim; tools get what it
+    yields as `ctx.state`.
+    """
+
+    def __init__(self, *, lifespan: Lifespan | None = None) -> None:
+        self._lifespan = lifespan
+        self._resources: list[Lifespan] = []
+        self._tools: dict[str, Tool] = {}
+        self._limits: dict[str, Limit] = {}
+        self._middleware: list[Middleware] = []
+        self._notifier: str | None = None
+        self._app: Any = None
+
+    @overload
+    def tool(self, function: F, /) -> F: ...
+
+    @overload
+    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+
+    def tool(self, function: F | None = None, /, **options: Unpack[ToolOptions]) -> F | Callable[[F], F]:
+        """Registers a function, which stays a plain callable. Its hints and docstring make its schema."""
+
+        def register(function: F) -> F:
+            self.add(function, **options)
+            return function
+
+        return register if function is None else register(function)
+
+    def add(
+        self, function: Callable[..., Any], /, *, schema: dict[str, Any] | None = None, **options: Unpack[ToolOptions]
+    ) -> None:
+        """Registers a function. With `schema`, it is called as `function(ctx, arguments)`."""
+        if not callable(function):
+            raise ConfigError(f"A tool must be a function, not {function!r}. To name one, write name={function!r}.")
+        tool = self._add(function, {"name": getattr(function, "__name__", None), **options}, schema)
+        if reconcile := tool.options.reconcile:
+            kept = {name: getattr(tool.options, name) for name in _KEPT_FOR_RECONCILE}
+            given = {**kept, "name": f"{tool.name}.reconcile", "effect": "read", "max_attempts": 10}
+            asker = self._add(reconcile, given, schema, hidden=True)
+            if asker.spec._schema.names != tool.spec._schema.names:
+                raise ConfigError(f"Tool {tool.name}: its reconcile function must take the same arguments as it does.")
+            asker.limits = {**tool.limits, **asker.limits}  # it asks the same provider
+
+    def middleware(self, wrapper: F) -> F:
+        """Wraps every attempt in `async def wrapper(ctx, call_next)`. The first registered is outermost."""
+        if not inspect.iscoroutinefunction(wrapper):
+            raise ConfigError("Middleware must be `async def wrapper(ctx, call_next)`, also around sync tools.")
+        self._middleware.append(wrapper)
+        return wrapper
+
+    def notifier(self, function: F, /, **options: Unpack[ToolOptions]) -> F:
+        """Has `function(ctx, request: ApprovalRequest)` called, as a retried action, when a call awaits approval."""
+        if self._notifier:
+            raise ConfigError("A registry has one notifier. Let it tell several people.")
+
+        def notify(ctx: Context, arguments: dict[str, Any]) -> Any:
+            return function(ctx, ApprovalRequest(**arguments))
+
+        async def notify_async(ctx: Context, arguments: dict[str, Any]) -> Any:
+            return await notify(ctx, arguments)
+
+        given = {"name": getattr(function, "__name__", "notify"), "effect": "idempotent", "max_attempts": 20, **options}
+        handler = notify_async if inspect.iscoroutinefunction(function) else notify
+        self._notifier = self._add(handler, given, _NOTICE_SCHEMA, hidden=True).name
+        return function
+
+    def _add(
+        self, function: Callable[..., Any], given: dict[str, Any], schema: dict[str, Any] | None, hidden: bool = False
+    ) -> Tool:
+        try:
+            tool = Tool(function, given, schema, hidden=hidden)
+            if tool.name in self._tools:
+                raise ConfigError("Another tool has this name. Give one of them name=.")
+            for name, limit in tool.limits.items():
+                if name in self._limits and (name in (tool.name, *self._tools)):
+                    raise ConfigError(f"{name!r} names both a tool and a limit. Rename the limit.")
+                if self._limits.get(name, limit)._figures() != limit._figures():
+                    raise ConfigError(f"Another tool gives the limit {name!r} other figures. Share one Limit.")
+        except ConfigError as error:
+            raise ConfigError(f"Tool {given['name'] or function!r}: {error}") from None
+        self._limits.update(tool.limits)
+        self._tools[tool.name] = tool
+        return tool
+
+    def _check(self) -> None:
+        """What can be checked only once every tool is in."""
+        for tool in self._tools.values():
+            fallback = tool.options.fallback
+            if fallback and fallback not in self._tools:
+                hint = did_you_mean(fallback, self._tools)
+                raise ConfigError(f"Tool {tool.name!r}: its fallback {fallback!r} is not in the registry.{hint}")
+
+    @asynccontextmanager
+    async def _open(self) -> AsyncIterator[Any]:
+        """Enters the toolkit's resources and the user's lifespan, and yields the lifespan's value."""
+        async with AsyncExitStack() as stack:
+            state = None
+            for lifespan in filter(None, (*self._resources, self._lifespan)):
+                manager: Any = lifespan()
+                if inspect.isasyncgen(manager) or inspect.isgenerator(manager):
+                    raise ConfigError("The lifespan must be a context manager: decorate it with @asynccontextmanager.")
+                is_async = isinstance(manager, AbstractAsyncContextManager)
+                value = await stack.enter_async_context(manager) if is_async else stack.enter_context(manager)
+                state = value if lifespan is self._lifespan else state
+            yield state

@@ -1,0 +1,51 @@
+"""What a tool raises to tell the pool what happened."""
+
+import math
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+
+from planner_client.protocol.errors import PoolError
+
+_LONGEST_WAIT = 86400.0
+
+
+class ToolError(PoolError):
+    """The call failed and had no effect. It is not retried, and the message goes to the model."""
+
+    def __init__(self, message: str, *, code: str = "tool_error") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class RetryLater(PoolError):
+    """The call had no effect, and is worth another attempt.
+
+    `after` is the least wait: seconds, a Retry-After header's value, a timedelta or a datetime. It
+    is capped at a day, and an unreadable one counts as none. It also cools the tool's limits down on
+    every worker: the one named by `limit`, else the keyed ones for this call's key, else all.
+    With `alone=True` only this call waits.
+    """
+
+    def __init__(
+        self,
+        message: str = "The tool asked to be tried again later.",
+        *,
+        after: float | str | timedelta | datetime | None = None,
+        limit: str | None = None,
+        alone: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.after, self.limit, self.alone = _seconds(after), limit, alone
+
+
+def _seconds(after: float | str | timedelta | datetime | None) -> float | None:
+    if isinstance(after, str):
+        try:
+            after = parsedate_to_datetime(after) if "," in after or ":" in after else float(after)
+        except ValueError:
+            return None
+    if isinstance(after, datetime):
+        after = after.replace(tzinfo=after.tzinfo or UTC) - datetime.now(UTC)
+    if isinstance(after, timedelta):
+        after = after.total_seconds()
+    return None if after is None or math.isnan(after) else min(max(float(after), 0), _LONGEST_WAIT)

@@ -1,0 +1,108 @@
+"""One registered tool: its code, and what is published about it."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import cached_property, partial
+from typing import Any
+
+from planner_client.protocol import codec
+from planner_client.protocol.catalog import ToolSpec
+from planner_client.protocol.errors import ConfigError, did_you_mean
+
+from .context import Context
+from .limits import Limit
+from .options import Options
+from .signature import InvalidArguments, Signature
+
+KILL_MARGIN = 1.0
+"""Seconds that an isolated tool has, past its timeout or a cancel, to stop before it is killed."""
+
+
+class Tool:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        given: dict[str, Any],
+        schema: dict[str, Any] | None,
+        *,
+        hidden: bool = False,
+    ) -> None:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ConfigError("A tool returns one value. Return a list, and report progress with ctx.progress().")
+        self.function = function
+        self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        self._signature = Signature(function) if schema is None else None
+        if self._signature:
+            given, schema = {"description": self._signature.description, **given}, self._signature.schema
+        elif not isinstance(schema, dict) or schema.get("type", "object") != "object":
+            raise ConfigError('schema must be a JSON Schema of type "object", whose properties are the arguments.')
+        options = self.options = Options.check(given)
+        self.name = options.name
+        own = Limit(self.name, rate=options.rate, concurrency=options.concurrency, pace=options.pace)
+        self.limits = {limit.name: limit for limit in (own, *options.limits)}
+        if len(self.limits) <= len(options.limits):
+            raise ConfigError("Each of its limits needs a name of its own, other than the tool's.")
+        self.spec = ToolSpec(
+            name=self.name,
+            description=options.description,
+            schema={"type": "object", **codec.loads(codec.dumps(schema))},
+            effect=options.effect,
+            queue=options.queue,
+            key=options.key,
+            limits=[limit._use() for limit in options.limits if limit.per or limit.weight is not None],
+            cost=None if options.cost is None else str(options.cost),
+            approval=str(options.approval) if options.approval else None,
+            fallback=options.fallback,
+            expires_in=options.expires_in,
+            hidden=hidden,
+        )
+        self._check_references()
+
+    def _check_references(self) -> None:
+        spec = self.spec
+        names = spec._schema.names
+        readers = [*spec._expressions.values(), *filter(None, [spec._key])]
+        for name in sorted({name for reader in readers for name in reader.arguments} - names):
+            hint = f" Did you mean 'ctx.{name}'?" if name in ("tenant", "planner", "metadata") else ""
+            raise ConfigError(f"An option reads {name!r}, which is no argument.{hint or did_you_mean(name, names)}")
+
+    @cached_property
+    def revision(self) -> str:
+        """Of what decides whether a call is valid and safe to repeat."""
+        return codec.digest(self.spec.schema, self.spec.effect)[:8]
+
+    def published(self, notifier: str | None) -> str:
+        spec = replace(self.spec, revision=self.revision, notifier=notifier if self.spec.approval else None)
+        return codec.dumps(codec.present(**asdict(spec)))
+
+    def rules(self) -> str:
+        """The part that the ledger's scripts read."""
+        options = self.options
+        return codec.dumps(
+            codec.present(
+                revision=self.revision,
+                effect=options.effect,
+                queue=options.queue,
+                max_attempts=options.max_attempts,
+                limits=list(self.limits),
+                breaker=options.breaker and {"failures": options.breaker[0], "ms": round(options.breaker[1] * 1000)},
+                reconcile=options.reconcile and f"{self.name}.reconcile",
+                killed_after=options.isolation and round(options.timeout * 1000),
+                hidden=self.spec.hidden or None,
+            )
+        )
+
+    def bind(self, ctx: Context, arguments: dict[str, Any]) -> Callable[[], Any]:
+        """The call, ready to make. Raises `InvalidArguments`."""
+        if self._signature:
+            return partial(self.function, **self._signature.bind(ctx, arguments))
+        arguments, faults = self.spec._schema.check(arguments)
+        if faults:
+            raise InvalidArguments(faults)
+        return partial(self.function, ctx, arguments)
+
+    def secrets(self, arguments: dict[str, Any]) -> list[str]:
+        found: list[str] = []
+        self.spec._schema.mask(arguments, found)
+        return found

@@ -1,0 +1,131 @@
+"""The Celery app."""
+
+from typing import Any
+from urllib.parse import quote
+
+from celery import Celery, _state
+from celery.app.control import Control
+from celery.worker.control import inspect_command
+
+from planner_client.protocol.address import DEFAULT_NAMESPACE, SOCKET_TIMEOUT, Address
+from planner_client.protocol.errors import ConfigError
+from planner_client.protocol.loop_thread import LoopThread
+from planner_client.protocol.store import Store
+
+from ..ledger.admin import AdminLedger, signed
+from ..settings import Settings
+from ..tools.registry import Registry
+from .node import Node
+from .steps import IntakeStep, NodeStep, WakeUp
+
+WAKE_TASK = "executor_pool.wake"  # wake.lua writes this name
+
+
+class _Control(Control):  # type: ignore[misc]
+    def revoke(self, task_id: Any, *args: Any, **kwargs: Any) -> Any:
+        """Cancels in the ledger too, because a broadcast is lost when no worker is up."""
+        ids = [task_id] if isinstance(task_id, str) else list(task_id)
+
+        async def cancel() -> None:
+            ledger = AdminLedger(Store(self.app.pool_settings.address))
+            try:
+                await ledger.cancel(ids, signed("celery", "revoked"))
+            finally:
+                await ledger.close()
+
+        thread = LoopThread("revoke")
+        try:
+            thread.run(cancel())
+        finally:
+            thread.stop()
+        return super().revoke(task_id, *args, **kwargs)
+
+
+class PoolApp(Celery):  # type: ignore[misc]
+    control_cls = _Control
+    pool_node: Node | None = None
+
+    def __init__(self, registry: Registry, settings: Settings) -> None:
+        super().__init__("executor_pool", set_as_current=False, backend="disabled", fixups=[])
+        self.pool_registry = registry
+        self._host_app: Celery | None = None
+        self.conf.update(
+            accept_content=["json"],
+            task_ignore_result=True,
+            worker_pool="threads",
+            worker_concurrency=64,
+            worker_prefetch_multiplier=0,  # IntakeStep decides when to take a wake-up
+            worker_send_task_events=True,
+            worker_enable_prefetch_count_reduction=False,
+            worker_cancel_long_running_tasks_on_connection_loss=False,
+            broker_connection_retry_on_startup=True,
+            broker_connection_max_retries=None,
+            broker_channel_error_retry=True,
+        )
+        self.point_at(settings)
+        self.steps["worker"].add(NodeStep)
+        self.steps["consumer"].add(IntakeStep)
+        self.task(name=WAKE_TASK, bind=True, shared=False, send_events=False, Request=WakeUp)(_wake)
+
+    def point_at(self, settings: Settings) -> None:
+        self.pool_settings, address = settings, settings.address
+        url, options = _broker(address)
+        # The read and write URLs outrank CELERY_BROKER_URL, which may be meant for the user's own app.
+        self.conf.update(broker_url=url, broker_read_url=url, broker_write_url=url)
+        self.conf.broker_transport_options = {
+            "ack_emulation": False,  # the ledger recovers work; Celery's copy costs CPU and crashes on a restart
+            "priority_steps": [0],
+            "socket_timeout": SOCKET_TIMEOUT,
+            "socket_connect_timeout": SOCKET_TIMEOUT,
+            "socket_keepalive": True,
+            "health_check_interval": SOCKET_TIMEOUT,
+            **options,
+        }
+        # Stock Flower listens on Celery's default exchanges, so the default namespace uses those.
+        scope = "" if address.namespace == DEFAULT_NAMESPACE else f"{address.namespace}."
+        self.conf.update(event_exchange=f"{scope}celeryev", control_exchange=f"{scope}celery")
+        self.conf.task_default_queue = f"{address.prefix}celery"
+
+    def set_current(self) -> None:
+        if _state._tls.current_app not in (None, self):
+            self._host_app = _state._tls.current_app
+        super().set_current()
+
+    def restore_host_app(self) -> None:
+        """A worker makes its app the current one. In a tool, `shared_task` must still mean the user's."""
+        if self._host_app is not None:
+            self._host_app.set_current()
+
+
+def create_app(registry: Registry) -> Celery:
+    """The registry's Celery app, for `celery -A tools ...` and for Celery's own settings.
+
+    It leaves the process's current Celery app, and CELERY_BROKER_URL, alone.
+    """
+    if not isinstance(registry, Registry):
+        raise ConfigError(f"create_app takes a Registry, not {type(registry).__name__}.")
+    if registry._app is None:
+        registry._app = PoolApp(registry, Settings.load())
+        inspect_command(name="actions")(_running_actions)
+    return registry._app
+
+
+def _wake(task: Any) -> None:
+    task.app.pool_node.slots.work(task.request.id)
+
+
+def _running_actions(state: Any, **_: Any) -> list[dict[str, Any]]:
+    """List the actions that are running."""
+    node: Node | None = getattr(state.app, "pool_node", None)
+    return node.actions() if node else []
+
+
+def _broker(address: Address) -> tuple[str, dict[str, Any]]:
+    """The address as kombu wants it."""
+    if found := address.sentinels():
+        login = f"{quote(found.username or '', safe='')}:{quote(found.password, safe='')}@" if found.password else ""
+        urls = ";".join(f"sentinel://{login}{host}:{port}/{found.db}" for host, port in found.hosts)
+        return urls, {"master_name": found.master, "sentinel_kwargs": {"password": found.sentinel_password}}
+    if address.url.startswith("rediss://") and "ssl_cert_reqs=" not in address.url:  # kombu would not verify
+        return f"{address.url}{'&' if '?' in address.url else '?'}ssl_cert_reqs=required", {}
+    return address.url, {}

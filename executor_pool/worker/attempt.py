@@ -1,0 +1,219 @@
+"""One try at one action."""
+
+import asyncio
+import contextvars
+import logging
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from planner_client.protocol import codec
+from planner_client.protocol.results import MILLIONTHS
+
+from ..tools.context import Context, Memory
+from . import logs, outcomes
+from .outcomes import Outcome
+
+if TYPE_CHECKING:
+    from .engine import Claim, Engine
+
+_log = logging.getLogger(__name__)
+
+_UNWIND_SECONDS = 0.5  # for a cancelled async tool to clean up before its outcome is reported
+_RETRIED = ("retry", "crashed", "timeout")
+
+
+class _Stale(BaseException):
+    """The claim is too old to start, or the attempt was stopped first."""
+
+
+class Attempt:
+    """Reports once when its code has ended, and once before that if it is stopped and lingers."""
+
+    def __init__(self, engine: "Engine", claim: "Claim", claimed: dict[str, Any]) -> None:
+        action, given = claimed["action"], claimed["input"]
+        self.id: str = action["id"]
+        self.claim = claim
+        self.tool = engine.tools[action.get("via") or action["tool"]]
+        self.trace: dict[str, str] | None = given.get("trace")
+        self._engine, self._action, self._arguments = engine, action, given["arguments"]
+        self.ctx = Context(
+            action_id=self.id,
+            idempotency_key=action.get("idempotency_key", self.id),
+            tool=self.tool.name,
+            planner=action["planner"],
+            attempt=action["attempts"],
+            run_id=action.get("run_id"),
+            tenant=action.get("tenant"),
+            metadata=given.get("metadata", {}),
+            state=engine.state,
+            checkpoint=claimed.get("checkpoint"),
+            memory=Memory(claimed.get("memory")),
+            _note=self._note,
+        )
+        self._log = logs.AttemptLog(self.ctx, self.tool.secrets(self._arguments))
+        self._begun = self._called = self._has_returned = self.lingered = self._ended = False
+        self._stopped: str | None = None
+        self._notes: dict[str, str] = {}
+        self._notes_in_flight = False
+        self._task = engine.loop.create_task(self._run(), name=f"{self.tool.name} ({self.id})")
+
+    def stop(self, why: str) -> None:
+        """`why` is timeout, cancelled, shutdown or lost. Only an async tool can be made to stop."""
+        if self._ended or self.lingered or why == self._stopped:
+            return
+        self._stopped, self.ctx.should_stop = why, True
+        if self._begun and (self.tool.is_async or not self._called):
+            self._task.cancel()
+            self._engine.loop.call_later(_UNWIND_SECONDS, self._report_early)
+        elif self._called and not (why == "cancelled" and self.is_write):  # a write's real outcome is worth the wait
+            self._report_early()
+
+    @property
+    def is_write(self) -> bool:
+        return bool(self._action["effect"] == "write")
+
+    async def _run(self) -> None:
+        self._begun = True
+        logs.current.set(self._log)
+        timer = self._engine.loop.call_later(self.tool.options.timeout, self.stop, "timeout")
+        try:
+            with self._engine.guard(self):
+                outcome = outcomes.returned(await self._call())
+        except _Stale:
+            outcome = Outcome("unstarted")
+        except BaseException as error:  # also SystemExit: no tool may end the worker's loop
+            outcome = outcomes.raised(self.tool, error, called=self._called, has_returned=self._has_returned)
+        timer.cancel()
+        self._ended = True
+        self._engine.ended(self, self._report(self._in_view_of_stop(outcome)))
+
+    async def _call(self) -> Any:
+        call = partial(self._invoke, self.tool.bind(self.ctx, self._arguments))
+        if middleware := self._engine.middleware:
+            self._check_claim()  # here, or slow middleware would make every claim stale
+            for wrapper in reversed(middleware):
+                call = partial(wrapper, self.ctx, call)
+        return await call()
+
+    async def _invoke(self, bound: Callable[[], Any]) -> Any:
+        if self.tool.is_async:
+            value = await self._enter(bound)
+        else:
+            context = contextvars.copy_context()
+            running = self._engine.loop.run_in_executor(self._engine.threads, context.run, self._enter_thread, bound)
+            value = await _to_the_end(running)
+            if asyncio.iscoroutine(value):  # an async function behind a plain decorator
+                value = await value
+        self._has_returned = True
+        return value
+
+    def _enter(self, bound: Callable[[], Any]) -> Any:
+        if not self._engine.middleware:
+            self._check_claim()
+        self._called = True
+        return bound()
+
+    def _enter_thread(self, bound: Callable[[], Any]) -> Any:
+        try:
+            return self._enter(bound)
+        except StopIteration as error:  # a future cannot carry this one, and would never end
+            raise RuntimeError("The tool raised StopIteration.") from error
+
+    def _check_claim(self) -> None:
+        if self._stopped or not self.claim.is_fresh(rate_limited="start_by" in self._action):
+            raise _Stale
+
+    def _in_view_of_stop(self, outcome: Outcome) -> Outcome:
+        if not self._stopped or outcome.kind in ("unstarted", "invalid"):
+            return outcome
+        if not self._called:
+            timed_out = self._stopped == "timeout"
+            return (
+                Outcome("retry", "timeout", "The call timed out before the tool began.")
+                if timed_out
+                else Outcome("unstarted")
+            )
+        # A repeatable tool that was told to stop may have returned half of its work.
+        if outcome.kind == "crashed" or not self.is_write:
+            return outcomes.cut_short(self.tool, self._stopped)
+        return outcome
+
+    def _report_early(self) -> None:
+        if self._stopped and not (self._ended or self.lingered):
+            self.lingered = True
+            self._engine.lingers(self, self._report(outcomes.cut_short(self.tool, self._stopped)))
+
+    def _report(self, outcome: Outcome) -> dict[str, Any]:
+        """The outcome as finish.lua takes it."""
+        ctx, log = self.ctx, self._log
+        report: dict[str, Any] = {"id": self.id, "lease": self.claim.lease, "kind": outcome.kind}
+        if self._notes:
+            self._send_notes(last=True)
+        if outcome.output is not None:
+            report["output"] = outcome.output
+            if log.has_secrets:
+                report["shown_output"] = codec.dumps(log.mask_value(codec.loads(outcome.output)))
+        if outcome.code:
+            self._describe_fault(outcome, report)
+        elif log.lines:
+            report["report"] = codec.dumps({"logs": log.lines})
+        if ctx._usage:
+            report["usage"] = ctx._usage
+        if ctx._cost is not None:
+            report["cost"] = round(ctx._cost * MILLIONTHS)
+        if ctx.memory._changes:
+            report["memory"] = dict(ctx.memory._changes)
+        return report
+
+    def _describe_fault(self, outcome: Outcome, report: dict[str, Any]) -> None:
+        log, push_back = self._log, outcome.push_back
+        message = codec.clean(log.mask(outcome.message), 4000)
+        detail = outcome.detail and codec.clean(log.mask(outcome.detail)[-16_000:], 16_000)
+        report["error"], report["revision"] = {"code": outcome.code, "message": message}, self.tool.revision
+        report["report"] = codec.dumps(codec.present(outcome=outcome.kind, detail=detail, logs=log.lines or None))
+        after = (push_back and push_back.after) or 0
+        if outcome.kind in _RETRIED:
+            report["delay"] = math.ceil(1000 * max(after, outcomes.backoff(self.tool, self.ctx.attempt)))
+        if push_back and push_back.alone:
+            report["alone"] = True
+        elif push_back and after:
+            named = push_back.limit if push_back.limit in self.tool.limits else None
+            report.update(codec.present(cool=math.ceil(1000 * after), limit=named))
+        if not self.lingered or not self._ended:
+            level = logging.INFO if outcome.kind in ("refused", "invalid") or push_back else logging.WARNING
+            said = f"{message}\n{detail}" if detail else message
+            _log.log(level, "%s (%s), attempt %d: %s", self.tool.name, self.id, self.ctx.attempt, said)
+
+    def _note(self, kind: str, text: str) -> None:
+        """Runs on the tool's thread. Only the latest note of each kind is sent."""
+        if kind == "progress" and self._log.has_secrets:
+            text = codec.dumps(self._log.mask_value(codec.loads(text)))
+        waiting = bool(self._notes)
+        self._notes[kind] = text
+        if not waiting:
+            self._engine.loop.call_soon_threadsafe(self._send_notes)
+
+    def _send_notes(self, last: bool = False) -> None:
+        if not self._notes or (self._notes_in_flight and not last):
+            return
+        notes = {kind: self._notes.pop(kind) for kind in list(self._notes)}
+        self._notes_in_flight = True
+        self._engine.send({"id": self.id, "lease": self.claim.lease, **notes}).add_done_callback(self._notes_sent)
+
+    def _notes_sent(self, _: object) -> None:
+        self._notes_in_flight = False
+        self._send_notes()
+
+
+async def _to_the_end(running: asyncio.Future[Any]) -> Any:
+    """Awaits a thread through any cancellation, since the thread keeps its slot until it ends."""
+    while not running.done():
+        waiter = running.get_loop().create_future()
+        running.add_done_callback(lambda _, waiter=waiter: waiter.done() or waiter.set_result(None))  # type: ignore[misc]
+        try:
+            await waiter
+        except asyncio.CancelledError:
+            continue
+    return running.result()

@@ -1,0 +1,127 @@
+"""`isolation="process"`: slots that are the children of Celery's prefork pool, one call in each.
+
+The parent renews the leases, so a tool that never lets go of the GIL keeps its own.
+"""
+
+import faulthandler
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from celery import signals
+
+from ..ledger.work import Membership, Upkeep
+from ..tools.tool import KILL_MARGIN
+from .attempt import Attempt
+from .engine import Hooks
+from .runtime import Runtime
+from .slots import Slots
+
+# How the parent asks a child to stop its call. Celery leaves both signals alone.
+_STOP_SIGNALS = {"cancelled": signal.SIGUSR2, "shutdown": signal.SIGURG}
+_UNACCEPTED_SECONDS = 60  # Celery drops such a task without a word when it reconnects
+_THREAD = 10 * 2**20  # the stack of a sync tool's thread counts toward the cap
+
+
+class ProcessSlots(Slots):
+    def __init__(self, member: Membership, count: int, hooks: Hooks) -> None:
+        super().__init__(member, count, hooks)
+        # Held around a signal, so that a child cannot be given its next call in between.
+        self._lock = threading.Lock()
+        self._kill_at: dict[str, float] = {}
+        self._dead: set[str] = set()
+        self._child: Runtime | None = None
+
+    def open(self) -> None:
+        signals.worker_process_shutdown.connect(self._close_child, weak=False)
+
+    def has_room(self) -> bool:
+        return len(self.tasks) < self.count
+
+    def running(self) -> int:
+        return len(self.tasks)
+
+    def ended(self, lease: str, *, failed: bool) -> None:
+        with self._lock:
+            self._kill_at.pop(lease, None)
+            if self.tasks.pop(lease, None) and failed:
+                self._dead.add(lease)
+        self._hooks.on_room()
+        self._hooks.on_due(0)  # only the child heard when the next timer falls due
+
+    def leases(self) -> tuple[list[str], list[str]]:
+        for lease, request in list(self.tasks.items()):
+            if time.monotonic() >= self._kill_at.get(lease, float("inf")):
+                self._signal(lease, signal.SIGKILL)
+            # Celery takes up to 15 s to notice a dead child.
+            unaccepted = not request.worker_pid and time.monotonic() - request.received_at > _UNACCEPTED_SECONDS
+            if not self._signal(lease, 0) or unaccepted:
+                self.ended(lease, failed=not unaccepted)
+        return list(self.tasks), list(self._dead)
+
+    def after_upkeep(self, upkeep: Upkeep, abandoned: list[str]) -> None:
+        self._dead.difference_update(abandoned)
+        for lease in upkeep.stops.values():
+            self._stop(lease, "cancelled")
+
+    def abandon(self) -> None:
+        for lease in list(self.tasks):
+            self._stop(lease, "shutdown")
+
+    def close(self) -> None:
+        pass
+
+    def _stop(self, lease: str, why: str) -> None:
+        if lease in self.tasks and lease not in self._kill_at:
+            self._kill_at[lease] = time.monotonic() + KILL_MARGIN
+            self._signal(lease, _STOP_SIGNALS[why])
+
+    def _signal(self, lease: str, number: int) -> bool:
+        """False if the task's process is gone."""
+        with self._lock:
+            request = self.tasks.get(lease)
+            try:
+                if request and request.worker_pid:
+                    os.kill(request.worker_pid, number)
+            except ProcessLookupError:
+                return False
+        return True
+
+    # What follows runs in a child.
+
+    def work(self, lease: str) -> None:
+        if self._child is None:
+            hooks = Hooks(prepare_thread=self._hooks.prepare_thread, guard=self._confine)
+            runtime = self._child = Runtime(self._member, 1, hooks)
+            for why, number in _STOP_SIGNALS.items():
+                stop = runtime.engine.stop_all
+                signal.signal(
+                    number, lambda *_, stop=stop, why=why: runtime.engine.loop.call_soon_threadsafe(stop, why)
+                )
+        self._child.thread.run(self._child.engine.work(lease))
+
+    @contextmanager
+    def _confine(self, attempt: Attempt) -> Iterator[None]:
+        options = attempt.tool.options
+        before = resource.getrlimit(resource.RLIMIT_DATA)
+        # A watchdog in C: it needs no GIL, and logs where the tool was stuck.
+        faulthandler.dump_traceback_later(options.timeout + KILL_MARGIN, exit=True, file=sys.__stderr__ or 2)
+        try:
+            if options.max_memory_mb and sys.platform == "linux":
+                in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+                resource.setrlimit(resource.RLIMIT_DATA, (in_use + _THREAD + options.max_memory_mb * 2**20, before[1]))
+            with self._hooks.guard(attempt):
+                yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_DATA, before)
+            faulthandler.cancel_dump_traceback_later()
+
+    def _close_child(self, **_: object) -> None:
+        if self._child is not None:
+            self._child.close()

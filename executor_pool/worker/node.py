@@ -1,0 +1,166 @@
+"""One Celery worker node of the pool, from its start to its shutdown."""
+
+import asyncio
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from celery import Celery
+from celery.exceptions import WorkerShutdown
+
+from planner_client.protocol.errors import ConfigError, PoolError, did_you_mean
+from planner_client.protocol.loop_thread import LoopThread
+from planner_client.protocol.store import Store
+
+from ..ledger.admin import AdminLedger, signed
+from ..ledger.journal import Feed
+from ..ledger.work import Membership, Upkeep, WorkLedger
+from ..settings import Settings
+from ..tools.registry import Registry
+from ..tools.tool import Tool
+from .engine import Hooks
+from .events import EventPublisher
+from .keeper import Keeper
+from .slots import Slots, ThreadSlots
+
+_log = logging.getLogger(__name__)
+
+_EXIT_SECONDS = 5  # after the grace period, for the last reports
+_KEEPER_TIMEOUT = 2  # a dead connection must be given up well within a lease
+
+
+def select_tools(registry: Registry, queues: list[str], settings: Settings, *, isolated: bool) -> dict[str, Tool]:
+    known = {tool.options.queue for tool in registry._tools.values()}
+    for queue in set(queues) - known - {"default"}:
+        raise ConfigError(f"No tool has the queue {queue!r}.{did_you_mean(queue, known)}")
+    return {
+        name: tool
+        for name, tool in registry._tools.items()
+        if tool.options.queue in queues
+        and bool(tool.options.isolation) == isolated
+        and (tool.spec.effect == "read" or not settings.read_only)
+    }
+
+
+class Node:
+    def __init__(self, app: Celery, hostname: str, pool: str, concurrency: int, queues: list[str]) -> None:
+        registry, settings = app.pool_registry, app.pool_settings
+        registry._check()
+        tools = select_tools(registry, queues, settings, isolated=pool == "prefork")
+        # The suffix tells this process from an earlier one of the same name.
+        self.member = Membership(f"{hostname}#{os.urandom(3).hex()}", registry, tools, settings)
+        self.hostname, self._app, self._pool, self._queues = hostname, app, pool, queues
+        self.on_room: Callable[[], object] = lambda: None
+        self._keeper: Keeper | None = None
+        self._chores: list[asyncio.Task[None]] = []
+        hooks = Hooks(self._due_in, lambda: self.on_room(), app.restore_host_app)
+        if pool == "prefork":
+            from .isolation import ProcessSlots
+
+            self.slots: Slots = ProcessSlots(self.member, concurrency, hooks)
+        else:
+            self.slots = ThreadSlots(self.member, concurrency, hooks)
+
+    @property
+    def leaving(self) -> bool:
+        return self.slots.leaving
+
+    def start(self) -> None:
+        try:
+            self.slots.open()
+        except Exception:
+            _log.exception("The lifespan failed, so this worker cannot start.")
+            raise WorkerShutdown(1) from None
+        self._thread = LoopThread("keeper")
+        try:
+            self._thread.run(self._join())
+        except PoolError as error:
+            _log.critical("%s", error)
+            self.slots.close()
+            raise WorkerShutdown(1) from None
+        names = [name for name, tool in self.member.tools.items() if not tool.spec.hidden]
+        _log.info("Serving on %d slots: %s", self.slots.count, ", ".join(names) or "no tools")
+
+    def takes_wake_ups(self) -> bool:
+        return self.slots.has_room() and not self.leaving
+
+    def leave(self) -> None:
+        """Claims nothing more, and starts the grace period. Safe in a signal handler."""
+        if self._keeper is not None and not self.leaving:
+            self.slots.leaving = True
+            self._thread.loop.call_soon_threadsafe(self._start_grace)
+
+    def stop(self) -> None:
+        """Runs once Celery's pool has ended its tasks."""
+        if self._keeper is None:
+            return
+        self.leave()
+        with suppress(PoolError, TimeoutError):
+            self._thread.run(self._sign_off(self._keeper), _KEEPER_TIMEOUT)
+        self._keeper = None
+        self.slots.close()
+        if isinstance(self.slots, ThreadSlots) and self.slots.running():
+            _exit("Some tools would not stop; their actions were reported.", 0)
+
+    def cancel(self, ids: list[str]) -> None:
+        self._thread.start(self._admin.cancel(ids, signed("celery", "revoked")))
+
+    def actions(self) -> list[dict[str, Any]]:
+        """The actions that run here."""
+        return self._thread.run(self._read_actions(), 5)
+
+    def leases(self) -> tuple[list[str], list[str]]:
+        return self.slots.leases()
+
+    def info(self) -> dict[str, Any]:
+        return {"slots": self.slots.count, "running": self.slots.running(), "pool": self._pool, "queues": self._queues}
+
+    def after_upkeep(self, upkeep: Upkeep, abandoned: list[str]) -> None:
+        self.slots.after_upkeep(upkeep, abandoned)
+
+    async def _join(self) -> None:
+        settings = self.member.settings
+        store = Store(settings.address, patience=0, timeout=_KEEPER_TIMEOUT)
+        ledger, self._admin = WorkLedger(store, self.member), AdminLedger(store)
+        await ledger.publish()
+        self._events = EventPublisher(self._app, Feed(store, "events", self.member.name), self.hostname)
+        self._keeper = Keeper(ledger, self, settings.lease_seconds)
+        chores: list[Coroutine[Any, Any, None]] = [self._keeper.run(), self._events.run()]
+        self._chores = [asyncio.create_task(chore) for chore in chores]
+
+    async def _sign_off(self, keeper: Keeper) -> None:
+        await keeper.round()
+        await self._events.close()
+        for chore in self._chores:
+            chore.cancel()
+
+    async def _read_actions(self) -> list[dict[str, Any]]:
+        records = await self._admin.leased(list(self.slots.tasks))
+        fields = ("id", "tool", "planner", "run_id", "status", "attempts", "started_at")
+        return [{name: getattr(record, name) for name in fields} for record in records]
+
+    def _due_in(self, seconds: float) -> None:
+        if self._keeper is not None:
+            self._keeper.due_in(seconds)
+
+    def _start_grace(self) -> None:
+        grace = self.member.settings.grace_seconds
+        self._due_in(0)
+        if running := self.slots.running():
+            _log.info("Leaving: %d running calls have %g s to finish.", running, grace)
+        self._thread.loop.call_later(grace, self.slots.abandon)
+        last = threading.Timer(grace + _EXIT_SECONDS, _exit, ("The shutdown hung; leases will lapse.", 1))
+        last.daemon = True
+        last.start()
+
+
+def _exit(why: str, code: int) -> None:
+    """Python would wait for every tool's thread."""
+    _log.warning("Exiting now. %s", why)
+    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+        stream.flush()
+    os._exit(code)

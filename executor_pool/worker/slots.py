@@ -1,0 +1,102 @@
+"""A node's slots, and the usual kind: one engine for all the threads of Celery's threads pool."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ..ledger.work import Membership, Upkeep
+from .engine import Hooks
+from .runtime import Runtime
+
+
+class Slots(ABC):
+    """A wake-up's Celery task id is its lease, which is renewed for as long as the task is in `tasks`."""
+
+    def __init__(self, member: Membership, count: int, hooks: Hooks) -> None:
+        self.count, self._member, self._hooks = count, member, hooks
+        self.tasks: dict[str, Any] = {}
+        self.leaving = False
+
+    def received(self, request: Any) -> None:
+        self.tasks[request.id] = request
+
+    def ended(self, lease: str, *, failed: bool) -> None:
+        self.tasks.pop(lease, None)
+
+    def leases(self) -> tuple[list[str], list[str]]:
+        return list(self.tasks), []
+
+    @abstractmethod
+    def open(self) -> None: ...
+
+    @abstractmethod
+    def has_room(self) -> bool: ...
+
+    @abstractmethod
+    def running(self) -> int: ...
+
+    @abstractmethod
+    def work(self, lease: str) -> None:
+        """The body of the wake-up task."""
+
+    @abstractmethod
+    def after_upkeep(self, upkeep: Upkeep, abandoned: list[str]) -> None: ...
+
+    @abstractmethod
+    def abandon(self) -> None:
+        """The grace period is over."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class ThreadSlots(Slots):
+    def __init__(self, member: Membership, count: int, hooks: Hooks) -> None:
+        super().__init__(member, count, hooks)
+        self._claiming: set[str] = set()
+
+    def open(self) -> None:
+        self._runtime = Runtime(self._member, self.count, replace(self._hooks, on_room=self._offer_room))
+        self._engine = self._runtime.engine
+
+    def received(self, request: Any) -> None:
+        super().received(request)
+        self._claiming.add(request.id)
+
+    def ended(self, lease: str, *, failed: bool) -> None:
+        super().ended(lease, failed=failed)
+        if lease in self._claiming:
+            self._claimed(lease)
+
+    def has_room(self) -> bool:
+        # One claim at a time: until it is answered, nobody knows whether a slot will be left.
+        return self._engine.free > 0 and not self._claiming
+
+    def running(self) -> int:
+        return len(self._engine.attempts)
+
+    def work(self, lease: str) -> None:
+        self._runtime.thread.run(self._engine.work(lease, lambda: self._claimed(lease), take=not self.leaving))
+
+    def after_upkeep(self, upkeep: Upkeep, abandoned: list[str]) -> None:
+        self._runtime.check_pulse()
+        if upkeep.stops or upkeep.lost:
+            self._on_loop(self._engine.stop, upkeep.stops, upkeep.lost)
+
+    def abandon(self) -> None:
+        self._on_loop(self._engine.abandon)
+
+    def close(self) -> None:
+        self._runtime.close()
+
+    def _claimed(self, lease: str) -> None:
+        self._claiming.discard(lease)
+        self._offer_room()
+
+    def _offer_room(self) -> None:
+        if self.has_room():
+            self._hooks.on_room()
+
+    def _on_loop(self, function: Callable[..., object], *arguments: object) -> None:
+        self._engine.loop.call_soon_threadsafe(function, *arguments)

@@ -1,0 +1,127 @@
+"""Where a node hooks into Celery: its wake-up requests, its boot steps and its remote commands."""
+
+import logging
+import os
+import time
+from collections.abc import Callable
+from queue import Empty
+from typing import Any
+
+from celery import bootsteps, signals
+from celery.concurrency import get_implementation
+from celery.utils.text import str_to_list
+from celery.worker import control
+from celery.worker.request import Request
+from kombu import Queue
+
+from planner_client.protocol.errors import ConfigError
+
+from .node import Node
+
+_log = logging.getLogger(__name__)
+
+
+class WakeUp(Request):  # type: ignore[misc]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # The id is the lease. It must be fresh even if Redis hands out one message twice after a restart.
+        self.id = self.request_dict["id"] = os.urandom(8).hex()
+        self.received_at = time.monotonic()
+        slots, succeeded = self.app.pool_node.slots, self.on_success
+        slots.received(self)
+
+        def on_success(*args: Any, **kwargs: Any) -> None:
+            del self.on_success
+            succeeded(*args, **kwargs)
+            slots.ended(self.id, failed=False)
+
+        self.on_success = on_success  # Celery's own subclass would hide a method
+
+    def on_failure(self, *args: Any, **kwargs: Any) -> None:
+        self.app.pool_node.slots.ended(self.id, failed=True)
+        super().on_failure(*args, **kwargs)
+
+    def terminate(self, *args: Any, **kwargs: Any) -> None:
+        """A wake-up may run many actions; they are cancelled by their own ids."""
+
+
+class NodeStep(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Starts before Celery's pool and stops after it, so leases are renewed until the last task ends."""
+
+    def __init__(self, worker: Any, queues: Any = None, **_: Any) -> None:
+        pool = next((name for name in ("threads", "prefork") if get_implementation(name) is worker.pool_cls), None)
+        if pool is None:
+            raise ConfigError("The pool runs on --pool threads, or on --pool prefork for isolation='process'.")
+        app = worker.app
+        names = [name.strip() for name in str_to_list(queues) or ["default"]]
+        node = self._node = app.pool_node = Node(app, worker.hostname, pool, worker.concurrency, names)
+        # -Q chose tools. The Celery queue is the group's own, so none of the user's queues is ever consumed.
+        app.amqp.queues.add(Queue(node.member.queue, routing_key=node.member.queue, no_declare=True))
+        app.amqp.queues.select([node.member.queue])
+        signals.worker_shutting_down.connect(lambda **_: node.leave(), weak=False)
+        _add_remote_commands()
+        for name in ("celery.worker.strategy", "celery.app.trace"):  # they would log every wake-up
+            logging.getLogger(name).setLevel(logging.WARNING)
+
+    def include(self, worker: Any) -> bool:
+        worker.steps.insert(0, self)
+        return True
+
+    def start(self, worker: Any) -> None:
+        self._node.start()
+
+    def close(self, worker: Any) -> None:
+        self._node.leave()
+
+    def stop(self, worker: Any) -> None:
+        self._node.stop()
+
+    def terminate(self, worker: Any) -> None:
+        self._node.slots.abandon()
+        self._node.stop()
+
+
+class IntakeStep(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Has each new broker connection ask for a wake-up only while there is room, and skip junk.
+
+    Celery's prefetch counts tasks, not the actions in them, and closing its gate would also hold
+    back remote control.
+    """
+
+    requires = ("celery.worker.consumer.tasks:Tasks", "celery.worker.consumer.control:Control")
+
+    def start(self, consumer: Any) -> None:
+        node, channel = consumer.app.pool_node, consumer.task_consumer.channel
+        ask = channel._brpop_start
+        channel._brpop_start = lambda *args, **kwargs: node.takes_wake_ups() and ask(*args, **kwargs)
+        node.on_room = lambda: consumer.hub.call_soon(_wake_hub)
+        for opened in consumer.connection.transport.channels:
+            for kind, read in opened.handlers.items():
+                opened.handlers[kind] = _skipping_junk(read)
+
+
+def _wake_hub() -> None:
+    pass
+
+
+def _skipping_junk(read: Callable[[], object]) -> Callable[[], object]:
+    def guarded() -> object:
+        try:
+            return read()
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            _log.warning("Dropped a message that Celery cannot read: %s", type(error).__name__)
+            raise Empty from None
+
+    return guarded
+
+
+def _add_remote_commands() -> None:
+    celerys_revoke = control.revoke
+
+    @control.control_command(variadic="task_id", signature="[id1 [id2 [... [idN]]]]")  # type: ignore[untyped-decorator]
+    def revoke(state: Any, task_id: Any, **options: Any) -> Any:
+        """Cancel actions by id."""
+        state.app.pool_node.cancel([task_id] if isinstance(task_id, str) else list(task_id))
+        return celerys_revoke(state, task_id, **options)
+
+    control.Panel.data["terminate"] = revoke

@@ -1,0 +1,87 @@
+"""Blocking faces for async objects. They hold no logic: each call runs the async method on a portal."""
+
+import functools
+import os
+import threading
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from .protocol.errors import PoolError
+from .protocol.loop_thread import LoopThread
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Inner = TypeVar("Inner")
+
+
+class Portal:
+    """A loop thread that starts at its first use, so a client may be made before a server forks."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._thread: LoopThread | None = None
+        self._pid = 0
+        self.closed = False
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        try:
+            thread = self._usable_thread()
+        except PoolError:
+            work.close()
+            raise
+        return thread.run(work)
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+        if self._thread is not None:
+            self._thread.stop()
+
+    def _usable_thread(self) -> LoopThread:
+        with self._lock:
+            if self.closed:
+                raise PoolError("The client is closed.")
+            if self._thread is None:
+                self._thread, self._pid = LoopThread("planner-client"), os.getpid()
+        if self._pid != os.getpid():
+            raise PoolError("This client was used before the process forked. Make a new one in the child.")
+        if threading.current_thread() is self._thread.thread:
+            raise PoolError("A callback cannot make blocking calls on the client that called it.")
+        return self._thread
+
+
+class Blocking(Generic[Inner]):
+    def __init__(self, inner: Inner, portal: Portal) -> None:
+        self._inner, self._portal = inner, portal
+
+
+def blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]:
+    @functools.wraps(method)
+    def call(self: Blocking[Any], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._portal.run(method(self._inner, *args, **kwargs))
+
+    return call
+
+
+def iterating(method: Callable[Concatenate[Any, P], AsyncGenerator[T]]) -> Callable[Concatenate[Any, P], Generator[T]]:
+    @functools.wraps(method)
+    def iterate(self: Blocking[Any], /, *args: P.args, **kwargs: P.kwargs) -> Generator[T]:
+        items = method(self._inner, *args, **kwargs)
+
+        async def step() -> list[T]:
+            async for item in items:
+                return [item]
+            return []
+
+        async def close() -> None:
+            await items.aclose()
+
+        try:
+            while found := self._portal.run(step()):
+                yield found[0]
+        except GeneratorExit:
+            if not self._portal.closed:
+                self._portal.run(close())
+            raise
+
+    return iterate

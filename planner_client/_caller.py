@@ -1,0 +1,61 @@
+"""The ways to call a tool, which a client and a run have in common."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Iterable
+from itertools import islice
+from typing import Unpack
+
+from ._handle import Handle
+from .protocol.calls import Arguments, Call, CallOptions
+from .protocol.errors import ConfigError
+from .protocol.results import Result
+
+
+class Caller(ABC):
+    @abstractmethod
+    async def _submit(self, call: Call) -> Handle: ...
+
+    async def submit(self, tool: str, arguments: Arguments = None, **options: Unpack[CallOptions]) -> Handle:
+        """Hands a call to the pool. Once this returns, the action will reach an end state."""
+        return await self._submit(Call(tool, arguments, **options))
+
+    async def call(
+        self, tool: str, arguments: Arguments = None, *, timeout: float | None = None, **options: Unpack[CallOptions]
+    ) -> Result:
+        """Submits a call and waits for its result, for at most `timeout` seconds if that is given."""
+        handle = await self._submit(Call(tool, arguments, **options))
+        return await handle.result(timeout)
+
+    async def call_many(
+        self, calls: Iterable[Call], *, in_flight: int = 1000, timeout: float | None = None
+    ) -> AsyncGenerator[tuple[int, Result]]:
+        """Yields each call's position and result as it ends. `timeout` applies to each call.
+
+        `calls` is read as results come, so it may be endless. Leaving the loop early stops the
+        waiting, not the actions already submitted.
+        """
+        if in_flight < 1:
+            raise ConfigError("in_flight must be at least 1.")
+
+        async def one(position: int, call: Call) -> tuple[int, Result]:
+            return position, await (await self._submit(call)).result(timeout)
+
+        numbered = enumerate(calls)
+        pending: set[asyncio.Task[tuple[int, Result]]] = set()
+        done: asyncio.Queue[asyncio.Task[tuple[int, Result]]] = asyncio.Queue()
+        try:
+            while True:
+                for position, call in islice(numbered, in_flight - len(pending)):
+                    task = asyncio.create_task(one(position, call))
+                    task.add_done_callback(done.put_nowait)
+                    pending.add(task)
+                if not pending:
+                    return
+                task = await done.get()
+                pending.remove(task)
+                yield task.result()
+        finally:
+            for task in pending:
+                task.cancel()
+            await asyncio.gather(*pending, return_exceptions=True)

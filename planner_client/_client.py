@@ -1,0 +1,135 @@
+"""A planner's connection to the pool."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import groupby
+from typing import Any, Self, Unpack
+
+from ._caller import Caller
+from ._handle import Handle
+from ._inbox import Inbox
+from ._run import Run, RunOptions
+from .protocol.address import Address
+from .protocol.batcher import Batcher
+from .protocol.calls import Call, check_planner
+from .protocol.catalog import ToolSpec
+from .protocol.codec import clean, present
+from .protocol.errors import NotFound, PoolError, RedisUnavailable, WaitTimeout, did_you_mean
+from .protocol.scripts import CANCEL, OFFER
+from .protocol.store import Store
+from .protocol.submission import Submission, caller_key
+from .protocol.submitter import Submitter
+
+
+class Client(Caller):
+    """Belongs to one event loop, and is meant to be shared by all of its tasks.
+
+    `url` and `namespace` default to EXECUTOR_POOL_REDIS_URL and EXECUTOR_POOL_NAMESPACE. A submit
+    rides out a Redis outage for `patience` seconds; a wait for a result does so for as long as it lasts.
+    """
+
+    def __init__(
+        self, url: str | None = None, *, planner: str = "default", namespace: str | None = None, patience: float = 30
+    ) -> None:
+        check_planner(planner)
+        self.planner = planner
+        self._store = Store(Address.resolve(url, namespace), patience=patience)
+        self._submitter = Submitter(self._store)
+        self._inbox = Inbox(self._store)
+        self._canceller = Batcher(self._send_cancels)
+        self._closed = False
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Closes the connections. Actions already submitted go on."""
+        if self._closed:
+            return
+        self._closed = True
+        await self._submitter.close()
+        await self._canceller.close()
+        await self._inbox.close()
+        if self._store.has_answered:
+            with suppress(PoolError):
+                await self._store.command("UNLINK", self._store.key(f"results:{self._inbox.name}"), patience=0)
+        await self._store.close()
+
+    async def wait_ready(self, timeout: float = 30, *, tools: Iterable[str] = ()) -> None:
+        """Waits until Redis answers and a worker is up; with `tools`, until each of them is served."""
+        wanted, deadline = [tools] if isinstance(tools, str) else list(tools), time.monotonic() + timeout
+        while missing := await self._not_ready(wanted):
+            if time.monotonic() >= deadline:
+                raise WaitTimeout(f"The pool is not ready after {timeout:g} s. {missing}")
+            await asyncio.sleep(0.05)
+
+    async def catalog(self) -> list[ToolSpec]:
+        """The tools that this planner may call."""
+        return await self._offered(self.planner, None)
+
+    def handle(self, action_id: str) -> Handle:
+        """A handle on an action that any process submitted."""
+        return Handle(self, action_id)
+
+    async def find(self, key: str, *, tenant: str | None = None) -> Handle:
+        """A handle on the action that this planner's idempotency key leads to. Raises `NotFound`."""
+        found = await self._store.command("GET", self._store.key(f"key:{caller_key(self.planner, tenant, key)}"))
+        if found is None:
+            raise NotFound(f"The planner {self.planner} has no action under the key {key!r}, or it is no longer kept.")
+        return Handle(self, found.decode())
+
+    def run(self, run_id: str, **options: Unpack[RunOptions]) -> Run:
+        """This planner's run of that id. Rights and budgets given for it earlier still hold."""
+        return Run(self, run_id, self.planner, None, **options)
+
+    async def _submit(self, call: Call) -> Handle:
+        return await self._send(Submission(call, self.planner))
+
+    async def _send(self, submission: Submission) -> Handle:
+        if self._closed:
+            raise PoolError("The client is closed.")
+        submission.waiter = self._inbox.name
+        # Expected before it is sent, because the result may overtake the reply.
+        expected = self._inbox.expect(submission.id, signed_up=True)
+        try:
+            view = await self._submitter.submit(submission)
+        except BaseException:
+            self._inbox.forget(submission.id)
+            raise
+        if view is None or not (view.get("duplicate") or "ended_at" in view["action"]):
+            return Handle(self, submission.id, expected=expected, planner=submission.planner)
+        self._inbox.forget(submission.id)
+        return Handle(self, view["action"]["id"], view=view, planner=submission.planner)
+
+    async def _offered(self, planner: str, runs: list[dict[str, Any]] | None) -> list[ToolSpec]:
+        offer = await self._store.run(OFFER, present(planner=planner, runs=runs))
+        catalog = await self._submitter.catalog(fresh=True)
+        return [spec for spec in catalog.tools.values() if spec.name in offer["tools"] and not spec.hidden]
+
+    async def _not_ready(self, wanted: list[str]) -> str | None:
+        try:
+            offer = await self._store.run(OFFER, {"planner": self.planner}, patience=0)
+        except RedisUnavailable as error:
+            return str(error)
+        if not offer["workers"]:
+            return "No worker is up: start one with `executor-pool worker`."
+        served = offer["tools"] or {}
+        for name in wanted:
+            if not served.get(name):
+                return f"No live worker serves {name!r} to this planner.{did_you_mean(name, set(served) - {name})}"
+        return None
+
+    async def _cancel(self, action_id: str, planner: str, reason: str | None) -> str:
+        return await self._canceller.add((planner, reason and clean(reason, 1000), action_id))
+
+    async def _send_cancels(self, cancels: list[tuple[str, str | None, str]]) -> list[str]:
+        answers = []
+        for (planner, reason), alike in groupby(cancels, lambda cancel: cancel[:2]):
+            ids = [cancel[2] for cancel in alike]
+            answers += await self._store.run(CANCEL, present(ids=ids, planner=planner, by=planner, reason=reason))
+        return answers

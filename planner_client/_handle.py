@@ -1,0 +1,103 @@
+"""A planner's hold on one action."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ._inbox import Expected, View
+from .protocol.errors import NotFound, PoolError, WaitTimeout
+from .protocol.results import ActionState, Error, Progress, Result, Status
+
+if TYPE_CHECKING:
+    from ._client import Client
+
+_EXPLAIN_SECONDS = 2
+
+
+class Handle:
+    def __init__(
+        self,
+        client: "Client",
+        action_id: str,
+        *,
+        expected: Expected | None = None,
+        view: View | None = None,
+        planner: str | None = None,
+    ) -> None:
+        self.id = action_id
+        self.duplicate = bool(view and view.get("duplicate"))
+        """The call joined an action that its key already led to."""
+        self._client, self._expected, self._planner = client, expected, planner or client.planner
+        self._ended = view if view and "ended_at" in view["action"] else None
+        self._left: Result | None = None
+        self._waits: tuple[asyncio.Timeout, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Handle {self.id}>"
+
+    async def result(
+        self, timeout: float | None = None, *, on_progress: Callable[[Progress], object] | None = None
+    ) -> Result:
+        """Waits for the action to end. A wait that times out or is cancelled leaves the action alive."""
+        if self._left:
+            return self._left
+        view = self._ended or (self._expected and self._expected.view) or await self._wait(timeout, on_progress)
+        if view is None:
+            return self._left or await self._timed_out(timeout)
+        # `unknown` may yet be resolved, so it is asked for afresh each time.
+        self._ended, self._expected = (None if view["action"]["status"] == "unknown" else view), None
+        return Result._of(view, self.duplicate)
+
+    async def state(self) -> ActionState:
+        """Where the action stands, and why it waits."""
+        return ActionState._of(await self._client._inbox.look(self.id))
+
+    async def cancel(self, reason: str | None = None) -> bool:
+        """Stops the action; False if it had already ended. `result` says how a running one came out.
+
+        An action that belongs to another planner goes on, and only this handle stops waiting.
+        """
+        answer = await self._client._cancel(self.id, self._planner, reason)
+        if answer == "missing":
+            raise NotFound(f"There is no action {self.id!r} to cancel.")
+        if answer == "not_owner":
+            error = Error("cancelled", "This planner stopped waiting. The action belongs to another, and goes on.")
+            self._left = Result(self.id, (await self.state()).tool, Status.CANCELLED, error=error, duplicate=True)
+            for wait in self._waits:
+                if not wait.expired():
+                    wait.reschedule(0)
+        return answer != "ended"
+
+    async def _wait(self, timeout: float | None, on_progress: Callable[[Progress], object] | None) -> View | None:
+        inbox = self._client._inbox
+        expected = self._expected = inbox.expect(self.id)
+        if on_progress:
+            expected.listeners += (on_progress,)
+            expected.signed_up = False  # to hear what was reported before now
+        limit = asyncio.timeout(timeout)
+        try:
+            async with limit:
+                self._waits += (limit,)
+                return await inbox.wait(expected)
+        except TimeoutError:
+            return None
+        finally:
+            self._waits = tuple(wait for wait in self._waits if wait is not limit)
+            if on_progress:
+                expected.listeners = tuple(other for other in expected.listeners if other is not on_progress)
+
+    async def _timed_out(self, timeout: float | None) -> Result:
+        try:
+            async with asyncio.timeout(_EXPLAIN_SECONDS):
+                view = await self._client._inbox.look(self.id)
+        except NotFound:
+            raise
+        except (TimeoutError, PoolError):
+            what, why = "The action", "Redis is out of reach"
+        else:
+            if "ended_at" in view["action"]:
+                return Result._of(view, self.duplicate)
+            what, why = f"The call of {view['action']['tool']}", str(ActionState._of(view).waiting)
+        error = WaitTimeout(f"{what} has not ended after {timeout:g} s: {why}. It stays alive as {self.id}.")
+        error.action_id = self.id
+        raise error

@@ -1,0 +1,176 @@
+"""A client's result stream: one reader, however many calls wait."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from .protocol.batcher import Batcher
+from .protocol.codec import loads
+from .protocol.errors import NotFound, PoolError
+from .protocol.results import Progress
+from .protocol.scripts import WATCH
+from .protocol.store import Store
+
+View = dict[str, Any]
+
+_log = logging.getLogger("planner_client")
+
+_BLOCK_MS = 2000
+_SWEEP_SECONDS = 20  # the longest that a result lost from the stream can go unnoticed
+_STREAM_LIFE_MS = 120_000
+_TRIM_BYTES = 1 << 20
+
+
+class Expected:
+    """One action's result, to come or come already."""
+
+    __slots__ = ("id", "listeners", "signed_up", "view", "waits")
+
+    def __init__(self, action_id: str, signed_up: bool) -> None:
+        self.id = action_id
+        self.signed_up = signed_up
+        """The ledger is known to send this result to our stream."""
+        self.view: View | None = None
+        self.waits: list[asyncio.Future[View]] = []
+        self.listeners: tuple[Callable[[Progress], object], ...] = ()
+
+
+class Inbox:
+    """The stream is only the fast way. After any doubt the inbox asks the ledger itself."""
+
+    def __init__(self, store: Store) -> None:
+        self.name = os.urandom(8).hex()
+        self._store = store
+        self._stream = store.key(f"results:{self.name}")
+        self._expected: dict[str, Expected] = {}
+        self._watcher = Batcher(self._watch)
+        self._tasks: list[asyncio.Task[None]] = []
+        self._doubt = asyncio.Event()
+
+    def expect(self, action_id: str, *, signed_up: bool = False) -> Expected:
+        if not self._tasks:
+            self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._sweep())]
+        expected = self._expected.get(action_id)
+        if expected is None:
+            expected = self._expected[action_id] = Expected(action_id, signed_up)
+        return expected
+
+    def forget(self, action_id: str) -> None:
+        self._expected.pop(action_id, None)
+
+    async def look(self, action_id: str) -> View:
+        """The action as it is now."""
+        view = await self._watcher.add(action_id)
+        if view is None:
+            raise NotFound(f"There is no action {action_id!r}: the id is wrong, or the action is no longer kept.")
+        return view
+
+    async def wait(self, expected: Expected) -> View:
+        future: asyncio.Future[View] = asyncio.get_running_loop().create_future()
+        expected.waits.append(future)
+        try:
+            if not expected.signed_up:
+                await self._catch_up(expected)
+            return await future
+        finally:
+            expected.waits.remove(future)
+
+    def deliver(self, view: View) -> None:
+        expected = self._expected.pop(view["action"]["id"], None)
+        if expected is not None:
+            expected.view = view
+            for future in expected.waits:
+                if not future.done():
+                    future.set_result(view)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._watcher.close()
+        for expected in list(self._expected.values()):
+            self._fail(expected, PoolError("The client was closed. The action goes on; wait for it by its id."))
+
+    def _fail(self, expected: Expected, error: Exception) -> None:
+        self.forget(expected.id)
+        for future in expected.waits:
+            if not future.done():
+                future.set_exception(error)
+
+    async def _watch(self, ids: list[str]) -> list[View | None]:
+        views: list[View | None] = await self._store.run(WATCH, {"ids": ids, "waiter": self.name, "explain": True})
+        return views
+
+    async def _catch_up(self, expected: Expected) -> None:
+        try:
+            view = await self.look(expected.id)
+        except NotFound as error:
+            self._fail(expected, error)
+        except PoolError:
+            if not self._store.has_answered:
+                raise
+            self._doubt.set()
+        else:
+            expected.signed_up = True
+            if "ended_at" in view["action"]:
+                self.deliver(view)
+            elif "progress" in view:
+                self._tell(expected, view["progress"])
+
+    async def _sweep(self) -> None:
+        while True:
+            timer = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._doubt.set)
+            await self._doubt.wait()
+            timer.cancel()
+            self._doubt.clear()
+            waited = [expected for expected in self._expected.values() if expected.waits]
+            await asyncio.gather(*map(self._catch_up, waited), return_exceptions=True)
+            await asyncio.sleep(0.25)
+
+    async def _read(self) -> None:
+        cursor, unread_bytes, trimmed_at, interrupted = b"0", 0, time.monotonic(), False
+        while True:
+            try:
+                block = 1 if interrupted else _BLOCK_MS
+                reply = await self._store.command(
+                    "XREAD", "COUNT", 64, "BLOCK", block, "STREAMS", self._stream, cursor, patience=0
+                )
+                if interrupted:
+                    interrupted = False
+                    self._distrust()
+                for cursor, fields in reply[0][1] if reply else ():  # noqa: B007
+                    unread_bytes += len(fields[1])
+                    self._take(fields[1])
+                if unread_bytes > _TRIM_BYTES or time.monotonic() - trimmed_at > _SWEEP_SECONDS:
+                    unread_bytes, trimmed_at = 0, time.monotonic()
+                    await self._store.command("XTRIM", self._stream, "MINID", cursor, patience=0)
+                    await self._store.command("PEXPIRE", self._stream, _STREAM_LIFE_MS, patience=0)
+            except PoolError as error:
+                if not interrupted:
+                    _log.info("Waiting for Redis: %s", error)
+                    self._doubt.set()
+                cursor, interrupted = b"0", True  # a new master's stream ids may be behind ours
+                await asyncio.sleep(0.2)
+
+    def _distrust(self) -> None:
+        for expected in self._expected.values():
+            expected.signed_up = False
+        self._doubt.set()
+
+    def _take(self, entry: bytes) -> None:
+        try:
+            for item in loads(entry):
+                if "action" in item:
+                    self.deliver(item)
+                elif expected := self._expected.get(item["id"]):
+                    self._tell(expected, item["progress"])
+        except (ValueError, TypeError, KeyError):
+            _log.warning("Skipped an entry of the result stream that the pool did not write.")
+
+    @staticmethod
+    def _tell(expected: Expected, progress: dict[str, Any]) -> None:
+        for listener in expected.listeners:
+            asyncio.get_running_loop().call_soon(listener, Progress(**progress))

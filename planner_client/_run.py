@@ -1,0 +1,111 @@
+"""A run: one planner's work on one goal, with its own rights, budget and memory of outcomes."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from ._caller import Caller
+from ._handle import Handle
+from .protocol.batcher import MOST_ITEMS
+from .protocol.calls import Budget, Call, check_label, check_planner
+from .protocol.catalog import ToolSpec
+from .protocol.codec import clean, present
+from .protocol.errors import ConfigError, Refused
+from .protocol.results import MILLIONTHS
+from .protocol.scripts import CANCEL, RUN
+from .protocol.submission import Submission
+
+if TYPE_CHECKING:
+    from ._client import Client
+
+_MAX_DEPTH = 16
+
+
+class RunOptions(TypedDict, total=False):
+    allow: Iterable[str] | None
+    """Tool names, in which * stands for any text."""
+    read_only: bool
+    budget: Budget | None
+    tenant: str | None
+    metadata: Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Spent:
+    """What a run and its sub-runs have used, in the units of `Budget`."""
+
+    calls: int
+    cost: float
+    seconds: float
+
+
+class Run(Caller):
+    """Made by `Client.run` and `Run.child`. Its rules are kept in the pool, and can only be narrowed."""
+
+    def __init__(
+        self, client: "Client", run_id: str, planner: str, parent: "Run | None", **options: Unpack[RunOptions]
+    ) -> None:
+        check_label("A run's id", run_id)
+        check_planner(planner)
+        if unknown := options.keys() - RunOptions.__annotations__.keys():
+            raise ConfigError(
+                f"A run has no option {unknown.pop()!r}. It has: {', '.join(RunOptions.__annotations__)}."
+            )
+        allow, budget = options.get("allow"), options.get("budget")
+        if isinstance(allow, str):
+            raise ConfigError(f"allow takes a list of tool names, as in allow=[{allow!r}].")
+        if budget is not None and not isinstance(budget, Budget):
+            raise ConfigError("budget takes a Budget, as in Budget(calls=50).")
+        self.id, self.planner = run_id, planner
+        self._client, self._ref = client, f"{planner}/{run_id}"
+        self._tenant: str | None = options.get("tenant") or (parent._tenant if parent else None)
+        self._metadata: dict[str, Any] = {**(parent._metadata if parent else {}), **(options.get("metadata") or {})}
+        spec = present(
+            id=run_id,
+            planner=planner,
+            allow=None if allow is None else " ".join(sorted(allow)),
+            read_only=options.get("read_only") or None,
+            budget=budget and budget._wire(),
+        )
+        self._specs: list[dict[str, Any]] = [*(parent._specs if parent else ()), spec]
+        if len(self._specs) > _MAX_DEPTH:
+            raise ConfigError(f"Runs nest at most {_MAX_DEPTH} deep.")
+
+    def child(self, run_id: str, *, planner: str | None = None, **options: Unpack[RunOptions]) -> "Run":
+        """A sub-run. It has at most this run's rights, and spends this run's budget too."""
+        return Run(self._client, run_id, planner or self.planner, self, **options)
+
+    async def catalog(self) -> list[ToolSpec]:
+        """The tools that this run may call."""
+        return await self._client._offered(self.planner, self._specs)
+
+    async def spent(self) -> Spent:
+        spent = (await self._change())["spent"]
+        return Spent(spent["calls"], spent["cost"] / MILLIONTHS, spent["ms"] / 1000)
+
+    async def close(self) -> None:
+        """Says that the run is over, so its outcomes are kept for one more day. A new call reopens it."""
+        await self._change(close=True)
+
+    async def cancel(self, reason: str | None = None) -> None:
+        """Cancels the actions of this run and its sub-runs, and refuses any further ones."""
+        await self._change(cancel=True, close=True)
+        store, refs = self._client._store, [self._ref]
+        request = present(by=self.planner, reason=reason and clean(reason, 1000))
+        for ref in refs:
+            refs += [child.decode() for child in await store.command("SMEMBERS", store.key(f"run-children:{ref}"))]
+            ids = [found.decode() for found in await store.command("ZRANGE", store.key(f"run-actions:{ref}"), 0, -1)]
+            for start in range(0, len(ids), MOST_ITEMS):
+                await store.run(CANCEL, {**request, "run": ref, "ids": ids[start : start + MOST_ITEMS]})
+
+    async def _change(self, **changes: bool) -> dict[str, Any]:
+        reply = await self._client._store.run(RUN, {"runs": self._specs, **changes})
+        if "error" in reply:
+            raise Refused(reply["error"]["message"])
+        run: dict[str, Any] = reply["run"]
+        return run
+
+    async def _submit(self, call: Call, *, any_arguments: bool = False) -> Handle:
+        metadata = {**self._metadata, **(call.metadata or {})}
+        call = replace(call, tenant=call.tenant or self._tenant, metadata=metadata)
+        return await self._client._send(Submission(call, self.planner, runs=self._specs, any_arguments=any_arguments))

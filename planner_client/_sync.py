@@ -1,0 +1,80 @@
+"""`SyncClient` and what it returns: the async classes, made blocking."""
+
+from typing import Generic, Self, TypeVar, Unpack
+
+from ._blocking import Blocking, Portal, blocking, iterating
+from ._caller import Caller
+from ._client import Client
+from ._handle import Handle
+from ._run import Run, RunOptions
+from .protocol.calls import Arguments, CallOptions
+
+AnyCaller = TypeVar("AnyCaller", Client, Run)
+
+
+class SyncHandle(Blocking[Handle]):
+    result = blocking(Handle.result)
+    state = blocking(Handle.state)
+    cancel = blocking(Handle.cancel)
+
+    def __init__(self, inner: Handle, portal: Portal) -> None:
+        super().__init__(inner, portal)
+        self.id, self.duplicate = inner.id, inner.duplicate
+
+
+class _SyncCaller(Blocking[AnyCaller], Generic[AnyCaller]):
+    call = blocking(Caller.call)
+    call_many = iterating(Caller.call_many)
+
+    @property
+    def planner(self) -> str:
+        return self._inner.planner
+
+    def submit(self, tool: str, arguments: Arguments = None, **options: Unpack[CallOptions]) -> SyncHandle:
+        return SyncHandle(self._portal.run(self._inner.submit(tool, arguments, **options)), self._portal)
+
+
+class SyncRun(_SyncCaller[Run]):
+    catalog = blocking(Run.catalog)
+    spent = blocking(Run.spent)
+    close = blocking(Run.close)
+    cancel = blocking(Run.cancel)
+
+    @property
+    def id(self) -> str:
+        return self._inner.id
+
+    def child(self, run_id: str, *, planner: str | None = None, **options: Unpack[RunOptions]) -> "SyncRun":
+        return SyncRun(self._inner.child(run_id, planner=planner, **options), self._portal)
+
+
+class SyncClient(_SyncCaller[Client]):
+    """`Client` for code that is not async. Threads may share it, and it works beside a running loop."""
+
+    wait_ready = blocking(Client.wait_ready)
+    catalog = blocking(Client.catalog)
+
+    def __init__(
+        self, url: str | None = None, *, planner: str = "default", namespace: str | None = None, patience: float = 30
+    ) -> None:
+        super().__init__(Client(url, planner=planner, namespace=namespace, patience=patience), Portal())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if not self._portal.closed:
+            self._portal.run(self._inner.close())
+            self._portal.close()
+
+    def handle(self, action_id: str) -> SyncHandle:
+        return SyncHandle(self._inner.handle(action_id), self._portal)
+
+    def find(self, key: str, *, tenant: str | None = None) -> SyncHandle:
+        return SyncHandle(self._portal.run(self._inner.find(key, tenant=tenant)), self._portal)
+
+    def run(self, run_id: str, **options: Unpack[RunOptions]) -> SyncRun:
+        return SyncRun(self._inner.run(run_id, **options), self._portal)

@@ -1,0 +1,87 @@
+"""A call as a planner states it."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypedDict
+
+from .codec import present
+from .errors import ConfigError
+from .results import MILLIONTHS
+
+Arguments = Mapping[str, Any] | str | None
+"""A mapping, or JSON text as a model wrote it."""
+
+MAX_PRIORITY = 1000
+MAX_SECONDS = 366 * 86400
+_PLANNER = re.compile(r"[\w.@:-]{1,100}", re.ASCII)
+
+
+class CallOptions(TypedDict, total=False):
+    key: str | None
+    priority: int
+    expires_in: float | None
+    tenant: str | None
+    metadata: Mapping[str, Any] | None
+
+
+@dataclass(slots=True)
+class Call:
+    """One tool call with its options, for `call_many`."""
+
+    tool: str
+    arguments: Arguments = None
+    _: KW_ONLY
+    key: str | None = None
+    priority: int = 0
+    expires_in: float | None = None
+    tenant: str | None = None
+    metadata: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tool, str):
+            raise ConfigError(f"The tool must be given by its name, not as {type(self.tool).__name__}.")
+        if self.key is not None:
+            check_label("key", self.key)
+        if self.tenant is not None:
+            check_label("tenant", self.tenant)
+        if type(self.priority) is not int or abs(self.priority) > MAX_PRIORITY:
+            raise ConfigError(f"priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
+        if self.expires_in is not None and not (
+            isinstance(self.expires_in, int | float) and 0 < self.expires_in <= MAX_SECONDS
+        ):
+            raise ConfigError("expires_in must be a number of seconds, above 0 and within a year.")
+        if self.metadata is not None and not isinstance(self.metadata, Mapping):
+            raise ConfigError("metadata must be a mapping, such as {'ticket': 7}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """The most that may be spent. `seconds` is the time that tools run, summed over attempts."""
+
+    calls: int | None = None
+    cost: float | None = None
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, most in vars(self).items():
+            if most is not None and not (isinstance(most, int | float) and 0 <= most < 1e8):
+                raise ConfigError(f"A budget's {name} must be a number from 0 to 100 million, not {most!r}.")
+
+    def _wire(self) -> dict[str, int]:
+        return present(
+            calls=None if self.calls is None else math.floor(self.calls),
+            cost=None if self.cost is None else round(self.cost * MILLIONTHS),
+            ms=None if self.seconds is None else round(self.seconds * 1000),
+        )
+
+
+def check_label(name: str, text: object) -> None:
+    if not (isinstance(text, str) and 0 < len(text) <= 512 and text.isprintable()):
+        raise ConfigError(f"{name} must be text of 1 to 512 printable characters.")
+
+
+def check_planner(name: object) -> None:
+    if not (isinstance(name, str) and _PLANNER.fullmatch(name)):
+        raise ConfigError(f"The planner name {name!r} must be 1 to 100 letters, digits or any of _ . @ : -")

@@ -1,0 +1,93 @@
+--@include base
+-- An action's record, its idempotency keys, and how long both are kept.
+--
+-- `action:<id>` is a hash. `state` is the ledger's own JSON. `input`, `output`, `checkpoint`,
+-- `progress` and `report` are opaque; `shown_input` and `shown_output` exist where masking differs.
+-- `links:<id>` holds what came later: "waiter <client>" and "key <digest>".
+
+local actions = {}
+do
+  local NONE = {}
+
+  function actions.key(id) return prefix .. 'action:' .. id end
+  function actions.load(id) return id and decode(call('HGET', actions.key(id), 'state')) or nil end
+
+  -- Stores the state with any further fields and values, and returns its JSON.
+  function actions.save(action, ...)
+    local state = encode(action)
+    call('HSET', actions.key(action.id), 'state', state, ...)
+    return state
+  end
+
+  function actions.link(action, kind, name)
+    if call('SADD', prefix .. 'links:' .. action.id, kind .. ' ' .. name) == 1 and not action.linked then
+      action.linked = true
+      actions.save(action)
+    end
+  end
+
+  function actions.links(action, kind)
+    if not action.linked then return NONE end
+    local names = {}
+    for _, link in ipairs(call('SMEMBERS', prefix .. 'links:' .. action.id)) do
+      names[#names + 1] = string.match(link, '^' .. kind .. ' (.*)')
+    end
+    return names
+  end
+
+  function actions.holder(digest) return digest and actions.load(call('GET', prefix .. 'key:' .. digest)) end
+  function actions.hold(digest, action) call('SET', prefix .. 'key:' .. digest, action.id) end
+
+  function actions.holds(action, digest)
+    return digest and call('GET', prefix .. 'key:' .. digest) == action.id
+  end
+
+  function actions.caller_keys(action)
+    local digests = {action.caller_key}
+    for _, digest in ipairs(actions.links(action, 'key')) do digests[#digests + 1] = digest end
+    return digests
+  end
+
+  -- A run keeps an action, and its callers' keys, for as long as the run itself is kept.
+  function actions.pin(action, ref)
+    if call('ZADD', prefix .. 'run-actions:' .. ref, 'NX', action.order, action.id) == 1 then
+      action.pins = (action.pins or 0) + 1
+    end
+  end
+
+  local function lifetime(action)
+    if action.status == 'unknown' then return config.keep_unknown end
+    if action.status == 'failed' then return config.keep_failed end
+    return (action.caller_key or action.tool_key) and config.keep_keyed or config.keep_succeeded
+  end
+
+  -- Sets the expiry of an ended action and of the keys that lead to it, and frees those it gives up.
+  function actions.retain(action)
+    local left = math.max(1, (action.amended_at or action.ended_at) + lifetime(action) - now)
+    local function keep(key)
+      if (action.pins or 0) > 0 then call('PERSIST', key) else call('PEXPIRE', key, left) end
+    end
+    keep(actions.key(action.id))
+    if action.linked then keep(prefix .. 'links:' .. action.id) end
+    -- A rejected replay keeps its keys: freeing them would let the original's call run again.
+    local spends_no_key = action.status == 'rejected' and not action.replay_of and (action.pins or 0) == 0
+    for _, digest in ipairs(actions.caller_keys(action)) do
+      if actions.holds(action, digest) then
+        if spends_no_key then call('DEL', prefix .. 'key:' .. digest) else keep(prefix .. 'key:' .. digest) end
+      end
+    end
+    if actions.holds(action, action.tool_key) then
+      if action.status == 'succeeded' or action.status == 'unknown' then
+        call('PEXPIRE', prefix .. 'key:' .. action.tool_key, left)
+      else
+        call('DEL', prefix .. 'key:' .. action.tool_key)
+      end
+    end
+  end
+
+  -- The action as a planner gets it; `members` are further JSON members.
+  function actions.view(action, members)
+    local output = action.status == 'succeeded' and call('HGET', actions.key(action.id), 'output')
+    return '{"action":' .. encode(action) .. member('output', output) .. (members or '') .. '}'
+  end
+end

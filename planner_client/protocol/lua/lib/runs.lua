@@ -1,0 +1,76 @@
+--@include base
+-- Runs: their rules, what they have spent, and when they are forgotten.
+-- A run's `ref` is "<planner>/<id>".
+
+local runs = {}
+do
+  local loaded, changed, NONE = {}, {}, {}
+
+  function runs.get(ref)
+    if loaded[ref] == nil then loaded[ref] = decode(call('GET', prefix .. 'run:' .. ref)) or false end
+    return loaded[ref] or nil
+  end
+
+  -- The run and its ancestors, nearest first.
+  function runs.chain(ref)
+    if not ref then return NONE end
+    local chain, run = {}, runs.get(ref)
+    while run and #chain < 32 do
+      chain[#chain + 1] = run
+      run = run.parent and runs.get(run.parent)
+    end
+    return chain
+  end
+
+  function runs.touch(run)
+    run.active_at, changed[run.ref] = now, run
+  end
+
+  -- Rules only ever add up, so opening a run again cannot widen them.
+  local function narrow(run, spec)
+    run.read_only = run.read_only or spec.read_only
+    if spec.allow then
+      run.allow = run.allow or {}
+      run.allow[spec.allow] = true
+    end
+    for kind, most in pairs(spec.budget or {}) do
+      run.budget = run.budget or {}
+      run.budget[kind] = math.min(most, run.budget[kind] or most)
+    end
+  end
+
+  -- `specs` describe a run and its ancestors, root first. Returns the run, or nil and an error.
+  function runs.open(specs)
+    local run
+    for _, spec in ipairs(specs) do
+      local ref, parent = spec.planner .. '/' .. spec.id, run and run.ref
+      run = runs.get(ref)
+      if not run then
+        run = {ref = ref, id = spec.id, planner = spec.planner, parent = parent, opened_at = now,
+          open = 0, spent = {calls = 0, cost = 0, ms = 0}}
+        loaded[ref] = run
+        if parent then call('SADD', prefix .. 'run-children:' .. parent, ref) end
+      elseif parent and run.parent ~= parent then
+        return nil, {code = 'forbidden', message = 'The run ' .. spec.id
+          .. ' already exists outside this parent. Give the sub-run an id of its own.'}
+      end
+      narrow(run, spec)
+      runs.touch(run)
+    end
+    return run
+  end
+
+  function runs.count_open(ref, amount)
+    for _, run in ipairs(runs.chain(ref)) do
+      run.open = run.open + amount
+      runs.touch(run)
+    end
+  end
+
+  on_reply(function()
+    for ref, run in pairs(changed) do
+      call('SET', prefix .. 'run:' .. ref, encode(run))
+      set_due('run', ref, run.closed_at and run.closed_at + config.keep_closed_run or now + config.keep_idle_run)
+    end
+  end)
+end

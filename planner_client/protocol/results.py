@@ -1,0 +1,159 @@
+"""What a planner learns about an action."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Self
+
+from .errors import PoolError
+
+MILLIONTHS = 1_000_000  # the ledger counts cost in these, so that sums are exact
+
+
+class Status(StrEnum):
+    AWAITING_APPROVAL = "awaiting_approval"
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    REJECTED = "rejected"
+    CANCELLED = "cancelled"
+    EXPIRED = "expired"
+    UNKNOWN = "unknown"
+
+    @property
+    def ended(self) -> bool:
+        return self not in (Status.AWAITING_APPROVAL, Status.QUEUED, Status.RUNNING)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+@dataclass(frozen=True, slots=True)
+class Error:
+    """Why an action did not succeed. The message is written for a model to act on."""
+
+    code: str
+    message: str
+
+
+@dataclass(slots=True)
+class Result:
+    """How an action ended. Times are Unix seconds on Redis's clock."""
+
+    id: str
+    tool: str
+    status: Status
+    output: Any = None
+    error: Error | None = None
+    attempts: int = 0
+    duplicate: bool = False
+    submitted_at: float | None = None
+    started_at: float | None = None
+    """When the first attempt started."""
+    ended_at: float | None = None
+    answered_by: str | None = None
+    """The tool that made the last attempt: `tool`, or its fallback."""
+    cost: float = 0
+    replay_of: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.status is Status.SUCCEEDED
+
+    def unwrap(self) -> Any:
+        """The output, or `ActionFailed` if the action did not succeed."""
+        if not self.ok:
+            raise ActionFailed(self)
+        return self.output
+
+    @classmethod
+    def _of(cls, view: dict[str, Any], duplicate: bool = False) -> Self:
+        action = view["action"]
+        error, started = action.get("error"), action.get("first_started_at")
+        return cls(
+            action["id"],
+            action["tool"],
+            Status(action["status"]),
+            view.get("output"),
+            error and Error(error["code"], error["message"]),
+            action["attempts"],
+            duplicate,
+            action["submitted_at"] / 1000,
+            started and started / 1000,
+            action["ended_at"] / 1000,
+            started and action.get("via", action["tool"]),
+            action.get("cost", 0) / MILLIONTHS,
+            action.get("replay_of"),
+        )
+
+
+class ActionFailed(PoolError):
+    """Raised by `Result.unwrap`."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        result = self.result
+        return f"{result.tool} ended {result.status}" + (f": {result.error.message}" if result.error else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """What a tool last reported through `ctx.progress`."""
+
+    message: str = ""
+    done: float | None = None
+    total: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ActionState:
+    """Where an action stands now."""
+
+    id: str
+    tool: str
+    planner: str
+    status: Status
+    attempts: int
+    waiting: str | None
+    """Why it has not ended, in words."""
+    progress: Progress | None
+
+    @classmethod
+    def _of(cls, view: dict[str, Any]) -> Self:
+        action, progress = view["action"], view.get("progress")
+        return cls(
+            action["id"],
+            action["tool"],
+            action["planner"],
+            Status(action["status"]),
+            action["attempts"],
+            describe_wait(view.get("waiting")),
+            progress and Progress(**progress),
+        )
+
+
+_WAITS = {
+    "awaiting_approval": "it awaits a person's approval",
+    "running": "it is running",
+    "no_worker": "no worker is up",
+    "unserved": "no live worker serves this tool (queue {queue})",
+    "paused": "an operator has paused the tool",
+    "backoff": "it backs off before its next attempt",
+    "breaker": "the tool's circuit breaker is open",
+    "rate": "it waits on the rate limit {limit}",
+    "cooldown": "the provider asked the limit {limit} to cool down",
+    "concurrency": "it waits on the concurrency limit {limit}",
+    "suspect": "it lost a worker before, and waits to run apart from other such calls",
+    "slot": "it waits for a free worker slot",
+}
+
+
+def describe_wait(waiting: dict[str, Any] | None) -> str | None:
+    if not waiting:
+        return None
+    limit = f"{waiting.get('limit')}" + (f" for {waiting['key']}" if "key" in waiting else "")
+    text = _WAITS.get(waiting["reason"], waiting["reason"]).format(limit=limit, queue=waiting.get("queue"))
+    return f"{text}, for {waiting['seconds']:.1f} s more" if waiting.get("seconds") else text

@@ -1,0 +1,36 @@
+import os
+
+import pytest
+
+from .support.pool import Pool
+from .support.processes import RedisServer
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    """Shared by tests that leave it running; each has a namespace of its own."""
+    server = RedisServer(tmp_path_factory.mktemp("redis"))
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def pool(redis_server, tmp_path):
+    with Pool(redis_server.url, tmp_path) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="module")
+def module_pool(redis_server, tmp_path_factory):
+    """For a module whose tests share their workers, which take a second or two to start."""
+    with Pool(redis_server.url, tmp_path_factory.mktemp("pool")) as pool:
+        yield pool
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI a skipped test is a failed one."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr}"
+    return report

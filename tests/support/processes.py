@@ -1,0 +1,106 @@
+"""Real servers and workers for tests, on free loopback ports and stopped by process id."""
+
+import asyncio
+import inspect
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import redis
+
+from executor_pool.servers import free_port, is_listening
+
+ROOT = Path(__file__).parents[2]
+CLI = [sys.executable, "-m", "executor_pool"]
+
+
+def wait_for(condition, timeout=60):
+    """Polls until `condition()` is truthy, and returns that value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"never came true: {inspect.getsource(condition).strip()}"
+        time.sleep(0.02)
+    return value
+
+
+async def eventually(condition, timeout=60):
+    """`wait_for` for async tests; `condition` may be async."""
+    deadline = time.monotonic() + timeout
+    while True:
+        value = condition()
+        if value := (await value if inspect.isawaitable(value) else value):
+            return value
+        assert time.monotonic() < deadline, f"never came true: {inspect.getsource(condition).strip()}"
+        await asyncio.sleep(0.02)
+
+
+class Process:
+    """A process in a group of its own, with its output in a file."""
+
+    def __init__(self, command, log, env=None, cwd=ROOT):
+        self._log = Path(log)
+        with self._log.open("ab") as output:
+            self.popen = subprocess.Popen(
+                [str(word) for word in command],
+                env=env,
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        self.pid = self.popen.pid
+
+    @property
+    def log(self):
+        return self._log.read_text(errors="replace")
+
+    @property
+    def alive(self):
+        return self.popen.poll() is None
+
+    def wait_for_log(self, text):
+        wait_for(lambda: text in self.log or not self.alive)
+        assert text in self.log, self.log
+        return self
+
+    def signal(self, number):
+        os.kill(self.pid, number)
+
+    def stop(self, timeout=60):
+        """SIGTERM; returns the exit code."""
+        self.popen.terminate()
+        return self.popen.wait(timeout)
+
+    def kill(self):
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self.popen.wait()
+
+
+class RedisServer:
+    """`start` again after `kill` or `stop` brings it back on the same port and files."""
+
+    def __init__(self, folder, *options, program="redis-server"):
+        self.port, self.folder = free_port(), Path(folder)
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self._command = [program, "--port", self.port, "--bind", "127.0.0.1", "--dir", folder, "--save", "", *options]
+        self.start()
+
+    def start(self):
+        self.process = Process(self._command, self.folder / f"redis-{self.port}.log")
+        wait_for(lambda: is_listening(self.port) or not self.process.alive)
+        assert self.process.alive, self.process.log
+
+    def client(self, **options):
+        return redis.Redis(port=self.port, protocol=2, decode_responses=True, **options)
+
+    def stop(self):
+        self.process.stop()
+
+    def kill(self):
+        self.process.kill()
