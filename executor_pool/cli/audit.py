@@ -1,3 +1,252 @@
+"""`executor-pool recorder` and `executor-pool audit`."""
+
+import asyncio
+import logging
+import signal
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
 import typer
+from rich.table import Table
+
+from planner_client.protocol.address import Address
+from planner_client.protocol.errors import ConfigError, NotFound, PoolError
+from planner_client.protocol.store import Store
+
+from ..audit.filter import Filter
+from ..audit.history import Event, Gap
+from ..audit.location import Location
+from ..ledger.journal import recorder_is_alive
+from ..ledger.records import ActionRecord
+from ..operations.operator import Operator
+from .filters import moment
+from .options import AsJson, Namespace, RedisUrl
+from .output import console, errors, print_json, say, status_text, table, text, to_json, when
+from .session import DatabaseUrl, operating
 
 commands = typer.Typer()
+audit = typer.Typer()
+commands.add_typer(audit, name="audit", rich_help_panel="Call and look")
+
+Limit = Annotated[int, typer.Option("--limit", "-n", min=1, max=100_000, help="The most to list.")]
+
+
+@commands.command(rich_help_panel="Run")
+def recorder(
+    once: Annotated[bool, typer.Option("--once", help="Record what the journal holds now, and end.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Only exit 0 if a recorder is at work, else 1.")] = False,
+    redis_url: RedisUrl = None,
+    namespace: Namespace = None,
+    database_url: DatabaseUrl = None,
+) -> None:
+    """Move the journal into the audit's database, creating or upgrading its tables."""
+    address = Address.resolve(redis_url, namespace)
+
+    async def session() -> None:
+        store = Store(address, patience=2)
+        try:
+            if not check:
+                await _record(store, Location.resolve(database_url), once)
+            elif await recorder_is_alive(store):
+                say("A recorder is at work.")
+            else:
+                raise PoolError(f"No recorder has lately reached both Redis and its database for {address.namespace}.")
+        finally:
+            await store.close()
+
+    asyncio.run(session())
+
+
+async def _record(store: Store, location: Location, once: bool) -> None:
+    from ..audit.database import Database
+    from ..operations.recorder import Recorder
+
+    if location.file and not location.file.parent.is_dir():
+        raise ConfigError(f"The audit's folder, {location.file.parent}, does not exist. Create it.")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("executor_pool").setLevel(logging.INFO)
+    database = Database(location)
+    try:
+        recording = Recorder(store, database)
+        if once:
+            database.migrate()
+        else:
+            running = asyncio.create_task(recording.run())
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+            with suppress(asyncio.CancelledError):
+                await running
+        # Redis may be stopped next and keep nothing, so the last events are taken along if they can be.
+        with suppress(*() if once else (PoolError, TimeoutError)):
+            await asyncio.wait_for(recording.catch_up(), None if once else 3)
+    finally:
+        database.close()
+
+
+@audit.callback(invoke_without_command=True)
+@operating
+async def list_actions(
+    operator: Operator, which: Filter, context: typer.Context, limit: Limit = 50, as_json: AsJson = False
+) -> None:
+    """List recorded actions, newest first; or sum up a run, export or prune."""
+    if name := context.invoked_subcommand:
+        if any(value for option, value in context.params.items() if option != "limit"):
+            raise ConfigError(f"Put the options after the word {name}.")
+        return
+    records = await operator.recorded(which, limit=limit)
+    if as_json:
+        print_json(records)
+    else:
+        console.print(_actions(records) if records else "No recorded action matches.")
+    await _warn_of_gaps(operator, which)
+
+
+@audit.command()
+@operating
+async def history(
+    operator: Operator, action_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False
+) -> None:
+    """Show an action's events and attempts, with what its tool logged."""
+    found = await operator.history(action_id)
+    if not found.events:
+        raise NotFound(f"The audit has no action {action_id!r}. Check the id, and that a recorder runs.")
+    if as_json:
+        print_json(found)
+    else:
+        rows = (
+            (when(event.at), event.type, status_text(event.status or ""), event.attempt or "", _story(event))
+            for event in found.events
+        )
+        console.print(table(("time", "event", "status", "attempt", ""), rows))
+    await _warn_of_gaps(operator, Filter(since=found.events[0].at))
+
+
+@audit.command()
+@operating
+async def run(
+    operator: Operator,
+    run_id: Annotated[str, typer.Argument(metavar="RUN")],
+    planner: Annotated[str | None, typer.Option(help="Whose, if several planners have a run of this id.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Sum up a run with its sub-runs: time, cost, retries and human steps."""
+    summary = await operator.run_summary(run_id, planner=planner)
+    if as_json:
+        print_json(summary)
+    else:
+        say(f"Run {run_id} of {', '.join(summary.planners)}: {counted(summary.statuses)}", "bold")
+        say(
+            f"{summary.seconds:g} s from {when(summary.started_at)}; "
+            f"{summary.tool_seconds:g} s in tools, {summary.approval_seconds:g} s awaiting approval"
+        )
+        say(f"cost {summary.cost:g}, retries {summary.retries}, human steps {summary.human_steps}\n")
+        console.print(_actions(summary.actions))
+    await _warn_of_gaps(operator, Filter(since=summary.started_at))
+
+
+@audit.command("commands")
+@operating
+async def list_commands(operator: Operator, limit: Limit = 50, as_json: AsJson = False) -> None:
+    """List operators' commands on tools, limits and the policy, newest first."""
+    events = await operator.commands(limit=limit)
+    if as_json:
+        print_json(events)
+    else:
+        rows = ((when(e.at), e.data["command"], to_json(e.data.get("details")), e.by, e.reason) for e in events)
+        console.print(table(("time", "command", "details", "by", "reason"), rows) if events else "No commands.")
+
+
+@audit.command()
+@operating
+async def status(operator: Operator, as_json: AsJson = False) -> None:
+    """Say whether a recorder is at work, how far it has come, and where the audit has gaps."""
+    found = await operator.audit_status()
+    if as_json:
+        print_json(found)
+        return
+    say(f"{found.database}: " + ("a recorder is at work." if found.recorder_alive else "no recorder is at work."))
+    if found.recorded_until:
+        say(f"Recorded until {when(found.recorded_until)}, {found.behind_seconds:.1f} s behind the journal.")
+    for line in [_gap(gap) for gap in found.gaps] or ["No gaps."]:
+        say(line)
+
+
+@audit.command()
+@operating
+async def export(
+    operator: Operator,
+    which: Filter,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A new file. Default: standard output.")] = None,
+    format: Annotated[str | None, typer.Option(help="jsonl or csv. Default: csv for a .csv file, else jsonl.")] = None,
+) -> None:
+    """Write recorded actions, oldest first, as JSON lines or as CSV that is safe in a spreadsheet."""
+    if format not in (None, "jsonl", "csv"):
+        raise ConfigError(f"--format takes jsonl or csv, not {format!r}.")
+    is_csv = format == "csv" or (format is None and output is not None and output.suffix.lower() == ".csv")
+    await _warn_of_gaps(operator, which)  # first, so that no file is made if there is no audit
+    if output is None:
+        await operator.export(sys.stdout, which, format="csv" if is_csv else "jsonl")
+        return
+    try:  # Excel reads a CSV file as UTF-8 only if it starts with a byte order mark
+        with output.open("x", encoding="utf-8-sig" if is_csv else "utf-8", newline="") as file:
+            count = await operator.export(file, which, format="csv" if is_csv else "jsonl")
+    except OSError as error:
+        raise ConfigError(f"Cannot write {output}: {error.strerror}. Give another --output.") from None
+    say(f"Wrote {count:,} action{'s' * (count != 1)} to {output}.")
+
+
+@audit.command()
+@operating
+async def prune(
+    operator: Operator,
+    older_than: Annotated[str, typer.Option(help="An age such as 90d, or a date and time.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete old actions, with their events, from this namespace's audit."""
+    before = moment("--older-than", older_than)
+    count = await operator.prune(before=before, dry_run=dry_run)
+    if as_json:
+        print_json({"actions": count, "before": before, "dry_run": dry_run})
+    else:
+        done = "Would delete" if dry_run else "Deleted"
+        say(f"{done} {count:,} action{'s' * (count != 1)} last changed before {when(before)}.")
+
+
+def counted(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in sorted(counts.items(), key=lambda item: -item[1]))
+
+
+def _actions(records: list[ActionRecord]) -> Table:
+    rows = (
+        (r.id, when(r.submitted_at), r.tool, r.planner, r.run_id, status_text(r.status), r.error and r.error.code)
+        for r in records
+    )
+    return table(("id", "submitted", "tool", "planner", "run", "status", "error"), rows)
+
+
+def _story(event: Event) -> str:
+    lines = [
+        event.type == "started" and f"on {event.worker}",
+        event.by and f"by {event.by}" + (f": {event.reason}" if event.reason else ""),
+        event.error and f"{event.error.code}: {event.error.message}",
+        ", ".join(f"{name} {value}" for name, value in event.data.items() if value is not None),
+        *(f"{line['level']} {line['text']}" for line in event.logs),
+        event.detail,
+    ]
+    return "\n".join(str(line) for line in lines if line)
+
+
+def _gap(gap: Gap) -> str:
+    span = f"from {when(gap.since)} to" if gap.since else "before"
+    return f"Gap: events {span} {when(gap.until)} may be missing, as {gap.cause}."
+
+
+async def _warn_of_gaps(operator: Operator, which: Filter) -> None:
+    gaps = [gap for gap in await operator.gaps() if gap.until >= (which.since or 0)]
+    if gaps:
+        more = f" `executor-pool audit status` lists all {len(gaps)}." if len(gaps) > 1 else ""
+        errors.print(text(_gap(gaps[-1]) + more, "yellow"), soft_wrap=True)

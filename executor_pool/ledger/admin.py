@@ -7,20 +7,21 @@ from typing import Any
 
 from planner_client.protocol import codec
 from planner_client.protocol.batcher import MOST_ITEMS
-from planner_client.protocol.calls import Arguments, Call
+from planner_client.protocol.calls import Call
 from planner_client.protocol.errors import ConfigError, NotFound, Refused, did_you_mean
 from planner_client.protocol.results import Status
-from planner_client.protocol.scripts import CANCEL
+from planner_client.protocol.scripts import CANCEL, Script
 from planner_client.protocol.store import Store
 from planner_client.protocol.submission import Submission
 from planner_client.protocol.submitter import Submitter
 
+from .policy import set_policy
 from .records import ActionRecord
-from .scripts import DECIDE, READ, REFUSE, STATUS, STEER
+from .scripts import DECIDE, READ, REFUSE, SIFT, STATUS, STEER
 from .snapshot import PoolStatus
 from .work import reopen_gates
 
-_PAGE = 128
+_SIFTED_AT_ONCE = 500
 
 
 def signed(by: str | None, reason: str | None) -> dict[str, str]:
@@ -53,40 +54,42 @@ class AdminLedger:
 
     async def read(self, ids: Sequence[str], *, brief: bool = False) -> list[ActionRecord]:
         """Those of the actions that are still kept. `brief` leaves out arguments, output and logs."""
-        views = await self.store.run(READ, {"ids": ids, "brief": brief})
+        views = await self._in_batches(READ, ids, {"brief": brief}, MOST_ITEMS)
         return [ActionRecord._of(view) for view in views if view]
 
+    async def sift(self, ids: Sequence[str], conditions: dict[str, Any]) -> list[Any]:
+        """For each id, how it stands to the conditions: see sift.lua."""
+        return await self._in_batches(SIFT, ids, conditions, _SIFTED_AT_ONCE)
+
     async def leased(self, leases: Sequence[str]) -> list[ActionRecord]:
-        held = [await self.store.command("HKEYS", self.store.key(f"lease:{lease}")) for lease in leases]
-        return await self.read([action_id.decode() for ids in held for action_id in ids], brief=True)
+        return await self.read(await self._held_by(leases), brief=True)
 
-    async def scan(self, status: Status | None, *, newest_first: bool = True) -> AsyncGenerator[ActionRecord]:
-        """Brief records of the listed actions in a status; with None, of all that have not ended.
+    async def listed(self, index: str, *, page: int = 2000) -> AsyncGenerator[list[str]]:
+        """Pages of the ids listed as "open" or under a status other than queued, newest first.
 
-        Pages follow scores, not positions, so actions may end or be replayed during the scan.
+        Pages follow scores, not positions, so actions may end or be replayed meanwhile.
         """
-        index = self.store.key(f"index:{'open' if status in (None, 'queued', 'running') else status}")
-        command, edge, far = (
-            ("ZREVRANGEBYSCORE", b"+inf", "-inf") if newest_first else ("ZRANGEBYSCORE", b"-inf", "+inf")
-        )
-        seen: set[bytes] = set()  # the members at the edge's score
-        while True:
-            flat = await self.store.command(command, index, edge, far, "WITHSCORES", "LIMIT", 0, _PAGE + len(seen))
-            page = [(member, score) for member, score in zip(flat[::2], flat[1::2], strict=True) if member not in seen]
-            if not page:
-                return
-            seen = (seen if page[-1][1] == edge else set()) | {member for member, score in page if score == page[-1][1]}
-            edge = page[-1][1]
-            for record in await self.read([member.decode() for member, _ in page], brief=True):
+        if index == "running":
+            leases = await self.store.command("ZRANGE", self.store.key("leases"), 0, -1)
+            yield await self._held_by([lease.decode() for lease in leases])
+            return
+        key, edge = self.store.key(f"index:{index}"), b"+inf"
+        while flat := await self.store.command("ZREVRANGEBYSCORE", key, edge, "-inf", "WITHSCORES", "LIMIT", 0, page):
+            # The page may end amid the members of one score, so all of those are fetched.
+            ties = await self.store.command("ZREVRANGEBYSCORE", key, flat[-1], flat[-1])
+            yield [member.decode() for member in dict.fromkeys(flat[::2] + ties)]
+            edge = b"(" + flat[-1]
+
+    async def scan(self, status: Status | None) -> AsyncGenerator[ActionRecord]:
+        """Brief records of the listed actions in a status, newest first; with None, of all that have not ended."""
+        async for ids in self.listed("open" if status in (None, "queued") else str(status), page=MOST_ITEMS):
+            for record in await self.read(ids, brief=True):
                 if record.status == status or (status is None and not record.status.ended):
                     yield record
 
     async def cancel(self, ids: Sequence[str], signature: dict[str, str]) -> list[str]:
         """For each id: cancelled, stopping, ended or missing."""
-        answers = []
-        for start in range(0, len(ids), MOST_ITEMS):
-            answers += await self.store.run(CANCEL, {"ids": ids[start : start + MOST_ITEMS], **signature})
-        return answers
+        return await self._in_batches(CANCEL, ids, signature, MOST_ITEMS)
 
     async def decide(self, action_id: str, verdict: str, signature: dict[str, str], output: Any = None) -> None:
         try:
@@ -104,36 +107,28 @@ class AdminLedger:
                 raise Refused(f"The action was already {done} by {first['by']}, and the first decision stands.")
             raise Refused(f"The action's status is {view['action']['status']}, not {needed}.")
 
-    async def replay(
-        self, original: ActionRecord, arguments: Arguments, allow_unknown: bool, signature: dict[str, str]
-    ) -> tuple[str, bool]:
-        """Submits the call again under today's rules. Returns the replay's id, and whether it is new.
+    async def unmasked_input(self, action_id: str) -> dict[str, Any] | None:
+        stored = await self.store.command("HGET", self.store.key(f"action:{action_id}"), "input")
+        return codec.loads(stored) if stored else None
 
-        `original` may be one that Redis has forgotten.
+    async def replay_of(self, action_id: str) -> str | None:
+        """The id of the action's replay. This is kept for longer than most actions are."""
+        found = await self.store.command("GET", self.store.key(f"replayed:{action_id}"))
+        return found.decode() if found else None
+
+    async def replay(
+        self, original: dict[str, Any], call: Call, allow_unknown: bool, signature: dict[str, str]
+    ) -> tuple[dict[str, Any], bool]:
+        """Submits the call under today's rules. Returns the replay's id, status and error, and whether it is new.
+
+        `original` is the state of the action, which Redis may have forgotten.
         """
-        state = original._state
-        if state.get("internal"):
-            raise Refused("The pool made this call itself, as a notifier or to reconcile; it cannot be replayed.")
-        stored = await self.store.command("HGET", self.store.key(f"action:{original.id}"), "input")
-        given = codec.loads(stored) if stored else {"arguments": original.arguments, "metadata": original.metadata}
-        if arguments is None and not stored and original.masked:
-            raise Refused("Its secret arguments are no longer kept. Replay it alone, and give the arguments again.")
-        if arguments is None and not isinstance(given["arguments"], dict):
-            raise Refused("Its arguments could not be read. Replay it alone, and give corrected ones.")
-        call = Call(
-            original.tool,
-            given["arguments"] if arguments is None else arguments,
-            key=original.key,
-            priority=original.priority,
-            tenant=original.tenant,
-            metadata=given.get("metadata"),
-        )
-        refs = [*reversed(state.get("ancestors", ())), state["run"]] if "run" in state else []
+        refs = [*reversed(original.get("ancestors", ())), original["run"]] if "run" in original else []
         runs = [dict(zip(("planner", "id"), ref.split("/", 1), strict=True)) for ref in refs]
-        replay = {"original": state, "allow_unknown": allow_unknown, **signature}
-        submission = Submission(call, original.planner, runs=runs or None, replay=replay)
-        view = await self.submitter.submit(submission)
-        return (view["action"]["id"], not view.get("duplicate")) if view else (submission.id, True)
+        replay = {"original": original, "allow_unknown": allow_unknown, **signature}
+        submission = Submission(call, original["planner"], runs=runs or None, replay=replay)
+        view = await self.submitter.submit(submission) or {"action": {"id": submission.id, "status": "queued"}}
+        return view["action"], not view.get("duplicate")
 
     async def steer(self, command: str, name: str, signature: dict[str, str], **details: Any) -> None:
         """pause, resume or retire a tool, or change a limit."""
@@ -148,13 +143,18 @@ class AdminLedger:
             await self._refuse_waiting(name)
 
     async def set_policy(self, planners: dict[str, dict[str, Any]] | None, signature: dict[str, str]) -> bool:
-        """Replaces the policy, or lifts it. Returns whether that changed anything.
+        return await set_policy(self.store, planners, signature)
 
-        Each planner, or "*", has {tools, delegates, execute, read_only, weight, budget}: see policy.lua.
-        """
-        digest = None if planners is None else codec.digest(planners)[:12]
-        request = codec.present(command="policy", planners=planners, digest=digest, **signature)
-        return bool((await self.store.run(STEER, request))["done"])
+    async def _in_batches(self, script: Script, ids: Sequence[str], request: dict[str, Any], size: int) -> list[Any]:
+        replies = []
+        for start in range(0, len(ids), size):
+            batch = [codec.clean(action_id, 200) for action_id in ids[start : start + size]]
+            replies += await self.store.run(script, {**request, "ids": batch})
+        return replies
+
+    async def _held_by(self, leases: Sequence[str]) -> list[str]:
+        held = [await self.store.command("HKEYS", self.store.key(f"lease:{lease}")) for lease in leases]
+        return [action_id.decode() for ids in held for action_id in ids]
 
     async def _refuse_waiting(self, tool: str) -> None:
         ids: list[str] = []

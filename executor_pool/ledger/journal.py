@@ -1,5 +1,6 @@
 """Reading the journal: every change to an action, in order, with secrets masked."""
 
+import json
 import logging
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,8 @@ from planner_client.protocol.codec import loads
 from planner_client.protocol.store import Store
 
 _log = logging.getLogger(__name__)
+
+_RECORDER_SILENCE_SECONDS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,11 +40,36 @@ def _entry(entry_id: str, flat: list[bytes]) -> Entry:
     fields = dict(zip(flat[::2], flat[1::2], strict=True))
     try:
         numbers = [int(fields[name]) for name in (b"v", b"at", b"mark", b"previous")]
-        events = tuple(event for event in loads(fields[b"events"]) if event["type"])
+        events = tuple(event for event in _events(fields[b"events"]) if event["type"])
     except (KeyError, TypeError, ValueError):
         _log.warning("Skipped journal entry %s, which the pool did not write.", entry_id)
         return Entry(entry_id)
     return Entry(entry_id, numbers[0], numbers[1], numbers[2], numbers[3], events)
+
+
+def _events(body: bytes) -> Any:
+    try:
+        return loads(body)
+    except ValueError:  # one character that is not Unicode must not cost every event of the entry
+        return loads(json.dumps(json.loads(body.decode(errors="replace")), ensure_ascii=False).encode(errors="replace"))
+
+
+async def last_mark(store: Store) -> int:
+    """The mark of the last entry written, even if the journal no longer holds it; 0 if there was none."""
+    return int(await store.command("HGET", store.key("meta"), "journal_mark") or 0)
+
+
+async def redis_micros(store: Store) -> int:
+    seconds, micros = await store.command("TIME")
+    return int(seconds) * 1_000_000 + int(micros)
+
+
+async def say_recorder_is_alive(store: Store) -> None:
+    await store.command("SET", store.key("recorder"), 1, "EX", _RECORDER_SILENCE_SECONDS)
+
+
+async def recorder_is_alive(store: Store) -> bool:
+    return bool(await store.command("EXISTS", store.key("recorder")))
 
 
 class Feed:

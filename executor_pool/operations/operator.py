@@ -1,26 +1,46 @@
 """Seeing and steering the pool from Python."""
 
-from contextlib import aclosing
-from typing import Any, Literal, Self
+import asyncio
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, Self, TextIO
 
 from planner_client.protocol.address import Address
 from planner_client.protocol.calls import Arguments
 from planner_client.protocol.codec import present
-from planner_client.protocol.errors import ConfigError
-from planner_client.protocol.results import Status
+from planner_client.protocol.errors import ConfigError, Refused, WaitTimeout
 from planner_client.protocol.store import Store
 
-from ..ledger.admin import AdminLedger, no_such_action, signed
+from ..audit.filter import Filter
+from ..audit.history import Event, Gap, History, attempts_in
+from ..ledger.admin import AdminLedger, signed
+from ..ledger.journal import last_mark, recorder_is_alive
+from ..ledger.policy import read_policy
 from ..ledger.records import ActionRecord
 from ..ledger.snapshot import PoolStatus
 from ..tools.limits import Limit, Rate, parse_rate
+from .bulk import BulkReport, OnProgress, cancelling, in_pages, replaying, resolving
+from .finder import FAILURES, OPEN, Failure, Finder
+from .replayer import Replayer
+from .reports import AuditStatus, Export, ExportFormat, RunSummary, sum_up
+from .trail import Trail
+
+Outcome = Literal["succeeded", "failed"]
+
+_ANY = Filter()
 
 
 class Operator:
     """Every change is recorded under `by`, which defaults to the login name, with its `reason`."""
 
-    def __init__(self, url: str | None = None, *, namespace: str | None = None) -> None:
+    def __init__(
+        self, url: str | None = None, *, namespace: str | None = None, database_url: str | None = None
+    ) -> None:
         self._ledger = AdminLedger(Store(Address.resolve(url, namespace)))
+        self._trail = Trail(self._ledger.store, database_url)
+        self._finder = Finder(self._ledger, self._trail)
 
     async def __aenter__(self) -> Self:
         return self
@@ -30,29 +50,81 @@ class Operator:
 
     async def close(self) -> None:
         await self._ledger.close()
+        self._trail.close()
 
     async def status(self) -> PoolStatus:
         return await self._ledger.status()
 
     async def show(self, action_id: str) -> ActionRecord:
-        for record in await self._ledger.read([action_id]):
-            return record
-        raise no_such_action(action_id)
+        """From Redis, or from the audit once Redis has forgotten it."""
+        return await self._finder.one(action_id)
 
-    async def actions(
-        self, *, status: str | None = None, tool: str | None = None, planner: str | None = None, limit: int = 50
-    ) -> list[ActionRecord]:
-        """The newest actions that Redis still lists, without their arguments and outputs."""
-        found: list[ActionRecord] = []
-        for wanted in [Status(status)] if status else [None, *(end for end in Status if end.ended)]:
-            enough = len(found) + limit
-            async with aclosing(self._ledger.scan(wanted)) as records:
-                async for record in records:
-                    if tool in (None, record.tool) and planner in (None, record.planner):
-                        found.append(record)
-                    if len(found) >= enough:
-                        break
-        return sorted(found, key=lambda record: record._state["order"], reverse=True)[:limit]
+    async def wait(self, action_id: str, *, timeout: float | None = None) -> ActionRecord:
+        """The action, once it has ended."""
+        began, pause = time.monotonic(), 0.01
+        while not (record := await self.show(action_id)).status.ended:
+            if timeout is not None and time.monotonic() - began >= timeout:
+                error = WaitTimeout(f"{action_id} has not ended after {timeout:g} s: {record.waiting}. It stays alive.")
+                error.action_id = action_id
+                raise error
+            await asyncio.sleep(pause := min(2 * pause, 0.25))
+        return record
+
+    async def actions(self, which: Filter = _ANY, *, limit: int = 50, **fields: Any) -> list[ActionRecord]:
+        """The newest matches in Redis and the audit, without arguments and outputs. `fields` are a `Filter`'s."""
+        return await self._finder.newest(replace(which, **fields), limit)
+
+    async def select(self, which: Filter) -> list[str]:
+        """The ids of all matches in Redis and the audit, oldest first."""
+        return [match.id for match in await self._finder.matches(which)]
+
+    async def failures(self, which: Filter = _ANY) -> list[Failure]:
+        """What is failed or unknown and not yet replayed, by tool and error, with the largest group first."""
+        return await self._finder.failures(which)
+
+    async def recorded(self, which: Filter = _ANY, *, limit: int = 50) -> list[ActionRecord]:
+        """As `actions`, from the audit alone."""
+        return [ActionRecord._of(view) for view in await self._trail.ask(lambda audit: audit.newest(which, limit))]
+
+    async def history(self, action_id: str) -> History:
+        """The action's events and attempts so far recorded, in order."""
+        (events,) = (await self._trail.ask(lambda audit: audit.events([action_id]))).values()
+        return History(events, attempts_in(events))
+
+    async def run_summary(self, run_id: str, *, planner: str | None = None) -> RunSummary:
+        """`planner` tells apart the runs of several planners that have the same id."""
+        return await self._trail.ask(lambda audit: sum_up(audit, run_id, planner))
+
+    async def commands(self, *, limit: int = 50) -> list[Event]:
+        """Operators' commands on tools, limits and the policy, newest first."""
+        return await self._trail.ask(lambda audit: audit.commands(limit))
+
+    async def gaps(self) -> list[Gap]:
+        """Where events may be missing from the audit, oldest first."""
+        return await self._trail.ask(lambda audit: audit.gaps())
+
+    async def audit_status(self) -> AuditStatus:
+        (mark, at), gaps = await self._trail.ask(lambda audit: (audit.reached(), audit.gaps()))
+        head = await last_mark(self._ledger.store)
+        return AuditStatus(
+            database=self._trail.location.shown,
+            recorder_alive=await recorder_is_alive(self._ledger.store),
+            recorded_until=at / 1000 or None,
+            behind_seconds=max(0, head - mark) / 1e6 if mark else 0,
+            gaps=gaps,
+        )
+
+    async def export(self, file: TextIO, which: Filter = _ANY, *, format: ExportFormat = "jsonl") -> int:
+        """Writes the audit's matches, oldest first, and returns how many. For CSV, open the file with newline=""."""
+        export = Export(file, which, format)
+        while await self._trail.ask(export.write_page):
+            pass
+        return export.count
+
+    async def prune(self, *, before: float, dry_run: bool = False) -> int:
+        """Deletes from the audit what last changed before this Unix time. Returns how many actions that was."""
+        Filter(until=before)
+        return await self._trail.prune(before, dry_run)
 
     async def replay(
         self,
@@ -64,10 +136,61 @@ class Operator:
         reason: str | None = None,
     ) -> ActionRecord:
         """Runs an action that did not succeed again, and returns the replay. An action is replayed only once."""
-        replay_id, _ = await self._ledger.replay(
-            await self.show(action_id), arguments, allow_unknown, signed(by, reason)
-        )
-        return await self.show(replay_id)
+        replayer = Replayer(self._ledger, self._trail, self._finder, signed(by, reason), allow_unknown, arguments)
+        (replay,) = await replayer.replay([action_id])
+        if isinstance(replay, Exception):
+            raise replay
+        if not replay.is_new and not await self._finder.brief([replay.id]):
+            raise Refused(f"The action was already replayed as {replay.id}.")
+        return await self.show(replay.id)
+
+    async def replay_many(
+        self,
+        which: Filter | Iterable[str],
+        *,
+        arguments: Arguments = None,
+        allow_unknown: bool = False,
+        dry_run: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> BulkReport:
+        """`which` is ids or a filter. A filter without a status means failed and unknown. `arguments` needs one id."""
+        ids = await self._ids(replace(which, replayed=False) if isinstance(which, Filter) else which, FAILURES)
+        if arguments is not None and (isinstance(which, Filter) or len(ids) != 1):
+            raise ConfigError("Corrected arguments are for a single action. Give just its id.")
+        signature = signed(by, reason)
+        replayer = Replayer(self._ledger, self._trail, self._finder, signature, allow_unknown, arguments, dry_run)
+        return await in_pages(ids, replaying(replayer), dry_run, on_progress)
+
+    async def cancel_many(
+        self,
+        which: Filter | Iterable[str],
+        *,
+        dry_run: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> BulkReport:
+        """A filter without a status means all that have not ended."""
+        step = cancelling(self._ledger, signed(by, reason))
+        return await in_pages(await self._ids(which, OPEN), step, dry_run, on_progress)
+
+    async def resolve_many(
+        self,
+        which: Filter | Iterable[str],
+        outcome: Outcome,
+        *,
+        output: Any = None,
+        dry_run: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> BulkReport:
+        """A filter without a status means unknown, and not replayed."""
+        step = resolving(self._ledger, _checked(outcome), output, signed(by, reason))
+        ids = await self._ids(replace(which, replayed=False) if isinstance(which, Filter) else which, ("unknown",))
+        return await in_pages(ids, step, dry_run, on_progress)
 
     async def cancel(self, action_id: str, *, by: str | None = None, reason: str | None = None) -> ActionRecord:
         await self._ledger.cancel([action_id], signed(by, reason))
@@ -76,16 +199,14 @@ class Operator:
     async def resolve(
         self,
         action_id: str,
-        outcome: Literal["succeeded", "failed"],
+        outcome: Outcome,
         *,
         output: Any = None,
         by: str | None = None,
         reason: str | None = None,
     ) -> ActionRecord:
         """Records what really happened to an `unknown` write."""
-        if outcome not in ("succeeded", "failed"):
-            raise ConfigError(f"The outcome must be 'succeeded' or 'failed', not {outcome!r}.")
-        await self._ledger.decide(action_id, outcome, signed(by, reason), output)
+        await self._ledger.decide(action_id, _checked(outcome), signed(by, reason), output)
         return await self.show(action_id)
 
     async def approve(self, action_id: str, *, by: str | None = None, reason: str | None = None) -> ActionRecord:
@@ -133,3 +254,18 @@ class Operator:
     async def reset_limit(self, name: str, *, by: str | None = None, reason: str | None = None) -> None:
         """Goes back to the figures in the tools' code."""
         await self._ledger.steer("limit", name, signed(by, reason))
+
+    async def set_policy(self, file: str | Path | None, *, by: str | None = None, reason: str | None = None) -> bool:
+        """Puts a policy file in force, or lifts the policy. Returns whether that changed anything."""
+        return await self._ledger.set_policy(None if file is None else read_policy(Path(file)), signed(by, reason))
+
+    async def _ids(self, which: Filter | Iterable[str], statuses: tuple[str, ...]) -> list[str]:
+        if isinstance(which, Filter):
+            return await self.select(which._or_status(*statuses))
+        return [which] if isinstance(which, str) else list(dict.fromkeys(which))
+
+
+def _checked(outcome: Outcome) -> Outcome:
+    if outcome not in ("succeeded", "failed"):
+        raise ConfigError(f"The outcome must be 'succeeded' or 'failed', not {outcome!r}.")
+    return outcome

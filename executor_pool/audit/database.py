@@ -1,0 +1,114 @@
+"""Connections to SQLite or PostgreSQL, and the schema's version."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, inspect
+from sqlalchemy.dialects import postgresql, sqlite
+
+from planner_client.protocol.errors import ConfigError
+
+from .location import AuditUnavailable, Location
+from .tables import REVISION, VERSION_TABLE
+
+_MIGRATIONS = Path(__file__).parent / "migrations"
+_MIGRATION_LOCK = 0x6175646974  # "audit"
+_BUSY_SECONDS = 10
+
+
+class Database:
+    """Blocking, and safe to share between threads."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self.is_sqlite = location.file is not None
+        self._engine = _sqlite(location.file) if location.file else _postgres(location.url)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        with self._explained(), self._engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        with self._explained(), self._engine.begin() as connection:
+            # Waits for the lock now, where a later upgrade from reading would fail at once. On PostgreSQL,
+            # a recorder that freezes within its transaction must not hold up the others for good.
+            connection.exec_driver_sql(
+                "BEGIN IMMEDIATE" if self.is_sqlite else "SET LOCAL idle_in_transaction_session_timeout = '30s'"
+            )
+            yield connection
+
+    def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
+        """An insert that can say what to do on a conflict."""
+        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
+    def revision(self) -> str | None:
+        with self.reading() as connection:
+            if not inspect(connection).has_table(VERSION_TABLE):
+                return None
+            return connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
+
+    def migrate(self) -> None:
+        """Creates or upgrades the schema. Of several processes that try at once, one does it."""
+        if self.revision() == REVISION:
+            return
+        from alembic import command, config, util
+
+        if self.is_sqlite:
+            with self.reading() as connection:  # readers and the recorder then never wait for each other
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        with self.writing() as connection:
+            if not self.is_sqlite:
+                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+            settings = config.Config(attributes={"connection": connection})
+            settings.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+            try:
+                command.upgrade(settings, "head")
+            except util.CommandError:
+                raise ConfigError(
+                    f"The audit at {self.location.shown} was written by a newer release. Run that release here too."
+                ) from None
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            cause = str(getattr(error, "orig", error)).partition("\n")[0].rstrip(".")
+            raise AuditUnavailable(
+                f"The audit at {self.location.shown} cannot be used: {cause}. "
+                "Check the database, or EXECUTOR_POOL_DATABASE_URL."
+            ) from error
+
+
+def _sqlite(file: Path) -> Engine:
+    engine = create_engine(
+        URL.create("sqlite", database=str(file)),
+        connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None},
+        hide_parameters=True,
+    )
+
+    @event.listens_for(engine, "connect")
+    def tune(connection: Any, _: object) -> None:
+        # A commit lost to a power cut takes the cursor back with it, so its events are recorded again.
+        connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA cache_size = -32768")
+        connection.execute("PRAGMA wal_autocheckpoint = 10000")
+
+    return engine
+
+
+def _postgres(url: str) -> Engine:
+    options = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 30_000, "client_encoding": "utf8"}
+    try:
+        return create_engine(url, connect_args=options, pool_pre_ping=True, hide_parameters=True)
+    except ImportError:
+        raise ConfigError("PostgreSQL needs its driver: pip install 'executor-pool[postgres]'") from None
+    except (exc.ArgumentError, ValueError):  # its message may quote the password
+        raise ConfigError("The database URL cannot be read. Check its port, and percent-encode the password.") from None

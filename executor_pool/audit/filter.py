@@ -1,0 +1,60 @@
+"""Which actions are meant. The same filter is put to Redis and to the audit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from planner_client.protocol.errors import ConfigError, did_you_mean
+from planner_client.protocol.results import Status
+
+
+class Match(NamedTuple):
+    """What is needed to count, order and act on an action."""
+
+    submitted_at: int
+    sequence: int
+    id: str
+    status: str
+    tool: str
+    error_code: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filter:
+    """An action matches if it meets every field that is set."""
+
+    status: str | Sequence[str] | None = None
+    """One status, or any of several."""
+    tool: str | None = None
+    planner: str | None = None
+    tenant: str | None = None
+    run_id: str | None = None
+    error: str | None = None
+    """The error's code."""
+    message: str | None = None
+    """Text within the error's message, in the same case."""
+    since: float | None = None
+    """Submitted at or after this, in Unix seconds."""
+    until: float | None = None
+    """Submitted before this."""
+    replayed: bool | None = None
+
+    def __post_init__(self) -> None:
+        known = [status.value for status in Status]
+        for status in self.statuses:
+            if status not in known:
+                hint = did_you_mean(str(status), known) or f" Use one of: {', '.join(known)}."
+                raise ConfigError(f"There is no status {status!r}.{hint}")
+        for name, moment in (("since", self.since), ("until", self.until)):
+            if moment is not None and not (isinstance(moment, int | float) and abs(moment) < 1e12):
+                raise ConfigError(f"{name} takes Unix seconds, such as time.time() - 3600, not {moment!r}.")
+        if self.since is not None and self.until is not None and self.since > self.until:
+            raise ConfigError("since is later than until, so nothing can match. Swap them.")
+
+    @property
+    def statuses(self) -> tuple[str, ...]:
+        """Empty for any."""
+        return (self.status,) if isinstance(self.status, str) else tuple(dict.fromkeys(self.status or ()))
+
+    def _or_status(self, *statuses: str) -> Self:
+        return self if self.statuses else replace(self, status=statuses)

@@ -1,0 +1,80 @@
+"""What the audit tells of the past. Times are Unix seconds."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from planner_client.protocol.results import Error
+
+_ENDS_AN_ATTEMPT = ("retrying", "fell_back", "handed_back", "ended")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    at: float
+    type: str
+    """submitted, approved, started, retrying, handed_back, fell_back, cancel_requested, ended, amended, joined or
+    replayed. Without an action: command, gap or unreadable."""
+    action_id: str | None = None
+    status: str | None = None
+    """The action's, after the event."""
+    attempt: int | None = None
+    worker: str | None = None
+    error: Error | None = None
+    by: str | None = None
+    reason: str | None = None
+    detail: str | None = None
+    """The attempt's traceback."""
+    logs: list[dict[str, Any]] = field(default_factory=list)
+    data: dict[str, Any] = field(default_factory=dict)
+    """What else this type of event says, such as a command's name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    number: int
+    worker: str | None
+    started_at: float
+    ended_at: float | None = None
+    outcome: str = "running"
+    """The status that it ended the action with; or retrying, fell_back or handed_back."""
+    error: Error | None = None
+    detail: str | None = None
+    logs: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class History:
+    events: list[Event]
+    attempts: list[Attempt]
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Events between these times may be missing from the audit."""
+
+    since: float | None
+    """None if nothing was recorded before."""
+    until: float
+    cause: str
+
+
+def attempts_in(events: Iterable[Event]) -> list[Attempt]:
+    """From one action's events, in order."""
+    attempts: list[Attempt] = []
+    for event in events:
+        if event.type == "started":
+            attempts.append(Attempt(number=event.attempt or 0, worker=event.worker, started_at=event.at))
+        elif event.type in _ENDS_AN_ATTEMPT and attempts and attempts[-1].ended_at is None:
+            begun = attempts[-1]
+            attempts[-1] = Attempt(
+                number=begun.number,
+                worker=begun.worker,
+                started_at=begun.started_at,
+                ended_at=event.at,
+                outcome=str(event.status) if event.type == "ended" else event.type,
+                error=event.error,
+                detail=event.detail,
+                logs=event.logs,
+            )
+    return attempts

@@ -1,0 +1,127 @@
+"""The audit's tables. Times are milliseconds on Redis's clock, and secrets are already masked.
+
+JSON is kept as text, because PostgreSQL's jsonb refuses an escaped NUL. A change here needs a
+migration, and `REVISION` must name it.
+"""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Double, Index, Text, text
+from sqlalchemy.orm import registry
+from sqlmodel import Field, SQLModel
+
+from planner_client.protocol.codec import digest
+
+REVISION = "0001"
+VERSION_TABLE = "audit_version"
+
+_LONGEST_LABEL_BYTES = 600
+
+
+class AuditTable(SQLModel, registry=registry()):
+    """Has a registry of its own, so that an application's `SQLModel.metadata` stays free of these tables."""
+
+    namespace: str = Field(primary_key=True, sa_type=Text)
+
+
+def _index(name: str, columns: str, where: str | None = None) -> Index:
+    partial: dict[str, Any] = {"sqlite_where": text(where), "postgresql_where": text(where)} if where else {}
+    return Index(f"audit_{name}", "namespace", *columns.split(), **partial)
+
+
+class ActionRow(AuditTable, table=True):
+    """An action as its latest event left it."""
+
+    __tablename__ = "audit_actions"
+    # The columns after `sequence` let the rest of a filter be checked without reading the rows.
+    __table_args__ = (
+        _index("actions_by_time", "submitted_at sequence"),
+        _index("actions_by_planner", "planner submitted_at sequence status"),
+        _index("actions_by_tool", "tool submitted_at sequence status planner"),
+        _index("actions_by_tenant", "tenant submitted_at sequence status planner tool", "tenant IS NOT NULL"),
+        _index("actions_by_run", "run_id submitted_at sequence", "run_id IS NOT NULL"),
+        _index("actions_by_key", "idempotency_key", "idempotency_key IS NOT NULL"),
+        _index(
+            "actions_by_status",
+            "status submitted_at sequence id planner tool tenant error_code replayed_by",
+            "status != 'succeeded'",
+        ),
+    )
+
+    id: str = Field(primary_key=True, sa_type=Text)
+    status: str = Field(sa_type=Text)
+    tool: str = Field(sa_type=Text)
+    planner: str = Field(sa_type=Text)
+    tenant: str | None = Field(sa_type=Text)
+    run_id: str | None = Field(sa_type=Text)
+    submitted_at: int = Field(sa_type=BigInteger)
+    sequence: int = Field(sa_type=BigInteger)
+    """Orders the actions of one millisecond."""
+    ended_at: int | None = Field(sa_type=BigInteger)
+    changed_at: int = Field(sa_type=BigInteger)
+    attempts: int
+    cost: float = Field(sa_type=Double)
+    idempotency_key: str | None = Field(sa_type=Text)
+    replay_of: str | None = Field(sa_type=Text)
+    replayed_by: str | None = Field(sa_type=Text)
+    error_code: str | None = Field(sa_type=Text)
+    error_message: str | None = Field(sa_type=Text)
+    state: str = Field(sa_type=Text)
+    input: str | None = Field(sa_type=Text)
+    output: str | None = Field(sa_type=Text)
+    report: str | None = Field(sa_type=Text)
+
+
+class EventRow(AuditTable, table=True):
+    """One event of the journal, or a gap in it. Commands and gaps have no action."""
+
+    __tablename__ = "audit_events"
+    __table_args__ = (_index("events_by_action", "action_id mark position"),)
+
+    mark: int = Field(primary_key=True, sa_type=BigInteger)
+    position: int = Field(primary_key=True)
+    at: int = Field(sa_type=BigInteger)
+    type: str = Field(sa_type=Text)
+    action_id: str | None = Field(sa_type=Text)
+    status: str | None = Field(sa_type=Text)
+    attempt: int | None
+    worker: str | None = Field(sa_type=Text)
+    data: str | None = Field(sa_type=Text)
+
+
+class SubRunRow(AuditTable, table=True):
+    """Leads from a run to each run below it, at any depth."""
+
+    __tablename__ = "audit_sub_runs"
+
+    ancestor_id: str = Field(primary_key=True, sa_type=Text)
+    run_id: str = Field(primary_key=True, sa_type=Text)
+
+
+class CursorRow(AuditTable, table=True):
+    """The last journal entry recorded. It moves in the transaction that records, so nothing is recorded twice."""
+
+    __tablename__ = "audit_cursors"
+
+    entry_id: str = Field(sa_type=Text)
+    mark: int = Field(sa_type=BigInteger)
+    at: int = Field(sa_type=BigInteger)
+    pruned_before: int = Field(sa_type=BigInteger)
+
+
+ACTIONS, EVENTS, SUB_RUNS, CURSORS = (
+    AuditTable.metadata.tables[f"audit_{name}"] for name in ("actions", "events", "sub_runs", "cursors")
+)
+
+
+def storable(value: str) -> str:
+    """Text as a column holds it: PostgreSQL takes no NUL, and no database takes a lone surrogate."""
+    return value.encode(errors="replace").decode().replace("\0", "␀")
+
+
+def label(value: str) -> str:
+    """Text as an indexed column holds it. PostgreSQL bounds an index entry, so a digest ends what is too long."""
+    if value.isascii() and "\0" not in value and len(value) <= _LONGEST_LABEL_BYTES:
+        return value
+    value = storable(value)
+    return value if len(value.encode()) <= _LONGEST_LABEL_BYTES else f"{value[:100]}…{digest(value)}"

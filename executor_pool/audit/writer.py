@@ -1,0 +1,202 @@
+"""Putting the journal's events into the tables, and taking old ones out."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, and_, delete, exists, func, or_, select, update
+
+from planner_client.protocol.codec import dumps
+from planner_client.protocol.results import MILLIONTHS, Status
+
+from .database import Database
+from .tables import ACTIONS, CURSORS, EVENTS, SUB_RUNS, label, storable
+
+Row = dict[str, Any]
+
+_KEPT_UNLESS_REPLACED = ("input", "output", "report", "replayed_by")
+_FIXED = ("namespace", "id", "tool", "planner", "tenant", "run_id", "submitted_at", "sequence", "idempotency_key")
+_WITH_ERROR = frozenset(("retrying", "fell_back", "ended", "amended"))
+_DECISIONS = {"submitted": "replay", "approved": "approval", "cancel_requested": "cancel", "amended": "resolution"}
+_PRUNED_AT_ONCE = 2000
+
+
+class Cursor(NamedTuple):
+    entry_id: str = "0"
+    mark: int = 0
+    at: int = 0
+
+
+class Batch:
+    """The rows for a stretch of the journal: one for each event, and one for each action."""
+
+    def __init__(self, namespace: str) -> None:
+        self._namespace = namespace
+        self.events: list[Row] = []
+        self.actions: dict[str, Row] = {}
+        self.sub_runs: set[tuple[str, str]] = set()
+
+    def add(self, mark: int, position: int, at: int, event: Row) -> None:
+        row: Row = {"namespace": self._namespace, "mark": mark, "position": position, "at": at}
+        try:
+            row.update(self._read(event, at))
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError):  # kept as it is, and blocks nothing
+            row.update(self._read({"type": "unreadable", "data": {"event": event}}, at))
+        self.events.append(row)
+
+    def _read(self, event: Row, at: int) -> Row:
+        kind, state = label(event["type"]), event.get("action")
+        if state is None:
+            data = dumps(dict(event["data"]))
+            return {"type": kind, "action_id": None, "status": None, "attempt": None, "worker": None, "data": data}
+        action = self._action(state, at)
+        details = _details(kind, state, event)
+        row = {
+            "type": kind,
+            "action_id": action["id"],
+            "status": action["status"],
+            "attempt": action["attempts"],
+            "worker": _optional(state.get("worker")),
+            "data": dumps(details) if details else None,
+        }
+        earlier = self.actions.get(action["id"], {})
+        for name in ("input", "output", "report"):
+            action[name] = dumps(event[name]) if name in event else earlier.get(name)
+        for ref in state.get("ancestors", ()):
+            self.sub_runs.add((label(ref.partition("/")[2]), label(state["run_id"])))
+        self.actions[action["id"]] = action
+        return row
+
+    def _action(self, state: Row, at: int) -> Row:
+        error = state.get("error")
+        return {
+            "namespace": self._namespace,
+            "id": label(state["id"]),
+            "status": Status(state["status"]).value,
+            "tool": label(state["tool"]),
+            "planner": label(state["planner"]),
+            "tenant": _optional(state.get("tenant")),
+            "run_id": _optional(state.get("run_id")),
+            "submitted_at": int(state["submitted_at"]),
+            "sequence": int(state["order"]),
+            "ended_at": int(state["ended_at"]) if "ended_at" in state else None,
+            "changed_at": at,
+            "attempts": int(state["attempts"]),
+            "cost": state.get("cost", 0) / MILLIONTHS,
+            "idempotency_key": None if "internal" in state else _optional(state.get("idempotency_key")),
+            "replay_of": _optional(state.get("replay_of")),
+            "replayed_by": _optional(state.get("replayed_by")),
+            "error_code": label(error["code"]) if error else None,
+            "error_message": storable(error["message"]) if error else None,
+            "state": state,
+        }
+
+
+def _optional(value: str | None) -> str | None:
+    return None if value is None else label(value)
+
+
+def _details(kind: str, state: Row, event: Row) -> Row:
+    """What the event adds to the story, beyond the action's status."""
+    details = {**event.get("report", {}), **event.get("data", {})}
+    if kind == "joined":
+        details["through"] = details.pop("by", None)
+    elif kind == "replayed":
+        details["replayed_by"] = state["replayed_by"]
+    elif kind == "started" and "via" in state:
+        details["tool"] = state["via"]
+    if kind in _WITH_ERROR and "error" in state:
+        details["error"] = state["error"]
+    decision = state.get(_DECISIONS.get(kind, ""))
+    if kind == "ended" and state["status"] == "cancelled":
+        decision = state.get("cancel")
+    elif kind == "ended" and state.get("approval", {}).get("verdict") == "deny":
+        decision = state["approval"]
+    if decision:
+        details.update({name: decision[name] for name in ("by", "reason", "verdict") if name in decision})
+    return details
+
+
+class Writer:
+    def __init__(self, database: Database, namespace: str) -> None:
+        self._database, self._namespace = database, namespace
+        self._own_cursor = CURSORS.c.namespace == namespace
+        insert = database.insert(ACTIONS)
+        self._upsert = insert.on_conflict_do_update(
+            index_elements=["namespace", "id"],
+            set_={
+                new.name: func.coalesce(new, ACTIONS.c[new.name]) if new.name in _KEPT_UNLESS_REPLACED else new
+                for new in insert.excluded
+                if new.name not in _FIXED
+            },
+        )
+
+    def cursor(self) -> Cursor:
+        with self._database.reading() as connection:
+            found = connection.execute(select(CURSORS.c["entry_id", "mark", "at"]).where(self._own_cursor)).first()
+        return Cursor(*found) if found else Cursor()
+
+    def recorded(self, entries: Collection[tuple[int, int]]) -> set[int]:
+        """Of entries given as (mark, at), the marks of those that were recorded, even if they were pruned since."""
+        marks = select(EVENTS.c.mark).where(
+            EVENTS.c.namespace == self._namespace, EVENTS.c.position == 0, EVENTS.c.mark.in_([m for m, _ in entries])
+        )
+        with self._database.reading() as connection:
+            pruned_before = connection.scalar(select(CURSORS.c.pruned_before).where(self._own_cursor)) or 0
+            return {*connection.scalars(marks), *(mark for mark, at in entries if at < pruned_before)}
+
+    def write(self, batch: Batch, old: Cursor, new: Cursor) -> bool:
+        """Records the batch and moves the cursor, or does neither because another recorder has moved it."""
+        actions = [{**row, "state": dumps(row["state"])} for row in batch.actions.values()]
+        sub_runs = [{"namespace": self._namespace, "ancestor_id": top, "run_id": sub} for top, sub in batch.sub_runs]
+        with self._database.writing() as connection:
+            if not self._move(connection, old, new):
+                return False
+            for statement, rows in (
+                (self._database.insert(EVENTS).on_conflict_do_nothing(), batch.events),
+                (self._database.insert(SUB_RUNS).on_conflict_do_nothing(), sub_runs),
+                (self._upsert, actions),
+            ):
+                if rows:
+                    connection.execute(statement, rows)
+        return True
+
+    def _move(self, connection: Connection, old: Cursor, new: Cursor) -> bool:
+        if old == Cursor():
+            first = {"namespace": self._namespace, "pruned_before": 0, **old._asdict()}
+            connection.execute(self._database.insert(CURSORS).on_conflict_do_nothing(), first)
+        unmoved = (CURSORS.c[name] == value for name, value in old._asdict().items())
+        return connection.execute(update(CURSORS).where(self._own_cursor, *unmoved).values(new._asdict())).rowcount == 1
+
+    def prune(self, before: int, *, dry_run: bool) -> int:
+        """Deletes the actions that last changed before then, in short transactions that let the recorder in between."""
+        actions, events = ACTIONS.c, EVENTS.c
+        loose = and_(events.namespace == self._namespace, events.action_id.is_(None))
+        with self._database.reading() as connection:
+            last_gap = connection.scalar(select(func.max(events.at)).where(loose, events.type == "gap")) or 0
+            # An action that looks open stays, unless its end may have fallen into a gap.
+            over = or_(actions.ended_at.is_not(None), actions.changed_at < last_gap)
+            own = actions.namespace == self._namespace
+            old = and_(own, actions.submitted_at < before, actions.changed_at < before, over)
+            if dry_run:
+                return connection.scalar(select(func.count()).where(old)) or 0
+        with self._database.writing() as connection:
+            # What the recorder has yet to reach was not pruned, however old it is.
+            reached = func.min if self._database.is_sqlite else func.least
+            later = and_(self._own_cursor, CURSORS.c.pruned_before < before)
+            connection.execute(update(CURSORS).where(later).values(pruned_before=reached(before, CURSORS.c.at + 1)))
+        count = 0
+        while True:
+            with self._database.reading() as connection:
+                ids = connection.scalars(select(actions.id).where(old).limit(_PRUNED_AT_ONCE)).all()
+            if not ids:
+                break
+            with self._database.writing() as connection:
+                still_old = delete(ACTIONS).where(own, actions.id.in_(ids), actions.changed_at < before)
+                ids = connection.scalars(still_old.returning(actions.id)).all()
+                connection.execute(delete(EVENTS).where(events.namespace == self._namespace, events.action_id.in_(ids)))
+            count += len(ids)
+        with self._database.writing() as connection:
+            connection.execute(delete(EVENTS).where(loose, events.at < before))
+            in_use = exists().where(own, actions.run_id == SUB_RUNS.c.run_id)
+            connection.execute(delete(SUB_RUNS).where(SUB_RUNS.c.namespace == self._namespace, ~in_use))
+        return count

@@ -1,0 +1,97 @@
+"""Doing one thing to many actions, a page at a time."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from planner_client.protocol.errors import NotFound, Refused
+
+from ..ledger.admin import AdminLedger
+from .replayer import Replayer
+
+OnProgress = Callable[[int, int], object]
+"""Told how many actions were handled, and of how many."""
+
+_PAGE = 128
+_GONE = "Redis does not have it: the id is wrong, or the action is no longer kept."
+
+
+@dataclass(frozen=True)
+class BulkReport:
+    """What was done to each action; in a dry run, what would be."""
+
+    dry_run: bool
+    done: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """By id, with the reason."""
+    replays: dict[str, str] = field(default_factory=dict)
+    """After a replay: by the original's id, that of its replay, whoever made it."""
+
+
+Step = Callable[[Sequence[str], BulkReport], Awaitable[None]]
+
+
+async def in_pages(ids: Sequence[str], step: Step, dry_run: bool, on_progress: OnProgress | None) -> BulkReport:
+    report = BulkReport(dry_run)
+    for start in range(0, len(ids), _PAGE):
+        await step(ids[start : start + _PAGE], report)
+        if on_progress:
+            on_progress(min(start + _PAGE, len(ids)), len(ids))
+    return report
+
+
+def replaying(replayer: Replayer) -> Step:
+    async def step(ids: Sequence[str], report: BulkReport) -> None:
+        for action_id, replay in zip(ids, await replayer.replay(ids), strict=True):
+            if isinstance(replay, Exception):
+                report.skipped[action_id] = str(replay)
+            elif replay.is_new and replay.rejection:
+                report.skipped[action_id] = f"The replay was rejected. {replay.rejection}"
+            else:
+                if replay.id:
+                    report.replays[action_id] = replay.id
+                if replay.is_new:
+                    report.done.append(action_id)
+                else:
+                    report.skipped[action_id] = "It was already replayed, or its key leads to a later call."
+
+    return step
+
+
+def cancelling(ledger: AdminLedger, signature: dict[str, str]) -> Step:
+    async def step(ids: Sequence[str], report: BulkReport) -> None:
+        chosen = await _those_in(("queued", "running", "awaiting_approval"), ledger, ids, report)
+        answers = ["cancelled"] * len(chosen) if report.dry_run else await ledger.cancel(chosen, signature)
+        for action_id, answer in zip(chosen, answers, strict=True):
+            if answer in ("cancelled", "stopping"):
+                report.done.append(action_id)
+            else:
+                report.skipped[action_id] = "It ended first."
+
+    return step
+
+
+def resolving(ledger: AdminLedger, outcome: str, output: Any, signature: dict[str, str]) -> Step:
+    async def one(action_id: str, report: BulkReport) -> None:
+        try:
+            if not report.dry_run:
+                await ledger.decide(action_id, outcome, signature, output)
+            report.done.append(action_id)
+        except (NotFound, Refused) as error:
+            report.skipped[action_id] = str(error)
+
+    async def step(ids: Sequence[str], report: BulkReport) -> None:
+        await asyncio.gather(*(one(found, report) for found in await _those_in(("unknown",), ledger, ids, report)))
+
+    return step
+
+
+async def _those_in(statuses: Sequence[str], ledger: AdminLedger, ids: Sequence[str], report: BulkReport) -> list[str]:
+    found = {record.id: record.status for record in await ledger.read(ids, brief=True)}
+    for action_id in ids:
+        if action_id not in found:
+            report.skipped[action_id] = _GONE
+        elif found[action_id] not in statuses:
+            report.skipped[action_id] = f"Its status is {found[action_id]}."
+    return [action_id for action_id in ids if action_id not in report.skipped]

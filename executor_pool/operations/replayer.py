@@ -1,0 +1,164 @@
+"""Replaying: never with a mask, and never twice.
+
+The ledger marks an action as replayed in the script that submits its replay, which settles any race.
+The checks here cover what Redis has forgotten.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from planner_client.protocol import codec
+from planner_client.protocol.calls import Arguments, Call
+from planner_client.protocol.errors import ConfigError, NotFound, PoolError, PoolFull, Refused
+from planner_client.protocol.schemas import parse_arguments
+
+from ..audit.location import AuditUnavailable
+from ..ledger.admin import AdminLedger, no_such_action
+from ..ledger.records import ActionRecord
+from .finder import Finder
+from .trail import NoAudit, Trail
+
+if TYPE_CHECKING:
+    from ..audit.reader import Reader
+
+_FLAG = "replay it with --allow-unknown (allow_unknown=True)"
+
+
+@dataclass(frozen=True)
+class Replay:
+    id: str
+    is_new: bool
+    rejection: str | None = None
+
+
+@dataclass
+class _Recorded:
+    """What the audit knows of some actions."""
+
+    views: dict[str, dict[str, Any]] = field(default_factory=dict)
+    successes: dict[str, tuple[int, str]] = field(default_factory=dict)
+    last_gap_at: float = 0
+
+
+@dataclass
+class Replayer:
+    ledger: AdminLedger
+    trail: Trail
+    finder: Finder
+    signature: dict[str, str]
+    allow_unknown: bool
+    arguments: Arguments = None
+    dry_run: bool = False
+
+    async def replay(self, ids: Sequence[str]) -> list[Replay | PoolError]:
+        """For each id its replay, or why there is none. A dry run gives replays without ids."""
+        kept = {record.id: record for record in await self.ledger.read(ids)}
+        outage = None
+        try:
+            recorded = await self._recall(ids, kept)
+        except AuditUnavailable as error:
+            recorded, outage = _Recorded(), None if isinstance(error, NoAudit) else error
+            self.trail.warn(error)
+
+        async def attempt(action_id: str) -> Replay | PoolError:
+            if action_id not in kept and action_id not in recorded.views:
+                return outage or no_such_action(action_id)
+            try:
+                return await self._one(action_id, kept.get(action_id), recorded)
+            except (ConfigError, NotFound, PoolFull, Refused) as error:
+                return error
+
+        replays = await asyncio.gather(*map(attempt, ids))
+        if not (self.dry_run or outage):
+            try:  # so that the replays are on record even if Redis loses them before a recorder looks
+                await self.trail.catch_up()
+            except AuditUnavailable as error:
+                self.trail.warn(error)
+        return replays
+
+    async def _recall(self, ids: Sequence[str], kept: dict[str, ActionRecord]) -> _Recorded:
+        if not self.dry_run:
+            await self.trail.catch_up()
+
+        def query(audit: "Reader") -> _Recorded:
+            views = {view["action"]["id"]: view for view in audit.read(ids)}
+            states = [*(view["action"] for view in views.values()), *(record._state for record in kept.values())]
+            keys = {state["idempotency_key"] for state in states if "idempotency_key" in state}
+            return _Recorded(views, audit.successes(keys), max((gap.until for gap in audit.gaps()), default=0))
+
+        return await self.trail.ask(query)
+
+    async def _one(self, action_id: str, kept: ActionRecord | None, recorded: _Recorded) -> Replay:
+        view = recorded.views.get(action_id)
+        original = kept or ActionRecord._of(recorded.views[action_id])
+        state = original._state
+        earlier = original.replayed_by or (view and view["action"].get("replayed_by"))
+        if earlier := earlier or await self.ledger.replay_of(action_id):
+            return Replay(earlier, is_new=False)
+        if view and view["action"]["status"] == "succeeded":  # whatever a Redis that went back in time says
+            raise Refused("Its status is succeeded, so there is nothing to replay.")
+        if view and not kept and view["changed_at"] / 1000 <= recorded.last_gap_at:
+            if not self.allow_unknown:
+                raise Refused(
+                    "Redis no longer has it and the audit has a later gap, so it may have run since. "
+                    f"Check with the provider, then {_FLAG}."
+                )
+            if not original.status.ended:
+                state = {**state, "status": "unknown", "ended_at": view["changed_at"]}
+        await self._check(original, state["status"], recorded)
+        call = await self._call(original)
+        if self.dry_run:
+            return Replay("", is_new=True)
+        made, is_new = await self.ledger.replay(state, call, self.allow_unknown, self.signature)
+        return Replay(made["id"], is_new, made["error"]["message"] if made["status"] == "rejected" else None)
+
+    async def _check(self, original: ActionRecord, status: str, recorded: _Recorded) -> None:
+        if original._state.get("internal"):
+            raise Refused("The pool made this call itself, as a notifier or to reconcile; it cannot be replayed.")
+        if status in ("succeeded", "queued", "running", "awaiting_approval"):
+            raise Refused(f"Its status is {status}, so there is nothing to replay.")
+        if status == "unknown" and not self.allow_unknown:
+            raise Refused(
+                f"Its outcome is unknown: it may have taken effect. Check with the provider, then resolve it, or {_FLAG}."
+            )
+        at, twin = recorded.successes.get(original.idempotency_key, (0, ""))
+        if self.arguments is None and at >= original._state["submitted_at"]:
+            raise Refused(f"The same call, under the same key, has since succeeded as {twin}.")
+        if original.replay_of and status == "rejected":
+            # A replay that was rejected at once left its original open to replay, and only one of them may run.
+            parent = (await self.finder.brief([original.replay_of])).get(original.replay_of)
+            if original.id not in (parent and parent.replayed_by, await self.ledger.replay_of(original.replay_of)):
+                raise Refused(f"It is a replay that was rejected. Replay its original, {original.replay_of}.")
+
+    async def _call(self, original: ActionRecord) -> Call:
+        given = await self.ledger.unmasked_input(original.id) if original.masked else None
+        if self.arguments is not None:
+            arguments = _corrected(self.arguments, original)
+        elif original.masked and (given is None or given.get("masked")):
+            raise Refused("Its secret arguments are no longer kept. Replay it alone, and give the arguments again.")
+        else:
+            arguments = given["arguments"] if given else original.arguments
+        if not isinstance(arguments, dict):
+            raise Refused("Its arguments were unreadable, or are not on record. Replay it alone, and give them again.")
+        return Call(
+            original.tool,
+            arguments,
+            key=original.key,
+            priority=original.priority,
+            tenant=original.tenant,
+            metadata=given.get("metadata") if given else original.metadata,
+        )
+
+
+def _corrected(given: Arguments, original: ActionRecord) -> dict[str, Any]:
+    try:
+        arguments = parse_arguments(given)
+    except codec.NotJSON as error:
+        raise ConfigError(f"The arguments {error}. Give one complete JSON object.") from None
+    if not isinstance(arguments, dict):
+        raise ConfigError("The arguments must be one JSON object.")
+    if original.masked and codec.MASK in codec.dumps(arguments):
+        raise Refused(f"The arguments still hold the mask {codec.MASK}. Put the real value in its place.")
+    return arguments

@@ -1,0 +1,56 @@
+"""`Operator`, made blocking."""
+
+from typing import Self
+
+from planner_client._blocking import Blocking, Portal, blocking
+
+from .operator import Operator
+
+
+class SyncOperator(Blocking[Operator]):
+    """`Operator` for code that is not async. Threads may share it."""
+
+    status = blocking(Operator.status)
+    show = blocking(Operator.show)
+    wait = blocking(Operator.wait)
+    actions = blocking(Operator.actions)
+    select = blocking(Operator.select)
+    failures = blocking(Operator.failures)
+    recorded = blocking(Operator.recorded)
+    history = blocking(Operator.history)
+    run_summary = blocking(Operator.run_summary)
+    commands = blocking(Operator.commands)
+    gaps = blocking(Operator.gaps)
+    audit_status = blocking(Operator.audit_status)
+    export = blocking(Operator.export)
+    prune = blocking(Operator.prune)
+    replay = blocking(Operator.replay)
+    replay_many = blocking(Operator.replay_many)
+    cancel_many = blocking(Operator.cancel_many)
+    resolve_many = blocking(Operator.resolve_many)
+    cancel = blocking(Operator.cancel)
+    resolve = blocking(Operator.resolve)
+    approve = blocking(Operator.approve)
+    deny = blocking(Operator.deny)
+    pause = blocking(Operator.pause)
+    resume = blocking(Operator.resume)
+    retire = blocking(Operator.retire)
+    set_limit = blocking(Operator.set_limit)
+    reset_limit = blocking(Operator.reset_limit)
+    set_policy = blocking(Operator.set_policy)
+
+    def __init__(
+        self, url: str | None = None, *, namespace: str | None = None, database_url: str | None = None
+    ) -> None:
+        super().__init__(Operator(url, namespace=namespace, database_url=database_url), Portal())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if not self._portal.closed:
+            self._portal.run(self._inner.close())
+            self._portal.close()

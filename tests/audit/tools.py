@@ -1,0 +1,64 @@
+import logging
+
+from pydantic import SecretStr
+
+from executor_pool import Context, Registry, RetryLater, ToolError
+from tests.support import effects
+
+registry = Registry()
+log = logging.getLogger("tools")
+
+
+@registry.tool(effect="read", cost=0.25)
+async def echo(value: object = None) -> object:
+    """Returns its argument."""
+    return value
+
+
+@registry.tool(effect="read", backoff=(0.001, 0.001))
+async def flaky(ctx: Context, text: str = "trying") -> int:
+    """Works at the third attempt."""
+    log.warning("%s %s", text, ctx.attempt)
+    if ctx.attempt < 3:
+        raise RetryLater()
+    return ctx.attempt
+
+
+def _send(ctx, **facts):
+    if not effects.released(facts["to"].split("/")[0]):
+        raise ToolError(f"The provider is down for {facts['to']}")
+    effects.record(facts["to"].split("/")[0], key=ctx.idempotency_key, **facts)
+    return "sent"
+
+
+@registry.tool()
+async def send(ctx: Context, to: str, body: str = "") -> str:
+    """Fails until the test releases `to`, up to its first slash."""
+    return _send(ctx, to=to, body=body)
+
+
+@registry.tool(key="{to}")
+async def send_once(ctx: Context, to: str) -> str:
+    """As send, with a key."""
+    return _send(ctx, to=to)
+
+
+@registry.tool()
+async def login(ctx: Context, to: str, password: SecretStr) -> str:
+    """As send, with a secret."""
+    log.warning("with %s", password.get_secret_value())
+    return _send(ctx, to=to, password=password.get_secret_value())
+
+
+@registry.tool()
+async def crash(ctx: Context, to: str) -> str:
+    """Ends unknown until the test releases `to`."""
+    if not effects.released(to):
+        raise OSError("cut off")
+    return _send(ctx, to=to)
+
+
+@registry.tool(approval=True)
+async def refund(ctx: Context, to: str) -> str:
+    """As send, after approval."""
+    return _send(ctx, to=to)
