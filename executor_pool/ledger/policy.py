@@ -1,0 +1,70 @@
+"""Putting a policy in force, and keeping it in step with its file."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from planner_client.protocol import codec
+from planner_client.protocol.errors import ConfigError
+from planner_client.protocol.store import Store
+
+from ..tools.policy import parse_policy
+from .scripts import STEER
+
+Planners = dict[str, dict[str, Any]]
+
+_log = logging.getLogger(__name__)
+
+
+def read_policy(path: Path) -> Planners:
+    try:
+        return parse_policy(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"The policy {path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"The policy {path} is not UTF-8. Save it as UTF-8.") from None
+    except ConfigError as error:
+        raise ConfigError(f"The policy {path} is wrong. {error}") from None
+
+
+async def set_policy(store: Store, planners: Planners | None, signature: dict[str, str]) -> bool:
+    """Replaces the policy, or lifts it. Returns whether that changed anything."""
+    digest = None if planners is None else codec.digest(planners)[:12]
+    request = codec.present(command="policy", planners=planners, digest=digest, **signature)
+    return bool((await store.run(STEER, request))["done"])
+
+
+class PolicyFile:
+    """A worker's EXECUTOR_POOL_POLICY. The pool has one policy, and the latest change to it wins."""
+
+    def __init__(self, path: Path, store: Store, worker: str) -> None:
+        self._path, self._store, self._signature = path, store, {"by": worker, "reason": f"from {path.name}"}
+        self._good: Planners | None = None
+        self._handled: Planners | str | None = None
+        self._seen: Planners | str | None = None
+
+    async def apply(self) -> None:
+        """Runs before tools are published, so that none is ever callable without the policy."""
+        if self._good is None:
+            planners = read_policy(self._path)
+            await set_policy(self._store, planners, self._signature)
+            self._good = self._handled = planners
+        elif not await self._store.command("HEXISTS", self._store.key("meta"), "catalog"):  # Redis lost its data
+            await set_policy(self._store, self._good, self._signature)
+
+    async def follow(self) -> None:
+        """A change counts once it is read twice in a row: half a saved file may allow more than the whole."""
+        before = self._seen
+        try:
+            self._seen = read_policy(self._path)
+        except ConfigError as error:
+            self._seen = str(error)
+        if self._seen != before or self._seen == self._handled:
+            return
+        if isinstance(self._seen, str):
+            _log.error("%s The last good policy stays in force.", self._seen)
+        else:
+            await set_policy(self._store, self._seen, self._signature)
+            self._good = self._seen
+            _log.info("The policy in %s is now in force.", self._path)
+        self._handled = self._seen

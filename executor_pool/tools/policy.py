@@ -1,0 +1,112 @@
+"""The policy file: what each planner may do."""
+
+import re
+import tomllib
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from planner_client.protocol.calls import Budget, check_planner
+from planner_client.protocol.codec import present
+from planner_client.protocol.errors import ConfigError, did_you_mean
+
+from .limits import parse_duration
+
+_Amount = Annotated[float, Field(ge=0, lt=1e8)]
+_PATTERN = re.compile(r"[\w.@:*-]{1,128}", re.ASCII)
+_REMEDIES = {
+    "tools": 'a list of names, like ["search", "crm_*"]',
+    "delegates": 'a list of planners, like ["researcher"]',
+    "read_only": "true or false, without quotes",
+    "execute": "true or false, without quotes",
+    "weight": "a number from 0.01 to 1000",
+    "budget": 'a table, like { calls = 1000, per = "day" }',
+    "calls": "a whole number from 0 up, without quotes",
+    "cost": "a number from 0 up, without quotes",
+    "seconds": "a number from 0 up, without quotes",
+    "per": 'a length of time, like "day" or "10min"',
+}
+
+
+class _Budget(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    calls: Annotated[int, Field(ge=0, lt=10**8)] | None = None
+    cost: _Amount | None = None
+    seconds: _Amount | None = None
+    per: str | None = None
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    tools: list[str] | None = None
+    read_only: bool = False
+    execute: bool = True
+    delegates: list[str] = []
+    weight: Annotated[float, Field(ge=0.01, le=1000)] = 1
+    budget: _Budget | None = None
+
+
+def parse_policy(text: str) -> dict[str, dict[str, Any]]:
+    """Each planner's rules, as policy.lua and budgets.lua read them."""
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"It is not valid TOML: {error}. Text needs straight double quotes.") from None
+    for name in document.keys() - {"planners"}:
+        raise ConfigError(f"{name!r} has no meaning at the top. Each entry is headed [planners.NAME].")
+    planners = document.get("planners")
+    if not (planners and isinstance(planners, dict)):
+        raise ConfigError('It names no planner. Add [planners.NAME], or [planners."*"] for all others.')
+    rules = {}
+    for name, given in planners.items():
+        try:
+            rules[name] = _rules(name, given)
+        except ConfigError as error:
+            raise ConfigError(f"In [planners.{name}]: {error}") from None
+    return rules
+
+
+def _rules(name: str, given: object) -> dict[str, Any]:
+    if name != "*":
+        check_planner(name)
+    entry = _entry(given)
+    if entry.tools is None and entry.execute and not entry.read_only:
+        raise ConfigError('it allows nothing. Give it tools = ["..."], read_only = true or execute = false.')
+    if entry.tools and not entry.execute:
+        raise ConfigError("it lists tools, but execute = false lets it call none. Remove one of the two.")
+    for pattern in (*(entry.tools or ()), *entry.delegates):
+        if not _PATTERN.fullmatch(pattern):
+            raise ConfigError(f"{pattern!r} is not a name. Put each in quotes of its own; * stands for any text.")
+    return present(
+        tools="*" if entry.tools is None else " ".join(entry.tools),
+        delegates=" ".join(entry.delegates),
+        execute=entry.execute,
+        read_only=entry.read_only,
+        weight=entry.weight,
+        budget=entry.budget and _budget(entry.budget),
+    )
+
+
+def _entry(given: object) -> _Entry:
+    try:
+        return _Entry.model_validate(given)
+    except ValidationError as error:
+        fault = error.errors()[0]
+    path = [step for step in fault["loc"] if isinstance(step, str)]
+    if not path:
+        raise ConfigError("it must be a table of rules, under a heading of its own.")
+    if fault["type"] != "extra_forbidden":
+        raise ConfigError(f"{'.'.join(path)} must be {_REMEDIES[path[-1]]}.")
+    known = (_Budget if len(path) > 1 else _Entry).model_fields
+    dotted = ' A name with a dot needs quotes: [planners."a.b"].' if isinstance(fault["input"], dict) else ""
+    hint = did_you_mean(path[-1], known) or dotted or f" The rules are: {', '.join(known)}."
+    raise ConfigError(f"there is no rule {'.'.join(path)!r}.{hint}")
+
+
+def _budget(budget: _Budget) -> dict[str, int]:
+    most = Budget(calls=budget.calls, cost=budget.cost, seconds=budget.seconds)._wire()
+    if not most:
+        raise ConfigError("its budget limits nothing. Give it calls, cost or seconds.")
+    return present(**most, period=None if budget.per is None else parse_duration(budget.per))

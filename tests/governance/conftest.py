@@ -1,0 +1,31 @@
+import pytest
+
+TOOLS = "tests.governance.tools"
+
+
+@pytest.fixture(scope="module")
+def served(module_pool):
+    module_pool.worker(TOOLS)
+    return module_pool
+
+
+@pytest.fixture
+async def client(served):
+    async with served.client() as client:
+        yield client
+
+
+@pytest.fixture
+async def operator(served):
+    async with served.operator() as operator:
+        yield operator
+
+
+@pytest.fixture
+async def set_policy(operator, tmp_path):
+    async def set_policy(text):
+        (tmp_path / "policy.toml").write_text(text)
+        await operator.set_policy(tmp_path / "policy.toml")
+
+    yield set_policy
+    await operator.set_policy(None)

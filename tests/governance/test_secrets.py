@@ -1,0 +1,53 @@
+import pytest
+from pydantic import SecretStr
+
+from .tools import Login
+
+SECRET = "s3cr3t'\"\\ pass"
+TELLTALE = "s3cr3t"
+LOGINS = [{"user": "shop", "password": SECRET}]
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("sign_in", {"logins": LOGINS}),
+        ("sign_in", {"logins": LOGINS, "how": "refuse"}),
+        ("sign_in", {"logins": LOGINS, "how": "crash"}),
+        ("sign_in", {"logins": [{"password": SECRET}]}),
+        ("sign_in", {"logins": [{"user": "shop", "pasword": SECRET}]}),
+        ("sign_in", {"logins": [{"user": "shop", "password": [SECRET]}]}),
+        ("sign_in", {"logins": SECRET}),
+        ("sign_in", {"login": LOGINS}),
+        ("sign_in", f'{{"logins": [{{"password": "{TELLTALE}'),
+        ("signin", {"logins": LOGINS}),
+    ],
+    ids=range(10),
+)
+async def test_a_secret_reaches_no_log_record_journal_or_error(served, client, operator, redis_server, tool, arguments):
+    heard = []
+    result = await (await client.submit(tool, arguments)).result(60, on_progress=heard.append)
+    with redis_server.client() as redis:
+        journal = str(redis.xrange(f"{served.namespace}:journal"))
+    assert result.id in journal
+    for place in (
+        repr(result.error),
+        repr(heard),
+        repr(await operator.show(result.id)),
+        journal,
+        served.processes[0].log,
+    ):
+        assert TELLTALE not in place
+
+
+@pytest.mark.parametrize(
+    "login",
+    [{"user": "shop", "password": SecretStr(SECRET)}, Login(user="shop", password=SECRET)],
+    ids=["dict", "model"],
+)
+async def test_the_tool_gets_the_secret_and_operators_the_rest(served, client, operator, login):
+    result = await client.call("sign_in", {"logins": [login]})
+    assert served.effects("passwords")[-1]["password"] == SECRET
+    record = await operator.show(result.id)
+    assert record.arguments == {"logins": [{"user": "shop", "password": "**********"}]}
+    assert [line["text"] for line in record.logs] == ["signing in with '**********'", "printed **********"]
