@@ -1,4 +1,4 @@
---@include journal
+--@include catalog
 -- Registers a group of workers and publishes its tools. The latest publication wins.
 --
 -- Request: {group, lease_ms, serves = {tool = json}, tools, rules, limits = {name = json}, config,
@@ -10,6 +10,7 @@ write_even_if_full()
 for tool, served_as in pairs(request.serves) do
   call('HSET', prefix .. 'group:' .. request.group, tool, served_as)
   call('SADD', prefix .. 'groups:' .. tool, request.group)
+  catalog.groups(tool)  -- drops the groups that are gone, so that deploys do not pile them up
 end
 call('PEXPIRE', prefix .. 'group:' .. request.group, 6 * request.lease_ms)
 

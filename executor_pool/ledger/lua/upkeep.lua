@@ -2,7 +2,7 @@
 -- A worker's heartbeat, and the bounded housekeeping that every worker shares.
 --
 -- Request: {worker, group, info, lease_ms, leases, abandoned, leaving}. `abandoned` names leases
---   whose process is known to be dead.
+--   whose process is known to be dead; a worker that is `leaving` killed it itself.
 -- Reply: {due_in, lost = leases that had lapsed, stops = {id = lease}, unregistered}.
 -- Events: those of the attempts that it gives up for lost, and ended for expired actions.
 
@@ -31,19 +31,22 @@ local function renew()
   return lost
 end
 
-local function loss(action)
+local function loss(action, shut_down)
   local timeout = (catalog.rules(lanes.tool_of(action)) or {}).killed_after
   if timeout and now - action.started_at >= timeout then
     return {kind = 'timeout', error = {code = 'timeout', message = 'The call was killed after ' .. timeout / 1000 .. ' s.'}}
   end
+  if shut_down then
+    return {kind = 'shutdown', error = {code = 'worker_shutdown', message = 'The worker shut down during the call.'}}
+  end
   return {kind = 'lost', error = {code = 'worker_lost', message = 'The worker was lost during the call.'}}
 end
 
-local function reap(lease)
+local function reap(lease, shut_down)
   local ids = call('HKEYS', prefix .. 'lease:' .. lease)
   for _, id in ipairs(ids) do
     local action = actions.load(id)
-    if action and action.status == 'running' and action.lease == lease then outcomes.apply(action, loss(action)) end
+    if action and action.status == 'running' and action.lease == lease then outcomes.apply(action, loss(action, shut_down)) end
     outcomes.release(id, lease, action)
   end
   outcomes.drop_lease_if_empty(lease)
@@ -75,7 +78,7 @@ end
 write_even_if_full()
 local registered, lost = heartbeat(), renew()
 timers.fire()
-for _, lease in ipairs(request.abandoned) do reap(lease) end
+for _, lease in ipairs(request.abandoned) do reap(lease, request.leaving) end
 if may_reap() then reap_lapsed() end
 trim_index('failed')
 trim_index('unknown')

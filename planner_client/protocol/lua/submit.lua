@@ -5,7 +5,7 @@
 --   `action` is the start of the state, worked out against catalog version `catalog`.
 -- Reply: {"stale": true} if the catalog has changed since, with nothing done. Otherwise for each
 --   call "queued", an action's view, or {"refused": code, "message"} where nothing was recorded.
--- Events: submitted, ended (rejections), joined, replayed.
+-- Events: submitted, ended (rejected, or a key's holder expired), joined, replayed.
 -- Sent again, it finds each id and changes nothing.
 
 if (meta.catalog or '') ~= request.catalog then return '{"stale":true}' end
@@ -39,10 +39,7 @@ local function conflict(holder, whose)
 end
 
 local function join(holder, action, how)
-  if action.run then
-    actions.pin(holder, action.run)
-    actions.save(holder)
-  end
+  if action.run then actions.share(holder, action.run) end
   if how == 'tool_key' and action.caller_key then
     actions.hold(action.caller_key, holder)
     actions.link(holder, 'key', action.caller_key)
@@ -53,10 +50,10 @@ local function join(holder, action, how)
   return actions.view(holder, ',"duplicate":true')
 end
 
--- The keys of the original lead to its replay from now on.
-local function take_over(original, action)
+-- The callers' keys of the original lead to its replay from now on, and their runs keep it.
+local function take_over(original, action, signature)
   call('SET', prefix .. 'replayed:' .. original.id, action.id, 'PX', config.keep_unknown)
-  call('ZREM', prefix .. 'index:' .. original.status, original.id)
+  lifecycle.unlist(original.status, original)
   original.replayed_by = action.id
   if call('EXISTS', actions.key(original.id)) == 1 then actions.save(original) end
   for _, digest in ipairs(actions.caller_keys(original)) do
@@ -65,11 +62,11 @@ local function take_over(original, action)
       if digest ~= action.caller_key then actions.link(action, 'key', digest) end
     end
   end
-  if actions.holds(original, original.tool_key) and original.tool_key ~= action.tool_key then
-    call('DEL', prefix .. 'key:' .. original.tool_key)
+  for _, ref in ipairs(actions.links(original, 'run')) do
+    if actions.is_kept_by(original, ref) then actions.share(action, ref) end
   end
   if action.ended_at then actions.retain(action) end
-  journal.add('replayed', encode(original), member('data', encode(action.replay)))
+  journal.add('replayed', encode(original), member('data', encode(signature)))
 end
 
 -- Returns the action to replay, or nil and the reply that settles the call.
@@ -90,6 +87,19 @@ local function replayable(item)
       .. 'provider, then resolve it, or replay it with --allow-unknown.')
   end
   return original
+end
+
+-- The action that the tool's key leads to. One that can no longer start in time gives the key up first.
+local function tool_key_holder(action)
+  local holder = actions.holder(action.tool_key)
+  if holder and lifecycle.expire_if_late(holder) then return actions.holder(action.tool_key) end
+  return holder
+end
+
+-- Whether somebody asked for the `unknown` holder of a tool's key to run again, with this replay or an earlier one.
+local function lends_key(holder, original)
+  return original and holder.status == 'unknown'
+    and (holder.id == original.id or holder.id == (actions.lender(original) or {}).id)
 end
 
 local function forbidden(action, tool)
@@ -123,8 +133,11 @@ local function submit(item)
   local holder = actions.holder(action.caller_key)
   local key_is_free = not holder or (original and holder.id == original.id)
   if not key_is_free then
-    if item.any_arguments or same_call(holder, action) then return join(holder, action, 'caller_key') end
+    -- A rejection spends no key: only the run that met it gets it again.
     key_is_free = holder.status == 'rejected' and not holder.replay_of
+    if (item.any_arguments or same_call(holder, action)) and (not key_is_free or actions.is_kept_by(holder, action.run)) then
+      return join(holder, action, 'caller_key')
+    end
     if not key_is_free then rejection = rejection or item.rejection or conflict(holder, 'This idempotency key') end
   end
 
@@ -132,10 +145,12 @@ local function submit(item)
   if catalog.rules(action.tool) then rejection = forbidden(action, action.tool) or rejection end
   rejection = rejection or item.rejection or catalog.oversized(action.tool, action.uses)
 
-  holder = not rejection and actions.holder(action.tool_key)
-  if holder and not (original and holder.id == original.id) then
+  holder = not rejection and tool_key_holder(action)
+  if holder and lends_key(holder, original) then
+    action.key_from = holder.id
+  elseif holder then
     if same_call(holder, action) then
-      if original then take_over(original, holder) end
+      if original then take_over(original, holder, action.replay) end
       return join(holder, action, 'tool_key')
     end
     rejection = conflict(holder, "The tool's key for these arguments")
@@ -155,7 +170,7 @@ local function submit(item)
   if action.tool_key and not rejection then actions.hold(action.tool_key, action) end
   lifecycle.create(action, item.input, item.shown_input, rejection)
   if rejection then return actions.view(action) end
-  if original then take_over(original, action) end
+  if original then take_over(original, action, action.replay) end
   if item.notice then lifecycle.create(item.notice.action, item.notice.input) end
   return action.status == 'queued' and '"queued"' or actions.view(action)
 end

@@ -63,10 +63,11 @@ do
   local function never_started(action, outcome)
     gates.correct(action, function() return 0 end)
     action.attempts = action.attempts - 1
-    if action.attempts == 0 and action.first_started_at == action.started_at then
+    local tool = lanes.tool_of(action)
+    if action.attempts == 0 and not action.interrupted then
+      journal.count(tool, 'wait_ms', action.submitted_at - action.first_started_at)
       action.first_started_at, action.started_at = nil, nil
     end
-    local tool = lanes.tool_of(action)
     if action.cancel then
       lifecycle.finish(action, 'cancelled', {error = lifecycle.cancellation(action)})
     elseif outcome.kind == 'unstarted' then
@@ -79,14 +80,18 @@ do
     end
   end
 
-  local function account(action, outcome)
-    local tool, ms = lanes.tool_of(action), now - action.started_at
+  local function charge(action, outcome, ms)
     local extra = 0
     if outcome.cost then  -- what the tool reports replaces what it declared
       extra = outcome.cost - (action.cost_reported and 0 or action.cost or 0)
       action.cost, action.cost_reported = (action.cost or 0) + extra, true
     end
     budgets.charge(action, 0, extra, ms)
+  end
+
+  local function account(action, outcome)
+    local tool, ms = lanes.tool_of(action), now - action.started_at
+    charge(action, outcome, ms)
     if outcome.usage then gates.correct(action, function(limit) return outcome.usage[limit] end) end
     if outcome.cool then gates.cool(action, outcome.cool, outcome.limit) end
     journal.count(tool, 'attempts', 1)
@@ -128,7 +133,7 @@ do
       outcome.output, outcome.shown_output = nil, nil
       action.doubt = action.doubt or (DOUBTFUL[kind] and action.effect ~= 'read') or nil
       if kind == 'shutdown' then
-        action.attempts = action.attempts - 1
+        action.attempts, action.interrupted = action.attempts - 1, true
         return requeue(action, outcome, 'handed_back')
       end
       if kind ~= 'refused' and kind ~= 'bad_output' then return retry_or_fail(action, outcome) end
@@ -152,6 +157,7 @@ do
   -- The attempt of an `unknown` write has reported after all.
   function outcomes.apply_late(action, outcome)
     if DOUBTFUL[outcome.kind] then return end
+    if outcome.cost then charge(action, outcome, 0) end
     local took_effect = outcome.kind == 'returned' or outcome.kind == 'bad_output'
     if took_effect then
       remember(action, outcome)

@@ -28,6 +28,8 @@ do
   function timers.run(ref)
     local run = runs.get(ref)
     if run and run.open > 0 then return set_due('run', ref, now + HOUR) end
+    -- An earlier timer of this very round may have ended the run's last action.
+    if run and runs.kept_until(run) > now then return set_due('run', ref, runs.kept_until(run)) end
     local popped = call('ZPOPMIN', prefix .. 'run-actions:' .. ref, MOST_FORGOTTEN)
     for i = 1, #popped, 2 do
       local action = actions.load(popped[i])
@@ -37,11 +39,7 @@ do
         if action.ended_at then actions.retain(action) end
       end
     end
-    if #popped == 2 * MOST_FORGOTTEN then
-      set_due('run', ref, now)
-    else
-      for _, kind in ipairs({'run:', 'run-children:', 'run-memory:', 'run-data:'}) do call('UNLINK', prefix .. kind .. ref) end
-    end
+    if #popped == 2 * MOST_FORGOTTEN then set_due('run', ref, now) else runs.forget(ref) end
     return #popped / 2
   end
 

@@ -3,7 +3,7 @@
 --
 -- `action:<id>` is a hash. `state` is the ledger's own JSON. `input`, `output`, `checkpoint`,
 -- `progress` and `report` are opaque; `shown_input` and `shown_output` exist where masking differs.
--- `links:<id>` holds what came later: "waiter <client>" and "key <digest>".
+-- `links:<id>` holds what came later: "waiter <client>", "key <digest>" and "run <ref>".
 
 local actions = {}
 do
@@ -55,15 +55,35 @@ do
     end
   end
 
+  -- The same for a run that joined the action, which must also keep its replay.
+  function actions.share(action, ref)
+    actions.pin(action, ref)
+    if ref ~= action.run then actions.link(action, 'run', ref) end
+    actions.save(action)
+  end
+
+  function actions.is_kept_by(action, ref) return ref and call('ZSCORE', prefix .. 'run-actions:' .. ref, action.id) end
+
+  local function may_have_taken_effect(action) return action.status == 'succeeded' or action.status == 'unknown' end
+
+  -- The replay of an `unknown` write only borrows the tool's key. This is whom it goes back to.
+  function actions.lender(action)
+    local lender = actions.load(action.key_from)
+    while lender and not may_have_taken_effect(lender) do lender = actions.load(lender.key_from) end
+    return lender
+  end
+
   local function lifetime(action)
     if action.status == 'unknown' then return config.keep_unknown end
     if action.status == 'failed' then return config.keep_failed end
     return (action.caller_key or action.tool_key) and config.keep_keyed or config.keep_succeeded
   end
 
+  local function time_left(action) return math.max(1, (action.amended_at or action.ended_at) + lifetime(action) - now) end
+
   -- Sets the expiry of an ended action and of the keys that lead to it, and frees those it gives up.
   function actions.retain(action)
-    local left = math.max(1, (action.amended_at or action.ended_at) + lifetime(action) - now)
+    local left = time_left(action)
     local function keep(key)
       if (action.pins or 0) > 0 then call('PERSIST', key) else call('PEXPIRE', key, left) end
     end
@@ -77,8 +97,9 @@ do
       end
     end
     if actions.holds(action, action.tool_key) then
-      if action.status == 'succeeded' or action.status == 'unknown' then
-        call('PEXPIRE', prefix .. 'key:' .. action.tool_key, left)
+      local heir = may_have_taken_effect(action) and action or actions.lender(action)
+      if heir then
+        call('SET', prefix .. 'key:' .. action.tool_key, heir.id, 'PX', time_left(heir))
       else
         call('DEL', prefix .. 'key:' .. action.tool_key)
       end

@@ -20,9 +20,15 @@ do
     entries[#entries + 1] = action.id
   end
 
+  -- Takes effect after this script's additions, since it may undo one of them.
+  function lifecycle.unlist(index, action)
+    local ids = unlisted[index] or {}
+    unlisted[index], ids[#ids + 1] = ids, action.id
+  end
+
   function lifecycle.set_status(action, status, via)
     if action.status and not action.ended_at then journal.count(lanes.tool_of(action), action.status, -1) end
-    if action.status == 'awaiting_approval' then call('ZREM', prefix .. 'index:awaiting_approval', action.id) end
+    if action.status == 'awaiting_approval' then lifecycle.unlist(action.status, action) end
     action.status, action.via = status, via or action.via
     local is_open = status == 'queued' or status == 'running' or status == 'awaiting_approval'
     journal.count(is_open and lanes.tool_of(action) or counted_as(action), status, 1)
@@ -51,7 +57,7 @@ do
     end
     local state = actions.save(action, unpack(fields))
     actions.retain(action)
-    list(action.status, action)
+    if not action.replayed_by then list(action.status, action) end
     journal.add(kind, state, member('output', outcome.shown_output or outcome.output) .. member('report', outcome.report))
     results.send(action, '{"action":' .. state .. member('output', outcome.output) .. '}')
   end
@@ -62,7 +68,7 @@ do
     if action.retry_at then clear_due('retry', action.id) end
     if lifecycle.deadline(action) then clear_due('expire', action.id) end
     if action.status then
-      unlisted[#unlisted + 1] = action.id
+      lifecycle.unlist('open', action)
       set_meta('open', tonumber(meta.open) - 1)
       runs.count_open(action.run, -1)
       if not action.first_started_at then budgets.charge(action, -1, -(action.cost or 0), 0) end
@@ -75,13 +81,13 @@ do
 
   -- `unknown` is the only end that can change.
   function lifecycle.amend(action, status, outcome, decision)
-    call('ZREM', prefix .. 'index:unknown', action.id)
+    lifecycle.unlist('unknown', action)
     lifecycle.set_status(action, status)
     action.amended_at, action.error, action.resolution = now, outcome.error, decision
     store(action, 'amended', outcome)
   end
 
-  -- Records a new action, and ends it at once if `rejection` is given. Returns it as JSON.
+  -- Records a new action, and ends it at once if `rejection` is given.
   function lifecycle.create(action, input, shown_input, rejection)
     set_meta('order', (tonumber(meta.order) or 0) + 1)
     action.order, action.submitted_at, action.attempts = meta.order, now, 0
@@ -135,6 +141,6 @@ do
         call('PEXPIRE', key, config['keep_' .. index])
       end
     end
-    if #unlisted > 0 then call('ZREM', prefix .. 'index:open', unpack(unlisted)) end
+    for index, ids in pairs(unlisted) do call('ZREM', prefix .. 'index:' .. index, unpack(ids)) end
   end)
 end

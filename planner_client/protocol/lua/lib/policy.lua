@@ -10,11 +10,23 @@ do
 
   function policy.weight(planner) return (policy.of(planner) or {}).weight or 1 end
 
+  -- Plain searches only: a Lua pattern with many stars could hold up Redis for minutes.
+  local function fits(pattern, name)
+    local head, middle, tail = string.match(pattern, '^([^*]*)(.*%*)(.*)')
+    if not head then return pattern == name end
+    if string.sub(name, 1, #head) ~= head then return false end
+    local at = #head
+    for part in string.gmatch(middle, '[^*]+') do
+      at = select(2, string.find(name, part, at + 1, true))
+      if not at then return false end
+    end
+    return #name - #tail >= at and string.sub(name, #name - #tail + 1) == tail
+  end
+
   -- `patterns` are names separated by spaces; * stands for any text.
   local function matches(patterns, name)
     for pattern in string.gmatch(patterns or '', '%S+') do
-      local escaped = string.gsub(string.gsub(pattern, '[^%w*]', '%%%0'), '%*+', '.*')
-      if string.find(name, '^' .. escaped .. '$') then return true end
+      if fits(pattern, name) then return true end
     end
     return false
   end

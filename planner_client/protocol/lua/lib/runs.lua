@@ -49,11 +49,12 @@ do
         run = {ref = ref, id = spec.id, planner = spec.planner, parent = parent, opened_at = now,
           open = 0, spent = {calls = 0, cost = 0, ms = 0}}
         loaded[ref] = run
-        if parent then call('SADD', prefix .. 'run-children:' .. parent, ref) end
       elseif parent and run.parent ~= parent then
         return nil, {code = 'forbidden', message = 'The run ' .. spec.id
           .. ' already exists outside this parent. Give the sub-run an id of its own.'}
       end
+      -- Also for a sub-run that exists: its parent may have been forgotten and opened again.
+      if parent then call('SADD', prefix .. 'run-children:' .. parent, ref) end
       narrow(run, spec)
       runs.touch(run)
     end
@@ -67,10 +68,21 @@ do
     end
   end
 
+  function runs.kept_until(run)
+    return run.closed_at and run.closed_at + config.keep_closed_run or run.active_at + config.keep_idle_run
+  end
+
+  function runs.forget(ref)
+    local parent = (runs.get(ref) or {}).parent
+    if parent then call('SREM', prefix .. 'run-children:' .. parent, ref) end
+    for _, kind in ipairs({'run:', 'run-children:', 'run-memory:', 'run-data:'}) do call('UNLINK', prefix .. kind .. ref) end
+    loaded[ref], changed[ref] = false, nil
+  end
+
   on_reply(function()
     for ref, run in pairs(changed) do
       call('SET', prefix .. 'run:' .. ref, encode(run))
-      set_due('run', ref, run.closed_at and run.closed_at + config.keep_closed_run or now + config.keep_idle_run)
+      set_due('run', ref, runs.kept_until(run))
     end
   end)
 end

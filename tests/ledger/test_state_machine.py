@@ -1,0 +1,61 @@
+import os
+import re
+
+import pytest
+from hypothesis import HealthCheck, seed, settings
+from hypothesis.stateful import run_state_machine_as_test
+
+from ..support.processes import ROOT
+from .machine import Machine
+
+# Short ways to every edge, so that covering them does not rest on luck. A step is a rule and its arguments.
+TOURS = [
+    "submit read; work returned; submit read invalid; submit send; work refused; submit read; work invalid",
+    "submit wire; decide deny; submit wire; cancel; submit wire; wait 60000; upkeep; submit wire; decide approve",
+    "submit read; cancel; submit read; claim; cancel; finish returned; submit read; work unstarted; work retry",
+    "submit send; work crashed; decide failed; submit send; claim; lose_workers; finish returned",
+    "submit flaky; work crashed; claim; finish returned; wait 60000; upkeep; submit flaky; work invalid",
+    "submit flaky; claim; lose_workers; claim; lose_workers",
+    "submit read expires_in=2; wait 3000; claim",
+    "submit read run=other; work retry; submit read run=other; cancel_run other; claim",
+    "submit refund key=k1; work crashed; replay allow_unknown=1; work refused; submit refund; replay; work returned",
+]
+
+
+def documented_edges():
+    page = (ROOT / "docs/state-machine.md").read_text()
+    return set(re.findall(r"^\| `?(\w+)`? \| `(\w+)` \| `(\w+)` \| .+ \|$", page, re.MULTILINE))
+
+
+def take(machine, step):
+    rule, *words = step.split()
+    pairs = [word.rpartition("=")[::2] for word in words]
+    pairs = [(name, int(value) if value.isdigit() else value) for name, value in pairs]
+    getattr(machine, rule)(*(value for name, value in pairs if not name), **{n: value for n, value in pairs if n})
+    machine.agrees_with_the_model()
+
+
+@pytest.mark.timeout(1200)
+def test_the_scripts_behave_like_the_model(redis):
+    """LEDGER_EXAMPLES and LEDGER_SEED widen the search."""
+    edges = set()
+    search = settings(
+        max_examples=int(os.environ.get("LEDGER_EXAMPLES", 40)),
+        stateful_step_count=40,
+        deadline=None,
+        database=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(seed(os.environ.get("LEDGER_SEED", "1"))(lambda: Machine(redis, edges)), settings=search)
+    assert edges and edges <= documented_edges()
+
+
+def test_the_edges_seen_are_the_edges_documented(redis):
+    edges = set()
+    for tour in TOURS:
+        machine = Machine(redis, edges)
+        for step in tour.split(";"):
+            take(machine, step)
+        machine.teardown()
+    assert edges == documented_edges()
