@@ -143,7 +143,10 @@ class Inbox:
                     self._distrust()
                 for cursor, fields in reply[0][1] if reply else ():  # noqa: B007
                     unread_bytes += len(fields[1])
-                    self._take(fields[1])
+                    if not self._take(fields[1]):
+                        # Junk may bear an id that no later entry can follow, so the stream starts afresh.
+                        await self._store.command("UNLINK", self._stream, patience=0)
+                        raise PoolError("The result stream held an entry that the pool did not write.")
                 if unread_bytes > _TRIM_BYTES or time.monotonic() - trimmed_at > _SWEEP_SECONDS:
                     unread_bytes, trimmed_at = 0, time.monotonic()
                     await self._store.command("XTRIM", self._stream, "MINID", cursor, patience=0)
@@ -160,7 +163,7 @@ class Inbox:
             expected.signed_up = False
         self._doubt.set()
 
-    def _take(self, entry: bytes) -> None:
+    def _take(self, entry: bytes) -> bool:
         try:
             for item in loads(entry):
                 if "action" in item:
@@ -169,6 +172,8 @@ class Inbox:
                     self._tell(expected, item["progress"])
         except (ValueError, TypeError, KeyError):
             _log.warning("Skipped an entry of the result stream that the pool did not write.")
+            return False
+        return True
 
     @staticmethod
     def _tell(expected: Expected, progress: dict[str, Any]) -> None:

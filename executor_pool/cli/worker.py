@@ -45,8 +45,6 @@ def worker(
     isolated: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Run a Celery worker that serves a registry's tools. Start more to share the load."""
-    from celery import signals
-
     from ..worker.app import create_app
     from ..worker.node import select_tools
 
@@ -73,14 +71,13 @@ def worker(
         quiet=True,
         without_mingle=True,
         without_gossip=True,
+        has_second_node=True,
     )
     second = [tools, "--isolated", "-Q", queues, "-n", f"isolated-{name}", "-l", loglevel]
     second += ["--processes", str(processes)] if processes else []
     with _second_node(second) if in_processes and not prefork else nullcontext() as process:
-        if process:
-            signals.worker_shutting_down.connect(lambda **_: process.terminate(), weak=False)
         node.start()
-    raise typer.Exit(node.exitcode or (process and process.returncode and 1) or 0)
+    raise typer.Exit(node.exitcode or int(process is not None and process.returncode not in (0, -signal.SIGTERM)))
 
 
 def _node_name(name: str) -> str:
@@ -92,24 +89,29 @@ def _node_name(name: str) -> str:
 @contextmanager
 def _second_node(arguments: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
     """The prefork node. The two end together, and whatever started the worker restarts both."""
+    from celery import signals
+
     command = [sys.executable, "-m", "executor_pool", "worker", *arguments]
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
-    leaving = threading.Event()
+    read_end, write_end = os.pipe()
+    process = subprocess.Popen(command, stdin=read_end, start_new_session=True)
+    os.close(read_end)
+    lifeline = open(write_end, "wb", buffering=0)  # noqa: SIM115
+    signals.worker_shutting_down.connect(lambda **_: lifeline.close(), weak=False)
 
     def follow() -> None:
-        if process.wait() and not leaving.is_set():
+        process.wait()
+        if not lifeline.closed:
             os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=follow, daemon=True).start()
     try:
         yield process
     finally:
-        leaving.set()
-        process.terminate()
+        lifeline.close()
         process.wait()
 
 
 def _follow_parent() -> None:
-    """The first node holds our standard input open for as long as it lives."""
+    """The first node holds our standard input open until it leaves or dies."""
     os.read(0, 1)
     os.kill(os.getpid(), signal.SIGTERM)

@@ -13,6 +13,7 @@ from planner_client.protocol.store import Store
 from ..settings import Settings
 from ..tools.registry import Registry
 from ..tools.tool import Tool
+from .policy import PolicyFile
 from .scripts import CLAIM, FINISH, PUBLISH, UPKEEP
 
 
@@ -26,9 +27,19 @@ class Membership:
     settings: Settings
 
     @cached_property
+    def serves(self) -> dict[str, str]:
+        """How this worker knows each of its tools. `options` differs where two workers disagree on anything."""
+        known = {}
+        for name, tool in self.tools.items():
+            figures = [limit._figures() for limit in tool.limits.values()]
+            options = codec.digest(tool.published(None), tool.rules(), figures)[:8]
+            known[name] = codec.dumps({"effect": tool.spec.effect, "revision": tool.revision, "options": options})
+        return known
+
+    @cached_property
     def group(self) -> str:
         """Workers with the same tools share a wake-up queue, so a wake-up never reaches one that cannot use it."""
-        return codec.digest({name: tool.revision for name, tool in self.tools.items()})[:12]
+        return codec.digest(self.serves)[:12]
 
     @property
     def queue(self) -> str:
@@ -50,17 +61,18 @@ class WorkLedger:
         self.store, self._member = store, member
         self._lease_ms = round(member.settings.lease_seconds * 1000)
         self._identity = {"worker": member.name, "group": member.group, "lease_ms": self._lease_ms}
+        path = member.settings.policy
+        self._policy = PolicyFile(path, store, member.name) if path else None
 
     async def publish(self, *, only_if_empty: bool = False) -> None:
         """Publishes the whole registry, so that planners also see tools whose workers are down."""
+        if self._policy:
+            await self._policy.apply()
         member = self._member
         everything = member.registry._tools
         request = {
             **self._identity,
-            "serves": {
-                name: codec.dumps({"effect": tool.spec.effect, "revision": tool.revision})
-                for name, tool in member.tools.items()
-            },
+            "serves": member.serves,
             "tools": {name: tool.published(member.registry._notifier) for name, tool in everything.items()},
             "rules": {name: tool.rules() for name, tool in everything.items()},
             "limits": {name: codec.dumps(limit._figures()) for name, limit in member.registry._limits.items()},
@@ -89,7 +101,16 @@ class WorkLedger:
         reply = await self.store.run(UPKEEP, request)
         if reply.get("unregistered") and not leaving:  # Redis lost its data, or we were away for long
             await self.publish(only_if_empty=True)
+        if self._policy and not leaving:
+            await self._policy.follow()
         return Upkeep(reply["due_in"] / 1000, reply["lost"], reply.get("stops", {}))
+
+    async def let_lapse(self, leases: Collection[str], in_ms: int) -> None:
+        """Cuts short the leases of a process that is about to exit."""
+        seconds, micros = map(int, await self.store.command("TIME"))
+        at = seconds * 1000 + micros // 1000 + in_ms
+        for lease in leases:
+            await self.store.command("ZADD", self.store.key("leases"), "XX", at, lease)
 
 
 async def reopen_gates(store: Store, limit: str) -> None:

@@ -1,11 +1,16 @@
 """The Celery app."""
 
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
 from celery import Celery, _state
 from celery.app.control import Control
+from celery.apps.worker import Worker
+from celery.concurrency import get_implementation
 from celery.worker.control import inspect_command
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from planner_client.protocol.address import DEFAULT_NAMESPACE, SOCKET_TIMEOUT, Address
 from planner_client.protocol.errors import ConfigError
@@ -15,10 +20,12 @@ from planner_client.protocol.store import Store
 from ..ledger.admin import AdminLedger, signed
 from ..settings import Settings
 from ..tools.registry import Registry
+from .consumer import IntakeStep, WakeUpConsumer
 from .node import Node
-from .steps import IntakeStep, NodeStep, WakeUp
+from .steps import NodeStep, WakeUp
 
 WAKE_TASK = "executor_pool.wake"  # wake.lua writes this name
+_THREAD_SLOTS = 64
 
 
 class _Control(Control):  # type: ignore[misc]
@@ -41,6 +48,14 @@ class _Control(Control):  # type: ignore[misc]
         return super().revoke(task_id, *args, **kwargs)
 
 
+class _Worker(Worker):  # type: ignore[misc]
+    def on_after_init(self, **options: Any) -> None:
+        """Without --concurrency, processes number one for each core, as is Celery's way."""
+        super().on_after_init(**options)
+        if get_implementation(self.pool_cls) is get_implementation("threads"):
+            self.concurrency: int = self.concurrency or _THREAD_SLOTS
+
+
 class PoolApp(Celery):  # type: ignore[misc]
     control_cls = _Control
     pool_node: Node | None = None
@@ -53,13 +68,13 @@ class PoolApp(Celery):  # type: ignore[misc]
             accept_content=["json"],
             task_ignore_result=True,
             worker_pool="threads",
-            worker_concurrency=64,
+            worker_consumer=WakeUpConsumer,
+            worker_proc_alive_timeout=3600,  # a child enters the lifespan before it says that it is up
             worker_prefetch_multiplier=0,  # IntakeStep decides when to take a wake-up
             worker_send_task_events=True,
             worker_enable_prefetch_count_reduction=False,
             worker_cancel_long_running_tasks_on_connection_loss=False,
             broker_connection_retry_on_startup=True,
-            broker_connection_max_retries=None,
             broker_channel_error_retry=True,
         )
         self.point_at(settings)
@@ -67,9 +82,21 @@ class PoolApp(Celery):  # type: ignore[misc]
         self.steps["consumer"].add(IntakeStep)
         self.task(name=WAKE_TASK, bind=True, shared=False, send_events=False, Request=WakeUp)(_wake)
 
+    @cached_property
+    def Worker(self) -> Any:
+        return self.subclass_with_self(_Worker, "Worker")
+
+    def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
+        """CELERY_BROKER_READ_URL and CELERY_BROKER_WRITE_URL outrank every setting, and are not meant for us."""
+        return super().connection_for_read(url or self._url, **options)
+
+    def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_write(url or self._url, **options)
+
     def point_at(self, settings: Settings) -> None:
         self.pool_settings, address = settings, settings.address
         url, options = _broker(address)
+        self._url = url
         # The read and write URLs outrank CELERY_BROKER_URL, which may be meant for the user's own app.
         self.conf.update(broker_url=url, broker_read_url=url, broker_write_url=url)
         self.conf.broker_transport_options = {
@@ -87,14 +114,13 @@ class PoolApp(Celery):  # type: ignore[misc]
         self.conf.task_default_queue = f"{address.prefix}celery"
 
     def set_current(self) -> None:
-        if _state._tls.current_app not in (None, self):
-            self._host_app = _state._tls.current_app
+        if (current := _state._tls.current_app or _state.default_app) not in (None, self):
+            self._host_app = current
         super().set_current()
 
     def restore_host_app(self) -> None:
-        """A worker makes its app the current one. In a tool, `shared_task` must still mean the user's."""
-        if self._host_app is not None:
-            self._host_app.set_current()
+        """A worker makes its app every thread's default. In a tool, `shared_task` must still mean the user's."""
+        _state.set_default_app(self._host_app)
 
 
 def create_app(registry: Registry) -> Celery:
@@ -125,7 +151,8 @@ def _broker(address: Address) -> tuple[str, dict[str, Any]]:
     if found := address.sentinels():
         login = f"{quote(found.username or '', safe='')}:{quote(found.password, safe='')}@" if found.password else ""
         urls = ";".join(f"sentinel://{login}{host}:{port}/{found.db}" for host, port in found.hosts)
-        return urls, {"master_name": found.master, "sentinel_kwargs": {"password": found.sentinel_password}}
+        asking = {"password": found.sentinel_password, "socket_timeout": 1, "retry": Retry(NoBackoff(), 0)}
+        return urls, {"master_name": found.master, "sentinel_kwargs": asking}
     if address.url.startswith("rediss://") and "ssl_cert_reqs=" not in address.url:  # kombu would not verify
         return f"{address.url}{'&' if '?' in address.url else '?'}ssl_cert_reqs=required", {}
     return address.url, {}

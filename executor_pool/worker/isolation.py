@@ -4,6 +4,8 @@ The parent renews the leases, so a tool that never lets go of the GIL keeps its 
 """
 
 import faulthandler
+import logging
+import mmap
 import os
 import resource
 import signal
@@ -12,6 +14,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from celery import signals
@@ -23,10 +26,11 @@ from .engine import Hooks
 from .runtime import Runtime
 from .slots import Slots
 
+_log = logging.getLogger(__name__)
+
 # How the parent asks a child to stop its call. Celery leaves both signals alone.
 _STOP_SIGNALS = {"cancelled": signal.SIGUSR2, "shutdown": signal.SIGURG}
 _UNACCEPTED_SECONDS = 60  # Celery drops such a task without a word when it reconnects
-_THREAD = 10 * 2**20  # the stack of a sync tool's thread counts toward the cap
 
 
 class ProcessSlots(Slots):
@@ -37,8 +41,10 @@ class ProcessSlots(Slots):
         self._kill_at: dict[str, float] = {}
         self._dead: set[str] = set()
         self._child: Runtime | None = None
+        self._lifespan_failed = mmap.mmap(-1, 1)  # shared with the children
 
     def open(self) -> None:
+        signals.worker_process_init.connect(self._open_child, weak=False)
         signals.worker_process_shutdown.connect(self._close_child, weak=False)
 
     def has_room(self) -> bool:
@@ -67,6 +73,9 @@ class ProcessSlots(Slots):
 
     def after_upkeep(self, upkeep: Upkeep, abandoned: list[str]) -> None:
         self._dead.difference_update(abandoned)
+        if self._lifespan_failed[0] and not self.broken:
+            self.broken = True
+            os.kill(os.getpid(), signal.SIGTERM)
         for lease in upkeep.stops.values():
             self._stop(lease, "cancelled")
 
@@ -95,16 +104,21 @@ class ProcessSlots(Slots):
 
     # What follows runs in a child.
 
+    def _open_child(self, **_: object) -> None:
+        try:
+            self._child = Runtime(self._member, 1, Hooks(prepare_thread=self._hooks.prepare_thread, guard=self._confine))
+        except Exception:
+            _log.exception("The lifespan failed, so this worker cannot start.")
+            self._lifespan_failed[0] = 1
+        else:
+            self._child.engine.threads.submit(int).result()  # or the thread's stack would count toward a cap
+
     def work(self, lease: str) -> None:
-        if self._child is None:
-            hooks = Hooks(prepare_thread=self._hooks.prepare_thread, guard=self._confine)
-            runtime = self._child = Runtime(self._member, 1, hooks)
-            for why, number in _STOP_SIGNALS.items():
-                stop = runtime.engine.stop_all
-                signal.signal(
-                    number, lambda *_, stop=stop, why=why: runtime.engine.loop.call_soon_threadsafe(stop, why)
-                )
-        self._child.thread.run(self._child.engine.work(lease))
+        if (child := self._child) is None:
+            return
+        for why, number in _STOP_SIGNALS.items():  # only now, since Celery resets signals after `_open_child`
+            signal.signal(number, partial(_stop_call, child, why))
+        child.thread.run(child.engine.work(lease))
 
     @contextmanager
     def _confine(self, attempt: Attempt) -> Iterator[None]:
@@ -115,7 +129,7 @@ class ProcessSlots(Slots):
         try:
             if options.max_memory_mb and sys.platform == "linux":
                 in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-                resource.setrlimit(resource.RLIMIT_DATA, (in_use + _THREAD + options.max_memory_mb * 2**20, before[1]))
+                resource.setrlimit(resource.RLIMIT_DATA, (in_use + options.max_memory_mb * 2**20, before[1]))
             with self._hooks.guard(attempt):
                 yield
         finally:
@@ -125,3 +139,7 @@ class ProcessSlots(Slots):
     def _close_child(self, **_: object) -> None:
         if self._child is not None:
             self._child.close()
+
+
+def _stop_call(child: Runtime, why: str, *_: object) -> None:
+    child.engine.loop.call_soon_threadsafe(child.engine.stop_all, why)

@@ -17,6 +17,7 @@ from planner_client.protocol.loop_thread import LoopThread
 from planner_client.protocol.store import Store
 
 from ..ledger.admin import AdminLedger, signed
+from ..ledger.checkup import check_server
 from ..ledger.journal import Feed
 from ..ledger.work import Membership, Upkeep, WorkLedger
 from ..settings import Settings
@@ -29,8 +30,9 @@ from .slots import Slots, ThreadSlots
 
 _log = logging.getLogger(__name__)
 
-_EXIT_SECONDS = 5  # after the grace period, for the last reports
+_EXIT_SECONDS = 8  # after the grace period, for hard kills, the last reports and the end of the lifespan
 _KEEPER_TIMEOUT = 2  # a dead connection must be given up well within a lease
+_GONE_MS = 250  # by when a process that is about to exit has done so
 
 
 def select_tools(registry: Registry, queues: list[str], settings: Settings, *, isolated: bool) -> dict[str, Tool]:
@@ -54,10 +56,10 @@ class Node:
         # The suffix tells this process from an earlier one of the same name.
         self.member = Membership(f"{hostname}#{os.urandom(3).hex()}", registry, tools, settings)
         self.hostname, self._app, self._pool, self._queues = hostname, app, pool, queues
-        self.on_room: Callable[[], object] = lambda: None
+        self.wake_hub: Callable[[], object] = lambda: None
         self._keeper: Keeper | None = None
         self._chores: list[asyncio.Task[None]] = []
-        hooks = Hooks(self._due_in, lambda: self.on_room(), app.restore_host_app)
+        hooks = Hooks(self._due_in, lambda: self.wake_hub(), app.restore_host_app)
         if pool == "prefork":
             from .isolation import ProcessSlots
 
@@ -85,6 +87,15 @@ class Node:
         names = [name for name, tool in self.member.tools.items() if not tool.spec.hidden]
         _log.info("Serving on %d slots: %s", self.slots.count, ", ".join(names) or "no tools")
 
+    def warn_of_unserved(self) -> None:
+        apart = select_tools(self.member.registry, self._queues, self.member.settings, isolated=True)
+        if apart and self._pool != "prefork":
+            _log.warning(
+                "This node does not serve the tools with isolation='process': %s. Start a second one with "
+                "`--pool processes`, or use `executor-pool worker`, which starts both.",
+                ", ".join(apart),
+            )
+
     def takes_wake_ups(self) -> bool:
         return self.slots.has_room() and not self.leaving
 
@@ -99,11 +110,13 @@ class Node:
         if self._keeper is None:
             return
         self.leave()
+        self.slots.close()
         with suppress(PoolError, TimeoutError):
             self._thread.run(self._sign_off(self._keeper), _KEEPER_TIMEOUT)
         self._keeper = None
-        self.slots.close()
-        if isinstance(self.slots, ThreadSlots) and self.slots.running():
+        if stuck := self.slots.stuck():
+            with suppress(PoolError, TimeoutError):  # their shares come back once this process is gone
+                self._thread.run(self._ledger.let_lapse(stuck, _GONE_MS), _GONE_MS / 2000)
             _exit("Some tools would not stop; their actions were reported.", 0)
 
     def cancel(self, ids: list[str]) -> None:
@@ -125,18 +138,23 @@ class Node:
     async def _join(self) -> None:
         settings = self.member.settings
         store = Store(settings.address, patience=0, timeout=_KEEPER_TIMEOUT)
-        ledger, self._admin = WorkLedger(store, self.member), AdminLedger(store)
-        await ledger.publish()
+        self._ledger, self._admin = WorkLedger(store, self.member), AdminLedger(store)
+        await self._ledger.publish()
+        for finding in await check_server(store):
+            if finding.level == "problem":
+                _log.warning("%s %s", finding.message, finding.remedy)
         self._events = EventPublisher(self._app, Feed(store, "events", self.member.name), self.hostname)
-        self._keeper = Keeper(ledger, self, settings.lease_seconds)
+        self._keeper = Keeper(self._ledger, self, settings.lease_seconds)
         chores: list[Coroutine[Any, Any, None]] = [self._keeper.run(), self._events.run()]
         self._chores = [asyncio.create_task(chore) for chore in chores]
 
     async def _sign_off(self, keeper: Keeper) -> None:
-        await keeper.round()
-        await self._events.close()
-        for chore in self._chores:
-            chore.cancel()
+        try:
+            await keeper.round()
+            await self._events.close()
+        finally:
+            for chore in self._chores:
+                chore.cancel()
 
     async def _read_actions(self) -> list[dict[str, Any]]:
         records = await self._admin.leased(list(self.slots.tasks))
@@ -150,6 +168,7 @@ class Node:
     def _start_grace(self) -> None:
         grace = self.member.settings.grace_seconds
         self._due_in(0)
+        self.wake_hub()  # or it would see the signal only at its next timer
         if running := self.slots.running():
             _log.info("Leaving: %d running calls have %g s to finish.", running, grace)
         self._thread.loop.call_later(grace, self.slots.abandon)

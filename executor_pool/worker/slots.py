@@ -17,6 +17,8 @@ class Slots(ABC):
         self.count, self._member, self._hooks = count, member, hooks
         self.tasks: dict[str, Any] = {}
         self.leaving = False
+        self.broken = False
+        """The node cannot run tools, and exits with an error."""
 
     def received(self, request: Any) -> None:
         self.tasks[request.id] = request
@@ -26,6 +28,10 @@ class Slots(ABC):
 
     def leases(self) -> tuple[list[str], list[str]]:
         return list(self.tasks), []
+
+    def stuck(self) -> list[str]:
+        """The leases of code that still runs in this process, though its task has ended."""
+        return []
 
     @abstractmethod
     def open(self) -> None: ...
@@ -55,19 +61,29 @@ class ThreadSlots(Slots):
     def __init__(self, member: Membership, count: int, hooks: Hooks) -> None:
         super().__init__(member, count, hooks)
         self._claiming: set[str] = set()
+        self._unclaimed: set[str] = set()
 
     def open(self) -> None:
         self._runtime = Runtime(self._member, self.count, replace(self._hooks, on_room=self._offer_room))
         self._engine = self._runtime.engine
 
     def received(self, request: Any) -> None:
-        super().received(request)
         self._claiming.add(request.id)
+        super().received(request)
 
     def ended(self, lease: str, *, failed: bool) -> None:
         super().ended(lease, failed=failed)
         if lease in self._claiming:
             self._claimed(lease)
+
+    def leases(self) -> tuple[list[str], list[str]]:
+        leases = [*self.tasks, *self.stuck()]
+        # Upkeep may reach Redis ahead of these claims. It would then call their leases lost.
+        self._unclaimed = set(self._claiming)
+        return leases, []
+
+    def stuck(self) -> list[str]:
+        return list({attempt.claim.lease for attempt in list(self._engine.attempts)}.difference(list(self.tasks)))
 
     def has_room(self) -> bool:
         # One claim at a time: until it is answered, nobody knows whether a slot will be left.
@@ -81,8 +97,9 @@ class ThreadSlots(Slots):
 
     def after_upkeep(self, upkeep: Upkeep, abandoned: list[str]) -> None:
         self._runtime.check_pulse()
-        if upkeep.stops or upkeep.lost:
-            self._on_loop(self._engine.stop, upkeep.stops, upkeep.lost)
+        lost = [lease for lease in upkeep.lost if lease not in self._unclaimed]
+        if upkeep.stops or lost:
+            self._on_loop(self._engine.stop, upkeep.stops, lost)
 
     def abandon(self) -> None:
         self._on_loop(self._engine.abandon)

@@ -3,8 +3,6 @@
 import logging
 import os
 import time
-from collections.abc import Callable
-from queue import Empty
 from typing import Any
 
 from celery import bootsteps, signals
@@ -17,8 +15,6 @@ from kombu import Queue
 from planner_client.protocol.errors import ConfigError
 
 from .node import Node
-
-_log = logging.getLogger(__name__)
 
 
 class WakeUp(Request):  # type: ignore[misc]
@@ -48,13 +44,15 @@ class WakeUp(Request):  # type: ignore[misc]
 class NodeStep(bootsteps.StartStopStep):  # type: ignore[misc]
     """Starts before Celery's pool and stops after it, so leases are renewed until the last task ends."""
 
-    def __init__(self, worker: Any, queues: Any = None, **_: Any) -> None:
+    def __init__(self, worker: Any, queues: Any = None, has_second_node: bool = False, **_: Any) -> None:
         pool = next((name for name in ("threads", "prefork") if get_implementation(name) is worker.pool_cls), None)
         if pool is None:
-            raise ConfigError("The pool runs on --pool threads, or on --pool prefork for isolation='process'.")
+            raise ConfigError("The pool runs on --pool threads, or on --pool processes for isolation='process'.")
         app = worker.app
         names = [name.strip() for name in str_to_list(queues) or ["default"]]
         node = self._node = app.pool_node = Node(app, worker.hostname, pool, worker.concurrency, names)
+        if not has_second_node:
+            node.warn_of_unserved()
         # -Q chose tools. The Celery queue is the group's own, so none of the user's queues is ever consumed.
         app.amqp.queues.add(Queue(node.member.queue, routing_key=node.member.queue, no_declare=True))
         app.amqp.queues.select([node.member.queue])
@@ -75,44 +73,12 @@ class NodeStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def stop(self, worker: Any) -> None:
         self._node.stop()
+        if self._node.slots.broken:
+            worker.exitcode = 1
 
     def terminate(self, worker: Any) -> None:
         self._node.slots.abandon()
         self._node.stop()
-
-
-class IntakeStep(bootsteps.StartStopStep):  # type: ignore[misc]
-    """Has each new broker connection ask for a wake-up only while there is room, and skip junk.
-
-    Celery's prefetch counts tasks, not the actions in them, and closing its gate would also hold
-    back remote control.
-    """
-
-    requires = ("celery.worker.consumer.tasks:Tasks", "celery.worker.consumer.control:Control")
-
-    def start(self, consumer: Any) -> None:
-        node, channel = consumer.app.pool_node, consumer.task_consumer.channel
-        ask = channel._brpop_start
-        channel._brpop_start = lambda *args, **kwargs: node.takes_wake_ups() and ask(*args, **kwargs)
-        node.on_room = lambda: consumer.hub.call_soon(_wake_hub)
-        for opened in consumer.connection.transport.channels:
-            for kind, read in opened.handlers.items():
-                opened.handlers[kind] = _skipping_junk(read)
-
-
-def _wake_hub() -> None:
-    pass
-
-
-def _skipping_junk(read: Callable[[], object]) -> Callable[[], object]:
-    def guarded() -> object:
-        try:
-            return read()
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            _log.warning("Dropped a message that Celery cannot read: %s", type(error).__name__)
-            raise Empty from None
-
-    return guarded
 
 
 def _add_remote_commands() -> None:
@@ -124,4 +90,4 @@ def _add_remote_commands() -> None:
         state.app.pool_node.cancel([task_id] if isinstance(task_id, str) else list(task_id))
         return celerys_revoke(state, task_id, **options)
 
-    control.Panel.data["terminate"] = revoke
+    control.Panel.data["terminate"] = revoke  # Celery's would call its own revoke, not ours

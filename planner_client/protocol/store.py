@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import ssl
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -112,6 +113,11 @@ class Store:
         where = self.address.shown
         if isinstance(error, redis_errors.AuthenticationError | redis_errors.NoPermissionError):
             return RedisUnavailable(f"Redis at {where} refused access: {error} Check the URL's user and password.")
+        if isinstance(error.__context__, ssl.SSLCertVerificationError):
+            return RedisUnavailable(
+                f"The certificate of Redis at {where} is not trusted: {error.__context__.verify_message}. "
+                "Use the host name that it bears, and name its authority with ?ssl_ca_certs=FILE in the URL."
+            )
         if _will_pass(error):
             return RedisUnavailable(
                 f"Redis at {where} is out of reach: {str(error).rstrip('.')}. Start it, or set EXECUTOR_POOL_REDIS_URL."

@@ -1,0 +1,134 @@
+"""What is wrong with a Redis, or with the workers on it, and how to mend it."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from planner_client.protocol import FORMAT
+from planner_client.protocol.codec import loads
+from planner_client.protocol.errors import PoolError
+from planner_client.protocol.store import Store
+
+from .admin import AdminLedger
+from .snapshot import PoolStatus
+
+_NEARLY_FULL = 0.8  # submit.lua refuses from here on
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    level: Literal["ok", "note", "problem"]
+    message: str
+    remedy: str | None = None
+
+
+async def check_all(store: Store) -> list[Finding]:
+    """Raises `RedisUnavailable` if there is nothing to look at."""
+    written_in = (await store.command("HGET", store.key("meta"), "format") or b"").decode()
+    findings = await check_server(store)
+    if written_in not in ("", str(FORMAT)):  # no script would run
+        message = f"The ledger is in format {written_in}, and this release reads format {FORMAT}."
+        return [*findings, Finding("format", "problem", message, "Run the same release everywhere.")]
+    status = await AdminLedger(store).status()
+    return [*findings, _format(status), *_served(status), *await _agreement(store, status)]
+
+
+async def check_server(store: Store) -> list[Finding]:
+    """Managed servers often refuse CONFIG, so it is asked only for what INFO does not tell."""
+    settings: dict[str, str] = {}
+    for section in ("memory", "persistence"):
+        lines = (await _ask(store, "INFO", section) or b"").decode().splitlines()
+        settings.update(line.split(":", 1) for line in lines if ":" in line)
+    if not settings:
+        message = "Redis refuses INFO, so its eviction policy, its persistence and its free memory are unknown."
+        return [Finding("server", "note", message, "Allow this user +info. It lets the pool refuse submits in time.")]
+    for name in ("save", "appendfsync"):
+        if reply := await _ask(store, "CONFIG", "GET", name):
+            settings[name] = reply[1].decode()
+    return [_eviction(settings), _persistence(settings), _memory(settings)]
+
+
+async def _ask(store: Store, *words: str) -> Any:
+    try:
+        return await store.command(*words)
+    except PoolError:
+        return None
+
+
+def _eviction(settings: dict[str, str]) -> Finding:
+    policy, remedy = settings.get("maxmemory_policy"), "Set `maxmemory-policy noeviction`."
+    if policy is None:
+        return Finding("eviction", "note", "Redis does not tell its eviction policy.", remedy)
+    if policy == "noeviction":
+        return Finding("eviction", "ok", "Redis evicts nothing.")
+    message = f"Redis's maxmemory-policy is {policy}: when memory runs short it silently drops actions and keys."
+    return Finding("eviction", "problem", message, remedy)
+
+
+def _persistence(settings: dict[str, str]) -> Finding:
+    remedy = "Set `appendonly yes`."
+    if settings.get("aof_enabled") == "1":
+        loss = {"always": "nothing", "everysec": "about a second", "no": "what the system had not yet written"}
+        fsync = settings.get("appendfsync", "")
+        detail = f" With appendfsync {fsync}, a power cut loses {loss[fsync]}." if fsync in loss else ""
+        return Finding("persistence", "ok", f"The append-only file is on.{detail}")
+    if settings.get("save") == "":
+        message = "Redis has no persistence: a restart loses every action and idempotency key."
+    else:
+        message = "Redis's append-only file is off: a crash loses all since the last snapshot, and writes may repeat."
+    return Finding("persistence", "problem", message, remedy)
+
+
+def _memory(settings: dict[str, str]) -> Finding:
+    used, most = (int(settings.get(name, 0)) / 2**20 for name in ("used_memory", "maxmemory"))
+    if not most:
+        message = "Redis has no maxmemory, so only EXECUTOR_POOL_MAX_OPEN bounds the backlog."
+        return Finding("memory", "note", message, "Set `maxmemory`, and submits are refused before memory runs out.")
+    message = f"Redis uses {used:,.0f} of {most:,.0f} MiB."
+    if used < most * _NEARLY_FULL:
+        return Finding("memory", "ok", message)
+    return Finding("memory", "problem", f"{message} Submits are refused.", "Let the backlog drain, or raise maxmemory.")
+
+
+def _format(status: PoolStatus) -> Finding:
+    if others := [f"{worker.name} ({worker.format})" for worker in status.workers if worker.format != FORMAT]:
+        message = f"The ledger is in format {FORMAT}, but these workers use another: {', '.join(others)}."
+        return Finding("format", "problem", message, "Run the same release everywhere.")
+    return Finding("format", "ok", f"The ledger and its workers use format {FORMAT}.")
+
+
+def _served(status: PoolStatus) -> list[Finding]:
+    if not status.workers:
+        names = ", ".join(tool.name for tool in status.tools)
+        message = "No worker is up" + (f", so nothing serves {names}." if names else " in this namespace.")
+        return [Finding("served", "problem", message, "Start one with `executor-pool worker TOOLS`.")]
+    return [
+        Finding(
+            "served",
+            "problem",
+            f"No worker serves {tool.name} (queue {tool.queue}, {tool.counts['queued']:,} waiting).",
+            f"Start `executor-pool worker TOOLS --queues {tool.queue}`, or run `executor-pool retire {tool.name}`.",
+        )
+        for tool in status.tools
+        if not tool.served
+    ] or [Finding("served", "ok", "Every tool has a worker.")]
+
+
+async def _agreement(store: Store, status: PoolStatus) -> list[Finding]:
+    members: dict[str, list[str]] = defaultdict(list)
+    for worker in status.workers:
+        members[worker.group].append(worker.name.partition("#")[0])
+    versions: dict[str, dict[tuple[str, str], list[str]]] = defaultdict(lambda: defaultdict(list))
+    for group, names in members.items():
+        for tool, text in (await store.hash(f"group:{group}")).items():
+            served_as = loads(text)
+            versions[tool][served_as["revision"], served_as.get("options")] += names
+    findings = []
+    for tool, sides in sorted(versions.items()):
+        if len(sides) > 1:
+            what = "schema or effect" if len({revision for revision, _ in sides}) > 1 else "options"
+            who = " against ".join(", ".join(names) for names in sides.values())
+            remedy = "Finish the deploy, so that all run the same code. Until then, the latest start's version holds."
+            findings.append(Finding("agreement", "problem", f"Workers disagree on the {what} of {tool}: {who}.", remedy))
+    return findings or [Finding("agreement", "ok", "No workers disagree on a tool.")]
