@@ -1,0 +1,46 @@
+# Everything is installed under .venv and .tools here. For what cannot be, see .ci/programs.
+
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+INSTALL := $(if $(shell command -v uv),uv pip install --quiet --python .venv,.venv/bin/python -m pip install --quiet)
+RUN := PATH="$(CURDIR)/.venv/bin:$$PATH:$(CURDIR)/.tools/bin"
+
+.PHONY: help demo test lint chaos bench
+
+help:
+	@echo "make demo    see the pool at work, in under 30 s once it is installed"
+	@echo "make test    run the tests on real servers"
+	@echo "make lint    run ruff, mypy and the import rules"
+	@echo "make chaos   kill workers and Redis under load, and check that nothing was lost"
+	@echo "make bench   measure speed beside other task queues"
+	@echo "ARGS=... passes options on, as in: make test ARGS=tests/cli"
+
+demo: .venv/with-base
+	@$(RUN) executor-pool demo $(ARGS)
+
+test: .venv/with-dev
+	@sh .ci/programs
+	$(RUN) pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: .venv/with-dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+chaos: .venv/with-bench
+	@sh .ci/programs redis-server redis-sentinel
+	$(RUN) python -m benchmarks.chaos $(ARGS)
+
+bench: .venv/with-bench
+	@sh .ci/programs redis-server
+	$(RUN) python -m benchmarks.speed $(ARGS)
+
+.venv/with-%: pyproject.toml | .venv/bin/pip
+	@echo "Installing into .venv. The first time takes a minute or so."
+	@$(INSTALL) -e ".$(if $(filter-out base,$*),[$*])"
+	@touch $@
+
+.venv/bin/pip:
+	@test -n "$(PYTHON)" || { echo "Python 3.11 or later is needed. Install it, or run: make PYTHON=/path/to/python"; exit 1; }
+	@if [ -x .venv/bin/python ]; then .venv/bin/python -m ensurepip --default-pip >/dev/null; else "$(PYTHON)" -m venv .venv; fi
