@@ -1,8 +1,10 @@
-"""What is logged during an attempt: tagged with its action, stripped of its secrets, kept for the audit."""
+"""Logs as text or JSON. A line of an attempt is tagged with its action, stripped of secrets and kept for the audit."""
 
+import json
 import logging
 import traceback
 from contextvars import ContextVar
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -12,13 +14,16 @@ from ..tools.context import Context
 
 _MOST_LINES = 100
 _LONGEST_LINE = 2000
+_TAGS = "executor_pool"  # `extra=` may not name an attribute that a record already has, so this is no common word
+_CELERYS_LOGGERS = ("celery", "celery.task", "multiprocessing")
 
 
 class AttemptLog:
-    __slots__ = ("_spellings", "ctx", "lines")
+    __slots__ = ("_spellings", "ctx", "lines", "trace_id")
 
     def __init__(self, ctx: Context, secrets: list[str]) -> None:
         self.ctx = ctx
+        self.trace_id: str | None = None
         self.lines: list[dict[str, Any]] = []
         self._spellings = sorted(_spellings(secrets), key=len, reverse=True) if secrets else []
 
@@ -40,7 +45,14 @@ class AttemptLog:
 
     def take(self, record: logging.LogRecord) -> None:
         ctx = self.ctx
-        vars(record)["pool"] = {"action": ctx.action_id, "tool": ctx.tool, "run": ctx.run_id, "planner": ctx.planner}
+        vars(record)[_TAGS] = {
+            "action": ctx.action_id,
+            "tool": ctx.tool,
+            "attempt": ctx.attempt,
+            "run": ctx.run_id,
+            "planner": ctx.planner,
+            "trace": self.trace_id,
+        }
         try:
             text = record.getMessage()
         except Exception:  # logging would print the arguments as they are
@@ -82,3 +94,29 @@ class _Factory:
 def install() -> None:
     if not isinstance(logging.getLogRecordFactory(), _Factory):
         logging.setLogRecordFactory(_Factory())
+
+
+class _JsonFormatter(logging.Formatter):
+    """One line of ASCII for each record. Fields given as `extra=` are left out, since they are not masked."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **vars(record).get(_TAGS, {}),
+            "exception": self.formatException(record.exc_info) if record.exc_info else record.exc_text,
+            "stack": record.stack_info,
+        }
+        return json.dumps(codec.present(**line))
+
+
+def configure(log_format: str) -> None:
+    """Logs to standard error, unless Celery or the user has set up handlers. For "json", those write JSON."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    if log_format == "json":
+        logging.captureWarnings(True)
+        for name in (None, *_CELERYS_LOGGERS):
+            for handler in logging.getLogger(name).handlers:
+                handler.setFormatter(_JsonFormatter())

@@ -1,0 +1,60 @@
+"""An OpenTelemetry span for each attempt, under the span in which the planner submitted the call."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING
+
+from planner_client.protocol.codec import present
+
+if TYPE_CHECKING:
+    from .attempt import Attempt
+
+Guard = Callable[["Attempt"], AbstractContextManager[object]]
+
+
+def traced(guard: Guard) -> Guard:
+    """`guard` itself, unless the process has set a tracer provider by now."""
+    if "opentelemetry.trace" not in sys.modules:
+        return guard
+    from opentelemetry import trace
+    from opentelemetry.context import Context
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider):
+        return guard
+    tracer, propagator = trace.get_tracer("executor_pool"), TraceContextTextMapPropagator()
+
+    @contextmanager
+    def in_span(attempt: "Attempt") -> Iterator[None]:
+        ctx = attempt.ctx
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": ctx.tool,
+            "executor_pool.action": ctx.action_id,
+            "executor_pool.attempt": ctx.attempt,
+            "executor_pool.planner": ctx.planner,
+            "executor_pool.run": ctx.run_id,
+        }
+        with tracer.start_as_current_span(
+            f"execute_tool {ctx.tool}",
+            propagator.extract(attempt.trace or {}, Context()),
+            trace.SpanKind.CONSUMER,
+            present(**attributes),
+            record_exception=False,  # its message may hold a secret argument
+            set_status_on_exception=False,
+        ) as span:
+            attempt._log.trace_id = trace.format_trace_id(span.get_span_context().trace_id)
+            fault = None
+            try:
+                with guard(attempt):
+                    yield
+            except BaseException as error:
+                fault = type(error).__name__ if attempt._called or isinstance(error, Exception) else None
+                raise
+            finally:
+                if fault := attempt._stopped or fault:
+                    span.set_attribute("error.type", fault)
+                    span.set_status(trace.StatusCode.ERROR)
+
+    return in_span
