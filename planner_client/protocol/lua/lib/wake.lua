@@ -5,6 +5,7 @@ local wake = {}
 do
   local tools, groups = {}, {}
   function wake.tool(tool) tools[tool] = true end
+  function wake.group(group) groups[group] = true end
 
   local function send(group)
     local queue, id = prefix .. 'wake:' .. group, 'wake-' .. group .. '-' .. whole(micros)
