@@ -9,7 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from executor_pool import Registry
 from planner_client.protocol.submission import caller_key
 
-from .bench import DAY, LEASE, SECOND, Bench
+from .rig import DAY, LEASE, SECOND, Rig
 from .model import (
     APPROVAL_LAPSE,
     APPROVED,
@@ -68,7 +68,7 @@ class Machine(RuleBasedStateMachine):
 
     def __init__(self, redis, edges):
         super().__init__()
-        self.bench = Bench(redis, registry, approval_lapse_seconds=APPROVAL_LAPSE / SECOND)
+        self.rig = Rig(redis, registry, approval_lapse_seconds=APPROVAL_LAPSE / SECOND)
         self.model, self.edges = Model(), edges
         self.attempts = []  # (action, lease) for each that has not made its last report
         self.leases = {}  # lease: [when it lapses, the actions that it still holds]
@@ -81,11 +81,11 @@ class Machine(RuleBasedStateMachine):
         return actions[-1 - pick % len(actions)]
 
     def _compare_submit(self, view, new):
-        expected = self.model.submit(new, self.bench.now)
+        expected = self.model.submit(new, self.rig.now)
         assert view["action"]["id"] == expected.id
         assert view.get("duplicate", False) == (expected is not new)
         if expected is new:
-            self.sent.append(self.bench.store.last)
+            self.sent.append(self.rig.store.last)
 
     @initialize(first=st.lists(st.fixed_dictionaries(calls), min_size=1, max_size=4))
     def begin(self, first):
@@ -94,9 +94,9 @@ class Machine(RuleBasedStateMachine):
 
     @rule(**calls, twice=twice)
     def submit(self, tool, order=1, amount=1, planner="ann", key=None, run=None, expires_in=None, twice=False):
-        self.bench.store.twice, now, planner = twice, self.bench.now, "ann" if run else planner
+        self.rig.store.twice, now, planner = twice, self.rig.now, "ann" if run else planner
         arguments = {"order": order, "amount": amount}
-        view = self.bench.submit(tool, arguments, planner=planner, key=key, runs=specs(run), expires_in=expires_in)
+        view = self.rig.submit(tool, arguments, planner=planner, key=key, runs=specs(run), expires_in=expires_in)
         expires_at = expires_in and now + expires_in * SECOND
         self._compare_submit(view, Action(view["asked"], tool, order, amount, planner, key, run, now, expires_at))
 
@@ -104,43 +104,43 @@ class Machine(RuleBasedStateMachine):
     def replay(self, pick=0, allow_unknown=False, correction=None):
         old = self._pick(pick, "failed", "unknown", "cancelled", "expired", "rejected")
         order, amount = correction or (old.order, old.amount)
-        self.bench.store.twice = False
-        view = self.bench.replay(old.id, {"order": order, "amount": amount}, allow_unknown=allow_unknown)
+        self.rig.store.twice = False
+        view = self.rig.replay(old.id, {"order": order, "amount": amount}, allow_unknown=allow_unknown)
         if old.replayed_by:
             assert (view["action"]["id"], view["duplicate"]) == (old.replayed_by.id, True)
         elif old.status in (*OPEN, "succeeded") or (old.status == "unknown" and not allow_unknown):
             assert view["refused"] == "not_replayable"
         else:
-            new = Action(view["asked"], old.tool, order, amount, old.planner, old.key, old.run, self.bench.now)
+            new = Action(view["asked"], old.tool, order, amount, old.planner, old.key, old.run, self.rig.now)
             new.replay_of = old
             self._compare_submit(view, new)
             if new.status in OPEN:
-                same_key = view["action"]["idempotency_key"] == self.bench.state(old.id).get("idempotency_key", old.id)
+                same_key = view["action"]["idempotency_key"] == self.rig.state(old.id).get("idempotency_key", old.id)
                 assert same_key == (new.call == old.call)
 
     @rule(slots=one_of([64, 64, 1]), twice=twice)
     def claim(self, slots=64, twice=False):
-        bench, model = self.bench, self.model
-        bench.store.twice = twice
-        lease, claimed = bench.claim(slots)
+        rig, model = self.rig, self.model
+        rig.store.twice = twice
+        lease, claimed = rig.claim(slots)
         started = [model.actions[state["id"]] for state in claimed]
         assert len(set(started)) == len(started) <= slots
         for action in [action for action in model.actions.values() if action.status == "queued"]:
-            state = bench.state(action.id)
+            state = rig.state(action.id)
             if action.may_fall_back and "via" in state:  # the model has no breaker
                 action.fell_back_after = action.attempts
             if action in started:
-                assert not (action.is_late(bench.now) or action.retry_at or model.is_forbidden(action))
+                assert not (action.is_late(rig.now) or action.retry_at or model.is_forbidden(action))
                 model.start(action, lease)
             elif state["status"] == "queued":
                 assert len(started) == slots or action.retry_at or action.apart or action.tool == "flaky"
-            elif action.is_late(bench.now):
+            elif action.is_late(rig.now):
                 model.end(action, "expired")
             elif model.is_forbidden(action):
                 model.refuse(action)
         assert all(action.lease == lease for action in started)
         self.attempts += [(action, lease) for action in started]
-        self.leases[lease] = [bench.now + LEASE, set(started)]
+        self.leases[lease] = [rig.now + LEASE, set(started)]
 
     @precondition(lambda self: self.attempts)
     @rule(pick=picks, kind=kinds, delay=one_of([0, 0, SECOND]), lingering=st.booleans(), twice=twice)
@@ -149,10 +149,10 @@ class Machine(RuleBasedStateMachine):
         action, lease = attempt = self.attempts[-1 - pick % len(self.attempts)]
         lingering = lingering and kind in DOUBTFUL
         delay = delay if kind in ("retry", "crashed", "timeout") and not action.may_fall_back else 0
-        self.bench.store.twice = twice
-        self.bench.finish(action.id, lease, kind, delay=delay, lingering=lingering)
-        self.sent.append(self.bench.store.last)
-        self.model.report(action, lease, kind, delay and self.bench.now + delay)
+        self.rig.store.twice = twice
+        self.rig.finish(action.id, lease, kind, delay=delay, lingering=lingering)
+        self.sent.append(self.rig.store.last)
+        self.model.report(action, lease, kind, delay and self.rig.now + delay)
         if not lingering:
             self.attempts.remove(attempt)
             self.leases[lease][1].discard(action)
@@ -165,14 +165,14 @@ class Machine(RuleBasedStateMachine):
 
     @rule(ms=one_of([0, SECOND, 3 * SECOND, APPROVAL_LAPSE]))
     def wait(self, ms):
-        self.bench.advance(ms)
+        self.rig.advance(ms)
 
     @rule(renew=st.booleans(), twice=twice)
     def upkeep(self, renew=True, twice=False):
-        bench, model, now = self.bench, self.model, self.bench.now
-        bench.store.twice = twice
+        rig, model, now = self.rig, self.model, self.rig.now
+        rig.store.twice = twice
         renewed = {lease for _, lease in self.attempts} if renew else set()
-        lost = bench.upkeep(sorted(renewed)).lost
+        lost = rig.upkeep(sorted(renewed)).lost
         assert lost == sorted(lease for lease in renewed if not self.leases[lease][1])
         for action in model.actions.values():
             model.expire(action, now)
@@ -199,42 +199,42 @@ class Machine(RuleBasedStateMachine):
     @rule(pick=picks, owner=one_of([True, True, False]), twice=twice)
     def cancel(self, pick=0, owner=True, twice=False):
         action = self._pick(pick, *OPEN)
-        planner, self.bench.store.twice = action.planner if owner else "eve", twice
-        assert self.bench.cancel(action.id, planner=planner) == self.model.cancel(action, planner)
-        self.sent.append(self.bench.store.last)
+        planner, self.rig.store.twice = action.planner if owner else "eve", twice
+        assert self.rig.cancel(action.id, planner=planner) == self.model.cancel(action, planner)
+        self.sent.append(self.rig.store.last)
 
     @rule(pick=picks, verdict=one_of(["approve", "approve", "deny", "succeeded", "failed"]), twice=twice)
     def decide(self, verdict, pick=0, twice=False):
         action = self._pick(pick, "awaiting_approval" if verdict in ("approve", "deny") else "unknown")
-        self.bench.store.twice = twice
-        applied = self.bench.decide(action.id, verdict)
-        assert applied == self.model.decide(action, verdict, self.bench.now)
+        self.rig.store.twice = twice
+        applied = self.rig.decide(action.id, verdict)
+        assert applied == self.model.decide(action, verdict, self.rig.now)
         if applied and verdict != "approve":  # an approved action may since have come to its deadline
-            self.sent.append(self.bench.store.last)
+            self.sent.append(self.rig.store.last)
 
     @rule(pick=picks)
     def watch(self, pick=0):
         action = self._pick(pick)
-        self.model.expire(action, self.bench.now)
-        view = self.bench.watch(action.id)
+        self.model.expire(action, self.rig.now)
+        view = self.rig.watch(action.id)
         assert (view["action"]["status"], view.get("output")) == (action.status, action.output)
 
     @precondition(lambda self: any(action.run and action.status in OPEN for action in self.model.actions.values()))
     @rule(run=one_of(list(RUNS)))
     def cancel_run(self, run):
-        self.bench.change_run(specs(run), cancel=True)
+        self.rig.change_run(specs(run), cancel=True)
         self.model.cancelled_runs.add(run)
 
     @precondition(lambda self: self.sent)
     @rule(pick=st.integers(0, 30))
     def send_again_much_later(self, pick):
-        self.bench.store.send(*self.sent[-1 - pick % len(self.sent)])
+        self.rig.store.send(*self.sent[-1 - pick % len(self.sent)])
 
     @invariant()
     def agrees_with_the_model(self):
-        model, prefix, actions = self.model, self.bench.prefix, list(self.model.actions.values())
+        model, prefix, actions = self.model, self.rig.prefix, list(self.model.actions.values())
         keys = [(planner, key) for planner in ("ann", "bob") for key in ("k1", "k2")]
-        reads = self.bench.redis.pipeline(transaction=False)
+        reads = self.rig.redis.pipeline(transaction=False)
         reads.hget(prefix + "meta", "open").hgetall(prefix + "counts").hkeys(prefix + "stops")
         reads.mget([f"{prefix}key:{caller_key(planner, None, key)}" for planner, key in keys])
         reads.mget([f"{prefix}run:ann/{run}" for run in RUNS])
@@ -279,18 +279,18 @@ class Machine(RuleBasedStateMachine):
         self.agrees_with_the_model()
         assert not [action for action in self.model.actions.values() if action.status in OPEN]
         told = {}
-        for event in self.bench.events():
+        for event in self.rig.events():
             state = event.get("action", {})
             before, after = told.get(state.get("id"), "new"), state.get("status", "new")
             if before != after or event["type"] == "fell_back":
                 self.edges.add((before, after, event["type"]))
                 told[state["id"]] = after
         assert told == {action.id: action.status for action in self.model.actions.values()}
-        self.bench.pass_time(8 * DAY)
-        assert self.bench.leaks() == []
+        self.rig.pass_time(8 * DAY)
+        assert self.rig.leaks() == []
 
     def teardown(self):
         try:
             self.wind_down()
         finally:
-            self.bench.clear()
+            self.rig.clear()

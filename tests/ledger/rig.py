@@ -61,7 +61,7 @@ class BlockingStore:
         return self.redis.hgetall(self.key(name))
 
 
-class Bench:
+class Rig:
     def __init__(self, redis, registry, **settings):
         self.redis, self.prefix = redis, f"t{uuid.uuid4().hex[:10]}:"
         self.store = BlockingStore(redis, self.prefix)
