@@ -84,7 +84,7 @@ class PoolStatus:
             counts[tool][name] = int(amount)
             totals[name] = totals.get(name, 0) + int(amount)
         limits = [_limit(name, limit, now) for name, limit in sorted(dict(reply["limits"]).items())]
-        limits = [limit for limit in limits if limit.windows or limit.concurrency or limit.cooling_seconds]
+        limits = [limit for limit in limits if _worth_showing(limit)]
         return cls(
             now / 1000,
             [_worker(name, loads(info)) for name, info in sorted(dict(reply["workers"]).items())],
@@ -93,6 +93,11 @@ class PoolStatus:
             totals,
             reply.get("policy"),
         )
+
+
+def _worth_showing(limit: LimitStatus) -> bool:
+    """Every tool has a limit of its own, and most are empty."""
+    return bool(limit.windows or limit.concurrency or limit.cooling_seconds or limit.overridden)
 
 
 def _worker(name: str, info: dict[str, Any]) -> WorkerStatus:

@@ -38,6 +38,13 @@ class RetryLater(PoolError):
         self.after, self.limit, self.alone = _seconds(after), limit, alone
 
 
+class OutcomeUnknown(PoolError):
+    """The call may or may not have taken effect. A write ends `unknown`, and any other tool is retried.
+
+    So does any other exception, but this one's message goes to the model.
+    """
+
+
 def _seconds(after: float | str | timedelta | datetime | None) -> float | None:
     if isinstance(after, str):
         try:

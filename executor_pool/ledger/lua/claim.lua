@@ -7,7 +7,9 @@
 -- Events: started; ended or fell_back for what turns out not to be startable.
 -- Sent again with the same lease, it returns the same actions.
 
-local MOST_STEPS, MOST_BYTES = 128, 4194304
+local MOST_STEPS, MOST_READS, MOST_BYTES = 128, 400, 4194304
+local STEPS_TO_A_TURN = 4  -- a turn also moves lanes and their indexes
+local IDLE_TURN = 1 / 8    -- what a turn that starts nothing is charged
 local claimed, bytes, steps = {}, 0, 0
 local lease_key, leased = prefix .. 'lease:' .. request.lease, {}
 local served_as = memo(function(tool) return catalog.served_as(request.group, tool) end)
@@ -71,7 +73,7 @@ local function consider(id, tool)
     outcomes.fall_back(action, {})
     return true
   elseif hold then
-    health.park(tool, hold)
+    health.park(action, hold)
     return false
   end
   local passes = gates.of(action)
@@ -80,18 +82,33 @@ local function consider(id, tool)
   return true
 end
 
--- The served tool whose turn it is, and whether it is the only one ready.
+-- The served tool whose turn it is, whether it is the only one ready, and how many stand before it.
 local function next_tool()
   for from = 0, math.huge, 16 do
     local page = call('ZRANGE', prefix .. 'ready', from, from + 15)
-    for _, tool in ipairs(page) do
-      if served_as(tool) then return tool, from == 0 and #page == 1 end
+    for i, tool in ipairs(page) do
+      if served_as(tool) then return tool, from == 0 and #page == 1, from + i - 1 end
     end
     if #page < 16 then return nil end
   end
 end
 
+-- Newcomers join `ready` just behind its first tool. If that is one which nobody serves, they
+-- would be ever further ahead of the tools that do get turns.
+local function bring_along(count)
+  local tools = call('ZRANGE', prefix .. 'ready', 0, count, 'WITHSCORES')
+  local lag = tools[#tools] - tools[2]
+  for i = 1, lag > 0 and 2 * count or 0, 2 do call('ZINCRBY', prefix .. 'ready', lag, tools[i]) end
+end
+
+local is_limited = memo(function(tool)
+  for _, name in ipairs((catalog.rules(tool) or {limits = {}}).limits) do
+    if catalog.limit(name).windows[1] or catalog.limit(name).concurrency then return true end
+  end
+end)
+
 -- The planner spends its turn on another tool if a call of higher priority is ready there.
+-- It may not take from that tool's limits while it is another planner's turn at them.
 local function most_urgent(planner, tool)
   local function urgency(rank) return -math.floor(tonumber(rank) / lanes.RANKS_PER_PRIORITY) end
   local heads = call('ZRANGE', prefix .. 'heads:' .. planner, 0, 15, 'WITHSCORES')
@@ -99,12 +116,18 @@ local function most_urgent(planner, tool)
   local own = urgency(call('ZSCORE', prefix .. 'heads:' .. planner, tool) or 0)
   for i = 1, #heads, 2 do
     if urgency(heads[i + 1]) <= own then break end
-    if served_as(heads[i]) and call('ZSCORE', prefix .. 'ready', heads[i]) then return heads[i] end
+    local other = heads[i]
+    if served_as(other) and call('ZSCORE', prefix .. 'ready', other)
+        and (not is_limited(other) or first('turns:' .. other) == planner) then
+      return other
+    end
   end
   return tool
 end
 
-local function has_room() return #claimed < request.slots and steps < MOST_STEPS and bytes < MOST_BYTES end
+local function has_room()
+  return #claimed < request.slots and steps < MOST_STEPS and windows.reads < MOST_READS and bytes < MOST_BYTES
+end
 
 local function take_turn(turn_tool, only_tool)
   local planners = call('ZRANGE', prefix .. 'turns:' .. turn_tool, 0, 1)
@@ -125,10 +148,13 @@ local function take_turn(turn_tool, only_tool)
     if not has_room() then break end
   end
   if #gone > 0 then call('ZREM', prefix .. 'lane:' .. lane, unpack(gone)) end
-  local used = (#claimed - before) / policy.weight(planner)
-  if used > 0 then
+  -- Parking 10,000 lanes must not be one long turn. A planner whose call parked the whole tool
+  -- keeps its turn, though, or a large call would lose it each time.
+  if #gone > 0 or call('ZSCORE', prefix .. 'ready', tool) then
+    local used = math.max(#claimed - before, IDLE_TURN) / policy.weight(planner)
     call('ZADD', prefix .. 'turns:' .. turn_tool, 'XX', 'INCR', used, planner)
     call('ZADD', prefix .. 'ready', 'XX', 'INCR', used, turn_tool)
+    if tool ~= turn_tool and is_limited(tool) then call('ZADD', prefix .. 'turns:' .. tool, 'XX', 'INCR', used, planner) end
   end
   lanes.refresh(lane)
 end
@@ -141,11 +167,15 @@ for _, id in ipairs(repeated) do
   if action and action.status == 'running' and action.lease == request.lease then hand_over(action, stored[1], stored) end
 end
 
-while #repeated == 0 and has_room() do
-  local tool, only_tool = next_tool()
-  if not tool then break end
-  steps = steps + 1
+local tool, only_tool, passed = next_tool()
+while tool and #repeated == 0 and has_room() do
+  steps = steps + STEPS_TO_A_TURN
   take_turn(tool, only_tool)
+  tool, only_tool, passed = next_tool()
+end
+if tool then  -- work is left behind, for the next worker with a free slot
+  wake.group(request.group)
+  if passed > 0 then bring_along(passed) end
 end
 
 if #leased > 0 then

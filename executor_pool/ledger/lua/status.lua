@@ -1,55 +1,74 @@
---@include actions
---@include gates
---@include health
+--@include timers
 --@include waiting
 -- A snapshot of the pool, whose cost does not grow with the backlog.
 --
 -- Reply: {now, counts, policy, workers = {id = info}, tools = {name = {...}}, limits = {name = {...}}}.
 -- For a keyed limit the use shown is that of no key; `parked_lanes` counts the blocked ones.
+-- With no worker up it fires the timers that are due. Otherwise a pool that was scaled to zero
+-- while its calls waited would never show work that could start.
 
-local MOST_LANES = 20  -- planners, and lanes of each, that `startable` looks at
+local MOST_SAMPLED = 4   -- planners of a tool, and lanes of each, that `startable` looks at
+local MOST_LOOKS = 64    -- lanes in all; after that it looks at one for each tool
+local looks = 0
 
--- How many of the tool's actions could start now if there were slots for them.
-local function startable(tool)
+-- How many calls of this weight the gate would let through now.
+local function room(gate, weight)
+  if (gate.state.next_at or 0) > now then return 0 end
+  local calls = (gate.pace > 0 or gate.state.gap) and 1 or math.huge
+  if gate.limit.concurrency then calls = math.min(calls, gate.limit.concurrency - gates.busy(gate)) end
+  for i, cursor in ipairs(windows.cursors(gate)) do
+    calls = math.min(calls, math.floor((gate.limit.windows[i].count - cursor.used) / math.max(1, weight)))
+  end
+  return math.max(0, calls)
+end
+
+-- The sum of `count` over a sorted set, judged by its first members.
+local function estimate(key, count)
+  local sample = call('ZRANGE', prefix .. key, 0, looks < MOST_LOOKS and MOST_SAMPLED - 1 or 0)
+  local sum = 0
+  for _, name in ipairs(sample) do sum = sum + count(name) end
+  return sum > 0 and sum * call('ZCARD', prefix .. key) / #sample or 0
+end
+
+-- About how many of the tool's actions could start now if there were slots for them.
+local function startable(tool, queued)
   if health.hold(tool) or not call('ZSCORE', prefix .. 'ready', tool) then return 0 end
-  local function room(gate)
-    local free = gate.limit.concurrency and gate.limit.concurrency - gates.busy(gate) or math.huge
-    for _, window in ipairs(gate.limit.windows) do free = math.min(free, window.count - window.cursor.used) end
-    return (gate.state.next_at or 0) > now and 0 or math.max(0, free)
-  end
-  local total, shared = 0, health.of(tool).open_till and 1 or math.huge
-  for _, planner in ipairs(call('ZRANGE', prefix .. 'turns:' .. tool, 0, MOST_LANES - 1)) do
-    local siblings = prefix .. 'lanes:' .. tool .. '|' .. planner
-    local sample, sum = call('ZRANGE', siblings, 0, MOST_LANES - 1), 0
-    for _, lane in ipairs(sample) do
-      local count, head = call('ZCARD', prefix .. 'lane:' .. lane), actions.load((first('lane:' .. lane)))
-      for _, pass in ipairs(head and gates.of(head) or {}) do
-        local calls = math.floor(room(pass.gate) / math.max(1, pass.weight))
-        if pass.gate.limit_key == '' then shared = math.min(shared, calls) else count = math.min(count, calls) end
-      end
-      sum = sum + count
+  local shared = health.of(tool).open_till and 1 or queued
+  local function in_lane(lane)
+    local count, head = call('ZCARD', prefix .. 'lane:' .. lane), actions.load((first('lane:' .. lane)))
+    looks = looks + 1
+    for _, pass in ipairs(head and gates.of(head) or {}) do
+      local calls = room(pass.gate, pass.weight)
+      if pass.gate.limit_key == '' then shared = math.min(shared, calls) else count = math.min(count, calls) end
     end
-    total = total + math.ceil(sum * call('ZCARD', siblings) / math.max(1, #sample))
+    return count
   end
-  return math.min(total, shared)
+  local total = estimate('turns:' .. tool, function(planner) return estimate('lanes:' .. tool .. '|' .. planner, in_lane) end)
+  return math.min(math.ceil(total), shared)
+end
+
+local function limit_status(name)
+  local gate, uses = windows.gate(name .. '|'), {}
+  local limit = gate.limit
+  for i, cursor in ipairs(windows.cursors(gate)) do
+    uses[i] = {count = limit.windows[i].count, ms = limit.windows[i].ms, used = cursor.used}
+  end
+  return {windows = uses, concurrency = limit.concurrency, pace = limit.pace, busy = gates.busy(gate),
+    keyed = limit.keyed, cooling_till = gate.state.gap and gate.state.next_at,
+    overridden = call('HEXISTS', prefix .. 'overrides', name) == 1}
 end
 
 write_even_if_full()
+local workers = call('ZRANGEBYSCORE', prefix .. 'workers', now, '+inf')
+if #workers == 0 then timers.fire() end
 local snapshot = {now = now, counts = hash('counts'), policy = meta.policy, workers = {}, tools = {}, limits = {}}
-for _, worker in ipairs(call('ZRANGEBYSCORE', prefix .. 'workers', now, '+inf')) do
-  snapshot.workers[worker] = call('GET', prefix .. 'worker:' .. worker) or nil
-end
+for _, worker in ipairs(workers) do snapshot.workers[worker] = call('GET', prefix .. 'worker:' .. worker) or nil end
 for _, tool in ipairs(call('HKEYS', prefix .. 'rules')) do
-  local rules = catalog.rules(tool)
+  local rules, queued = catalog.rules(tool), tonumber(snapshot.counts[tool .. ' queued']) or 0
   snapshot.tools[tool] = {rules = rules, health = health.of(tool), served = catalog.is_served(tool),
-    ready = call('ZSCORE', prefix .. 'ready', tool) and true,
-    startable = startable(tool), waiting = waiting({status = 'queued', tool = tool, planner = ''})}
-  for _, name in ipairs(rules.limits) do
-    local gate, windows = gates.load(name .. '|'), {}
-    for i, window in ipairs(gate.limit.windows) do windows[i] = {count = window.count, ms = window.ms, used = window.cursor.used} end
-    snapshot.limits[name] = {windows = windows, concurrency = gate.limit.concurrency, pace = gate.limit.pace,
-      busy = gates.busy(gate), keyed = catalog.limit(name).keyed, cooling_till = gate.state.gap and gate.state.next_at,
-      overridden = call('HEXISTS', prefix .. 'overrides', name) == 1}
-  end
+    ready = queued > 0 and call('ZSCORE', prefix .. 'ready', tool) and true,
+    startable = queued > 0 and startable(tool, queued) or 0,
+    waiting = queued > 0 and waiting({status = 'queued', tool = tool, planner = ''})}
+  for _, name in ipairs(rules.limits) do snapshot.limits[name] = snapshot.limits[name] or limit_status(name) end
 end
 return reply(snapshot)

@@ -5,6 +5,7 @@
 local health = {}
 do
   local LONGEST_OPENING = 12  -- times the first
+  local LOOK_AGAIN = 250      -- ms, for a lane that waits on a probe
   health.of = memo(function(tool) return decode(call('HGET', prefix .. 'health', tool)) or {} end)
 
   function health.save(tool)
@@ -19,10 +20,14 @@ do
     if state.open_till and (state.open_till > now or state.probe) then return 'breaker' end
   end
 
-  function health.park(tool, reason)
-    local till = reason == 'breaker' and not health.of(tool).probe and health.of(tool).open_till or nil
-    lanes.park(tool, {reason = reason, till = till})
-    if till then set_due('tool', tool, till) end
+  -- A tool with a fallback stays in sight of claims, which hand its new calls on. Only the lanes
+  -- that cannot fall back are parked.
+  function health.park(action, reason)
+    local tool = lanes.tool_of(action)
+    local waiter, till = tool, reason == 'breaker' and not health.of(tool).probe and health.of(tool).open_till or nil
+    if reason == 'breaker' and catalog.rules(tool).fallback then waiter, till = lanes.of(action), till or now + LOOK_AGAIN end
+    lanes.park(waiter, {reason = reason})
+    if till then set_due('tool', waiter, till) end
   end
 
   -- The first start after an opening is the probe.

@@ -3,14 +3,14 @@
 --@include policy
 -- Where actions wait, and whose turn it is.
 --
---   lane:<lane>             actions by rank; a lane is "<tool>|<planner>|<limit keys>"
+--   lane:<lane>             actions by rank; a lane is "<tool>|<planner>|<limit keys><marks>"
 --   lanes:<tool>|<planner>  that planner's unparked lanes, by the rank of their first action
 --   heads:<planner>         the planner's tools, by the rank of their first action
 --   turns:<tool>            planners with an unparked lane, by whose turn it is
 --   ready                   unparked tools with such a planner, by whose turn it is
 --
 -- A waiter is a lane or a whole tool. One that cannot start is parked, so no claim looks at it
--- again until it can. Waiters parked on a gate stand in `line:<gate>` by the age of their ticket.
+-- again until it can. Waiters parked on a gate stand in `line:<gate>`: see gates.lua.
 
 local lanes = {RANKS_PER_PRIORITY = 2 ^ 42}
 do
@@ -18,8 +18,10 @@ do
 
   function lanes.tool_of(action) return action.via or action.tool end
 
+  -- The marks keep an action that must wait from holding back those that need not.
   function lanes.of(action)
-    return lanes.tool_of(action) .. '|' .. action.planner .. '|' .. (action.lane or '') .. (action.suspect and '!' or '')
+    return lanes.tool_of(action) .. '|' .. action.planner .. '|' .. (action.lane or '')
+      .. (action.suspect and '!' or '') .. (action.fallback and not action.doubt and '>' or '')
   end
 
   function lanes.parked(waiter) return decode(call('HGET', prefix .. 'parked', waiter)) end
@@ -94,17 +96,20 @@ do
 
   function lanes.remove(action)
     local lane = lanes.of(action)
-    if call('ZREM', prefix .. 'lane:' .. lane, action.id) == 1 then touched[lane] = true end
+    if call('ZREM', prefix .. 'lane:' .. lane, action.id) == 0 then return end
+    touched[lane] = true
+    -- Smaller calls must not go on waiting for the room that this one needed.
+    for _, waiter in ipairs(action.uses and {lane, lanes.tool_of(action)} or {}) do
+      local parking = lanes.parked(waiter)
+      if parking and parking.action == action.id and parking.weight > 1 then set_due('gate', parking.gate, now) end
+    end
   end
 
-  -- `parking` is {reason, limit, key, gate, ticket, till}; only `reason` is always there.
+  -- `parking` is {reason, till}, and at a gate also {gate, limit, key, ticket, action, weight}.
   function lanes.park(waiter, parking)
     release(waiter)
     call('HSET', prefix .. 'parked', waiter, encode(parking))
-    if parking.gate then
-      call('HSET', prefix .. 'tickets', waiter, whole(parking.ticket))
-      call('ZADD', prefix .. 'line:' .. parking.gate, whole(parking.ticket), waiter)
-    end
+    if parking.gate then call('ZADD', prefix .. 'line:' .. parking.gate, whole(parking.ticket), waiter) end
     local tool = string.match(waiter, '^([^|]*)|')
     if tool then journal.count(tool, 'parked_lanes', 1) end
     refresh(waiter)

@@ -5,12 +5,14 @@ local function waiting(action)
   if action.ended_at then return nil end
   if action.status ~= 'queued' then return {reason = action.status} end
   local tool = lanes.tool_of(action)
-  if (decode(call('HGET', prefix .. 'health', tool)) or {}).paused then return {reason = 'paused'} end
+  local state = decode(call('HGET', prefix .. 'health', tool)) or {}
+  if state.paused then return {reason = 'paused'} end
   if not catalog.is_served(tool) then
     local anyone = call('ZCOUNT', prefix .. 'workers', now, '+inf') > 0
     return {reason = anyone and 'unserved' or 'no_worker', queue = (catalog.rules(tool) or {}).queue}
   end
   local parking = action.retry_at and {reason = 'backoff', till = action.retry_at}
+    or (state.probe or (state.open_till or 0) > now) and {reason = 'breaker', till = state.open_till}
     or lanes.parked(lanes.of(action)) or lanes.parked(tool) or {reason = 'slot'}
   return {reason = parking.reason, limit = parking.limit, key = parking.key,
     seconds = parking.till and math.max(0, parking.till - now) / 1000}
