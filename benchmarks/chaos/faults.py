@@ -1,0 +1,58 @@
+"""The faults of a run. The same seed gives the same faults at the same times, whichever system meets them."""
+
+import random
+from dataclasses import dataclass
+
+from .workload import LEASE_SECONDS, PLANNERS, WORKERS
+
+NODES = {
+    "worker": [f"worker-{number}" for number in range(WORKERS)],
+    "planner": [f"planner-{number}" for number in range(PLANNERS)],
+    "redis": ["redis"],
+}
+
+# Who, what, and for how many seconds. For `terminate` that is the time until the `kill -9`. A long
+# stall outlasts the sockets' timeouts, so that requests are sent again and then arrive twice.
+_DECK = [
+    *[("worker", "kill", 0, 1)] * 3,
+    ("worker", "terminate", 4, 4),
+    *[("worker", "freeze", 1.2 * LEASE_SECONDS, 2.5 * LEASE_SECONDS)] * 2,
+    ("worker", "freeze", 0.1, LEASE_SECONDS),
+    ("worker", "cut", 0.5, 2 * LEASE_SECONDS),
+    ("worker", "stall", 1, 6.5),
+    *[("worker", "lossy", 1, 3)] * 2,
+    *[("planner", "kill", 0, 1)] * 2,
+    ("planner", "freeze", 1, 4),
+    ("planner", "cut", 0.5, 4),
+    ("planner", "stall", 5, 6.5),
+    *[("planner", "lossy", 1, 3)] * 2,
+    ("redis", "kill", 0, 1.5 * LEASE_SECONDS),
+    ("redis", "freeze", 0.5, 1.5 * LEASE_SECONDS),
+]
+_RECOVERY_SECONDS = 2  # that a node is left alone after a fault
+
+
+@dataclass(frozen=True)
+class Fault:
+    at: float
+    node: str
+    kind: str
+    seconds: float
+
+
+def schedule(seed: int, seconds: float, count: int) -> list[Fault]:
+    """Dealt from a shuffled deck, so that no kind is left out. Faults of different nodes overlap."""
+    dice, faults = random.Random(f"faults-{seed}"), []
+    free_at = {name: 0.0 for names in NODES.values() for name in names}
+    deck = [card for _ in range(0, count, len(_DECK)) for card in dice.sample(_DECK, len(_DECK))]
+    for turn in range(count):
+        at = seconds * (turn + dice.random()) / count
+        for card in deck:
+            role, kind, shortest, longest = card
+            if free := [name for name in NODES[role] if free_at[name] <= at]:
+                fault = Fault(at, dice.choice(free), kind, dice.uniform(shortest, longest))
+                free_at[fault.node] = at + fault.seconds + _RECOVERY_SECONDS
+                faults.append(fault)
+                deck.remove(card)
+                break
+    return faults

@@ -1,0 +1,55 @@
+"""Takes one guard out of a throwaway copy of the pool, to show that the checker notices."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import executor_pool
+import planner_client
+
+
+@dataclass(frozen=True)
+class Guard:
+    what: str
+    count: str
+    """The count that must rise without it."""
+    text: str
+    """It occurs exactly once in the Lua scripts."""
+    replacement: str
+
+
+GUARDS = {
+    "reaping": Guard(
+        "upkeep takes back the actions of a lapsed lease", "lost actions", "if may_reap() then", "if false then"
+    ),
+    "write-rule": Guard(
+        "a write in doubt ends `unknown`", "repeated writes", "if is_write and DOUBTFUL[kind] then", "if false then"
+    ),
+    "tool-key": Guard(
+        "a call joins the action that holds its key", "repeated writes", "and tool_key_holder(action)", "and nil"
+    ),
+    "rate-window": Guard(
+        "a full window holds calls back",
+        "limit overruns",
+        "if excess <= 0 then return now end",
+        "if true then return now end",
+    ),
+    "lease-token": Guard(
+        "a report needs the lease of the latest attempt",
+        "wrong or missing results",
+        "action.lease == report.lease",
+        "true",
+    ),
+    "expiry": Guard("an ended action gets an expiry", "leaked keys", "call('PEXPIRE', key, left)", "return"),
+}
+
+
+def copy_without(guard: Guard, folder: Path) -> None:
+    """Puts both packages in `folder`, which then goes first on the import path."""
+    for package in (executor_pool, planner_client):
+        source = Path(package.__path__[0])
+        shutil.copytree(source, folder / source.name, ignore=shutil.ignore_patterns("__pycache__"))
+    found = [path for path in folder.rglob("*.lua") for _ in range(path.read_text().count(guard.text))]
+    if len(found) != 1:
+        raise LookupError(f"{guard.text!r} occurs {len(found)} times in the scripts. Bring {__file__} up to date.")
+    found[0].write_text(found[0].read_text().replace(guard.text, guard.replacement))

@@ -1,0 +1,146 @@
+"""What differs between the pool and stock Celery: the worker's command, the calls, and what is left afterwards."""
+
+import asyncio
+import json
+import math
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
+from planner_client import Client, Handle, NotFound, Result
+
+from .records import Record
+from .workload import SLOTS, Call
+
+_RUN = "goal"  # planner 0 makes its calls in a run
+
+# What may stay for good in an idle pool. Each grows only with the tools, limits or planners.
+STANDING = re.compile(r"meta|tools|rules|limits|overrides|policy|health|counts|groups:[\w.-]+|spent:[^/]+/0")
+
+
+def _outcome(result: Result) -> Record:
+    code = result.error and result.error.code
+    return {"status": result.status, "output": result.output, "attempts": result.attempts, "code": code}
+
+
+class PoolCaller:
+    def __init__(self, url: str, planner: int) -> None:
+        self._client = Client(url, planner=f"planner-{planner}", namespace="chaos", patience=math.inf)
+        self._run = self._client.run(_RUN) if planner == 0 else None
+
+    async def submit(self, call: Call, arguments: Record) -> Handle:
+        key, expires_in = call.job if call.tool == "send" else None, 0.05 if call.twist == "hurry" else None
+        return await (self._run or self._client).submit(call.tool, arguments, key=key, expires_in=expires_in)
+
+    def resume(self, action_id: str) -> Handle:
+        return self._client.handle(action_id)
+
+    async def result(self, call: Call, handle: Handle) -> Record:
+        if call.twist == "cancel":
+            await handle.cancel()
+        return _outcome(await handle.result())
+
+    async def ended(self, ids: list[str]) -> dict[str, Record]:
+        """The outcomes that are on record now."""
+        ends = {}
+
+        async def look(handle: Handle) -> None:
+            try:
+                if (await handle.state()).status.ended:
+                    ends[handle.id] = _outcome(await handle.result())
+            except NotFound:
+                pass
+
+        await asyncio.gather(*(look(self.resume(action_id)) for action_id in ids))
+        return ends
+
+    async def close(self) -> None:
+        if self._run:
+            await self._run.close()
+        await self._client.close()
+
+
+@dataclass(frozen=True)
+class _Sent:
+    id: str
+
+
+class CeleryCaller:
+    """Polls the result backend, which rides out any outage, and sends until a send succeeds. It cancels nothing."""
+
+    def __init__(self, url: str, planner: int) -> None:
+        from celery import Celery
+
+        self._app, self._sender = Celery(broker=url), ThreadPoolExecutor(1)
+        self._redis = Redis.from_url(url, protocol=2)
+        self._waits: dict[str, asyncio.Future[Record]] = {}
+        self._poller = asyncio.create_task(self._poll())
+
+    async def submit(self, call: Call, arguments: Record) -> _Sent:
+        return await asyncio.get_running_loop().run_in_executor(self._sender, self._send, call.tool, arguments)
+
+    def resume(self, action_id: str) -> _Sent:
+        return _Sent(action_id)
+
+    async def result(self, call: Call, handle: _Sent) -> Record:
+        self._waits[handle.id] = asyncio.get_running_loop().create_future()
+        return await self._waits[handle.id]
+
+    async def ended(self, ids: list[str]) -> dict[str, Record]:
+        stored = await self._redis.mget([f"celery-task-meta-{task_id}" for task_id in ids]) if ids else []
+        ends: dict[str, Record] = {}
+        for meta in map(json.loads, filter(None, stored)):
+            if meta["status"] == "SUCCESS":
+                output = meta["result"]
+                ends[meta["task_id"]] = {"status": "succeeded", "output": output, "attempts": output["attempt"]}
+            elif meta["status"] == "FAILURE":
+                refused = meta["result"]["exc_type"] == "Refusal"
+                ends[meta["task_id"]] = {"status": "failed", "code": "tool_error"} if refused else {"status": "unknown"}
+        return ends
+
+    async def close(self) -> None:
+        self._poller.cancel()
+        await self._redis.aclose()
+
+    def _send(self, tool: str, arguments: Record) -> _Sent:
+        from kombu.exceptions import OperationalError
+
+        while True:
+            try:
+                self._app.send_task(tool, kwargs=arguments, task_id=arguments["job"])
+                return _Sent(arguments["job"])
+            except (OperationalError, RedisError):
+                time.sleep(0.1)
+
+    async def _poll(self) -> None:
+        while True:
+            await asyncio.sleep(0.2)
+            try:
+                for task_id, outcome in (await self.ended(list(self._waits))).items():
+                    self._waits.pop(task_id).set_result(outcome)
+            except RedisError:
+                continue
+
+
+@dataclass(frozen=True)
+class System:
+    title: str
+    worker: str
+    """The arguments of `python -m`."""
+    caller: Callable[[str, int], Any]
+    is_pool: bool
+    """Celery has no keys and no concurrency limit, and may overwrite a result, so it is not held to these."""
+
+
+_CELERY = f"celery -A benchmarks.chaos.celery_tasks worker -P threads -c {SLOTS} --without-mingle --without-gossip"
+SYSTEMS = {
+    "pool": System("executor-pool", f"executor_pool worker benchmarks.chaos.pool_tools -c {SLOTS}", PoolCaller, True),
+    "celery-acks-late": System("Celery, `acks_late`", _CELERY, CeleryCaller, False),
+    "celery": System("Celery, early acks", _CELERY, CeleryCaller, False),
+}
