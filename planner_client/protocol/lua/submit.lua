@@ -162,7 +162,10 @@ local function submit(item)
       .. 'or raise EXECUTOR_POOL_MAX_OPEN on the workers.')
   end
   rejection = rejection or budgets.reserve(action)
-  if action.fallback and forbidden(action, action.fallback.tool) then action.fallback = nil end
+  local fallback = action.fallback
+  if fallback and (forbidden(action, fallback.tool) or catalog.oversized(fallback.tool, fallback.uses)) then
+    action.fallback = nil
+  end
 
   -- Only a run remembers a rejection under its key.
   if not key_is_free or (rejection and (original or not action.run)) then action.caller_key = nil end

@@ -14,8 +14,6 @@ do
     action.retry_at = nil
     actions.save(action)
     lanes.push(action)
-    -- A tool parked by its breaker must still hand this action on to its fallback.
-    if action.fallback and health.hold(lanes.tool_of(action)) == 'breaker' then lanes.unpark(lanes.tool_of(action)) end
   end
 
   function timers.expire(id)
