@@ -31,6 +31,8 @@ _ENDS = {
     "cancelled": "task-revoked",
     "expired": "task-revoked",
 }
+# A claim can be undone, but Celery takes these for late news unless the row is first put in RETRY.
+_BEFORE_A_START = ("task-sent", "task-rejected")
 
 
 def task_events(entries: list[Entry], hostname: str, clock: int) -> list[dict[str, Any]]:
@@ -53,17 +55,21 @@ def task_events(entries: list[Entry], hostname: str, clock: int) -> list[dict[st
         action = event["action"]
         row = {
             "uuid": action_id,
-            "name": action["tool"],
+            # Stock Flower makes a metric of each name, and a model can make up names without end.
+            "name": "(unknown tool)" if action.get("error", {}).get("code") == "unknown_tool" else action["tool"],
             "hostname": action.get("worker", hostname).partition("#")[0],
             "clock": clock,
             "pid": os.getpid(),
-            "timestamp": action["submitted_at"] / 1000,
+            "timestamp": event["at"] / 1000,
         }
         if action_id in arguments:
             row.update(args="()", kwargs=_shown(arguments[action_id]), parent_id=action.get("replay_of"))
         if action_id in arrived:
             events.append({**row, "type": "task-received"})
-        events.append({**row, "timestamp": event["at"] / 1000, **_standing(action, event)})
+        standing = _standing(action, event)
+        if standing["type"] in _BEFORE_A_START and (action_id in arrived or action_id not in arguments):
+            events.append({**row, "type": "task-retried"})
+        events.append({**row, **standing})
     return events
 
 
@@ -80,7 +86,7 @@ def _standing(action: dict[str, Any], event: dict[str, Any]) -> dict[str, Any]:
     if status == "succeeded":
         runtime = (action["ended_at"] - started_at) / 1000
         fields.update(result=_shown(event.get("output")), runtime=runtime, exception=None, traceback=None)
-    waits = "task-sent" if event["type"] == "submitted" else "task-retried"
+    waits = "task-retried" if action["attempts"] else "task-sent"
     return {**fields, "type": _ENDS.get(status, waits)}
 
 

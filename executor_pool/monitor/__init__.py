@@ -1,0 +1,1 @@
+"""Flower with the pool's pages, and the metrics."""

@@ -1,0 +1,58 @@
+"""Flower's own options, from FLOWER_* and flowerconfig.py, with safer defaults."""
+
+import os
+from ipaddress import ip_address
+from typing import Any
+
+from flower import command
+from flower.options import options
+from tornado.options import Error as OptionError
+
+from planner_client.protocol.errors import ConfigError
+
+_LOGIN_FORM = "FLOWER_BASIC_AUTH=user:password, with commas between users"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+def has_login(options: Any) -> bool:
+    return bool(options.basic_auth or options.auth)
+
+
+def load_options(host: str | None, port: int | None, url_prefix: str | None) -> Any:
+    """What is given here outranks Flower's own settings."""
+    for name, value in list(os.environ.items()):
+        # Compose passes on unset variables as empty ones, and Kubernetes sets FLOWER_PORT=tcp://... for a Service.
+        if name.startswith("FLOWER_") and (not value.strip() or value.startswith("tcp://")):
+            del os.environ[name]
+    try:
+        command.apply_env_options()
+        command.apply_options("flower", [])
+    except (OSError, SyntaxError, ValueError, OptionError) as error:
+        raise ConfigError(f"A FLOWER_* variable or Flower's configuration file is wrong: {error}.") from None
+    options.address = host or options.address or "127.0.0.1"
+    options.port = options.port if port is None else port
+    options.url_prefix = (url_prefix or options.url_prefix or "").strip("/") or None
+    options.basic_auth = [_checked(login.strip()) for login in options.basic_auth or () if login.strip()]
+    if not (has_login(options) or is_loopback(options.address)):
+        raise ConfigError(
+            f"Flower can approve and replay calls, so it listens on {options.address} only with a login. "
+            f"Set {_LOGIN_FORM}, or Flower's OAuth options."
+        )
+    command.extract_settings()
+    command.setup_logging()
+    return options
+
+
+def _checked(login: str) -> str:
+    user, _, password = login.partition(":")
+    if not (user and password):
+        raise ConfigError(f"Each login needs a user and a password, without commas in them: {_LOGIN_FORM}.")
+    if not login.isascii():
+        raise ConfigError("Flower can check only ASCII logins. Choose another user name or password.")
+    return login

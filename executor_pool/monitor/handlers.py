@@ -1,0 +1,139 @@
+"""What the pool's routes have in common: who asks, from where, and how errors are shown."""
+
+from base64 import b64decode
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlencode, urlsplit
+
+from flower.views import BaseHandler
+from tornado.web import HTTPError, RequestHandler
+
+from planner_client.protocol.errors import ConfigError, NotFound, PoolError, Refused
+
+from ..operations.operator import Operator
+from . import text
+from .watch import Watch
+
+if TYPE_CHECKING:
+    from .server import Monitor
+
+_CONTENT_POLICY = (
+    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
+    "frame-ancestors 'none'; form-action 'self'; base-uri 'none'"
+)
+_CODES = {ConfigError: 400, NotFound: 404, Refused: 409}
+
+
+class Handler(BaseHandler):  # type: ignore[misc]
+    application: "Monitor"
+
+    @property
+    def operator(self) -> Operator:
+        return self.application.operator
+
+    @property
+    def watch(self) -> Watch:
+        return self.application.watch
+
+    @property
+    def by(self) -> str | None:
+        """The name that was logged in with. Without a login it is left to default to the system's user."""
+        if isinstance(self.current_user, str):
+            return self.current_user
+        if self.application.options.basic_auth:
+            return b64decode(self.request.headers["Authorization"].split()[1]).decode().partition(":")[0]
+        return None
+
+    def field(self, name: str) -> str | None:
+        """As it was typed: Flower's `get_argument` escapes."""
+        return RequestHandler.get_argument(self, name, "") or None
+
+    def link(self, *parts: str, **query: object) -> str:
+        given = urlencode({name: value for name, value in query.items() if value is not None})
+        path = "/".join(quote(part, safe="") for part in parts)
+        return f"{self.application.root}/pool/{path}{'?' if given else ''}{given}"
+
+    def check_xsrf_cookie(self) -> None:
+        self.refuse_other_sites()
+        super().check_xsrf_cookie()
+
+    def refuse_other_sites(self) -> None:
+        """Flower does so only when there is a login, but any page that an operator opens can reach loopback."""
+        site, origin = self.request.headers.get("Sec-Fetch-Site"), self.request.headers.get("Origin")
+        if site != "same-origin" if site else origin and urlsplit(origin).netloc != self.request.host:
+            raise HTTPError(403, "A request from another site is refused.")
+
+    def refuse_if_read_only(self) -> None:
+        if self.application.options.read_only:
+            raise HTTPError(403, "Flower is in read-only mode.")
+
+    def log_exception(self, kind: Any, error: Any, traceback: Any) -> None:
+        if not isinstance(error, PoolError):
+            super().log_exception(kind, error, traceback)
+
+    def write_error(self, status_code: int, **details: Any) -> None:
+        error = details.get("exc_info", (None, None))[1]
+        if isinstance(error, PoolError):
+            self.set_status(next((code for kind, code in _CODES.items() if isinstance(error, kind)), 503))
+            self.explain(str(error))
+        elif isinstance(error, HTTPError) and status_code in (400, 403):
+            self.explain(error.get_message() or "The request is refused.")
+        else:
+            super().write_error(status_code, **details)
+
+    def explain(self, message: str) -> None:
+        self.finish({"error": message})
+
+
+class Page(Handler):
+    """Behind Flower's login."""
+
+    tab = ""
+
+    def set_default_headers(self) -> None:
+        self.set_header("X-Content-Type-Options", "nosniff")
+        self.set_header("Content-Security-Policy", _CONTENT_POLICY)
+        self.set_header("Cache-Control", "no-store")
+
+    async def prepare(self) -> None:
+        if not self.current_user:
+            self.redirect(f"{self.get_login_url()}?{urlencode({'next': self.request.uri})}")
+        else:
+            self.reading = await self.watch.read()  # fails at once in an outage, which `operator` would sit out
+
+    def count(self, name: str, default: int, most: int) -> int:
+        given = self.field(name) or str(default)
+        if not (given.isdecimal() and len(given) < 10 and 1 <= int(given) <= most):
+            raise ConfigError(f"{name} takes a number from 1 to {most}.")
+        return int(given)
+
+    def show(self, template: str, **values: Any) -> None:
+        self.render(f"pool/{template}.html", **values)
+
+    def get_template_namespace(self) -> dict[str, Any]:
+        names: dict[str, Any] = super().get_template_namespace()
+        return {**names, "link": self.link, "text": text, "may_act": not self.application.options.read_only}
+
+    def explain(self, message: str) -> None:
+        self.show("trouble", message=message)
+
+
+class Command(Handler):
+    """Changes something. Answers {message, location} or {error}, so that a form keeps what was typed."""
+
+    def check_xsrf_cookie(self) -> None:
+        self.refuse_other_sites()
+        RequestHandler.check_xsrf_cookie(self)
+
+    async def prepare(self) -> None:
+        if not self.current_user:
+            raise HTTPError(403, "You are not logged in. Reload the page.")
+        self.refuse_if_read_only()
+        await self.watch.read()
+
+    @property
+    def signature(self) -> dict[str, Any]:
+        return {"by": self.by, "reason": self.field("reason")}
+
+    def done(self, message: str, location: str | None = None) -> None:
+        self.watch.forget()
+        self.finish({"message": message, "location": location})

@@ -1,0 +1,121 @@
+"""Flower itself, with the pool's routes ahead of its own."""
+
+import asyncio
+import logging
+import re
+import signal
+from pathlib import Path
+from typing import Any
+
+from celery import Celery
+from flower import urls
+from flower.app import Flower
+from tornado.httputil import HTTPServerRequest
+from tornado.ioloop import IOLoop
+from tornado.template import Loader, Template
+from tornado.web import RedirectHandler, StaticFileHandler
+
+from planner_client.protocol.errors import ConfigError
+from planner_client.protocol.store import Store
+
+from ..operations.operator import Operator
+from ..settings import Settings
+from . import commands, endpoints, pages
+from .config import has_login, is_loopback
+from .rows import PacedEvents
+from .watch import Watch
+
+_log = logging.getLogger(__name__)
+
+_HERE = Path(__file__).parent
+_REDIS_SECONDS = 3
+_ROUTES = {
+    r"/pool/tools": pages.Tools,
+    r"/pool/failed": pages.Failed,
+    r"/pool/failed/(failed|unknown)/([^/]+)": pages.FailedGroup,
+    r"/pool/approvals": pages.Approvals,
+    r"/pool/actions/([^/]+)": pages.Action,
+    r"/pool/runs/([^/]+)/(.+)": pages.Run,
+    r"/task/(.+)": pages.Task,
+    r"/pool/tools/([^/]+)/(pause|resume)": commands.SteerTool,
+    r"/pool/actions/([^/]+)/(approve|deny|cancel|replay|succeeded|failed)": commands.DecideAction,
+    r"/pool/many/(replay|succeeded|failed)": commands.DecideMany,
+    r"/pool/demand": endpoints.Demand,
+    r"/metrics": endpoints.Scrape,
+    r"/api/task/revoke/(.+)": endpoints.Revoke,
+    r"/api/worker/shutdown/(.+)": endpoints.ShutDown,
+    r"/api/(?:worker/(?:pool|queue)|task/(?:apply|async-apply|send-task|abort|timeout|rate-limit))/.+": (
+        endpoints.NotForThePool
+    ),
+}
+
+
+class _Templates(Loader):
+    """Flower's, with ours under pool/ and our tabs at the end of its navigation."""
+
+    def resolve_path(self, name: str, parent_path: str | None = None) -> str:
+        return name
+
+    def _create_template(self, name: str) -> Template:
+        if name.startswith("pool/"):
+            source = (_HERE / "templates" / name.removeprefix("pool/")).read_text(encoding="utf-8")
+        else:
+            source = Path(self.root, name).read_text(encoding="utf-8")
+        if name == "navbar.html":
+            source = source.replace("</ul>", '{% include "pool/tabs.html" %}</ul>', 1)
+        return Template(source, name=name, loader=self)
+
+
+class Monitor(Flower):  # type: ignore[misc]
+    def __init__(self, options: Any, celery: Celery, operator: Operator, watch: Watch) -> None:
+        self.operator, self.watch = operator, watch
+        self.root = f"/{options.url_prefix}" if options.url_prefix else ""
+        loop = IOLoop.current()
+        kept = {name: options[name] for name in ("db", "persistent", "state_save_interval")}
+        # Workers always send events, so Flower need not ask them every few seconds.
+        events = PacedEvents(
+            celery, loop, enable_events=False, most=options.max_tasks, max_workers_in_memory=options.max_workers, **kept
+        )
+        templates = _Templates(urls.settings["template_path"])
+        super().__init__(options, celery, events, loop, template_loader=templates, **urls.settings)
+        root = re.escape(self.root)
+        self.add_handlers(
+            ".*",
+            [
+                *((root + path, handler) for path, handler in _ROUTES.items()),
+                (f"{root}/pool/static/(.+)", StaticFileHandler, {"path": _HERE / "static"}),
+                (f"{root}/pool/?", RedirectHandler, {"url": f"{self.root}/pool/tools", "permanent": False}),
+            ],
+        )
+
+    def find_handler(self, request: HTTPServerRequest, **details: Any) -> Any:
+        """Another site can point its own name at loopback, and would then count as the same origin."""
+        if has_login(self.options) or is_loopback(request.host_name):
+            return super().find_handler(request, **details)
+        return self.get_handler_delegate(request, endpoints.WrongHost)
+
+
+async def serve(options: Any, celery: Celery, settings: Settings) -> None:
+    """Until SIGTERM or SIGINT."""
+    address, stopping = settings.address, asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    store = Store(address, patience=0, timeout=_REDIS_SECONDS)
+    async with Operator(address.url, namespace=address.namespace, database_url=settings.database_url) as operator:
+        monitor = Monitor(options, celery, operator, Watch(store, operator))
+        try:
+            port = monitor.start_http_server()
+        except (OSError, OverflowError) as error:
+            where = f"{options.address}:{options.port}"
+            raise ConfigError(f"Flower cannot listen on {where}: {error}. Choose another --host or --port.") from None
+        monitor.events.start()
+        monitor.update_workers()
+        host = f"[{options.address}]" if ":" in options.address else options.address
+        origin = options.unix_socket or f"http{'s' if monitor.ssl_options else ''}://{host}:{port}"
+        _log.info("Flower is at %s%s/pool/tools", origin, monitor.root)
+        async with asyncio.TaskGroup() as group:
+            watching = group.create_task(monitor.watch.run())
+            await stopping.wait()
+            watching.cancel()
+        monitor.events.stop()
+    await store.close()

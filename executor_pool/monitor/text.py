@@ -1,0 +1,69 @@
+"""Figures and users' values as the pages write them. The templates escape all of it."""
+
+import json
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+# Controls, and what is invisible or reorders its neighbours: an approver must see every character.
+_UNSEEN = re.compile(r"[^\n -~]")
+_BLANK_LETTERS = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0\ufe00-\ufe0e\U000e0100-\U000e01ef]")
+_TONES = {
+    "succeeded": "success",
+    "failed": "danger",
+    "unknown": "doubt",
+    "running": "active",
+    "awaiting_approval": "warning",
+    "retrying": "warning",
+    "fell_back": "warning",
+    "rejected": "warning",
+}
+
+
+def plain(value: object) -> str:
+    return _UNSEEN.sub(_spelled_out, "" if value is None else str(value))
+
+
+def _spelled_out(found: re.Match[str]) -> str:
+    character = found[0]
+    return character if character.isprintable() and not _BLANK_LETTERS.match(character) else json.dumps(character)[1:-1]
+
+
+def as_json(value: Any) -> str:
+    """Still JSON for the same value."""
+    return plain(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "\u2013"
+    return f"{value:,.0f}" if value >= 10 or value == int(value) else f"{value:.1f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def span(seconds: float | None) -> str:
+    if seconds is None:
+        return "\u2013"
+    for unit, size, below in (("ms", 0.001, 1), ("s", 1, 120), ("min", 60, 7200), ("h", 3600, 172_800)):
+        if seconds < below:
+            return f"{number(round(max(0, seconds) / size, 1))} {unit}"
+    return f"{number(round(seconds / 86400, 1))} days"
+
+
+def moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+def sentence(clause: str) -> str:
+    return plain(clause[:1].upper() + clause[1:])
+
+
+def label(status: str) -> str:
+    return status.replace("_", " ")
+
+
+def tone(status: str) -> str:
+    return _TONES.get(status, "muted")
