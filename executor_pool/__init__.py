@@ -6,16 +6,44 @@ from typing import TYPE_CHECKING, Any
 from .tools.context import Context
 from .tools.limits import Limit
 from .tools.registry import ApprovalRequest, Registry
-from .tools.signals import RetryLater, ToolError
+from .tools.signals import OutcomeUnknown, RetryLater, ToolError
 
 if TYPE_CHECKING:
+    from .audit.filter import Filter
+    from .audit.location import AuditUnavailable
+    from .ledger.records import ActionRecord
+    from .operations.bulk import BulkReport
     from .operations.operator import Operator
+    from .operations.sync import SyncOperator
     from .worker.app import create_app
 
-__all__ = ["ApprovalRequest", "Context", "Limit", "Operator", "Registry", "RetryLater", "ToolError", "create_app"]
+__all__ = [
+    "ActionRecord",
+    "ApprovalRequest",
+    "AuditUnavailable",
+    "BulkReport",
+    "Context",
+    "Filter",
+    "Limit",
+    "Operator",
+    "OutcomeUnknown",
+    "Registry",
+    "RetryLater",
+    "SyncOperator",
+    "ToolError",
+    "create_app",
+]
 
 # Loaded when first used, so that a command needs no Celery and a worker no SQL.
-_LAZY = {"Operator": ".operations.operator", "create_app": ".worker.app"}
+_LAZY = {
+    "ActionRecord": ".ledger.records",
+    "AuditUnavailable": ".audit.location",
+    "BulkReport": ".operations.bulk",
+    "Filter": ".audit.filter",
+    "Operator": ".operations.operator",
+    "SyncOperator": ".operations.sync",
+    "create_app": ".worker.app",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,6 +10,7 @@ from typing import Any, Self, Unpack
 from ._caller import Caller
 from ._handle import Handle
 from ._inbox import Inbox
+from ._loop.states import RunLister
 from ._run import Run, RunOptions
 from .protocol.address import Address
 from .protocol.batcher import Batcher
@@ -21,9 +22,10 @@ from .protocol.scripts import CANCEL, OFFER
 from .protocol.store import Store
 from .protocol.submission import Submission, caller_key
 from .protocol.submitter import Submitter
+from .protocol.tracing import current_trace
 
 
-class Client(Caller):
+class Client(Caller, RunLister):
     """Belongs to one event loop, and is meant to be shared by all of its tasks.
 
     `url` and `namespace` default to EXECUTOR_POOL_REDIS_URL and EXECUTOR_POOL_NAMESPACE. A submit
@@ -93,7 +95,7 @@ class Client(Caller):
     async def _send(self, submission: Submission) -> Handle:
         if self._closed:
             raise PoolError("The client is closed.")
-        submission.waiter = self._inbox.name
+        submission.waiter, submission.trace = self._inbox.name, current_trace()
         # Expected before it is sent, because the result may overtake the reply.
         expected = self._inbox.expect(submission.id, signed_up=True)
         try:

@@ -28,9 +28,12 @@ def module_pool(redis_server, tmp_path_factory):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    """In CI a skipped test is a failed one."""
+def _no_skips():
+    """In CI a skipped test or module is a failed one."""
     report = yield
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr}"
     return report
+
+
+pytest_runtest_makereport = pytest_make_collect_report = _no_skips

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, get_args
 
 import docstring_parser
@@ -32,7 +33,9 @@ class Signature:
             parameters = inspect.signature(function, eval_str=True).parameters.values()
         except NameError as error:
             raise ConfigError(f"A type hint cannot be resolved: {error}. Import it at module level.") from None
-        documented = docstring_parser.parse(inspect.getdoc(function) or "")
+        documented = docstring_parser.parse(
+            inspect.getdoc(function.func if isinstance(function, partial) else function) or ""
+        )
         notes = {note.arg_name: note.description for note in documented.params}
         self.description = "\n\n".join(filter(None, (documented.short_description, documented.long_description)))
         if documented.long_description and not documented.blank_after_short_description:

@@ -87,6 +87,7 @@ class Tool:
                 max_attempts=options.max_attempts,
                 limits=list(self.limits),
                 breaker=options.breaker and {"failures": options.breaker[0], "ms": round(options.breaker[1] * 1000)},
+                fallback=options.fallback,
                 reconcile=options.reconcile and f"{self.name}.reconcile",
                 killed_after=options.isolation and round(options.timeout * 1000),
                 hidden=self.spec.hidden or None,

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
-_UNWIND_SECONDS = 0.5  # for a cancelled async tool to clean up before its outcome is reported
+_UNWIND_SECONDS = 0.5  # for a tool that was told to stop to clean up before its outcome is reported
 _RETRIED = ("retry", "crashed", "timeout")
 
 
@@ -66,6 +66,8 @@ class Attempt:
         self._stopped, self.ctx.should_stop = why, True
         if self._begun and (self.tool.is_async or not self._called):
             self._task.cancel()
+            self._engine.loop.call_later(_UNWIND_SECONDS, self._report_early)
+        elif self._called and why == "shutdown":  # it may yet save a checkpoint, or vouch that nothing happened
             self._engine.loop.call_later(_UNWIND_SECONDS, self._report_early)
         elif self._called and not (why == "cancelled" and self.is_write):  # a write's real outcome is worth the wait
             self._report_early()

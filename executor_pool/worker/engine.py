@@ -17,6 +17,7 @@ from planner_client.protocol.errors import PoolError
 from ..ledger.work import Membership, WorkLedger
 from . import logs
 from .attempt import Attempt
+from .tracing import traced
 
 _log = logging.getLogger(__name__)
 
@@ -100,6 +101,7 @@ class Engine:
     async def open(self) -> AsyncIterator[None]:
         logs.install()
         async with self._member.registry._open() as self.state:
+            self.guard = traced(self._hooks.guard)  # after the lifespan, which may set up tracing
             try:
                 yield
             finally:

@@ -10,7 +10,7 @@ from tenacity import RetryCallState, Retrying, wait_random_exponential
 from planner_client.protocol import codec
 from planner_client.protocol.submission import invalid_arguments
 
-from ..tools.signals import RetryLater, ToolError
+from ..tools.signals import OutcomeUnknown, RetryLater, ToolError
 from ..tools.signature import InvalidArguments
 from ..tools.tool import Tool
 
@@ -52,6 +52,8 @@ def raised(tool: Tool, error: BaseException, *, called: bool, has_returned: bool
         if isinstance(error, RetryLater):
             return Outcome("retry", "retries_exhausted", str(error), push_back=error)
     detail = "".join(traceback.format_exception(error))
+    if isinstance(error, OutcomeUnknown) and called:
+        return Outcome("crashed", "tool_exception", str(error), detail)
     message = f"The tool failed with an unexpected {type(error).__name__}."
     if not called or (isinstance(error, tool.options.retry_on) and not has_returned):
         return Outcome("retry", "retries_exhausted", message, detail)

@@ -2,15 +2,15 @@
 
 import hashlib
 import json
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
-from pydantic_core import from_json, to_json
+from pydantic_core import SchemaSerializer, from_json, to_json
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 64
 MASK = "**********"
 
+_ANY = SchemaSerializer({"type": "any"})
 _sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
@@ -34,7 +34,9 @@ def loads(data: str | bytes) -> Any:
 def encode(value: object, *, most: int = MAX_BYTES, reveal: bool = False) -> str:
     """JSON for a user's value: JSON types, pydantic models, dataclasses, decimals, dates."""
     try:
-        data = to_json(value, fallback=_revealing if reveal else _masking)
+        data = to_json(value, fallback=_refuse)
+        if reveal and MASK.encode() in data:  # pydantic writes its secrets as the mask
+            data = to_json(_revealed(_ANY.to_python(value, by_alias=True)), fallback=_refuse)
     except ValueError as error:
         cause = str(error).rpartition("TypeError: ")[2].removeprefix("Error serializing to JSON: ")
         raise NotJSON(f"cannot be written as JSON: {cause}") from None
@@ -91,17 +93,13 @@ def _has_constant(data: str | bytes) -> bool:
     return "NaN" in text or "Infinity" in text
 
 
-def _secret_of(value: object) -> Callable[[], object]:
-    getter: Callable[[], object] | None = getattr(value, "get_secret_value", None)
-    if getter is None:
-        raise TypeError(f"it holds a value of type {type(value).__name__}")
-    return getter
+def _refuse(value: object) -> NoReturn:
+    raise TypeError(f"it holds a value of type {type(value).__name__}")
 
 
-def _revealing(value: object) -> object:
-    return _secret_of(value)()
-
-
-def _masking(value: object) -> object:
-    _secret_of(value)
-    return MASK
+def _revealed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _revealed(item) for name, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_revealed(item) for item in value]
+    return value.get_secret_value() if hasattr(value, "get_secret_value") else value

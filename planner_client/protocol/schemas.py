@@ -96,6 +96,10 @@ class Schema:
                     continue
         return spelled
 
+    def is_default(self, name: str, value: Any) -> bool:
+        """Compared as JSON, in which true is not 1."""
+        return self.defaults.get(name, ...) == value and codec.digest(self.defaults[name]) == codec.digest(value)
+
     def mask(self, arguments: Any, found: list[str] | None = None) -> Any:
         """The arguments without their secrets, which are added to `found`."""
         return self._mask(arguments, [self._root], [] if found is None else found) if self.has_secrets else arguments

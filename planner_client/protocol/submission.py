@@ -124,7 +124,7 @@ class Submission:
         spelled = schema.canonical(arguments)
         scope = {**schema.defaults, **spelled, "ctx": context}
         # Stating a default makes no other call. The salt keeps a secret from being guessed from the digest.
-        stated = {name: value for name, value in spelled.items() if schema.defaults.get(name, ...) != value}
+        stated = {name: value for name, value in spelled.items() if not schema.is_default(name, value)}
         salt = catalog.salt if schema.has_secrets else None
         action["revision"], action["fingerprint"] = spec.revision, codec.digest(salt, stated)
         if expires_in := call.expires_in or spec.expires_in:

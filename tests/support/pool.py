@@ -62,7 +62,7 @@ class Pool:
         return SyncClient(self.url, planner=planner, namespace=self.namespace)
 
     def operator(self):
-        return Operator(self.url, namespace=self.namespace)
+        return Operator(self.url, namespace=self.namespace, database_url=self.env.get("EXECUTOR_POOL_DATABASE_URL"))
 
     def effects(self, name):
         """What tools wrote with `tests.support.effects.record(name, ...)`, oldest first."""
