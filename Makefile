@@ -29,7 +29,7 @@ lint: .venv/with-dev
 	.venv/bin/lint-imports
 
 chaos: .venv/with-bench
-	@sh .ci/programs redis-server redis-sentinel
+	@sh .ci/programs redis-server
 	$(RUN) python -m benchmarks.chaos $(ARGS)
 
 bench: .venv/with-bench

@@ -11,8 +11,6 @@ from pathlib import Path
 
 from planner_client.protocol.errors import PoolError
 
-_FAKE_SERVER = "import sys, fakeredis; fakeredis.TcpFakeServer(('127.0.0.1', int(sys.argv[1])), server_type='redis').serve_forever()"
-
 
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -22,6 +20,16 @@ def free_port() -> int:
 def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _answers(port: int) -> bool:
+    """Redis listens while it still loads its files, and refuses commands until it has."""
+    try:
+        with socket.create_connection(("127.0.0.1", port), timeout=5) as probe:
+            probe.sendall(b"*1\r\n$4\r\nPING\r\n")
+            return probe.recv(64).startswith(b"+PONG")
+    except OSError:
+        return False
 
 
 def stop(process: "subprocess.Popen[bytes]", patience: float = 10) -> None:
@@ -41,13 +49,13 @@ def local_redis(port: int, folder: Path) -> Iterator[str]:
         command = [program, "--port", str(port), "--bind", "127.0.0.1", "--dir", str(folder), "--appendonly", "yes"]
     else:
         which = "fakeredis (slower, and in memory only; install redis-server for the real thing)"
-        command = [sys.executable, "-c", _FAKE_SERVER, str(port)]
+        command = [sys.executable, "-m", "executor_pool.fake_redis", str(port)]
     log = folder / "redis.log"
     with log.open("wb") as output:  # in a session of its own, so that Ctrl-C reaches the workers first
         process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
     try:
         deadline = time.monotonic() + 30
-        while not is_listening(port):
+        while not _answers(port):
             if process.poll() is not None or time.monotonic() > deadline:
                 raise PoolError(f"Redis did not start on port {port}:\n{log.read_text(errors='replace')[-2000:]}")
             time.sleep(0.02)

@@ -1,3 +1,112 @@
+"""`executor-pool show` and `executor-pool list`."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
 import typer
+from rich.table import Table
+from rich.text import Text
+
+from planner_client.protocol import codec
+
+from ..audit.filter import Filter
+from ..ledger.records import ActionRecord
+from ..operations.operator import Operator
+from .options import AsJson
+from .output import console, note, print_json, say, status_text, table, text, to_json, when
+from .session import operating
 
 commands = typer.Typer()
+
+_LONGEST_VALUE = 4000
+_NEXT_STEPS = {
+    "awaiting_approval": "executor-pool approve {id}\nexecutor-pool deny {id} --reason WHY",
+    "failed": "executor-pool replay {id}",
+    "unknown": "Find out whether it took effect, then:\nexecutor-pool resolve {id} --as succeeded (or failed)",
+}
+
+
+@commands.command(rich_help_panel="Call and look")
+@operating
+async def show(
+    operator: Operator, action_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False
+) -> None:
+    """Show one action: its arguments, its outcome or why it waits, and what its tool logged."""
+    record = await operator.show(action_id.strip())
+    if as_json:
+        print_json(record)
+        return
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, value in _facts(record):
+        if value:
+            grid.add_row(name, value if isinstance(value, Text) else text(value))
+    console.print(grid)
+
+
+@commands.command("list", rich_help_panel="Call and look")
+@operating
+async def list_actions(
+    operator: Operator,
+    which: Filter,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=100_000, help="The most to list.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List actions, newest first. Calls that succeeded are listed from the audit, so they need a recorder."""
+    records = await operator.actions(which, limit=limit + 1)
+    if as_json:
+        print_json(records[:limit])
+    elif records:
+        rows = (
+            (r.id, when(r.submitted_at), r.tool, r.planner, status_text(r.status), _why(r)) for r in records[:limit]
+        )
+        console.print(table(("id", "submitted", "tool", "planner", "status", "why"), rows))
+    else:
+        say("No action matches.")
+        if which.statuses is None or "succeeded" in which.statuses:
+            note("Calls that succeeded are listed only from the audit, which `executor-pool recorder` writes.")
+    if len(records) > limit:
+        note(f"These are the newest {limit:,}. Raise --limit, or filter, to see others.")
+
+
+def _why(record: ActionRecord) -> str:
+    if record.replayed_by:
+        return f"replayed as {record.replayed_by}"
+    return record.waiting or (record.error.code if record.error else "")
+
+
+def _facts(record: ActionRecord) -> Iterator[tuple[str, object]]:
+    yield "id", record.id
+    yield "tool", record.tool
+    yield "answered by", record.answered_by != record.tool and record.answered_by
+    yield "status", status_text(record.status)
+    yield "why", record.status != "running" and record.waiting
+    yield "progress", record.progress and _json(codec.present(**record.progress))
+    yield "error", record.error and f"{record.error.code}: {record.error.message}"
+    yield "arguments", _json(record.arguments)
+    yield "output", record.status == "succeeded" and _json(record.output)
+    yield "planner", record.planner
+    yield "run", record.run_id
+    yield "tenant", record.tenant
+    yield "key", record.key
+    yield "priority", record.priority
+    yield "metadata", record.metadata and _json(record.metadata)
+    yield "cost", record.cost
+    yield "attempts", record.attempts
+    yield "worker", record.worker
+    yield "submitted", when(record.submitted_at)
+    for name, moment in (("started", record.started_at), ("ended", record.ended_at)):
+        yield name, moment and f"{when(moment)} (+{moment - record.submitted_at:.3f} s)"
+    yield "replay of", record.replay_of
+    yield "replayed as", record.replayed_by
+    for kind, made in record.decisions.items():
+        yield kind, " ".join(filter(None, (made.verdict, f"by {made.by}", made.reason and f"({made.reason})")))
+    yield "log", "\n".join(f"{line['level']} {line['text']}" for line in record.logs)
+    yield "detail", record.detail
+    yield "next", not record.replayed_by and _NEXT_STEPS.get(record.status, "").format(id=record.id)
+
+
+def _json(value: object) -> str:
+    written = to_json(value)
+    return written if len(written) <= _LONGEST_VALUE else f"{codec.clean(written, _LONGEST_VALUE)}; see --json"

@@ -3,7 +3,8 @@
 import dataclasses
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
@@ -31,12 +32,33 @@ def say(message: object, style: str = "") -> None:
     console.print(text(message, style), soft_wrap=True)
 
 
+def note(message: object, style: str = "dim") -> None:
+    """A remark beside a command's output, on standard error."""
+    errors.print(text(message, style), soft_wrap=True)
+
+
 def complain(message: object) -> None:
     errors.print(Text("Error: ", "red") + text(message), soft_wrap=True)
 
 
 def when(seconds: float | None) -> str:
     return "" if seconds is None else datetime.fromtimestamp(seconds).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def counted(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in sorted(counts.items(), key=lambda item: -item[1]))
+
+
+@contextmanager
+def progress_bar(title: str, *, shown: bool = True) -> Iterator[Callable[[int, int], None]]:
+    """Yields what takes `done` and `total`. The bar is drawn on standard error, if that is a terminal."""
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    hidden = not (shown and errors.is_terminal)
+    with Progress(*columns, console=errors, transient=True, redirect_stdout=False, disable=hidden) as progress:
+        task = progress.add_task(title, total=None)
+        yield lambda done, total: progress.update(task, completed=done, total=total)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> Table:

@@ -1,3 +1,125 @@
+"""`executor-pool status`."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import Annotated
+
 import typer
+from rich.console import Group, RenderableType
+
+from planner_client.protocol.errors import RedisUnavailable
+
+from ..ledger.snapshot import LimitStatus, PoolStatus, ToolStatus
+from ..operations.operator import Operator
+from .options import AsJson
+from .output import console, counted, note, print_json, table, text, to_json, when
+from .session import operating
 
 commands = typer.Typer()
+
+_OPEN = ("queued", "running", "awaiting_approval")
+_COUNTS = ("queued", "running", "succeeded", "failed", "unknown")
+
+
+@commands.command(rich_help_panel="Call and look")
+@operating
+async def status(
+    operator: Operator,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date until Ctrl-C.")] = False,
+    interval: Annotated[float, typer.Option(min=0.1, max=3600, help="With --watch: seconds between looks.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Show the workers, each tool's backlog and what it waits on, and the use of each limit."""
+    first = await operator.status()
+    if watch:
+        await _watch(operator, first, interval, as_json)
+    elif as_json:
+        print_json(first)
+    else:
+        console.print(Group(*_view(first)))
+
+
+async def _watch(operator: Operator, now: PoolStatus, interval: float, as_json: bool) -> None:
+    """Redraws a terminal in place. Anything else gets one view, or one line of JSON, after another."""
+    from rich.live import Live
+
+    live, before = Live(console=console, auto_refresh=False, screen=True), None
+    in_place = console.is_terminal and not as_json
+    if in_place:
+        live.start()
+    try:
+        while True:
+            if as_json:
+                print(to_json(now), flush=True)
+            elif in_place:
+                live.update(Group(*_view(now, before)), refresh=True)
+            else:
+                console.print(Group(*_view(now, before), ""))
+            await asyncio.sleep(interval)
+            before, look = now, asyncio.ensure_future(_patiently(operator))
+            if not (await asyncio.wait([look], timeout=2))[0]:  # stale figures must not pass for live ones
+                trouble = f"Redis has not answered since {when(now.at)}. Still trying."
+                live.update(text(trouble, "red"), refresh=True) if in_place else note(trouble, "red")
+            now = await look
+    finally:
+        live.stop()
+
+
+async def _patiently(operator: Operator) -> PoolStatus:
+    while True:
+        try:
+            return await operator.status()
+        except RedisUnavailable:
+            await asyncio.sleep(1)
+
+
+def _view(now: PoolStatus, before: PoolStatus | None = None) -> Iterator[RenderableType]:
+    yield text(_headline(now, before), "bold")
+    if not now.workers:
+        yield text("No worker is up: start one with `executor-pool worker TOOLS`.", "yellow")
+    if now.tools:
+        rows = ((tool.name, *(f"{tool.counts[name]:,}" for name in _COUNTS)) for tool in now.tools)
+        yield from ("", table(("tool", *_COUNTS), rows))
+    if remarks := [f"{tool.name}: {remark}" for tool in now.tools for remark in _remarks(tool, bool(now.workers))]:
+        yield from ("", text("\n".join(remarks), "yellow"))
+    if now.limits:
+        yield from ("", table(("limit", "use", ""), map(_limit, now.limits)))
+    if now.workers:
+        workers = ((w.name, f"{w.running} of {w.slots}", w.pool, ", ".join(w.queues)) for w in now.workers)
+        yield from ("", table(("worker", "busy slots", "pool", "queues"), workers))
+
+
+def _headline(now: PoolStatus, before: PoolStatus | None) -> str:
+    count = len(now.workers)
+    still_open = counted({name.replace("_", " "): now.totals[name] for name in _OPEN if now.totals[name]})
+    parts = [when(now.at), f"{count} worker{'s' * (count != 1)}", still_open or "nothing open"]
+    if before and now.at > before.at:
+        ended = sum(now.totals[name] - before.totals[name] for name in ("succeeded", "failed", "unknown"))
+        parts.append(f"{max(0, ended) / (now.at - before.at):,.1f} calls/s")
+    return "   ".join(parts)
+
+
+def _remarks(tool: ToolStatus, has_workers: bool) -> Iterator[str]:
+    if tool.waiting:
+        yield f"{tool.counts['queued']:,} queued; {tool.waiting}"
+    elif tool.paused:
+        yield "paused"
+    elif tool.breaker != "closed":
+        yield f"its circuit breaker is {tool.breaker}"
+    elif has_workers and not tool.served:
+        yield f"no live worker serves it (queue {tool.queue})"
+    if asked := tool.counts["awaiting_approval"]:
+        yield f"{asked:,} awaiting approval"
+
+
+def _limit(limit: LimitStatus) -> tuple[str, str, str]:
+    shares = [(window.used, window.rate) for window in limit.windows]
+    shares += [(limit.busy, f"{limit.concurrency} at once")] if limit.concurrency else []
+    notes = (
+        limit.keyed and "for each key",
+        limit.pace and "paced",
+        limit.overridden and "overridden",
+        limit.cooling_seconds and f"cools down for {limit.cooling_seconds:.1f} s",
+    )
+    use = ", ".join(most if limit.keyed else f"{used:,} of {most}" for used, most in shares)
+    return limit.name, use, ", ".join(remark for remark in notes if remark)
