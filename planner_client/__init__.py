@@ -2,8 +2,16 @@
 
 from ._client import Client
 from ._handle import Handle
+from ._loop.agent import Agent, Delegate
+from ._loop.prompt import Message, Prompt
+from ._loop.states import RunState
+from ._loop.steps import Stop
+from ._loop.trace import TraceLine
+from ._loop.transcript import RunBusy
 from ._run import Run, Spent
 from ._sync import SyncClient, SyncHandle, SyncRun
+from ._turns.formats import Reply, ToolCall
+from ._turns.turn import Turn
 from .protocol.calls import Budget, Call
 from .protocol.catalog import ToolSpec
 from .protocol.errors import ConfigError, NotFound, PoolError, PoolFull, RedisUnavailable, Refused, WaitTimeout
@@ -12,25 +20,36 @@ from .protocol.results import ActionFailed, ActionState, Error, Progress, Result
 __all__ = [
     "ActionFailed",
     "ActionState",
+    "Agent",
     "Budget",
     "Call",
     "Client",
     "ConfigError",
+    "Delegate",
     "Error",
     "Handle",
+    "Message",
     "NotFound",
     "PoolError",
     "PoolFull",
     "Progress",
+    "Prompt",
     "RedisUnavailable",
     "Refused",
+    "Reply",
     "Result",
     "Run",
+    "RunBusy",
+    "RunState",
     "Spent",
     "Status",
+    "Stop",
     "SyncClient",
     "SyncHandle",
     "SyncRun",
+    "ToolCall",
     "ToolSpec",
+    "TraceLine",
+    "Turn",
     "WaitTimeout",
 ]

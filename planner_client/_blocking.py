@@ -4,6 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from concurrent.futures import Future
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from .protocol.errors import PoolError
@@ -24,18 +25,23 @@ class Portal:
         self.closed = False
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
-        try:
-            thread = self._usable_thread()
-        except PoolError:
-            work.close()
-            raise
-        return thread.run(work)
+        return self._thread_for(work).run(work)
+
+    def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return self._thread_for(work).start(work)
 
     def close(self) -> None:
         with self._lock:
             self.closed = True
         if self._thread is not None:
             self._thread.stop()
+
+    def _thread_for(self, work: Coroutine[Any, Any, Any]) -> LoopThread:
+        try:
+            return self._usable_thread()
+        except PoolError:
+            work.close()
+            raise
 
     def _usable_thread(self) -> LoopThread:
         with self._lock:

@@ -1,24 +1,33 @@
 """A run: one planner's work on one goal, with its own rights, budget and memory of outcomes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from ._caller import Caller
 from ._handle import Handle
+from ._loop.agent import Agent
+from ._loop.driver import Driver, OnTrace
+from ._loop.states import RunState, state_of
+from ._loop.trace import TraceLine, read_trace
+from ._turns.formats import Format, Reply, check_format, definition
+from ._turns.turn import Execution, OnProgress, Turn, names_for, offered
+from ._turns.wording import OUTPUT_CHARS, PAGER
 from .protocol.batcher import MOST_ITEMS
 from .protocol.calls import Budget, Call, check_label, check_planner
 from .protocol.catalog import ToolSpec
-from .protocol.codec import clean, present
+from .protocol.codec import NotJSON, clean, encode, loads, present
 from .protocol.errors import ConfigError, Refused
 from .protocol.results import MILLIONTHS
-from .protocol.scripts import CANCEL, RUN
+from .protocol.scripts import CANCEL, RUN, Script
 from .protocol.submission import Submission
 
 if TYPE_CHECKING:
     from ._client import Client
 
 _MAX_DEPTH = 16
+_MEMORY_BYTES = 64 << 10
+_REMEMBER = Script("remember")
 
 
 class RunOptions(TypedDict, total=False):
@@ -78,6 +87,81 @@ class Run(Caller):
     async def catalog(self) -> list[ToolSpec]:
         """The tools that this run may call."""
         return await self._client._offered(self.planner, self._specs)
+
+    async def tools(self, format: Format, *, pager: bool = False) -> list[dict[str, Any]]:
+        """The run's tools as a provider takes them. `pager` adds `read_output`, to read on where an output was cut."""
+        check_format(format)
+        _, tools = await offered(self)
+        return [definition(format, tool) for tool in tools + [PAGER] * pager]
+
+    async def execute(
+        self,
+        message: Any,
+        *,
+        turn: int | str,
+        timeout: float | None = None,
+        in_order: bool = False,
+        output_chars: int = OUTPUT_CHARS,
+        on_progress: OnProgress | None = None,
+    ) -> Turn:
+        """Executes the calls in a model's response or message. Executing the same `turn` again repeats nothing.
+
+        After `timeout` seconds it returns with the calls that have not ended in `Turn.pending`.
+        """
+        if not isinstance(turn, int | str):
+            raise ConfigError("turn must be a number or a text that no other turn of this run has.")
+        reply = Reply._read(message)
+        execution = Execution(
+            run=self,
+            names=await names_for(self),
+            turn=[str(turn)],  # in a list, to stay apart from the loop's own turns
+            timeout=timeout,
+            in_order=in_order,
+            output_chars=output_chars,
+            on_progress=on_progress,
+        )
+        answers = await execution.all(reply.calls)
+        return Turn(list(reply.calls), [answer.result for answer in answers], answers, reply._format)
+
+    async def start(self, agent: Agent, goal: str, *, trace: OnTrace | None = None) -> RunState:
+        """Has the agent work on the goal until it stops. With the same goal again, it is `resume`."""
+        return await Driver(self, agent, trace).drive(goal=goal or "")
+
+    async def resume(
+        self, agent: Agent, message: str | None = None, *, key: str | None = None, trace: OnTrace | None = None
+    ) -> RunState:
+        """Goes on from the last saved step. `message` answers the run's question, or follows up on a finished run.
+
+        A message with a `key` that the run has seen is not added again.
+        """
+        return await Driver(self, agent, trace).drive(message=message, key=key)
+
+    async def state(self) -> RunState:
+        """Where the run's loop stands. Raises `NotFound` if none was started."""
+        return await state_of(self._client._store, self._ref)
+
+    def trace(self, *, follow: bool = False) -> AsyncGenerator[TraceLine]:
+        """What the run's loop has done so far and, with `follow`, what it does until it stops."""
+        return read_trace(self._client._store, self._ref, follow)
+
+    async def memory(self) -> dict[str, Any]:
+        """What `remember` and the run's tools, through `ctx.memory`, have stored."""
+        stored = await self._client._store.hash(f"run-memory:{self._ref}")
+        return {name: loads(value) for name, value in stored.items()}
+
+    async def remember(self, /, **values: Any) -> None:
+        """Stores JSON values in the run's memory. None forgets a name."""
+        for name in values:
+            check_label("A name in the run's memory", name)
+        try:
+            encoded = {name: "" if value is None else encode(value) for name, value in values.items()}
+        except NotJSON as error:
+            raise ConfigError(f"The value {error}.") from None
+        reply = await self._client._store.run(
+            _REMEMBER, {"runs": self._specs, "values": encoded, "most": _MEMORY_BYTES}
+        )
+        if "error" in reply:
+            raise Refused(reply["error"]["message"])
 
     async def spent(self) -> Spent:
         spent = (await self._change())["spent"]

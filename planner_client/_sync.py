@@ -6,6 +6,7 @@ from ._blocking import Blocking, Portal, blocking, iterating
 from ._caller import Caller
 from ._client import Client
 from ._handle import Handle
+from ._loop.states import RunLister
 from ._run import Run, RunOptions
 from .protocol.calls import Arguments, CallOptions
 
@@ -36,6 +37,14 @@ class _SyncCaller(Blocking[AnyCaller], Generic[AnyCaller]):
 
 class SyncRun(_SyncCaller[Run]):
     catalog = blocking(Run.catalog)
+    tools = blocking(Run.tools)
+    execute = blocking(Run.execute)
+    start = blocking(Run.start)
+    resume = blocking(Run.resume)
+    state = blocking(Run.state)
+    trace = iterating(Run.trace)
+    memory = blocking(Run.memory)
+    remember = blocking(Run.remember)
     spent = blocking(Run.spent)
     close = blocking(Run.close)
     cancel = blocking(Run.cancel)
@@ -53,6 +62,8 @@ class SyncClient(_SyncCaller[Client]):
 
     wait_ready = blocking(Client.wait_ready)
     catalog = blocking(Client.catalog)
+    runs = blocking(RunLister.runs)
+    follow_ready = iterating(RunLister.follow_ready)
 
     def __init__(
         self, url: str | None = None, *, planner: str = "default", namespace: str | None = None, patience: float = 30

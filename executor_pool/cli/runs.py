@@ -1,3 +1,119 @@
+"""`runs` and `trace`: what planners' loops have done."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from typing import Annotated
+
 import typer
 
+from planner_client import ConfigError, NotFound, RunState
+from planner_client._loop.states import list_runs, state_of
+from planner_client._loop.trace import read_trace
+from planner_client.protocol.address import Address
+from planner_client.protocol.store import Store
+
+from .options import AsJson, Namespace, RedisUrl
+from .output import console, print_json, say, table, to_json, when
+
 commands = typer.Typer()
+
+Planner = Annotated[str | None, typer.Option("--planner", help="Only this planner's runs.")]
+
+_STYLES = {"THOUGHT": "dim", "ACTION": "cyan", "NOTE": "yellow", "ANSWER": "green", "STOP": "bold"}
+
+
+@commands.command(rich_help_panel="Look")
+def runs(
+    planner: Planner = None,
+    ready: Annotated[bool, typer.Option("--ready", help="Only those that are ready to resume.")] = False,
+    limit: Annotated[int, typer.Option(min=1, help="The most to show.")] = 50,
+    as_json: AsJson = False,
+    redis_url: RedisUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """List the runs of planners' loops, with their turns, time, cost and stop reason."""
+
+    async def read() -> list[RunState]:
+        async with _store(redis_url, namespace) as store:
+            return await list_runs(store, planner, ready=ready, limit=limit)
+
+    states = asyncio.run(read())
+    if as_json:
+        print_json(states)
+    elif states:
+        rows = [
+            (
+                run.id,
+                run.planner,
+                _standing(run),
+                run.turns,
+                f"{run.seconds:.1f} s",
+                run.tokens,
+                f"{run.cost:g}",
+                when(run.updated_at),
+            )
+            for run in states
+        ]
+        console.print(table(("id", "planner", "state", "turns", "time", "tokens", "cost", "updated"), rows))
+    else:
+        say("No run is ready to resume." if ready else "No runs. A planner starts one with run.start(agent, goal).")
+
+
+@commands.command(rich_help_panel="Look")
+def trace(
+    run_id: Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")],
+    planner: Planner = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run stops.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, uncut; with --follow, an object a line.")
+    ] = False,
+    redis_url: RedisUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Show a run's THOUGHT, ACTION and OBSERVATION lines."""
+
+    async def show() -> None:
+        async with _store(redis_url, namespace) as store:
+            ref = f"{planner or await _planner_of(store, run_id)}/{run_id}"
+            lines = []
+            async with aclosing(read_trace(store, ref, follow)) as read:
+                async for line in read:
+                    if not as_json:
+                        say(line, _STYLES.get(line.kind, ""))
+                    elif follow:
+                        print(to_json(line), flush=True)
+                    else:
+                        lines.append(line)
+            run = await state_of(store, ref)
+        if not as_json:
+            say(f"\n{_standing(run)}: {run.turns} turns, {run.seconds:.1f} s, {run.tokens:,} tokens, cost {run.cost:g}")
+        elif follow:
+            print(to_json({"run": run}))
+        else:
+            print_json({"run": run, "lines": lines})
+
+    asyncio.run(show())
+
+
+@asynccontextmanager
+async def _store(redis_url: str | None, namespace: str | None) -> AsyncIterator[Store]:
+    store = Store(Address.resolve(redis_url, namespace))
+    try:
+        yield store
+    finally:
+        await store.close()
+
+
+async def _planner_of(store: Store, run_id: str) -> str:
+    planners = sorted(state.planner for state in await list_runs(store, None, run_id=run_id))
+    if not planners:
+        raise NotFound(f"No loop was started in a run {run_id!r}, or it is no longer kept. See `executor-pool runs`.")
+    if len(planners) > 1:
+        raise ConfigError(f"Several planners have a run {run_id!r}: {', '.join(planners)}. Choose with --planner.")
+    return planners[0]
+
+
+def _standing(run: RunState) -> str:
+    state = "running" if run.running else run.stop or "interrupted"
+    return f"{state}, ready" if run.ready else state

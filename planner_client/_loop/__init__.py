@@ -1,0 +1,1 @@
+"""The loop: goal, reason, act, observe, repeat, with every step saved."""

@@ -1,0 +1,116 @@
+"""What a loop is made of: a model, its instructions and its limits."""
+
+import asyncio
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any
+
+from .._turns.wording import OUTPUT_CHARS, PAGER, check_budget
+from ..protocol.calls import Budget
+from ..protocol.catalog import ToolSpec
+from ..protocol.errors import ConfigError
+from ..protocol.results import Result
+from .prompt import Prompt
+
+Model = Callable[[Prompt], Any]
+"""Sync or async. It returns a `Reply`, a provider's response, or the final answer as text."""
+Check = Callable[[list[Result], dict[str, Any]], bool | Awaitable[bool]]
+
+
+def _taking_text(name: str, description: str, argument: str) -> ToolSpec:
+    properties = {argument: {"type": "string", "minLength": 1}}
+    schema = {"type": "object", "properties": properties, "required": [argument], "additionalProperties": False}
+    return ToolSpec(name, description, schema)
+
+
+ASK_USER = _taking_text("ask_user", "Ask the user for something that you need and no tool can tell you.", "question")
+
+
+@dataclass(frozen=True)
+class Agent:
+    """It holds no state, so one agent serves any number of runs.
+
+    The caps count from the user's latest goal or follow-up.
+    """
+
+    model: Model
+    instructions: str = ""
+    _: KW_ONLY
+    name: str = "agent"
+    """Saved with a run, so that a process with several agents knows which to resume it with."""
+    max_turns: int = 25
+    max_seconds: float | None = None
+    """Pauses do not count."""
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    """Of models and tools together."""
+    price: tuple[float, float] = (0, 0)
+    """Of a million input and a million output tokens."""
+    max_failures: int = 4
+    """The turns in a row in which one tool may fail."""
+    check: Check | None = None
+    """Given each turn's results and the run's memory; True ends the run as a success."""
+    polling: Collection[str] = ()
+    """Tools that may be called again and again with the same result."""
+    ask_user: bool = False
+    delegates: Sequence["Delegate"] = ()
+    in_order: bool = False
+    output_chars: int = OUTPUT_CHARS
+    context_chars: int = 200_000
+    lease_seconds: float = 10
+    """How long after its process dies a run can be taken over."""
+
+    def __post_init__(self) -> None:
+        if not callable(self.model):
+            raise ConfigError("model must be a callable, such as planner_client.models.OpenAIChat(sdk, 'a-model').")
+        caps = ("max_seconds", "max_tokens", "max_cost")
+        for name in ("max_turns", "max_failures", "context_chars", "lease_seconds", *caps):
+            value = getattr(self, name)
+            if not ((isinstance(value, int | float) and 0 < value < 1e12) or (value is None and name in caps)):
+                raise ConfigError(f"{name} must be a number above 0, not {value!r}.")
+        if not (isinstance(self.price, tuple | list) and len(self.price) == 2):
+            raise ConfigError("price takes the prices of a million input and output tokens, as in price=(3, 15).")
+        if isinstance(self.polling, str):
+            raise ConfigError(f"polling takes a list of tool names, as in polling=[{self.polling!r}].")
+        names = [PAGER.name, ASK_USER.name, *(delegate.name for delegate in self.delegates)]
+        if len(set(names)) < len(names):
+            raise ConfigError(f"Each delegate needs a name of its own, other than {PAGER.name} and {ASK_USER.name}.")
+        check_budget(self.output_chars)
+
+    @property
+    def _own_tools(self) -> list[ToolSpec]:
+        """Those that the loop answers itself."""
+        return [PAGER, *([ASK_USER] if self.ask_user else []), *(delegate._tool for delegate in self.delegates)]
+
+
+@dataclass(frozen=True)
+class Delegate:
+    """An agent that another can hand a goal to. It works in a sub-run, with at most that one's rights."""
+
+    name: str
+    description: str
+    agent: Agent = field(repr=False)
+    _: KW_ONLY
+    allow: Collection[str] | None = None
+    read_only: bool = False
+    budget: Budget | None = None
+    planner: str | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise ConfigError(f"The delegate's name {self.name!r} must be 1 to 64 letters, digits, _ or -")
+
+    @cached_property
+    def _tool(self) -> ToolSpec:
+        return _taking_text(self.name, f"{self.description} It sees only the goal that you give it.", "goal")
+
+
+async def invoke(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Calls a user's function. One that blocks gets a thread, so that the run's lease is still renewed."""
+    if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
+        return await function(*args, **kwargs)
+    value = await asyncio.to_thread(function, *args, **kwargs)
+    return await value if inspect.isawaitable(value) else value

@@ -1,0 +1,144 @@
+"""Where runs stand, read without driving them."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from ..protocol.codec import loads, present
+from ..protocol.errors import ConfigError, NotFound
+from ..protocol.results import MILLIONTHS
+from ..protocol.scripts import Script
+from ..protocol.store import Store
+from .steps import Step, Stop
+
+_LOOPS = Script("loops")
+_PAGE = 200
+PAUSES = (Stop.NEEDS_INPUT, Stop.AWAITING_APPROVAL)
+
+
+@dataclass(frozen=True)
+class RunState:
+    """Where a run's loop stands. The totals cover the whole run; `tokens` and `cost` include its delegates."""
+
+    id: str
+    planner: str
+    agent: str
+    stop: Stop | None
+    """None while it is driven, and after its process died."""
+    detail: str
+    answer: str | None
+    question: str | None
+    pending: list[str]
+    """The actions that await approval, or that were still under way at the time cap."""
+    running: bool
+    ready: bool
+    """Nobody drives it, and `resume` would get further without a message."""
+    turns: int
+    seconds: float
+    tokens: int
+    cost: float
+    updated_at: float
+    _view: dict[str, Any] = field(repr=False, compare=False)
+
+    @classmethod
+    def _of(cls, view: dict[str, Any]) -> Self:
+        head, (planner, _, run_id) = view["head"], view["ref"].partition("/")
+        stop = head["stop"] or {}
+        if view["driven"] and stop.get("reason") == Stop.AWAITING_APPROVAL:
+            stop = {}  # it has been resumed, and has saved nothing since
+        if view["cancelled"] and stop.get("reason") in (None, *PAUSES):
+            stop = {"reason": Stop.CANCELLED, "detail": "the run was cancelled"}
+        return cls(
+            id=run_id,
+            planner=planner,
+            agent=head["agent"],
+            stop=Stop(stop["reason"]) if stop else None,
+            detail=stop.get("detail", ""),
+            answer=stop.get("answer"),
+            question=stop.get("question"),
+            pending=stop.get("pending", []),
+            running=view["driven"],
+            ready=view["ready"],
+            turns=head["turns"],
+            seconds=head["seconds"],
+            tokens=head["tokens"],
+            cost=round(head["model_cost"] + view["tool_cost"] / MILLIONTHS, 9),
+            updated_at=view["saved_at"] / 1000,
+            _view=view,
+        )
+
+
+class RunLister:
+    """The part of a client that finds its planner's loops."""
+
+    planner: str
+    _store: Store
+
+    async def runs(self, *, ready: bool = False, limit: int | None = 100) -> list[RunState]:
+        """The runs that have a loop, the latest first. With `ready`, those to resume, the oldest first."""
+        return await list_runs(self._store, self.planner, ready=ready, limit=limit)
+
+    async def follow_ready(self, *, interval: float = 0.5) -> AsyncGenerator[RunState]:
+        """Yields each run that is ready to resume, once for each time that it becomes so. It never ends."""
+        told: set[tuple[str, int]] = set()
+        while True:
+            ready = {(state.id, state._view["drives"]): state for state in await self.runs(ready=True, limit=None)}
+            for mark, state in ready.items():
+                if mark not in told:
+                    yield state
+            told = set(ready)
+            await asyncio.sleep(interval)
+
+
+def no_loop(ref: str) -> NotFound:
+    planner, _, run_id = ref.partition("/")
+    return NotFound(f"The planner {planner} has started no loop in the run {run_id!r}, or it is no longer kept.")
+
+
+async def state_of(store: Store, ref: str) -> RunState:
+    if found := await _read(store, [ref]):
+        return found[0]
+    raise no_loop(ref)
+
+
+async def steps_of(store: Store, ref: str, after: int, count: int) -> list[Step]:
+    steps: list[Step] = []
+    for first in range(after + 1, count + 1, _PAGE):
+        stored = await store.command(
+            "HMGET", store.key(f"run-data:{ref}"), *range(first, min(first + _PAGE, count + 1))
+        )
+        if None in stored:
+            raise no_loop(ref)
+        steps += map(loads, stored)
+    return steps
+
+
+async def list_runs(
+    store: Store, planner: str | None, *, ready: bool = False, limit: int | None = 100, run_id: str | None = None
+) -> list[RunState]:
+    """The latest first or, of one planner's ready runs, the oldest first."""
+    if limit is not None and limit < 1:
+        raise ConfigError("limit must be at least 1.")
+    index, order = (f"loops-open:{planner}", "ZRANGE") if ready and planner else ("loops", "ZREVRANGE")
+    states: dict[str, RunState] = {}
+    start = 0
+    while limit is None or len(states) < limit:
+        page = [ref.decode() for ref in await store.command(order, store.key(index), start, start + _PAGE - 1)]
+        refs = [ref for ref in page if _matches(ref, planner, run_id)]
+        states |= {state._view["ref"]: state for state in await _read(store, refs, ready)}
+        if len(page) < _PAGE:
+            break
+        # Reading drops what is no longer kept, which moves the rest up.
+        start += sum(score is not None for score in await store.command("ZMSCORE", store.key(index), *page))
+    return list(states.values())[:limit]
+
+
+def _matches(ref: str, planner: str | None, run_id: str | None) -> bool:
+    its_planner, _, its_id = ref.partition("/")
+    return planner in (None, its_planner) and run_id in (None, its_id)
+
+
+async def _read(store: Store, refs: Sequence[str], ready: bool = False) -> list[RunState]:
+    views = await store.run(_LOOPS, present(refs=refs, ready=ready or None)) if refs else []
+    return [RunState._of(view) for view in views]

@@ -1,0 +1,110 @@
+"""The steps of a transcript. They are stored as JSON, and are all that a run is resumed from."""
+
+from enum import StrEnum
+from typing import Any, Literal, NotRequired, TypedDict
+
+from .._turns.formats import Format, ToolCall
+
+
+class Stop(StrEnum):
+    """Why a loop stopped."""
+
+    FINAL_ANSWER = "final_answer"
+    SUCCESS = "success"
+    NEEDS_INPUT = "needs_input"
+    AWAITING_APPROVAL = "awaiting_approval"
+    BLOCKED = "blocked"
+    TOOL_FAILING = "tool_failing"
+    LOOPING = "looping"
+    MAX_TURNS = "max_turns"
+    MAX_SECONDS = "max_seconds"
+    MAX_TOKENS = "max_tokens"
+    MAX_COST = "max_cost"
+    CANCELLED = "cancelled"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Used(TypedDict):
+    turns: float
+    seconds: float
+    tokens: float
+    cost: float
+
+
+class Said(TypedDict):
+    """A goal or a follow-up."""
+
+    kind: Literal["user"]
+    text: str
+    key: str | None
+    used: Used
+    """What the run had used before; the caps count from here."""
+
+
+class Answered(TypedDict):
+    """The user's answer to the question asked by the call at `position` in the last thought."""
+
+    kind: Literal["answer"]
+    text: str
+    key: str | None
+    position: int
+
+
+class Thought(TypedDict):
+    kind: Literal["thought"]
+    turn: int
+    text: str
+    calls: list[dict[str, Any]]
+    secrets: list[str]
+    """Values among the arguments that a trace must not show."""
+    format: Format | None
+    native: list[dict[str, Any]] | None
+
+
+class Seen(TypedDict):
+    """How one call came out."""
+
+    label: str
+    name: str
+    action_id: str
+    status: str
+    code: str | None
+    is_error: bool
+    text: str
+    call: str
+    """The call's signature."""
+    outcome: str | None
+    """A digest of the result; None for a poll, which is never a repeat."""
+
+
+class Observed(TypedDict):
+    kind: Literal["observation"]
+    seen: list[Seen]
+
+
+class Note(TypedDict):
+    """The loop's own word to the model. With `ends`, the next turn is the last."""
+
+    kind: Literal["note"]
+    text: str
+    ends: NotRequired[str]
+    detail: NotRequired[str]
+
+
+class Stopped(TypedDict):
+    kind: Literal["stop"]
+    reason: str
+    detail: str
+    answer: NotRequired[str | None]
+    question: NotRequired[str]
+    position: NotRequired[int]
+    pending: NotRequired[list[str]]
+
+
+Step = Said | Answered | Thought | Observed | Note | Stopped
+
+
+def calls_of(thought: Thought) -> list[ToolCall]:
+    return [ToolCall(**call) for call in thought["calls"]]

@@ -1,0 +1,106 @@
+"""A transcript as THOUGHT, ACTION and OBSERVATION lines."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from .._turns.formats import ToolCall, arguments_text
+from ..protocol.catalog import ToolSpec
+from ..protocol.codec import MASK, NotJSON, dumps, loads
+from ..protocol.schemas import parse_arguments
+from ..protocol.store import Store
+from .states import state_of, steps_of
+from .steps import Seen, Step
+
+_SHOWN_CHARS = 300
+_FOLLOW_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class TraceLine:
+    """`str()` of it is one line that is safe to print; `text` is whole."""
+
+    run_id: str
+    turn: int
+    kind: str
+    """USER, THOUGHT, ACTION, PROGRESS, OBSERVATION, NOTE, ANSWER or STOP."""
+    text: str
+    action_id: str | None = None
+
+    def __str__(self) -> str:
+        text = self.text if len(self.text) <= _SHOWN_CHARS or self.kind == "ANSWER" else f"{self.text[:_SHOWN_CHARS]}…"
+        line = f"{self.run_id} {self.turn:>2} {self.kind:<11} {text}"
+        return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
+
+
+class Tracer:
+    """Turns a run's steps into lines, without the secrets that its calls have held so far."""
+
+    def __init__(self, run_id: str) -> None:
+        self._run_id, self._turn = run_id, 0
+        self._secrets: set[str] = set()
+
+    def lines(self, steps: Sequence[Step]) -> list[TraceLine]:
+        for step in steps:
+            for secret in step["secrets"] if step["kind"] == "thought" else ():
+                self._secrets |= {secret, dumps(secret)[1:-1]}
+        return [line for step in steps for line in self._lines(step)]
+
+    def line(self, kind: str, text: str, action_id: str | None = None) -> TraceLine:
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            text = text.replace(secret, MASK)
+        return TraceLine(self._run_id, self._turn, kind, text, action_id)
+
+    def _lines(self, step: Step) -> Iterator[TraceLine]:
+        if step["kind"] == "thought":
+            self._turn = step["turn"]
+            if step["text"]:
+                yield self.line("THOUGHT" if step["calls"] else "ANSWER", step["text"])
+            for call in step["calls"]:
+                yield self.line("ACTION", f"{call['name']} {_respelled(call['arguments'])}")
+        elif step["kind"] == "observation":
+            for seen in step["seen"]:
+                yield self.line("OBSERVATION", _observed(seen), seen["action_id"] or None)
+        elif step["kind"] == "stop":
+            yield self.line("STOP", ": ".join(filter(None, (step["reason"], step.get("question") or step["detail"]))))
+        else:
+            yield self.line("NOTE" if step["kind"] == "note" else "USER", step["text"])
+
+
+def secrets_in(calls: Iterable[ToolCall], tools: Iterable[ToolSpec]) -> list[str]:
+    found: list[str] = []
+    by_name = {tool.name: tool for tool in tools}
+    for call in calls:
+        if (tool := by_name.get(call.name)) and tool._schema.has_secrets:
+            try:
+                tool._schema.mask(parse_arguments(call.arguments), found)
+            except NotJSON:
+                found.append(arguments_text(call))
+    return list(filter(None, found))
+
+
+async def read_trace(store: Store, ref: str, follow: bool) -> AsyncGenerator[TraceLine]:
+    tracer, read = Tracer(ref.partition("/")[2]), 0
+    while True:
+        state = await state_of(store, ref)
+        steps = await steps_of(store, ref, read, state._view["steps"])
+        read += len(steps)
+        for line in tracer.lines(steps):
+            yield line
+        if not follow or (state.stop and not state.running and not state.ready):
+            return
+        await asyncio.sleep(_FOLLOW_SECONDS)
+
+
+def _respelled(arguments: str) -> str:
+    """In one spelling, so that no escape hides a secret from the mask."""
+    try:
+        return dumps(parse_arguments(arguments))
+    except NotJSON:
+        return arguments
+
+
+def _observed(seen: Seen) -> str:
+    reply = loads(seen["text"])
+    said = reply["error"]["message"] if "error" in reply else reply.get("output")
+    return f"{seen['name']} {seen['status']}: {said if isinstance(said, str) else dumps(said)}"

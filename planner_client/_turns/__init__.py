@@ -1,0 +1,1 @@
+"""A model's turn in, the next messages out."""

@@ -1,0 +1,190 @@
+"""Executing the calls of one turn, each under a key that the same turn always leads to."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .._handle import Handle
+from ..protocol.calls import Call
+from ..protocol.catalog import ToolSpec
+from ..protocol.codec import NotJSON, digest
+from ..protocol.errors import ConfigError, WaitTimeout
+from ..protocol.results import Error, Progress, Result, Status
+from ..protocol.schemas import Schema, parse_arguments
+from ..protocol.submission import invalid_arguments
+from .formats import Format, Json, ToolCall, check_format, result_messages
+from .names import Names
+from .wording import OUTPUT_CHARS, PAGER, check_budget, describe
+
+if TYPE_CHECKING:
+    from .._run import Run
+
+T = TypeVar("T")
+OnProgress = Callable[[ToolCall, Progress], object]
+
+_ANY = Schema({})
+
+
+@dataclass(frozen=True)
+class Answer:
+    """How one call came out, and the text that says so to the model."""
+
+    result: Result
+    text: str
+
+    @property
+    def is_error(self) -> bool:
+        return self.result.status.ended and not self.result.ok
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The calls of a model's turn and their results, in call order."""
+
+    calls: list[ToolCall]
+    results: list[Result]
+    """A call that is still pending has its current status here, and `error` says what it waits for."""
+    _answers: list[Answer] = field(repr=False)
+    _format: Format | None = field(repr=False)
+
+    @property
+    def pending(self) -> list[Result]:
+        """Those of `results` that have not ended. Execute the turn again to wait for them."""
+        return [result for result in self.results if not result.status.ended]
+
+    def to_messages(self, format: Format | None = None) -> list[Json]:
+        """One reply for each call, in the format that the turn came in."""
+        if not (format := format or self._format):
+            raise ConfigError("This turn came in no provider's format. Name one, as in to_messages('anthropic').")
+        check_format(format)
+        pairs = zip(self.calls, self._answers, strict=True)
+        return result_messages(format, [(call.id, answer.text, answer.is_error) for call, answer in pairs])
+
+
+@dataclass(kw_only=True)
+class Execution:
+    """One go at a turn."""
+
+    run: "Run"
+    names: Names
+    turn: object
+    """Any JSON value that tells this turn from the run's others."""
+    timeout: float | None = None
+    in_order: bool = False
+    wait_for_approval: bool = True
+    output_chars: int = OUTPUT_CHARS
+    on_progress: OnProgress | None = None
+    _began: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        check_budget(self.output_chars)
+
+    async def all(
+        self, calls: Sequence[ToolCall], one: Callable[[int, ToolCall], Awaitable[Answer]] | None = None
+    ) -> list[Answer]:
+        one = one or self.one
+        if not self.in_order:
+            return await together(one(position, call) for position, call in enumerate(calls))
+        answers: list[Answer] = []
+        for position, call in enumerate(calls):
+            if answers and not answers[-1].result.status.ended:
+                error = Error("not_started", "It waits for the call before it.")
+                answers.append(self.answer(Result("", self.names.tool(call.name), Status.QUEUED, error=error)))
+            else:
+                answers.append(await one(position, call))
+        return answers
+
+    async def one(self, position: int, call: ToolCall) -> Answer:
+        if call.name == PAGER.name:
+            return await self._page(call)
+        # Nothing in the key depends on the catalog, which may have changed by the time a turn is executed again.
+        key = f"turn:{digest(self.run.id, self.turn, position, signature(call))}"
+        arguments = "{" if call.cut_off else call.arguments  # the pool then records it as incomplete JSON
+        handle = await self.run._submit(Call(self.names.tool(call.name), arguments, key=key), any_arguments=True)
+        if not self.wait_for_approval:
+            result = await _as_it_stands(handle)
+            if result.status.ended or result.status is Status.AWAITING_APPROVAL:
+                return self.answer(result)
+        left = None if self.timeout is None else max(0, self._began + self.timeout - time.monotonic())
+        try:
+            result = await handle.result(left, on_progress=self.on_progress and partial(self.on_progress, call))
+        except WaitTimeout:
+            result = await _as_it_stands(handle)
+        return self.answer(result)
+
+    def answer(self, result: Result, offset: int = 0) -> Answer:
+        told = result
+        if result.error and result.error.code == "unknown_tool":  # the name it suggests must be one the model has
+            message = result.error.message
+            for tool, shown in self.names.changed.items():
+                message = message.replace(f"mean {tool!r}", f"mean {shown!r}")
+            told = replace(result, error=Error(result.error.code, message))
+        return Answer(result, describe(told, self.names.shown(result.tool), self.output_chars, offset))
+
+    async def _page(self, call: ToolCall) -> Answer:
+        arguments = own_arguments(PAGER, call)
+        if isinstance(arguments, Answer):
+            return arguments
+        store, action_id = self.run._client._store, arguments["id"]
+        if await store.command("ZSCORE", store.key(f"run-actions:{self.run._ref}"), action_id) is None:
+            return _refusal(PAGER, "'id' is not that of a call in this run")
+        result = await _as_it_stands(self.run._client.handle(action_id))
+        text = self.answer(result, int(arguments.get("offset", 0))).text
+        return Answer(Result(action_id, PAGER.name, Status.SUCCEEDED, text), text)
+
+
+async def names_for(run: "Run", reserved: Iterable[str] = ()) -> Names:
+    catalog = await run._client._submitter.catalog(fresh=True)
+    return Names(catalog.tools, [PAGER.name, *reserved])
+
+
+async def offered(run: "Run", reserved: Iterable[str] = ()) -> tuple[Names, list[ToolSpec]]:
+    """The tools that the run may call, under the names that a model is shown."""
+    tools = await run.catalog()
+    names = await names_for(run, reserved)
+    return names, [replace(tool, name=names.shown(tool.name)) for tool in tools]
+
+
+def signature(call: ToolCall) -> str:
+    """The same for two calls that differ only in their ids and in how their JSON is spelled."""
+    try:
+        return digest(call.name, _ANY.canonical({"arguments": parse_arguments(call.arguments)}))
+    except NotJSON:
+        return digest(call.name, call.arguments if isinstance(call.arguments, str) else None)
+
+
+def own_arguments(tool: ToolSpec, call: ToolCall) -> Any:
+    """The arguments of a tool that the planner answers itself, or the `Answer` that refuses them."""
+    try:
+        arguments, faults = tool._schema.check(parse_arguments("{" if call.cut_off else call.arguments))
+    except NotJSON as error:
+        faults = f"they {error}"
+    return _refusal(tool, faults) if faults else arguments
+
+
+async def together(work: Iterable[Awaitable[T]]) -> list[T]:
+    """Like `gather`, but a failure leaves no task behind."""
+    tasks = [asyncio.ensure_future(item) for item in work]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _refusal(tool: ToolSpec, faults: str) -> Answer:
+    error = Error("invalid_arguments", invalid_arguments(tool.name, faults))
+    result = Result("", tool.name, Status.REJECTED, error=error)
+    return Answer(result, describe(result, tool.name))
+
+
+async def _as_it_stands(handle: Handle) -> Result:
+    state = await handle.state()
+    if state.status.ended:
+        return await handle.result()
+    error = Error("pending", f"The call has not ended: {state.waiting}.")
+    return Result(state.id, state.tool, state.status, error=error, attempts=state.attempts, duplicate=handle.duplicate)

@@ -1,0 +1,70 @@
+"""The pool's tools in a pydantic-ai agent: `agent.run(prompt, toolsets=[PoolToolset(run)])`."""
+
+from typing import Any
+
+from pydantic_ai import RunContext
+from pydantic_ai.exceptions import ModelRetry, ToolFailed
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
+
+from .._run import Run
+from .._sync import SyncRun
+from .._turns.formats import ToolCall
+from .._turns.wording import OUTPUT_CHARS
+from ..protocol.codec import NotJSON
+from ..protocol.schemas import parse_arguments
+from ._bridge import Bridge
+
+__all__ = ["PoolToolset"]
+
+
+class _AnyObject:
+    """Only reads the arguments; the pool checks them against the tool's schema."""
+
+    def validate_python(self, input: Any, **options: Any) -> dict[str, Any]:
+        try:
+            arguments = parse_arguments(input)
+        except NotJSON as error:
+            raise ModelRetry(f"The arguments {error}. Send one complete JSON object.") from None
+        if not isinstance(arguments, dict):
+            raise ModelRetry("The arguments must be a JSON object.")
+        return arguments
+
+    validate_json = validate_python
+
+
+class PoolToolset(AbstractToolset[Any]):
+    """A call that needs approval waits for it."""
+
+    def __init__(self, run: Run | SyncRun, *, output_chars: int = OUTPUT_CHARS) -> None:
+        self._bridge = Bridge(run, output_chars)
+        self._run = self._bridge.run
+
+    @property
+    def id(self) -> str:
+        return "executor-pool"
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        return {
+            tool.name: ToolsetTool(
+                toolset=self,
+                tool_def=ToolDefinition(
+                    name=tool.name, description=tool.description, parameters_json_schema=tool.schema
+                ),
+                max_retries=ctx.max_retries,
+                args_validator=_AnyObject(),
+            )
+            for tool in await self._bridge.wait(self._bridge.tools(self._run))
+        }
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> str:
+        # `run_step` starts again when an agent is given a saved history; the count of responses does not.
+        turn = sum(isinstance(message, ModelResponse) for message in ctx.messages)
+        work = self._bridge.call(self._run, ToolCall(name, tool_args), [turn, ctx.tool_call_id])
+        answer = await self._bridge.wait(work)
+        if answer.is_error:
+            raise ToolFailed(answer.text)
+        return answer.text
