@@ -16,6 +16,7 @@ from .tables import REVISION, VERSION_TABLE
 _MIGRATIONS = Path(__file__).parent / "migrations"
 _MIGRATION_LOCK = 0x6175646974  # "audit"
 _BUSY_SECONDS = 10
+_ANY_TEXT = ("UTF8", "SQL_ASCII")
 
 
 class Database:
@@ -36,6 +37,9 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
+        if self.location.file and not self.location.file.exists():
+            self._engine.dispose()  # its connections would go on writing to a file that nobody can open
+            raise AuditUnavailable(f"The audit at {self.location.shown} was moved or deleted.")
         with self._explained(), self._engine.begin() as connection:
             # Waits for the lock now, where a later upgrade from reading would fail at once. On PostgreSQL,
             # a recorder that freezes within its transaction must not hold up the others for good.
@@ -60,9 +64,14 @@ class Database:
             return
         from alembic import command, config, util
 
-        if self.is_sqlite:
-            with self.reading() as connection:  # readers and the recorder then never wait for each other
+        with self.reading() as connection:
+            if self.is_sqlite:  # readers and the recorder then never wait for each other
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            elif (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) not in _ANY_TEXT:
+                raise ConfigError(
+                    f"The database at {self.location.shown} has the encoding {encoding}, which cannot hold all text. "
+                    "Create one with ENCODING 'UTF8'."
+                )
         with self.writing() as connection:
             if not self.is_sqlite:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")

@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 from planner_client.protocol.errors import ConfigError, did_you_mean
 from planner_client.protocol.results import Status
 
+TEXT_FIELDS = ("tool", "planner", "tenant", "run_id", "error", "message")
+
 
 class Match(NamedTuple):
     """What is needed to count, order and act on an action."""
@@ -45,6 +47,9 @@ class Filter:
             if status not in known:
                 hint = did_you_mean(str(status), known) or f" Use one of: {', '.join(known)}."
                 raise ConfigError(f"There is no status {status!r}.{hint}")
+        for name in TEXT_FIELDS:
+            if (text := getattr(self, name)) is not None and not (isinstance(text, str) and text):
+                raise ConfigError(f"A filter's {name} must be text and not empty; leave it out to match any.")
         for name, moment in (("since", self.since), ("until", self.until)):
             if moment is not None and not (isinstance(moment, int | float) and abs(moment) < 1e12):
                 raise ConfigError(f"{name} takes Unix seconds, such as time.time() - 3600, not {moment!r}.")

@@ -59,6 +59,16 @@ class Gap:
     cause: str
 
 
+def cause_of_gap(recorded: int, previous: int) -> str:
+    """From the mark last recorded, and the one that the journal goes on from."""
+    return "the journal no longer held them when a recorder came to read" if previous > recorded else "Redis lost data"
+
+
+def effect_key(state: dict[str, Any]) -> str | None:
+    """What calls have in common that stand for one side effect. A tool's key says so whatever the other arguments."""
+    return None if "internal" in state else state.get("tool_key") or state.get("idempotency_key")
+
+
 def attempts_in(events: Iterable[Event]) -> list[Attempt]:
     """From one action's events, in order."""
     attempts: list[Attempt] = []

@@ -1,6 +1,7 @@
 """Queries on one namespace's audit. Actions come back as views, in the shape that the ledger gives them."""
 
-from collections.abc import Collection, Sequence
+import heapq
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Row, Select, func, literal_column, or_, select
@@ -11,10 +12,12 @@ from planner_client.protocol.results import Error, Status
 from .database import Database
 from .filter import Filter, Match
 from .history import Event, Gap
-from .tables import ACTIONS, CURSORS, EVENTS, SUB_RUNS, label, storable
+from .tables import ACTIONS, EVENTS, SUB_RUNS, label, storable
+from .writer import Cursor, Writer
 
 View = dict[str, Any]
 
+_PAGE = 100
 _A, _E = ACTIONS.c, EVENTS.c
 _BRIEF = (_A.state, _A.replayed_by, _A.changed_at)
 _FULL = (*_BRIEF, _A.input, _A.output, _A.report)
@@ -28,7 +31,7 @@ class Reader:
         self._own = _A.namespace == namespace
 
     def read(self, ids: Collection[str], *, brief: bool = False) -> list[View]:
-        return self._views(select(*_BRIEF if brief else _FULL).where(self._own, _A.id.in_(map(label, ids))))
+        return self._views(select(*_BRIEF if brief else _FULL).where(self._own, _A.id.in_([label(id_) for id_ in ids])))
 
     def newest(self, which: Filter, limit: int) -> list[View]:
         """Brief views, newest first."""
@@ -38,14 +41,9 @@ class Reader:
             views += self._views(select(*_BRIEF).where(*conditions).order_by(*order).limit(limit))
         return sorted(views, key=place, reverse=True)[:limit]
 
-    def page(self, which: Filter, after: tuple[int, int] | None, limit: int) -> list[View]:
-        """Full views, oldest first, from the one after the `place` given."""
-        onward = (_A.submitted_at >= after[0], or_(_A.submitted_at > after[0], _A.sequence > after[1])) if after else ()
-        views = []
-        for conditions in self._ranges(which):
-            query = select(*_FULL).where(*conditions, *onward).order_by(_A.submitted_at, _A.sequence).limit(limit)
-            views += self._views(query)
-        return sorted(views, key=place)[:limit]
+    def oldest_first(self, which: Filter) -> Iterator[View]:
+        """Full views of all matches. They are read a page at a time, and no transaction stays open between pages."""
+        return heapq.merge(*map(self._walk, self._ranges(which)), key=place)
 
     def matches(self, which: Filter) -> list[Match]:
         query = select(_A[Match._fields])
@@ -57,8 +55,8 @@ class Reader:
             return set(connection.scalars(select(_A.id).where(*conditions)).all())
 
     def successes(self, keys: Collection[str]) -> dict[str, tuple[int, str]]:
-        """For each idempotency key under which an action succeeded: when the last one did, and its id."""
-        query = select(_A.idempotency_key, _A.status, _A.ended_at, _A.id).where(self._own, _A.idempotency_key.in_(keys))
+        """For each effect key under which an action succeeded: when the last one did, and its id."""
+        query = select(_A.effect_key, _A.status, _A.ended_at, _A.id).where(self._own, _A.effect_key.in_(keys))
         found = sorted((at, key, id_) for key, status, at, id_ in self._rows(query) if status == "succeeded")
         return {key: (at, action_id) for at, key, action_id in found}
 
@@ -88,16 +86,23 @@ class Reader:
         events = map(_event, self._rows(self._events(_E.action_id.is_(None), _E.type == "gap").order_by(_E.mark)))
         return [Gap(event.data["since"] / 1000 or None, event.at, event.data["cause"]) for event in events]
 
-    def reached(self) -> tuple[int, int]:
-        """The mark and time of the last entry recorded."""
-        rows = self._rows(select(CURSORS.c["mark", "at"]).where(CURSORS.c.namespace == self._namespace))
-        return (rows[0].mark, rows[0].at) if rows else (0, 0)
+    def reached(self) -> Cursor:
+        return Writer(self._database, self._namespace).cursor()
+
+    def _walk(self, conditions: list[ColumnElement[bool]]) -> Iterator[View]:
+        order = (_A.submitted_at, _A.sequence)
+        query, onward = select(*_FULL).order_by(*order).limit(_PAGE), conditions
+        while views := self._views(query.where(*onward)):
+            yield from views
+            at, sequence = place(views[-1])
+            # First, because of two lower bounds SQLite seeks to the first, and scans from there.
+            onward = [_A.submitted_at >= at, or_(_A.submitted_at > at, _A.sequence > sequence), *conditions]
 
     def _ranges(self, which: Filter) -> list[list[ColumnElement[bool]]]:
         """The conditions of one query for each status, so that each reads one index in the order of time."""
         statuses: Sequence[str | None] = which.statuses or [None]
-        if not which.statuses and (which.error or which.message or which.replayed):
-            statuses = [status.value for status in Status if status != "succeeded"]
+        if which.error is not None or which.message is not None or (which.replayed and not which.statuses):
+            statuses = [str(status) for status in which.statuses or Status if status != "succeeded"]
         return [self._conditions(which, status) for status in statuses]
 
     def _conditions(self, which: Filter, status: str | None) -> list[ColumnElement[bool]]:

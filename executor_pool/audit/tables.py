@@ -15,7 +15,7 @@ from planner_client.protocol.codec import digest
 REVISION = "0001"
 VERSION_TABLE = "audit_version"
 
-_LONGEST_LABEL_BYTES = 600
+_LONGEST_LABEL_BYTES = 400
 
 
 class AuditTable(SQLModel, registry=registry()):
@@ -40,7 +40,7 @@ class ActionRow(AuditTable, table=True):
         _index("actions_by_tool", "tool submitted_at sequence status planner"),
         _index("actions_by_tenant", "tenant submitted_at sequence status planner tool", "tenant IS NOT NULL"),
         _index("actions_by_run", "run_id submitted_at sequence", "run_id IS NOT NULL"),
-        _index("actions_by_key", "idempotency_key", "idempotency_key IS NOT NULL"),
+        _index("actions_by_key", "effect_key", "effect_key IS NOT NULL"),
         _index(
             "actions_by_status",
             "status submitted_at sequence id planner tool tenant error_code replayed_by",
@@ -62,6 +62,8 @@ class ActionRow(AuditTable, table=True):
     attempts: int
     cost: float = Field(sa_type=Double)
     idempotency_key: str | None = Field(sa_type=Text)
+    effect_key: str | None = Field(sa_type=Text)
+    """The same for all calls that stand for one side effect."""
     replay_of: str | None = Field(sa_type=Text)
     replayed_by: str | None = Field(sa_type=Text)
     error_code: str | None = Field(sa_type=Text)
@@ -124,4 +126,4 @@ def label(value: str) -> str:
     if value.isascii() and "\0" not in value and len(value) <= _LONGEST_LABEL_BYTES:
         return value
     value = storable(value)
-    return value if len(value.encode()) <= _LONGEST_LABEL_BYTES else f"{value[:100]}…{digest(value)}"
+    return value if len(value.encode()) <= _LONGEST_LABEL_BYTES else f"{value[:80]}…{digest(value)}"

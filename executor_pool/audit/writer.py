@@ -1,5 +1,6 @@
 """Putting the journal's events into the tables, and taking old ones out."""
 
+import time
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -9,12 +10,13 @@ from planner_client.protocol.codec import dumps
 from planner_client.protocol.results import MILLIONTHS, Status
 
 from .database import Database
+from .history import effect_key
 from .tables import ACTIONS, CURSORS, EVENTS, SUB_RUNS, label, storable
 
 Row = dict[str, Any]
 
 _KEPT_UNLESS_REPLACED = ("input", "output", "report", "replayed_by")
-_FIXED = ("namespace", "id", "tool", "planner", "tenant", "run_id", "submitted_at", "sequence", "idempotency_key")
+_FIXED = ("namespace", "id", "tool", "planner", "tenant", "run_id", "submitted_at", "sequence", "effect_key")
 _WITH_ERROR = frozenset(("retrying", "fell_back", "ended", "amended"))
 _DECISIONS = {"submitted": "replay", "approved": "approval", "cancel_requested": "cancel", "amended": "resolution"}
 _PRUNED_AT_ONCE = 2000
@@ -48,6 +50,8 @@ class Batch:
         if state is None:
             data = dumps(dict(event["data"]))
             return {"type": kind, "action_id": None, "status": None, "attempt": None, "worker": None, "data": data}
+        if kind == "submitted":  # a call that is rejected at once has no status until its next event
+            state.setdefault("status", "rejected")
         action = self._action(state, at)
         details = _details(kind, state, event)
         row = {
@@ -76,19 +80,27 @@ class Batch:
             "planner": label(state["planner"]),
             "tenant": _optional(state.get("tenant")),
             "run_id": _optional(state.get("run_id")),
-            "submitted_at": int(state["submitted_at"]),
-            "sequence": int(state["order"]),
-            "ended_at": int(state["ended_at"]) if "ended_at" in state else None,
+            "submitted_at": _whole(state["submitted_at"]),
+            "sequence": _whole(state["order"]),
+            "ended_at": _whole(state["ended_at"]) if "ended_at" in state else None,
             "changed_at": at,
-            "attempts": int(state["attempts"]),
-            "cost": state.get("cost", 0) / MILLIONTHS,
-            "idempotency_key": None if "internal" in state else _optional(state.get("idempotency_key")),
+            "attempts": _whole(state["attempts"], 31),
+            "cost": _whole(state.get("cost", 0)) / MILLIONTHS,
+            "idempotency_key": _optional(state.get("idempotency_key")),
+            "effect_key": _optional(effect_key(state)),
             "replay_of": _optional(state.get("replay_of")),
             "replayed_by": _optional(state.get("replayed_by")),
             "error_code": label(error["code"]) if error else None,
             "error_message": storable(error["message"]) if error else None,
             "state": state,
         }
+
+
+def _whole(value: float, bits: int = 63) -> int:
+    """A number that its column refused would hold up the recorder for good."""
+    if not abs(value) < 1 << bits:
+        raise ValueError(value)
+    return int(value)
 
 
 def _optional(value: str | None) -> str | None:
@@ -167,7 +179,7 @@ class Writer:
         unmoved = (CURSORS.c[name] == value for name, value in old._asdict().items())
         return connection.execute(update(CURSORS).where(self._own_cursor, *unmoved).values(new._asdict())).rowcount == 1
 
-    def prune(self, before: int, *, dry_run: bool) -> int:
+    def prune(self, before: int, signature: dict[str, str], *, dry_run: bool) -> int:
         """Deletes the actions that last changed before then, in short transactions that let the recorder in between."""
         actions, events = ACTIONS.c, EVENTS.c
         loose = and_(events.namespace == self._namespace, events.action_id.is_(None))
@@ -199,4 +211,8 @@ class Writer:
             connection.execute(delete(EVENTS).where(loose, events.at < before))
             in_use = exists().where(own, actions.run_id == SUB_RUNS.c.run_id)
             connection.execute(delete(SUB_RUNS).where(SUB_RUNS.c.namespace == self._namespace, ~in_use))
+            batch, micros = Batch(self._namespace), time.time_ns() // 1000
+            command = {"command": "prune", "details": {"before": before / 1000, "actions": count}, **signature}
+            batch.add(micros, -2, micros // 1000, {"type": "command", "data": command})
+            connection.execute(self._database.insert(EVENTS), batch.events)
         return count

@@ -4,8 +4,7 @@ import asyncio
 import logging
 import signal
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +12,7 @@ import typer
 from rich.table import Table
 
 from planner_client.protocol.address import Address
-from planner_client.protocol.errors import ConfigError, NotFound, PoolError
+from planner_client.protocol.errors import ConfigError, NotFound, PoolError, RedisUnavailable
 from planner_client.protocol.store import Store
 
 from ..audit.filter import Filter
@@ -23,13 +22,15 @@ from ..ledger.journal import recorder_is_alive
 from ..ledger.records import ActionRecord
 from ..operations.operator import Operator
 from .filters import moment
-from .options import AsJson, Namespace, RedisUrl
-from .output import console, errors, print_json, say, status_text, table, text, to_json, when
+from .options import AsJson, By, Namespace, Reason, RedisUrl
+from .output import console, counted, note, print_json, say, status_text, table, to_json, when
 from .session import DatabaseUrl, operating
 
 commands = typer.Typer()
 audit = typer.Typer()
 commands.add_typer(audit, name="audit", rich_help_panel="Call and look")
+
+_NOTICED_LAG_SECONDS = 5
 
 Limit = Annotated[int, typer.Option("--limit", "-n", min=1, max=100_000, help="The most to list.")]
 
@@ -63,10 +64,12 @@ def recorder(
 async def _record(store: Store, location: Location, once: bool) -> None:
     from ..audit.database import Database
     from ..operations.recorder import Recorder
+    from ..settings import Settings
+    from ..worker import logs
 
     if location.file and not location.file.parent.is_dir():
         raise ConfigError(f"The audit's folder, {location.file.parent}, does not exist. Create it.")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logs.configure(Settings.load().log_format)
     logging.getLogger("executor_pool").setLevel(logging.INFO)
     database = Database(location)
     try:
@@ -150,7 +153,7 @@ async def run(
 @audit.command("commands")
 @operating
 async def list_commands(operator: Operator, limit: Limit = 50, as_json: AsJson = False) -> None:
-    """List operators' commands on tools, limits and the policy, newest first."""
+    """List operators' commands on tools, limits, the policy and the audit, newest first."""
     events = await operator.commands(limit=limit)
     if as_json:
         print_json(events)
@@ -169,7 +172,7 @@ async def status(operator: Operator, as_json: AsJson = False) -> None:
         return
     say(f"{found.database}: " + ("a recorder is at work." if found.recorder_alive else "no recorder is at work."))
     if found.recorded_until:
-        say(f"Recorded until {when(found.recorded_until)}, {found.behind_seconds:.1f} s behind the journal.")
+        say(f"Recorded until {when(found.recorded_until)}, {found.behind_seconds:.1f} s behind.")
     for line in [_gap(gap) for gap in found.gaps] or ["No gaps."]:
         say(line)
 
@@ -191,8 +194,12 @@ async def export(
         await operator.export(sys.stdout, which, format="csv" if is_csv else "jsonl")
         return
     try:  # Excel reads a CSV file as UTF-8 only if it starts with a byte order mark
-        with output.open("x", encoding="utf-8-sig" if is_csv else "utf-8", newline="") as file:
-            count = await operator.export(file, which, format="csv" if is_csv else "jsonl")
+        file = output.open("x", encoding="utf-8-sig" if is_csv else "utf-8", newline="")
+        with ExitStack() as unless_complete:
+            unless_complete.callback(output.unlink)  # half an export would pass for a whole one
+            with file:
+                count = await operator.export(file, which, format="csv" if is_csv else "jsonl")
+            unless_complete.pop_all()
     except OSError as error:
         raise ConfigError(f"Cannot write {output}: {error.strerror}. Give another --output.") from None
     say(f"Wrote {count:,} action{'s' * (count != 1)} to {output}.")
@@ -204,20 +211,18 @@ async def prune(
     operator: Operator,
     older_than: Annotated[str, typer.Option(help="An age such as 90d, or a date and time.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+    by: By = None,
+    reason: Reason = None,
     as_json: AsJson = False,
 ) -> None:
     """Delete old actions, with their events, from this namespace's audit."""
     before = moment("--older-than", older_than)
-    count = await operator.prune(before=before, dry_run=dry_run)
+    count = await operator.prune(before=before, dry_run=dry_run, by=by, reason=reason)
     if as_json:
         print_json({"actions": count, "before": before, "dry_run": dry_run})
     else:
         done = "Would delete" if dry_run else "Deleted"
         say(f"{done} {count:,} action{'s' * (count != 1)} last changed before {when(before)}.")
-
-
-def counted(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in sorted(counts.items(), key=lambda item: -item[1]))
 
 
 def _actions(records: list[ActionRecord]) -> Table:
@@ -246,7 +251,15 @@ def _gap(gap: Gap) -> str:
 
 
 async def _warn_of_gaps(operator: Operator, which: Filter) -> None:
-    gaps = [gap for gap in await operator.gaps() if gap.until >= (which.since or 0)]
-    if gaps:
-        more = f" `executor-pool audit status` lists all {len(gaps)}." if len(gaps) > 1 else ""
-        errors.print(text(_gap(gaps[-1]) + more, "yellow"), soft_wrap=True)
+    try:
+        found = await operator.audit_status()
+    except RedisUnavailable:  # the audit can be read without Redis
+        gaps = await operator.gaps()
+    else:
+        gaps = found.gaps
+        if found.behind_seconds > _NOTICED_LAG_SECONDS or (found.behind_seconds and not found.recorder_alive):
+            remedy = "" if found.recorder_alive else " Start `executor-pool recorder`."
+            note(f"The last {found.behind_seconds:,.1f} s are not recorded yet.{remedy}", "yellow")
+    if gaps := [gap for gap in gaps if gap.until >= (which.since or 0)]:
+        more = " `executor-pool audit status` lists the others." if len(gaps) > 1 else ""
+        note(_gap(gaps[-1]) + more, "yellow")

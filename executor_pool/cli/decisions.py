@@ -1,24 +1,24 @@
 """`executor-pool failures`, `replay`, `cancel`, `resolve`, `approve` and `deny`."""
 
+import math
+import sys
+import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from typing import Annotated
 
 import typer
-from rich.progress import MofNCompleteColumn, Progress
 
 from planner_client.protocol import codec
-from planner_client.protocol.errors import ConfigError, NotFound, Refused
+from planner_client.protocol.errors import ConfigError, NotFound, Refused, WaitTimeout
 
 from ..audit.filter import Filter
 from ..ledger.records import ActionRecord
-from ..operations.bulk import BulkReport, OnProgress
+from ..operations.bulk import BulkReport
 from ..operations.operator import Operator
-from .audit import counted
 from .options import AsJson, By, Reason
-from .output import complain, console, errors, print_json, say, status_text, table, to_json, when
+from .output import complain, console, counted, print_json, progress_bar, say, status_text, table, to_json, when
 from .session import operating
 
 commands = typer.Typer()
@@ -60,10 +60,10 @@ async def replay(
     operator: Operator,
     which: Filter,
     ids: Ids = None,
-    arguments: Annotated[str | None, typer.Option(help="For one id: all its arguments, corrected, as JSON.")] = None,
+    arguments: Annotated[str | None, typer.Option(help="For one id: all arguments, as JSON; - for stdin.")] = None,
     allow_unknown: Annotated[bool, typer.Option("--allow-unknown", help="Also what may have taken effect.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the replays; exit 1 unless all succeed.")] = False,
-    timeout: Annotated[float | None, typer.Option(min=0, help="With --wait: the seconds to wait for each.")] = None,
+    timeout: Annotated[float | None, typer.Option(min=0, help="With --wait: the most seconds to wait.")] = None,
     dry_run: DryRun = False,
     by: By = None,
     reason: Reason = None,
@@ -72,10 +72,10 @@ async def replay(
 ) -> None:
     """Run failed actions again, each at most once, under today's policy, approvals and limits."""
     chosen = _chosen(ids, which, everything)
-    with _progress("Replaying") as on_progress:
+    with progress_bar("Replaying") as on_progress:
         report = await operator.replay_many(
             chosen,
-            arguments=arguments,
+            arguments=_piped() if arguments == "-" else arguments,
             allow_unknown=allow_unknown,
             dry_run=dry_run,
             by=by,
@@ -86,17 +86,14 @@ async def replay(
         await _tell(operator, report, "replay", "Replayed")
     results: list[ActionRecord] = []
     if wait and not dry_run:
-        with _progress("Waiting") as on_progress:
-            for replay_id in report.replays.values():
-                results.append(await operator.wait(replay_id, timeout=timeout))
-                on_progress(len(results), len(report.replays))
+        results = await _awaited(operator, list(dict.fromkeys(report.replays.values())), timeout)
     if as_json:
         print_json({**vars(report), "results": results} if wait else report)
     elif len(results) == 1:
         (result,) = results
-        say(f"{result.status}: {result.error.message if result.error else to_json(result.output)}")
+        say(f"{result.status}: {result.waiting or (result.error.message if result.error else to_json(result.output))}")
     elif results:
-        say(f"The replays ended: {counted(Counter(result.status.value for result in results))}.")
+        say(f"The replays: {counted(Counter(result.status.value for result in results))}.")
     if any(result.status != "succeeded" for result in results) or (ids and report.skipped.keys() - report.replays):
         raise typer.Exit(1)
 
@@ -115,7 +112,7 @@ async def cancel(
 ) -> None:
     """Cancel actions that have not ended. One that is running is asked to stop."""
     chosen = _chosen(ids, which, everything)
-    with _progress("Cancelling") as on_progress:
+    with progress_bar("Cancelling") as on_progress:
         report = await operator.cancel_many(chosen, dry_run=dry_run, by=by, reason=reason, on_progress=on_progress)
     print_json(report) if as_json else await _tell(operator, report, "cancel", "Cancelled")
     raise typer.Exit(1 if ids and report.skipped else 0)
@@ -143,7 +140,7 @@ async def resolve(
         value = None if output is None else codec.decode(output)
     except codec.NotJSON as error:
         raise ConfigError(f"--output {error}. Text needs its quotes, as in --output '\"done\"'.") from None
-    with _progress("Resolving") as on_progress:
+    with progress_bar("Resolving") as on_progress:
         report = await operator.resolve_many(
             chosen, outcome.value, output=value, dry_run=dry_run, by=by, reason=reason, on_progress=on_progress
         )
@@ -184,6 +181,26 @@ async def _decide(decide: Callable[[str], Awaitable[ActionRecord]], ids: list[st
     raise typer.Exit(1 if report.skipped else 0)
 
 
+async def _awaited(operator: Operator, ids: list[str], timeout: float | None) -> list[ActionRecord]:
+    """The actions once they have ended, or as they stand when the time is up."""
+    records, deadline = [], time.monotonic() + (math.inf if timeout is None else timeout)
+    with progress_bar("Waiting") as on_progress:
+        for action_id in ids:
+            try:
+                records.append(await operator.wait(action_id, timeout=deadline - time.monotonic()))
+            except WaitTimeout:
+                records.append(await operator.show(action_id))
+            on_progress(len(records), len(ids))
+    return records
+
+
+def _piped() -> str:
+    try:
+        return sys.stdin.buffer.read(codec.MAX_BYTES + 4).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ConfigError("The arguments on standard input must be UTF-8 text, within 1 MiB.") from None
+
+
 def _chosen(ids: list[str] | None, which: Filter, everything: bool) -> list[str] | Filter:
     filtered = everything or which != Filter()
     if ids and filtered:
@@ -191,14 +208,6 @@ def _chosen(ids: list[str] | None, which: Filter, everything: bool) -> list[str]
     if not (ids or filtered):
         raise ConfigError("Say which actions: give ids, a filter such as --tool NAME, or --all.")
     return ids or which
-
-
-@contextmanager
-def _progress(title: str) -> Iterator[OnProgress]:
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as progress:
-        task = progress.add_task(title, total=None)
-        yield lambda done, total: progress.update(task, completed=done, total=total)
 
 
 async def _tell(operator: Operator, report: BulkReport, verb: str, past: str) -> None:

@@ -10,7 +10,7 @@ from planner_client.protocol.batcher import MOST_ITEMS
 from planner_client.protocol.calls import Call
 from planner_client.protocol.errors import ConfigError, NotFound, Refused, did_you_mean
 from planner_client.protocol.results import Status
-from planner_client.protocol.scripts import CANCEL, Script
+from planner_client.protocol.scripts import CANCEL, OFFER, Script
 from planner_client.protocol.store import Store
 from planner_client.protocol.submission import Submission
 from planner_client.protocol.submitter import Submitter
@@ -22,6 +22,7 @@ from .snapshot import PoolStatus
 from .work import reopen_gates
 
 _SIFTED_AT_ONCE = 500
+_FIRST_PAGE, _LARGEST_PAGE = 100, 2000
 
 
 def signed(by: str | None, reason: str | None) -> dict[str, str]:
@@ -64,25 +65,27 @@ class AdminLedger:
     async def leased(self, leases: Sequence[str]) -> list[ActionRecord]:
         return await self.read(await self._held_by(leases), brief=True)
 
-    async def listed(self, index: str, *, page: int = 2000) -> AsyncGenerator[list[str]]:
+    async def listed(self, index: str, *, since: float | None = None) -> AsyncGenerator[list[str]]:
         """Pages of the ids listed as "open" or under a status other than queued, newest first.
 
-        Pages follow scores, not positions, so actions may end or be replayed meanwhile.
+        Pages follow scores, not positions, so actions may end or be replayed meanwhile. They grow, so
+        that a short search stays cheap. `since` spares the ended actions that are older than this Unix time.
         """
         if index == "running":
             leases = await self.store.command("ZRANGE", self.store.key("leases"), 0, -1)
             yield await self._held_by([lease.decode() for lease in leases])
             return
         key, edge = self.store.key(f"index:{index}"), b"+inf"
-        while flat := await self.store.command("ZREVRANGEBYSCORE", key, edge, "-inf", "WITHSCORES", "LIMIT", 0, page):
+        floor, page = "-inf" if since is None or index == "open" else round(since * 1000), _FIRST_PAGE
+        while flat := await self.store.command("ZREVRANGEBYSCORE", key, edge, floor, "WITHSCORES", "LIMIT", 0, page):
             # The page may end amid the members of one score, so all of those are fetched.
             ties = await self.store.command("ZREVRANGEBYSCORE", key, flat[-1], flat[-1])
             yield [member.decode() for member in dict.fromkeys(flat[::2] + ties)]
-            edge = b"(" + flat[-1]
+            edge, page = b"(" + flat[-1], min(2 * page, _LARGEST_PAGE)
 
     async def scan(self, status: Status | None) -> AsyncGenerator[ActionRecord]:
         """Brief records of the listed actions in a status, newest first; with None, of all that have not ended."""
-        async for ids in self.listed("open" if status in (None, "queued") else str(status), page=MOST_ITEMS):
+        async for ids in self.listed("open" if status in (None, "queued") else str(status)):
             for record in await self.read(ids, brief=True):
                 if record.status == status or (status is None and not record.status.ended):
                     yield record
@@ -129,6 +132,9 @@ class AdminLedger:
         submission = Submission(call, original["planner"], runs=runs or None, replay=replay)
         view = await self.submitter.submit(submission) or {"action": {"id": submission.id, "status": "queued"}}
         return view["action"], not view.get("duplicate")
+
+    async def allowed_tools(self, planner: str) -> set[str]:
+        return set((await self.store.run(OFFER, {"planner": planner}))["tools"])
 
     async def steer(self, command: str, name: str, signature: dict[str, str], **details: Any) -> None:
         """pause, resume or retire a tool, or change a limit."""

@@ -11,6 +11,8 @@ from planner_client.protocol.store import Store
 _log = logging.getLogger(__name__)
 
 _RECORDER_SILENCE_SECONDS = 20
+_STRETCH_ENTRIES, _STRETCH_BYTES = 2000, 4 << 20
+_LAST_ID = 2**64 - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,12 +38,23 @@ async def read_journal(store: Store, after: str = "0", *, count: int = 100, bloc
     return [_entry(entry_id.decode(), flat) for entry_id, flat in reply[0][1]] if reply else []
 
 
+async def read_stretch(store: Store, after: str, *, block_ms: int | None = None) -> list[Entry]:
+    """The next entries, bounded by size too. One entry may hold megabytes, and its id counts the bytes before it."""
+    for first in await read_journal(store, after, count=1, block_ms=block_ms):
+        end = min(int(first.id.partition("-")[0]) + _STRETCH_BYTES, _LAST_ID)
+        found = await store.command("XRANGE", store.key("journal"), first.id, end, "COUNT", _STRETCH_ENTRIES)
+        return [first, *(_entry(entry_id.decode(), flat) for entry_id, flat in found if entry_id.decode() != first.id)]
+    return []
+
+
 def _entry(entry_id: str, flat: list[bytes]) -> Entry:
     fields = dict(zip(flat[::2], flat[1::2], strict=True))
     try:
         numbers = [int(fields[name]) for name in (b"v", b"at", b"mark", b"previous")]
+        if not all(0 <= number < 2**53 for number in numbers):
+            raise ValueError
         events = tuple(event for event in _events(fields[b"events"]) if event["type"])
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, RecursionError, TypeError, ValueError):
         _log.warning("Skipped journal entry %s, which the pool did not write.", entry_id)
         return Entry(entry_id)
     return Entry(entry_id, numbers[0], numbers[1], numbers[2], numbers[3], events)

@@ -47,7 +47,9 @@ def replaying(replayer: Replayer) -> Step:
             if isinstance(replay, Exception):
                 report.skipped[action_id] = str(replay)
             elif replay.is_new and replay.rejection:
-                report.skipped[action_id] = f"The replay was rejected. {replay.rejection}"
+                report.skipped[action_id] = (
+                    f"The replay {'would be' if report.dry_run else 'was'} rejected. {replay.rejection}"
+                )
             else:
                 if replay.id:
                     report.replays[action_id] = replay.id

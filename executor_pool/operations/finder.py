@@ -8,7 +8,7 @@ from typing import Any
 from planner_client.protocol import codec
 from planner_client.protocol.results import Status
 
-from ..audit.filter import Filter, Match
+from ..audit.filter import TEXT_FIELDS, Filter, Match
 from ..ledger.admin import AdminLedger, no_such_action
 from ..ledger.records import ActionRecord
 from .trail import NoAudit, Trail
@@ -61,7 +61,7 @@ class Finder:
         matches = await self._confirm(recorded, which)
         for index in _indexes(which):
             enough = len(matches) + limit
-            async with aclosing(self._ledger.listed(index, page=min(max(limit, 100), 1000))) as pages:
+            async with aclosing(self._ledger.listed(index, since=which.since)) as pages:
                 async for ids in pages:
                     matches += await self._sift(ids, which)
                     if len(matches) >= enough:
@@ -73,17 +73,18 @@ class Finder:
 
     async def matches(self, which: Filter) -> list[Match]:
         """Oldest first. An ended action that both list under the same status is not read from Redis again."""
+        # Asked first: an action recorded between the two questions must not count as judged and unmatched.
+        judged = {index: await self._judged(index, which) for index in _indexes(which)}
         recorded = {match.id: match for match in await self._trail.ask_or(lambda audit: audit.matches(which), [])}
         found: dict[str, Match] = {}
-        for index in _indexes(which):
-            judged = await self._judged(index, which)
-            async for ids in self._ledger.listed(index):
+        for index in judged:
+            async for ids in self._ledger.listed(index, since=which.since):
                 unsettled = []
                 for action_id in ids:
                     match = recorded.pop(action_id, None)
                     if match and match.status == index and index not in OPEN:
                         found[action_id] = match
-                    elif match or action_id not in judged:
+                    elif match or action_id not in judged[index]:
                         unsettled.append(action_id)
                 found.update((match.id, match) for match in await self._sift(unsettled, which))
         found.update((match.id, match) for match in await self._confirm(list(recorded.values()), which))
@@ -142,7 +143,7 @@ def _indexes(which: Filter) -> list[str]:
 
 
 def _request(which: Filter) -> dict[str, Any]:
-    texts = {name: getattr(which, name) for name in ("tool", "planner", "tenant", "run_id", "error", "message")}
+    texts = {name: getattr(which, name) for name in TEXT_FIELDS}
     return codec.present(
         **{name: text and codec.clean(text, len(text)) for name, text in texts.items()},
         statuses=dict.fromkeys(which.statuses, True) or None,

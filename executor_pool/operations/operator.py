@@ -10,13 +10,12 @@ from typing import Any, Literal, Self, TextIO
 from planner_client.protocol.address import Address
 from planner_client.protocol.calls import Arguments
 from planner_client.protocol.codec import present
-from planner_client.protocol.errors import ConfigError, Refused, WaitTimeout
+from planner_client.protocol.errors import ConfigError, NotFound, Refused, WaitTimeout
 from planner_client.protocol.store import Store
 
 from ..audit.filter import Filter
 from ..audit.history import Event, Gap, History, attempts_in
 from ..ledger.admin import AdminLedger, signed
-from ..ledger.journal import last_mark, recorder_is_alive
 from ..ledger.policy import read_policy
 from ..ledger.records import ActionRecord
 from ..ledger.snapshot import PoolStatus
@@ -30,6 +29,7 @@ from .trail import Trail
 Outcome = Literal["succeeded", "failed"]
 
 _ANY = Filter()
+_MOST_LISTED = 100_000
 
 
 class Operator:
@@ -63,6 +63,8 @@ class Operator:
         """The action, once it has ended."""
         began, pause = time.monotonic(), 0.01
         while not (record := await self.show(action_id)).status.ended:
+            if not await self._ledger.read([action_id], brief=True):
+                raise NotFound(f"Redis no longer has {action_id}, and the audit does not say how it ended.")
             if timeout is not None and time.monotonic() - began >= timeout:
                 error = WaitTimeout(f"{action_id} has not ended after {timeout:g} s: {record.waiting}. It stays alive.")
                 error.action_id = action_id
@@ -72,7 +74,7 @@ class Operator:
 
     async def actions(self, which: Filter = _ANY, *, limit: int = 50, **fields: Any) -> list[ActionRecord]:
         """The newest matches in Redis and the audit, without arguments and outputs. `fields` are a `Filter`'s."""
-        return await self._finder.newest(replace(which, **fields), limit)
+        return await self._finder.newest(replace(which, **fields), _counted(limit))
 
     async def select(self, which: Filter) -> list[str]:
         """The ids of all matches in Redis and the audit, oldest first."""
@@ -84,7 +86,8 @@ class Operator:
 
     async def recorded(self, which: Filter = _ANY, *, limit: int = 50) -> list[ActionRecord]:
         """As `actions`, from the audit alone."""
-        return [ActionRecord._of(view) for view in await self._trail.ask(lambda audit: audit.newest(which, limit))]
+        views = await self._trail.ask(lambda audit: audit.newest(which, _counted(limit)))
+        return [ActionRecord._of(view) for view in views]
 
     async def history(self, action_id: str) -> History:
         """The action's events and attempts so far recorded, in order."""
@@ -97,22 +100,15 @@ class Operator:
 
     async def commands(self, *, limit: int = 50) -> list[Event]:
         """Operators' commands on tools, limits and the policy, newest first."""
-        return await self._trail.ask(lambda audit: audit.commands(limit))
+        return await self._trail.ask(lambda audit: audit.commands(_counted(limit)))
 
     async def gaps(self) -> list[Gap]:
         """Where events may be missing from the audit, oldest first."""
         return await self._trail.ask(lambda audit: audit.gaps())
 
     async def audit_status(self) -> AuditStatus:
-        (mark, at), gaps = await self._trail.ask(lambda audit: (audit.reached(), audit.gaps()))
-        head = await last_mark(self._ledger.store)
-        return AuditStatus(
-            database=self._trail.location.shown,
-            recorder_alive=await recorder_is_alive(self._ledger.store),
-            recorded_until=at / 1000 or None,
-            behind_seconds=max(0, head - mark) / 1e6 if mark else 0,
-            gaps=gaps,
-        )
+        """Whether a recorder is at work, how far behind it is, and the gaps, with one that it has yet to record."""
+        return await self._trail.status()
 
     async def export(self, file: TextIO, which: Filter = _ANY, *, format: ExportFormat = "jsonl") -> int:
         """Writes the audit's matches, oldest first, and returns how many. For CSV, open the file with newline=""."""
@@ -121,10 +117,12 @@ class Operator:
             pass
         return export.count
 
-    async def prune(self, *, before: float, dry_run: bool = False) -> int:
+    async def prune(
+        self, *, before: float, dry_run: bool = False, by: str | None = None, reason: str | None = None
+    ) -> int:
         """Deletes from the audit what last changed before this Unix time. Returns how many actions that was."""
         Filter(until=before)
-        return await self._trail.prune(before, dry_run)
+        return await self._trail.prune(before, signed(by, reason), dry_run)
 
     async def replay(
         self,
@@ -263,6 +261,12 @@ class Operator:
         if isinstance(which, Filter):
             return await self.select(which._or_status(*statuses))
         return [which] if isinstance(which, str) else list(dict.fromkeys(which))
+
+
+def _counted(limit: int) -> int:
+    if not (isinstance(limit, int) and 0 < limit <= _MOST_LISTED):
+        raise ConfigError(f"limit must be a whole number from 1 to {_MOST_LISTED:,}. For more, use select or export.")
+    return limit
 
 
 def _checked(outcome: Outcome) -> Outcome:

@@ -2,25 +2,31 @@
 
 import asyncio
 import logging
+import math
 from contextlib import suppress
+from typing import NamedTuple
 
 from planner_client.protocol import FORMAT
 from planner_client.protocol.errors import ConfigError, PoolError
 from planner_client.protocol.store import Store
 
 from ..audit.database import Database
+from ..audit.history import cause_of_gap
 from ..audit.writer import Batch, Cursor, Writer
-from ..ledger.journal import Entry, last_mark, read_journal, redis_micros, say_recorder_is_alive
+from ..ledger.journal import Entry, last_mark, read_stretch, redis_micros, say_recorder_is_alive
 
 _log = logging.getLogger(__name__)
 
-_ENTRIES = 500
 _WAIT_MS = 1000
 _GATHER_SECONDS = 0.05  # a transaction for each event would cost more than the events
 _RETRY_SECONDS = 1
 
-_TRIMMED = "the journal no longer held them when a recorder came to read"
-_LOST = "Redis lost data"
+
+class _Progress(NamedTuple):
+    head: int
+    """The mark of the journal's last entry when a step began."""
+    reached: int = -1
+    """The mark up to which the audit is known to follow that journal."""
 
 
 class Recorder:
@@ -32,12 +38,13 @@ class Recorder:
 
     async def run(self) -> None:
         """Records until it is cancelled, through outages of Redis and the database."""
-        ready, trouble = False, None
+        began, trouble = False, None
         while True:
             try:
-                if not ready:
+                steady = began and not trouble
+                if not steady:  # the database that comes back may be a new one
                     await asyncio.to_thread(self._database.migrate)
-                count = await self.step(_WAIT_MS if ready else None)
+                progress = await self._step(_WAIT_MS if steady else None)
             except ConfigError:
                 raise
             except PoolError as error:
@@ -47,31 +54,37 @@ class Recorder:
                 continue
             with suppress(PoolError):  # a full Redis refuses this, and is still worth reading
                 await say_recorder_is_alive(self._store)
-            if not ready:
+            if not began:
                 _log.info("Recording %s into %s. Recorder ready.", self._store.address.namespace, self._where)
             elif trouble:
                 _log.info("Recording again.")
-            ready, trouble = True, None
-            if count < _ENTRIES:
+            began, trouble = True, None
+            if progress.reached >= progress.head:
                 await asyncio.sleep(_GATHER_SECONDS)
 
     async def catch_up(self) -> None:
-        """Records all that the journal holds now."""
-        while await self.step() >= _ENTRIES:
-            pass
+        """Records all that the journal holds now, without chasing what is written meanwhile."""
+        goal = math.inf
+        while True:
+            progress = await self._step()
+            if progress.reached >= (goal := min(goal, progress.head)):
+                return
 
-    async def step(self, wait_ms: int | None = None) -> int:
-        """Records the next entries. Returns how many, or a full count if there may be more at once."""
+    async def _step(self, wait_ms: int | None = None) -> _Progress:
         cursor = await asyncio.to_thread(self._writer.cursor)
         # Read before the entries: if there are none, a different mark here cannot be one that was just written.
         head = await last_mark(self._store)
-        block_ms = wait_ms if head == cursor.mark else None
-        entries = await read_journal(self._store, cursor.entry_id, count=_ENTRIES, block_ms=block_ms)
-        following = next((entry.previous for entry in entries if entry.version), None)
-        if following == cursor.mark or (following is None and (entries or head == cursor.mark)):
-            return len(entries) if not entries or await self._record(entries, cursor) else _ENTRIES
-        await self._find_place(cursor, head)
-        return _ENTRIES
+        entries = await read_stretch(self._store, cursor.entry_id, block_ms=wait_ms if head == cursor.mark else None)
+        genuine = [entry for entry in entries if entry.version]
+        if not entries and head == cursor.mark:
+            return _Progress(head, head)
+        if genuine and genuine[0].previous == cursor.mark:
+            return _Progress(head, genuine[-1].mark if await self._record(entries, cursor) else cursor.mark)
+        if entries and not genuine:
+            await self._record(entries, cursor)
+        else:
+            await self._find_place(cursor, head)
+        return _Progress(head)
 
     @property
     def _where(self) -> str:
@@ -80,7 +93,7 @@ class Recorder:
     async def _find_place(self, cursor: Cursor, head: int) -> None:
         """The journal does not go on from the cursor. Ids can repeat or go back, so only marks say what is new."""
         after = "0"
-        while entries := await read_journal(self._store, after, count=_ENTRIES):
+        while entries := await read_stretch(self._store, after):
             known = await asyncio.to_thread(self._writer.recorded, [(entry.mark, entry.at) for entry in entries])
             if fresh := [entry for entry in entries if entry.version and entry.mark not in known]:
                 await self._record(fresh, cursor)
@@ -113,6 +126,7 @@ class Recorder:
 
 
 def _add_gap(batch: Batch, cursor: Cursor, mark: int, at: int, previous: int) -> str:
-    cause = _TRIMMED if previous > cursor.mark else _LOST
-    batch.add(mark, -1, at, {"type": "gap", "data": {"since": cursor.at, "cause": cause}})
+    cause = cause_of_gap(cursor.mark, previous)
+    # Never before the last event recorded, though another Redis's clock may be: replays trust what follows a gap.
+    batch.add(mark, -1, max(at, cursor.at), {"type": "gap", "data": {"since": cursor.at, "cause": cause}})
     return cause

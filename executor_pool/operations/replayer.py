@@ -13,7 +13,9 @@ from planner_client.protocol import codec
 from planner_client.protocol.calls import Arguments, Call
 from planner_client.protocol.errors import ConfigError, NotFound, PoolError, PoolFull, Refused
 from planner_client.protocol.schemas import parse_arguments
+from planner_client.protocol.submission import Submission
 
+from ..audit.history import effect_key
 from ..audit.location import AuditUnavailable
 from ..ledger.admin import AdminLedger, no_such_action
 from ..ledger.records import ActionRecord
@@ -51,10 +53,13 @@ class Replayer:
     allow_unknown: bool
     arguments: Arguments = None
     dry_run: bool = False
+    _allowed: dict[str, set[str]] = field(default_factory=dict)
 
     async def replay(self, ids: Sequence[str]) -> list[Replay | PoolError]:
         """For each id its replay, or why there is none. A dry run gives replays without ids."""
         kept = {record.id: record for record in await self.ledger.read(ids)}
+        if self.dry_run:
+            await self.ledger.submitter.catalog(fresh=True)
         outage = None
         try:
             recorded = await self._recall(ids, kept)
@@ -79,13 +84,12 @@ class Replayer:
         return replays
 
     async def _recall(self, ids: Sequence[str], kept: dict[str, ActionRecord]) -> _Recorded:
-        if not self.dry_run:
-            await self.trail.catch_up()
+        await self.trail.catch_up()
 
         def query(audit: "Reader") -> _Recorded:
             views = {view["action"]["id"]: view for view in audit.read(ids)}
             states = [*(view["action"] for view in views.values()), *(record._state for record in kept.values())]
-            keys = {state["idempotency_key"] for state in states if "idempotency_key" in state}
+            keys = set(filter(None, map(effect_key, states)))
             return _Recorded(views, audit.successes(keys), max((gap.until for gap in audit.gaps()), default=0))
 
         return await self.trail.ask(query)
@@ -110,9 +114,17 @@ class Replayer:
         await self._check(original, state["status"], recorded)
         call = await self._call(original)
         if self.dry_run:
-            return Replay("", is_new=True)
+            return Replay("", True, await self._foreseen_rejection(call, original.planner))
         made, is_new = await self.ledger.replay(state, call, self.allow_unknown, self.signature)
         return Replay(made["id"], is_new, made["error"]["message"] if made["status"] == "rejected" else None)
+
+    async def _foreseen_rejection(self, call: Call, planner: str) -> str | None:
+        """By today's schemas and policy. Budgets, keys and a run's own rules are judged only by a real submit."""
+        if rejection := Submission(call, planner).prepare(await self.ledger.submitter.catalog()).get("rejection"):
+            return str(rejection["message"])
+        if planner not in self._allowed:
+            self._allowed[planner] = await self.ledger.allowed_tools(planner)
+        return None if call.tool in self._allowed[planner] else f"The policy does not let {planner} call {call.tool}."
 
     async def _check(self, original: ActionRecord, status: str, recorded: _Recorded) -> None:
         if original._state.get("internal"):
@@ -121,11 +133,12 @@ class Replayer:
             raise Refused(f"Its status is {status}, so there is nothing to replay.")
         if status == "unknown" and not self.allow_unknown:
             raise Refused(
-                f"Its outcome is unknown: it may have taken effect. Check with the provider, then resolve it, or {_FLAG}."
+                "Its outcome is unknown: it may have taken effect. "
+                f"Check with the provider, then resolve it, or {_FLAG}."
             )
-        at, twin = recorded.successes.get(original.idempotency_key, (0, ""))
+        at, twin = recorded.successes.get(effect_key(original._state) or "", (0, ""))
         if self.arguments is None and at >= original._state["submitted_at"]:
-            raise Refused(f"The same call, under the same key, has since succeeded as {twin}.")
+            raise Refused(f"A call under the same key has since succeeded as {twin}.")
         if original.replay_of and status == "rejected":
             # A replay that was rejected at once left its original open to replay, and only one of them may run.
             parent = (await self.finder.brief([original.replay_of])).get(original.replay_of)

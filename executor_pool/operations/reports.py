@@ -4,10 +4,13 @@ import csv
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, TextIO
 
+from planner_client.protocol.codec import clean
 from planner_client.protocol.errors import ConfigError, NotFound
 
 from ..audit.filter import Filter
@@ -19,7 +22,8 @@ if TYPE_CHECKING:
 
 ExportFormat = Literal["jsonl", "csv"]
 
-_PAGE = 200
+_PAGE = 100
+_LONGEST_CELL = 16_000  # Excel counts up to 32,767 UTF-16 units, and starts a new, unguarded cell with the rest
 _BY_THE_POOL = ("reconcile", "late outcome")
 _CSV_COLUMNS = (
     *("id", "tool", "planner", "tenant", "run_id", "status", "error_code", "error_message", "attempts", "cost"),
@@ -37,7 +41,7 @@ class AuditStatus:
     recorded_until: float | None
     """The time of the last event recorded."""
     behind_seconds: float
-    """How much later the journal's last event is."""
+    """The age of the oldest event that is not yet recorded; 0 if there is none."""
     gaps: list[Gap]
 
 
@@ -109,12 +113,13 @@ class Export:
             raise ConfigError(f"The format must be 'jsonl' or 'csv', not {format!r}.")
         self._file, self._which = file, which
         self._csv = csv.writer(file, quoting=csv.QUOTE_ALL) if format == "csv" else None
-        self._after: tuple[int, int] | None = None
+        self._views: Iterator[dict[str, Any]] | None = None
         self.count = 0
 
     def write_page(self, audit: "Reader") -> bool:
         """Returns whether there may be more."""
-        records = [ActionRecord._of(view) for view in audit.page(self._which, self._after, _PAGE)]
+        self._views = self._views or audit.oldest_first(self._which)
+        records = [ActionRecord._of(view) for view in islice(self._views, _PAGE)]
         if self._csv:
             self._csv.writerows([*([] if self.count else [_CSV_COLUMNS]), *map(_csv_row, records)])
         else:
@@ -122,8 +127,6 @@ class Export:
             for record in records:
                 self._file.write(json.dumps({**_public(record), "events": events[record.id]}, default=_public) + "\n")
         self.count += len(records)
-        if records:
-            self._after = records[-1]._state["submitted_at"], records[-1]._state["order"]
         return len(records) == _PAGE
 
 
@@ -143,4 +146,5 @@ def _csv_row(record: ActionRecord) -> list[object]:
 
 def _as_text(cell: str) -> str:
     """A spreadsheet shows a cell that starts with an apostrophe, and does not work it out."""
-    return ("'" if _FORMULA.match(cell) else "") + _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", cell)
+    shown = clean(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", cell), _LONGEST_CELL)
+    return "'" + shown if _FORMULA.match(shown) else shown

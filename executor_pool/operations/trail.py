@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, TypeVar
 
 from planner_client.protocol.store import Store
 
+from ..audit.history import Gap, cause_of_gap
 from ..audit.location import AuditUnavailable, Location
+from ..ledger.journal import last_mark, read_journal, recorder_is_alive, redis_micros
+from .reports import AuditStatus
 
 if TYPE_CHECKING:
     from ..audit.database import Database
@@ -67,11 +70,28 @@ class Trail:
 
         await Recorder(self._store, database).catch_up()
 
-    async def prune(self, before: float, dry_run: bool) -> int:
+    async def prune(self, before: float, signature: dict[str, str], dry_run: bool) -> int:
         database = await asyncio.to_thread(self._open)
         from ..audit.writer import Writer
 
-        return await asyncio.to_thread(Writer(database, self._namespace).prune, round(before * 1000), dry_run=dry_run)
+        writer = Writer(database, self._namespace)
+        return await asyncio.to_thread(writer.prune, round(before * 1000), signature, dry_run=dry_run)
+
+    async def status(self) -> AuditStatus:
+        cursor, gaps = await self.ask(lambda audit: (audit.reached(), audit.gaps()))
+        head = await last_mark(self._store)
+        waiting = [entry for entry in await read_journal(self._store, cursor.entry_id, count=4) if entry.version]
+        now = await redis_micros(self._store)
+        previous, oldest = (waiting[0].previous, waiting[0].mark) if waiting else (head, now)
+        if previous != cursor.mark:  # not on record until a recorder comes
+            gaps.append(Gap(cursor.at / 1000 or None, oldest / 1e6, cause_of_gap(cursor.mark, previous)))
+        return AuditStatus(
+            database=self.location.shown,
+            recorder_alive=await recorder_is_alive(self._store),
+            recorded_until=cursor.at / 1000 or None,
+            behind_seconds=max(0, now - oldest) / 1e6,
+            gaps=gaps,
+        )
 
     def _open(self) -> "Database":
         where = self.location.shown

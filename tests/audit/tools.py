@@ -38,7 +38,7 @@ async def send(ctx: Context, to: str, body: str = "") -> str:
 
 
 @registry.tool(key="{to}")
-async def send_once(ctx: Context, to: str) -> str:
+async def send_once(ctx: Context, to: str, body: str = "") -> str:
     """As send, with a key."""
     return _send(ctx, to=to)
 
@@ -62,3 +62,15 @@ async def crash(ctx: Context, to: str) -> str:
 async def refund(ctx: Context, to: str) -> str:
     """As send, after approval."""
     return _send(ctx, to=to)
+
+
+@registry.tool(effect="read", max_attempts=1)
+async def garble() -> str:
+    """Logs and raises text that is not Unicode."""
+    log.warning("\0\ud800")
+    raise OSError("\0\ud800")
+
+
+@registry.tool(queue="unserved")
+async def stuck() -> None:
+    """Waits, since the tests' worker does not serve its queue."""

@@ -22,7 +22,7 @@ def upgrade() -> None:
         Column("ended_at", BigInteger),
         Column("attempts", Integer, nullable=False),
         Column("cost", Double, nullable=False),
-        *_columns(Text, "idempotency_key replay_of replayed_by error_code error_message", nullable=True),
+        *_columns(Text, "idempotency_key effect_key replay_of replayed_by error_code error_message", nullable=True),
         Column("state", Text, nullable=False),
         *_columns(Text, "input output report", nullable=True),
         PrimaryKeyConstraint("namespace", "id"),
@@ -33,7 +33,7 @@ def upgrade() -> None:
         ("tool", "tool submitted_at sequence status planner", None),
         ("tenant", "tenant submitted_at sequence status planner tool", text("tenant IS NOT NULL")),
         ("run", "run_id submitted_at sequence", text("run_id IS NOT NULL")),
-        ("key", "idempotency_key", text("idempotency_key IS NOT NULL")),
+        ("key", "effect_key", text("effect_key IS NOT NULL")),
         (
             "status",
             "status submitted_at sequence id planner tool tenant error_code replayed_by",
