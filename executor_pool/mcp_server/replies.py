@@ -1,0 +1,60 @@
+"""The pool's tools and results in MCP's terms."""
+
+from typing import Any
+
+import mcp_types as types
+
+from planner_client import ActionState, Result, Status, ToolSpec
+from planner_client.protocol import codec
+
+_ID_SCHEMA = {
+    "type": "object",
+    "properties": {"id": {"type": "string", "description": "The id that the call gave."}},
+    "required": ["id"],
+}
+RESULT = types.Tool(
+    name="pool_result",
+    description="Wait for the result of an earlier call that had not ended and gave an id.",
+    input_schema=_ID_SCHEMA,
+    annotations=types.ToolAnnotations(read_only_hint=True),
+)
+CANCEL = types.Tool(
+    name="pool_cancel",
+    description="Cancel an earlier call that had not ended and gave an id.",
+    input_schema=_ID_SCHEMA,
+    annotations=types.ToolAnnotations(idempotent_hint=True),
+)
+
+
+def tool(spec: ToolSpec) -> types.Tool:
+    hints = types.ToolAnnotations(read_only_hint=spec.effect == "read", idempotent_hint=spec.effect != "write")
+    return types.Tool(name=spec.name, description=spec.description, input_schema=spec.schema, annotations=hints)
+
+
+def ended(ticket: str, result: Result) -> types.CallToolResult:
+    facts = {"id": ticket, "status": result.status.value, "attempts": result.attempts, "duplicate": result.duplicate}
+    if result.ok:
+        text = result.output if isinstance(result.output, str) else codec.dumps(result.output)
+        return _reply(text, {**facts, "output": result.output}, is_error=False)
+    error = result.error and {"code": result.error.code, "message": result.error.message}
+    text = f"{result.status}: {error['message']}" if error else str(result.status)
+    if result.status is Status.UNKNOWN:
+        text += f" It may have taken effect, so do not repeat it. Its id is {ticket}."
+    return _reply(text, {**facts, "error": error}, is_error=True)
+
+
+def pending(ticket: str, state: ActionState | None) -> types.CallToolResult:
+    """No error, because a model answers an error by calling again."""
+    why = (state and state.waiting) or "its state cannot be read now"
+    text = f'The call has not ended: {why}. Do not repeat it. Call {RESULT.name} with {{"id": "{ticket}"}} to wait.'
+    status = state.status if state and not state.status.ended else Status.QUEUED
+    return _reply(text, {"id": ticket, "status": status.value, "waiting": why}, is_error=False)
+
+
+def trouble(code: str, message: str, **facts: str) -> types.CallToolResult:
+    """For a request that has no result to show."""
+    return _reply(message, {**facts, "error": {"code": code, "message": message}}, is_error=True)
+
+
+def _reply(text: str, facts: dict[str, Any], *, is_error: bool) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=facts, is_error=is_error)

@@ -1,0 +1,132 @@
+"""Listed programs, run without a shell."""
+
+import os
+import selectors
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Unpack
+
+from planner_client.protocol.errors import ConfigError
+
+from ..tools.context import Context
+from ..tools.options import ToolOptions
+from ..tools.registry import Registry
+from ..tools.signals import OutcomeUnknown, ToolError
+from ._common import check_positive, listed, register
+from ._root import Root
+
+_LAUNCHER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("_launcher.py"))]
+_PATH = "/usr/local/bin:/usr/bin:/bin"
+_POLL_SECONDS = 0.1
+_PIPE_BYTES = 1 << 20
+
+
+def run_command(
+    registry: Registry,
+    programs: str | Iterable[str],
+    *,
+    cwd: str | Path,
+    env: Mapping[str, str] | None = None,
+    memory_mb: int = 1024,
+    max_bytes: int = 50_000,
+    **options: Unpack[ToolOptions],
+) -> None:
+    """Adds a `write` tool that runs one of `programs` in `cwd`. It is no sandbox: see docs/toolkit.md."""
+    check_positive(memory_mb=memory_mb, max_bytes=max_bytes)
+    allowed, folder = _find(listed("programs", programs, "git")), Root(cwd).path
+    environment = {"PATH": _PATH, "LANG": "C.UTF-8", **(env or {})}
+    if unset := [name for name, value in environment.items() if not isinstance(value, str)]:
+        raise ConfigError(f"env gives {unset[0]} no text. Is the variable that it comes from set?")
+
+    def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
+        command = [allowed[arguments["program"]], *arguments.get("args", ())]
+        ours, theirs = socket.socketpair()
+        # The home is not `cwd`, where a file that a model wrote could pass for a program's settings.
+        home = tempfile.TemporaryDirectory(prefix="executor-pool-", ignore_cleanup_errors=True)
+        with home, tempfile.TemporaryFile() as stdin, ours:
+            stdin.write(arguments.get("stdin", "").encode())
+            stdin.seek(0)
+            with theirs:
+                try:
+                    process = subprocess.Popen(
+                        [*_LAUNCHER, str(theirs.fileno()), str(memory_mb << 20), *command],
+                        stdin=stdin,
+                        stdout=subprocess.PIPE,
+                        stderr=subprocess.PIPE,
+                        cwd=folder,
+                        env={"HOME": home.name, "TMPDIR": home.name, **environment},
+                        pass_fds=[theirs.fileno()],
+                        start_new_session=True,
+                    )
+                except (OSError, ValueError) as error:
+                    raise _not_started(getattr(error, "strerror", error)) from None
+            with process:
+                try:
+                    return _watch(ctx, process, ours, max_bytes)
+                finally:
+                    with suppress(ProcessLookupError, PermissionError):  # not yet reaped, so the id is still its own
+                        os.killpg(process.pid, signal.SIGKILL)
+
+    properties = {
+        "program": {"type": "string", "enum": list(allowed)},
+        "args": {"type": "array", "items": {"type": "string"}, "description": "Passed as they are, one for each word."},
+        "stdin": {"type": "string"},
+    }
+    schema = {"type": "object", "properties": properties, "required": ["program"], "additionalProperties": False}
+    about = "Run a program, and get its exit code and output. There is no shell: no pipes, wildcards or variables."
+    defaults: ToolOptions = {"name": "run_command", "description": about, "effect": "write", "timeout": 60}
+    register(registry, run, options, defaults, schema)
+
+
+def _find(programs: list[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for program in programs:
+        if not (path := shutil.which(program)):
+            raise ConfigError(f"There is no program {program!r}. Give its name on PATH or its path, without arguments.")
+        path = os.path.abspath(path)
+        if found.setdefault(Path(program).name, path) != path:
+            raise ConfigError(f"Two of the programs are called {Path(program).name!r}. Give each a tool of its own.")
+    return found
+
+
+def _not_started(why: object) -> ToolError:
+    return ToolError(f"The program did not start: {why}.", code="not_started")
+
+
+def _watch(ctx: Context, process: "subprocess.Popen[bytes]", launcher: socket.socket, most: int) -> dict[str, Any]:
+    """Output past the limit is read and dropped, so that the program is not cut off halfway through its work."""
+    assert process.stdout and process.stderr
+    stdout, stderr, verdict = bytearray(), bytearray(), bytearray()
+    with selectors.DefaultSelector() as selector:
+        for source, kept in ((process.stdout, stdout), (process.stderr, stderr), (launcher, verdict)):
+            selector.register(source, selectors.EVENT_READ, kept)
+        ended = False
+        while not ended:
+            if ctx.should_stop:
+                raise OutcomeUnknown("The program was stopped before it ended.")
+            # One more round after the launcher has gone takes what the pipes still hold. Their end
+            # is not waited for, since a process that left the group may keep them open.
+            ended = launcher not in selector.get_map()
+            for key, _ in selector.select(0 if ended else _POLL_SECONDS):
+                if chunk := os.read(key.fd, _PIPE_BYTES):
+                    key.data.extend(chunk if key.data is verdict else chunk[: most + 1 - len(key.data)])
+                else:
+                    selector.unregister(key.fileobj)
+    said = verdict.decode().partition("\n")[0]
+    if said.startswith("!"):
+        raise _not_started(said[1:])
+    if not said:
+        raise OutcomeUnknown("The program's process group was killed.")
+    return {
+        "exit_code": int(said),
+        "stdout": stdout[:most].decode(errors="replace"),
+        "stderr": stderr[:most].decode(errors="replace"),
+        "truncated": max(len(stdout), len(stderr)) > most,
+    }

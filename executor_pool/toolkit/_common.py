@@ -1,0 +1,53 @@
+"""What the ready-made tools share."""
+
+from collections.abc import Callable, Iterable
+from importlib.util import find_spec
+from typing import Any
+
+from planner_client.protocol import codec
+from planner_client.protocol.errors import ConfigError
+
+from ..tools.options import ToolOptions
+from ..tools.registry import Registry
+
+MAX_BYTES = 100_000
+
+
+def register(
+    registry: Registry,
+    function: Callable[..., Any],
+    given: ToolOptions,
+    defaults: ToolOptions,
+    schema: dict[str, Any] | None = None,
+) -> None:
+    options: ToolOptions = {**defaults, **given}
+    registry.add(function, schema=schema, **options)
+
+
+def listed(what: str, values: str | Iterable[str], example: str) -> list[str]:
+    """An allow-list, of which one entry may be given bare."""
+    entries = [values] if isinstance(values, str) else list(values)
+    if not entries or not all(isinstance(entry, str) and entry.strip() for entry in entries):
+        raise ConfigError(f"{what} must list at least one, each as text, like [{example!r}].")
+    return [entry.strip() for entry in entries]
+
+
+def check_positive(**figures: float) -> None:
+    for name, figure in figures.items():
+        kinds = (int, float) if name.endswith("timeout") else (int,)
+        if type(figure) not in kinds or not 0 < figure < 1e9:
+            raise ConfigError(f"{name} must be a {'whole ' * (float not in kinds)}number above 0, not {figure!r}.")
+
+
+def require(module: str, extra: str) -> None:
+    if find_spec(module) is None:
+        raise ConfigError(f"This needs {module}. Install the pool with its {extra!r} extra: pip install '.[{extra}]'")
+
+
+def mask(text: str, credentials: Iterable[str]) -> str:
+    """`text` without the credentials that a server echoed, with or without a scheme such as "Bearer"."""
+    for value in credentials:
+        secret = value.strip().rpartition(" ")[2]
+        if len(secret) >= 8:  # a shorter one would also match ordinary words
+            text = text.replace(secret, codec.MASK).replace(secret.replace("/", r"\/"), codec.MASK)
+    return text

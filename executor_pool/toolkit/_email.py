@@ -1,0 +1,196 @@
+"""E-mail over SMTP."""
+
+import mimetypes
+import re
+import smtplib
+import ssl
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from email import policy
+from email.message import EmailMessage
+from email.utils import formataddr, formatdate, parseaddr
+from pathlib import Path, PurePath
+from typing import Annotated, Any, Unpack
+from urllib.parse import unquote, urlsplit
+
+from pydantic import Field
+
+from planner_client.protocol import codec
+from planner_client.protocol.errors import ConfigError
+
+from ..tools.context import Context
+from ..tools.options import ToolOptions
+from ..tools.registry import Registry
+from ..tools.signals import OutcomeUnknown, RetryLater, ToolError
+from ._common import check_positive, listed, register
+from ._root import Root
+
+# Narrower than the RFC: with quotes, % or !, an address at an allowed domain can route to another.
+_ADDRESS = re.compile(r"[\w+'=-]{1,64}(\.[\w+'=-]{1,64}){0,8}@[a-z0-9-]{1,63}(\.[a-z0-9-]{1,63}){0,8}", re.A | re.I)
+_ENCODED_WORD = re.compile(r"=\?[^?]*\?[bq]\?", re.IGNORECASE)
+_PORTS = {"smtp": 587, "smtps": 465, "smtp+plain": 25}
+_SOCKET_SECONDS = 60
+_POLICY = policy.SMTP.clone(cte_type="7bit", max_line_length=78)
+
+
+def send_email(
+    registry: Registry,
+    server: str,
+    *,
+    sender: str,
+    recipients: str | Iterable[str],
+    root: str | Path | None = None,
+    max_attached_bytes: int = 10_000_000,
+    **options: Unpack[ToolOptions],
+) -> None:
+    """Adds a `write` tool that sends mail to `recipients`, with attachments from `root`."""
+    check_positive(max_attached_bytes=max_attached_bytes)
+    relay, allowed = _Relay(server), _Recipients(recipients)
+    place = None if root is None else Root(root)
+    name, address = parseaddr(sender)
+    if not _ADDRESS.fullmatch(address):
+        raise ConfigError(f"sender must be like 'bot@example.com' or 'Support <bot@example.com>', not {sender!r}.")
+
+    def send(
+        ctx: Context,
+        to: Annotated[list[str], Field(min_length=1, max_length=50)],
+        subject: Annotated[str, Field(max_length=500)],
+        body: str,
+        cc: Annotated[list[str], Field(max_length=50)] = [],  # noqa: B006
+        attachments: Annotated[list[str], Field(max_length=20 if place else 0)] = [],  # noqa: B006
+    ) -> dict[str, Any]:
+        """
+        Args:
+            to: Bare addresses, without names.
+            body: Plain text.
+            attachments: Paths of files.
+        """
+        to, cc = allowed.admit(to), allowed.admit(cc)
+        message = EmailMessage(_POLICY)
+        message["From"], message["To"] = formataddr((name, address)), ", ".join(to)
+        if cc:
+            message["Cc"] = ", ".join(cc)
+        message["Subject"], message["Date"] = _one_line("The subject", subject), formatdate(usegmt=True)
+        message["Message-ID"] = message_id = f"<{codec.digest(ctx.idempotency_key)}@{address.partition('@')[2]}>"
+        message["Auto-Submitted"] = "auto-generated"
+        message.set_content(body)
+        if place:
+            _attach(message, place, attachments, max_attached_bytes)
+        everyone = list(dict.fromkeys((*to, *cc)))
+        relay.deliver(ctx, address, everyone, message.as_bytes())
+        return {"message_id": message_id, "recipients": everyone}
+
+    about = f"Send an e-mail. It may go only to {allowed.shown}."
+    register(registry, send, options, {"name": "send_email", "description": about, "effect": "write"})
+
+
+class _Recipients:
+    def __init__(self, entries: str | Iterable[str]) -> None:
+        given = listed("recipients", entries, "*@example.com")
+        self._entries = {entry.lower() for entry in given}
+        self.shown = "valid addresses" if "*" in given else codec.clean(", ".join(given), 500)
+        for entry in given:
+            if entry != "*" and not _ADDRESS.fullmatch(re.sub(r"^\*@", "any@", entry)):
+                raise ConfigError(f"The recipient {entry!r} must be an address, '*@example.com', or '*' for anyone.")
+
+    def admit(self, addresses: list[str]) -> list[str]:
+        addresses = [address.strip() for address in addresses]
+        for address in addresses:
+            if not _ADDRESS.fullmatch(address):
+                said = f"{codec.clean(address, 100)!r} is not one bare address, like name@example.com."
+                raise ToolError(said, code="invalid_arguments")
+            if not self._entries & {"*", address.lower(), f"*@{address.lower().partition('@')[2]}"}:
+                said = f"Nothing was sent: {address} is not allowed. Mail may go only to {self.shown}."
+                raise ToolError(said, code="recipient_not_allowed")
+        return addresses
+
+
+def _one_line(what: str, text: str) -> str:
+    """The email package decodes an encoded word, and may write the line breaks in it as they are."""
+    if text.splitlines() not in ([], [text]) or "\0" in text or _ENCODED_WORD.search(text):
+        raise ToolError(f"{what} must be one line of plain text.", code="invalid_arguments")
+    return text
+
+
+def _attach(message: EmailMessage, root: Root, paths: list[str], most: int) -> None:
+    room = most
+    for path in paths:
+        with root.open(path) as file:
+            data = file.read(room + 1)
+        if (room := room - len(data)) < 0:
+            raise ToolError(f"The attachments may take at most {most:,} bytes in all.", code="too_large")
+        name = _one_line("An attachment's name", PurePath(path).name)
+        kind, compression = mimetypes.guess_type(name)
+        if not kind or compression or kind.startswith(("message/", "multipart/")):  # these two may not be base64
+            kind = "application/octet-stream"
+        maintype, _, subtype = kind.partition("/")
+        message.add_attachment(data, maintype=maintype, subtype=subtype, filename=name)
+
+
+class _Relay:
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(str(url).strip())
+            self._port = parts.port or _PORTS[parts.scheme]
+            if parts.scheme not in _PORTS or not parts.hostname or parts.path.strip("/") or parts.query:
+                raise ValueError
+        except (ValueError, KeyError):
+            raise ConfigError(
+                "server must be smtp://user:password@host:587 (STARTTLS), smtps://... (TLS) or "
+                "smtp+plain://host:25 (no encryption). Percent-encode the password."
+            ) from None
+        self._scheme, self._host = parts.scheme, parts.hostname
+        self._login = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
+
+    def deliver(self, ctx: Context, sender: str, recipients: list[str], message: bytes) -> None:
+        """To all recipients or to none. Only the loss of the server's last word leaves doubt."""
+        handed_over = False
+        try:
+            with closing(self._connect()) as smtp:
+                self._greet(smtp)
+                _expect("the sender", *smtp.mail(sender))
+                for recipient in recipients:
+                    _expect(recipient, *smtp.rcpt(recipient))
+                if ctx.should_stop:
+                    raise RetryLater("The call was stopped before the mail was sent.", alone=True)
+                handed_over = True
+                _expect("the message", *smtp.data(message))
+                with suppress(OSError):
+                    smtp.quit()
+        except smtplib.SMTPResponseException as error:
+            if handed_over and not isinstance(error, smtplib.SMTPDataError):
+                raise OutcomeUnknown("The mail server's answer to the message cannot be read.") from error
+            what = "the login" if isinstance(error, smtplib.SMTPAuthenticationError) else "the request"
+            raise _refusal(what, error.smtp_code, error.smtp_error) from None
+        except (smtplib.SMTPNotSupportedError, ssl.SSLCertVerificationError) as error:
+            raise ToolError(f"Nothing was sent, as the mail server is not set up as expected: {error}") from None
+        except OSError as error:
+            if handed_over:
+                raise OutcomeUnknown("The mail was handed over, but the server did not say if it took it.") from error
+            raise RetryLater(f"Could not reach the mail server: {error}") from None
+
+    def _connect(self) -> smtplib.SMTP:
+        if self._scheme == "smtps":
+            context = ssl.create_default_context()
+            return smtplib.SMTP_SSL(self._host, self._port, timeout=_SOCKET_SECONDS, context=context)
+        return smtplib.SMTP(self._host, self._port, timeout=_SOCKET_SECONDS)
+
+    def _greet(self, smtp: smtplib.SMTP) -> None:
+        if self._scheme == "smtp":
+            smtp.starttls(context=ssl.create_default_context())
+        smtp.ehlo_or_helo_if_needed()
+        if self._login:
+            smtp.login(*self._login)
+
+
+def _expect(what: str, code: int, words: bytes) -> None:
+    if code < 200:
+        raise smtplib.SMTPServerDisconnected("Its answer cannot be read.")
+    if code >= 300:
+        raise _refusal(what, code, words)
+
+
+def _refusal(what: str, code: int, words: bytes | str) -> RetryLater | ToolError:
+    text = words if isinstance(words, str) else words.decode(errors="replace")
+    said = f"Nothing was sent: the mail server refused {what} ({code} {codec.clean(text, 500)})."
+    return RetryLater(said) if code < 500 else ToolError(said, code="mail_refused")

@@ -1,0 +1,94 @@
+"""The hosts that an HTTP tool may reach, and the credentials for each."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import httpx
+
+from planner_client.protocol.errors import ConfigError
+
+from ..tools.context import Context
+from ..tools.signals import ToolError
+from ._common import listed
+
+Credentials = Mapping[str, Mapping[str, str] | Callable[[Context], Mapping[str, str]]]
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HOST = re.compile(rb"[\w.:-]+")
+
+
+@dataclass(frozen=True)
+class _Origin:
+    scheme: str
+    host: bytes
+    port: int | None
+    subdomains: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        scheme, _, rest = text.rpartition("://")
+        try:
+            url = httpx.URL(f"{scheme.lower() or 'https'}://{rest.removeprefix('*.')}")
+        except httpx.InvalidURL:
+            url = httpx.URL()
+        if url.scheme not in ("http", "https") or not _HOST.fullmatch(url.raw_host) or url.raw_path != b"/":
+            raise ConfigError(
+                f"{text.rpartition('@')[2]!r} is not a host. "
+                "Write it without a path, like 'api.example.com', '*.example.com' or 'http://localhost:8000'."
+            )
+        if url.userinfo:
+            raise ConfigError(f"The host {url.host} has a login in it. Pass that as a header in credentials=.")
+        return cls(url.scheme, url.raw_host, url.port, rest.startswith("*."))
+
+    def covers(self, url: httpx.URL) -> bool:
+        host = url.raw_host
+        named = host.endswith(b"." + self.host) if self.subdomains else host == self.host
+        return named and bool(_HOST.fullmatch(host)) and (url.scheme, url.port) == (self.scheme, self.port)
+
+
+class Hosts:
+    """URLs are judged as httpx parsed them, so what is checked is what is connected to."""
+
+    def __init__(self, hosts: str | Iterable[str], credentials: Credentials | None) -> None:
+        names = listed("hosts", hosts, "api.example.com")
+        self.shown = ", ".join(name if "://" in name else f"https://{name}" for name in names)
+        self._origins = {name: _Origin.parse(name) for name in names}
+        self._credentials = dict(credentials or {})
+        for name, headers in self._credentials.items():
+            if name not in self._origins or not (callable(headers) or isinstance(headers, Mapping)):
+                raise ConfigError(
+                    f"credentials maps entries of hosts to their headers, like {{{names[0]!r}: {{'X-Key': key}}}}."
+                )
+            if not callable(headers):
+                checked_headers(headers)
+
+    def admit(self, text: str, base: httpx.URL | None = None) -> httpx.URL:
+        """The URL, if it may be asked for. `base` is the one that redirected to it."""
+        try:
+            url = base.join(text) if base else httpx.URL(text.strip())
+        except (httpx.InvalidURL, ValueError):
+            raise ToolError("The URL is not valid.", code="invalid_url") from None
+        if url.userinfo or not any(origin.covers(url) for origin in self._origins.values()):
+            what = "The URL redirects to a host that is not allowed" if base else "The URL is not allowed"
+            raise ToolError(f"{what}. This tool reaches only {self.shown}.", code="host_not_allowed")
+        return url
+
+    def credentials(self, ctx: Context, url: httpx.URL) -> dict[str, str]:
+        """Those of the narrowest entry that has any for this URL."""
+        covering = [name for name in self._credentials if self._origins[name].covers(url)]
+        if not covering:
+            return {}
+        headers = self._credentials[max(covering, key=lambda name: len(self._origins[name].host))]
+        return checked_headers(headers(ctx) if callable(headers) else headers)
+
+
+def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """httpx would refuse these only when it sends them, and would quote the value."""
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name):
+            raise ConfigError("A header's name may have letters, digits and dashes, but no space or colon.")
+        if not (isinstance(value, str) and value.isascii() and value.strip().isprintable()):
+            raise ConfigError(f"The header {name} must be one line of ASCII text. Is its variable set?")
+    return {name: value.strip() for name, value in headers.items()}

@@ -1,0 +1,157 @@
+"""An MCP server's tools as tools of the pool."""
+
+import asyncio
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from planner_client.protocol import codec
+from planner_client.protocol.catalog import Effect
+from planner_client.protocol.errors import ConfigError, did_you_mean
+
+from ..tools.context import Context
+from ..tools.limits import Limit
+from ..tools.options import ToolOptions
+from ..tools.registry import Registry
+from ..tools.signals import OutcomeUnknown, ToolError
+from ._common import MAX_BYTES, check_positive, listed, register, require
+from ._mcp_config import Endpoint, read_servers
+
+if TYPE_CHECKING:
+    from mcp_types import CallToolResult, Tool
+
+    from ._mcp_link import Link
+
+
+class MountOptions(ToolOptions, total=False):
+    """`rate`, `concurrency` and `pace` count a server's tools together; other tool options apply to each."""
+
+    only: Iterable[str]
+    overrides: Mapping[str, ToolOptions]
+    prefix: str
+    trust_hints: bool
+    trust_errors: bool
+    start_timeout: float
+    max_bytes: int
+
+
+def mount_mcp(
+    registry: Registry,
+    server: str,
+    /,
+    *,
+    command: Sequence[str] | None = None,
+    env: Mapping[str, str] | None = None,
+    cwd: str | Path | None = None,
+    url: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    **options: Unpack[MountOptions],
+) -> None:
+    """Asks a server for its tools now, and adds each as `{server}_{tool}`."""
+    try:
+        endpoint = Endpoint(command, env, cwd, url, headers)
+    except ValueError as error:
+        raise ConfigError(f"MCP server {server!r}: {error}") from None
+    _mount(registry, {server: endpoint}, options)
+
+
+def mount_mcp_file(
+    registry: Registry, path: str | Path, server: str | None = None, **options: Unpack[MountOptions]
+) -> None:
+    """Mounts the servers of an `mcpServers` JSON file, or the one named."""
+    servers = read_servers(path, server)
+    if len(servers) > 1 and (particular := sorted(options.keys() & {"only", "overrides"})):
+        raise ConfigError(f"{particular[0]} is about one server's tools. Name it with server=, one call for each.")
+    _mount(registry, servers, options)
+
+
+def _mount(registry: Registry, servers: dict[str, Endpoint], options: MountOptions) -> None:
+    require("mcp", "mcp")
+    from ._mcp_link import Link
+
+    for option in options.keys() - MountOptions.__annotations__.keys():
+        raise ConfigError(f"There is no option {option!r}.{did_you_mean(option, MountOptions.__annotations__)}")
+    if options.keys() & {"name", "description"}:
+        raise ConfigError("name and description belong to one tool. Give them in overrides=.")
+    start_timeout = options.get("start_timeout", 60)
+    check_positive(start_timeout=start_timeout, max_bytes=options.get("max_bytes", MAX_BYTES))
+    links = [Link(name, endpoint, start_timeout) for name, endpoint in servers.items()]
+    with ThreadPoolExecutor(8) as threads:  # also because this thread may be running a loop
+        listings = [threads.submit(asyncio.run, link.list_tools()) for link in links]
+    for link, listing in zip(links, listings, strict=True):
+        try:
+            tools = [tool for tool in listing.result() if tool.name not in servers[link.name].disabled_tools]
+            _add_all(registry, link, tools, options)
+        except ConnectionError as error:
+            raise ConfigError(f"The MCP server {link.name!r} did not list its tools: {error}.") from None
+        except ConfigError as error:
+            raise ConfigError(f"MCP server {link.name!r}: {error}") from None
+        registry._resources.append(link.open)
+
+
+def _add_all(registry: Registry, link: "Link", tools: list["Tool"], options: MountOptions) -> None:
+    by_name, overrides = {tool.name: tool for tool in tools}, options.get("overrides", {})
+    chosen = listed("only", options["only"], "search") if "only" in options else list(by_name)
+    for name in (*chosen, *overrides):
+        if name not in by_name:
+            hint = did_you_mean(name, by_name) or f" It has: {', '.join(by_name)}."
+            raise ConfigError(f"It has no tool {name!r}.{hint}")
+    common: Any = {name: value for name, value in options.items() if name in ToolOptions.__annotations__}
+    together = {name: common.pop(name) for name in ("rate", "concurrency", "pace") if name in common}
+    shared = [*_many(common.pop("limits", ())), *([Limit(_name(f"mcp.{link.name}"), **together)] if together else ())]
+    for name in chosen:
+        tool, own = by_name[name], overrides.get(name, {})
+        given: Any = {
+            "name": _name(options.get("prefix", f"{link.name}_") + name),
+            "description": tool.description or tool.title or "",
+            "effect": _hinted_effect(tool) if options.get("trust_hints") else "write",
+            **common,
+            **own,
+            "limits": [*shared, *_many(own.get("limits", ()))],
+        }
+        register(registry, _handler(link, name, given, options), given, {}, tool.input_schema)
+
+
+def _many(limits: Limit | Sequence[Limit]) -> Sequence[Limit]:
+    return [limits] if isinstance(limits, Limit) else limits
+
+
+def _name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", text)
+
+
+def _hinted_effect(tool: "Tool") -> Effect:
+    hints = tool.annotations
+    return "read" if hints and hints.read_only_hint else "idempotent" if hints and hints.idempotent_hint else "write"
+
+
+def _handler(link: "Link", tool: str, given: ToolOptions, options: MountOptions) -> Any:
+    is_rated = bool(given.get("rate") or any(getattr(limit, "rate", None) for limit in given["limits"]))
+    # Servers report any exception as a tool's error, also one that came after the effect.
+    errors_are_final = options.get("trust_errors") or given["effect"] != "write"
+
+    async def call(ctx: Context, arguments: dict[str, Any]) -> Any:
+        result = await link.call(ctx, tool, arguments, is_rated=is_rated)
+        if result.is_error:
+            said = link.mask(_text(result)) or "The tool reported an error."
+            raise ToolError(said, code="mcp_error") if errors_are_final else OutcomeUnknown(said)
+        return _output(link, result, options.get("max_bytes", MAX_BYTES))
+
+    return call
+
+
+def _text(result: "CallToolResult") -> str:
+    return "\n".join(block.text for block in result.content if block.type == "text")
+
+
+def _output(link: "Link", result: "CallToolResult", most: int) -> Any:
+    value: Any = result.structured_content
+    if value is None and any(block.type != "text" for block in result.content):
+        value = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
+    if value is not None and len((whole := link.mask(codec.dumps(value))).encode()) <= most:
+        return codec.loads(whole)
+    data = link.mask(_text(result)).encode()
+    text = data[:most].decode(errors="ignore")
+    return text if value is None and len(data) <= most else {"truncated": True, "text": text}

@@ -1,0 +1,153 @@
+"""Where an MCP server is, as code or the `mcpServers` JSON says it."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from planner_client.protocol.errors import ConfigError, did_you_mean
+
+from ._hosts import checked_headers
+
+_MAX_FILE_BYTES = 16 << 20
+_VARIABLE = re.compile(r"\$\{(?:env:)?([^{}]*?)(?::-([^{}]*))?\}")
+_TYPES = {"stdio": "command", "http": "url", "streamablehttp": "url"}
+_FIELDS: dict[str, tuple[type, str]] = {
+    "type": (str, 'text, like "stdio" or "http"'),
+    "command": (str, 'text, like "uvx", with its arguments in "args"'),
+    "args": (list, 'a list of texts, like ["--port", "80"]'),
+    "env": (dict, 'an object of texts, like {"NAME": "value"}'),
+    "cwd": (str, "a folder's path"),
+    "url": (str, 'text, like "https://example.com/mcp"'),
+    "headers": (dict, 'an object of texts, like {"Authorization": "Bearer ${TOKEN}"}'),
+    "disabled": (bool, "true or false, without quotes"),
+    "disabledTools": (list, "a list of names"),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Endpoint:
+    command: Sequence[str] | None = None
+    env: Mapping[str, str] | None = None
+    cwd: str | Path | None = None
+    url: str | None = None
+    headers: Mapping[str, str] | None = None
+    disabled_tools: Sequence[str] = field(default=())
+
+    def __post_init__(self) -> None:
+        if bool(self.command) == bool(self.url):
+            raise ConfigError("Give it either a command or a url.")
+        if isinstance(self.command, str):
+            raise ConfigError("Its command must be a list of words, like ['uvx', 'mcp-server-time'].")
+        if self.url and not (self.url.startswith(("http://", "https://")) and urlsplit(self.url).hostname):
+            raise ConfigError("Its url must begin with http:// or https:// and a host.")
+        if (self.env or self.cwd) if self.url else self.headers:
+            raise ConfigError("env and cwd go with a command, and headers with a url.")
+        if not all(isinstance(value, str) for value in (self.env or {}).values()):
+            raise ConfigError("Each value of its env must be text. Is the variable that it comes from set?")
+        checked_headers(self.headers or {})
+
+
+def read_servers(path: str | Path, only: str | None = None) -> dict[str, Endpoint]:
+    """The servers that are not disabled. Keys that only other programs know are passed over."""
+    try:
+        entries = _entries(Path(path).expanduser())
+        if only is not None and only not in entries:
+            hint = did_you_mean(only, entries) or f" It has: {', '.join(entries)}."
+            raise ConfigError(f"It has no server {only!r}.{hint}")
+        servers = {}
+        for name in entries if only is None else [only]:
+            try:
+                if endpoint := _endpoint(entries[name]):
+                    servers[name] = endpoint
+            except ValueError as error:
+                raise ConfigError(f"Server {name!r}: {error}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    return servers
+
+
+def _entries(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_FILE_BYTES + 1)
+        if len(data) > _MAX_FILE_BYTES:
+            raise ConfigError(f"It is larger than {_MAX_FILE_BYTES >> 20} MiB.")
+        document = json.loads(data, object_pairs_hook=_without_repeats)
+    except OSError as error:
+        raise ConfigError(f"It cannot be read: {error.strerror}.") from None
+    except json.JSONDecodeError as error:
+        raise ConfigError(
+            f"It is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}. "
+            "JSON has straight double quotes, doubled backslashes, no comments and no comma after the last item."
+        ) from None
+    except UnicodeDecodeError:
+        raise ConfigError("It is not UTF-8 text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise ConfigError("It is nested too deeply.") from None
+    entries = document.get("mcpServers", document.get("servers")) if isinstance(document, dict) else None
+    if not (entries and isinstance(entries, dict)):
+        raise ConfigError('It names no server. Write {"mcpServers": {"NAME": {"command": "...", "args": []}}}.')
+    return entries
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in pairs:
+        if found.setdefault(name, value) != value:
+            raise ConfigError(f"{name!r} is given twice in one object. Remove or rename one.")
+    return found
+
+
+def _endpoint(entry: object) -> Endpoint | None:
+    if not isinstance(entry, dict):
+        raise ConfigError('It must be an object with a "command" or a "url".')
+    if entry.get("disabled") is True or entry.get("enabled") is False:
+        return None
+    if "envFile" in entry:
+        raise ConfigError('"envFile" is not read. Name the variables in "env", as {"NAME": "${NAME}"}.')
+    given = {}
+    for name, value in entry.items():
+        if name in _FIELDS:
+            given[name] = _field(name, value)
+        elif (meant := name.strip().lower()) in _FIELDS or (meant := f"{meant}s") in _FIELDS:
+            raise ConfigError(f"{name!r} has no meaning. Did you mean {meant!r}?")
+    if kind := given.get("type"):
+        needs = _TYPES.get(re.sub(r"[\s_-]", "", kind.lower()))
+        if needs is None:
+            raise ConfigError(f'The type {kind!r} is not spoken. Use "stdio", or "http" for streamable HTTP.')
+        if not given.get(needs):
+            raise ConfigError(f'The type {kind!r} needs a "{needs}".')
+    command = [given["command"].strip(), *(given.get("args") or ())] if given.get("command") else None
+    url = given.get("url") and given["url"].strip()
+    return Endpoint(
+        command, given.get("env"), given.get("cwd") or None, url, given.get("headers"), given.get("disabledTools") or ()
+    )
+
+
+def _field(name: str, value: Any) -> Any:
+    kind, form = _FIELDS[name]
+    items = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
+    if not isinstance(value, kind | None) or not all(isinstance(item, str | int) for item in items):
+        raise ConfigError(f'"{name}" must be {form}.')
+    if isinstance(value, dict):
+        return {key: _text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_text(item) for item in value]
+    return _text(value) if isinstance(value, str) else value
+
+
+def _text(value: str | int) -> str:
+    return _VARIABLE.sub(_variable, value) if isinstance(value, str) else json.dumps(value)
+
+
+def _variable(found: re.Match[str]) -> str:
+    name, default = found.groups()
+    value = os.environ.get(name) if default is None else os.environ.get(name) or default
+    if value is None:
+        raise ConfigError(f"The variable {name} is not set. Set it for the worker, or write ${{{name}:-default}}.")
+    return value

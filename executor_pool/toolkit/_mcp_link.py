@@ -1,0 +1,214 @@
+"""A worker's connection to one MCP server, made again whenever it is lost."""
+
+import asyncio
+import logging
+import sys
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, cast
+
+import anyio
+import httpx2
+import mcp_types as types
+from mcp import Client, MCPError, StdioServerParameters
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+
+from planner_client.protocol.errors import PoolError
+
+from ..tools.context import Context
+from ..tools.signals import OutcomeUnknown, RetryLater, ToolError
+from ._common import mask
+from ._hosts import checked_headers
+from ._http import push_back
+from ._mcp_config import Endpoint
+from ._mcp_streams import Watched
+
+KEY = "executor-pool/key"
+
+_log = logging.getLogger(__name__)
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
+_MOST_TOOLS = 2000
+_MAX_EVENT_BYTES = 16 << 20
+_NEVER_LEFT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
+
+# The SDK hides HTTP statuses, but makes each request in its caller's context.
+_replies: ContextVar[list[httpx2.Response]] = ContextVar("mcp_replies")
+
+
+class Link:
+    def __init__(self, name: str, endpoint: Endpoint, start_timeout: float) -> None:
+        self.name, self._endpoint, self._start_timeout = name, endpoint, start_timeout
+        self._secrets = list((endpoint.headers or {}).values())
+        self._client: Client | None = None
+        self._trouble = "it has not been started"
+
+    def mask(self, text: str) -> str:
+        return mask(text, self._secrets)
+
+    async def list_tools(self) -> list[types.Tool]:
+        """On a connection of its own. Raises `ConnectionError`."""
+        replies = _collect_replies()
+        try:
+            with anyio.fail_after(self._start_timeout):
+                async with self._connect(lambda: None) as client:
+                    return await _list(client)
+        except Exception as error:
+            status = f" (HTTP {replies[-1].status_code})" if replies and replies[-1].is_error else ""
+            raise ConnectionError(self._describe(error) + status) from None
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        """A server that is down delays the worker's start by one try, and does not prevent it."""
+        self._tried, self._lost, self._closing = asyncio.Event(), asyncio.Event(), anyio.CancelScope()
+        keeper = asyncio.create_task(self._keep())
+        try:
+            await self._tried.wait()
+            yield
+        finally:
+            self._closing.cancel()  # not the task: only anyio's cancellation lets the SDK stop its process
+            await keeper
+
+    async def call(self, ctx: Context, tool: str, arguments: dict[str, Any], *, is_rated: bool) -> types.CallToolResult:
+        if self._client is None:
+            with suppress(asyncio.CancelledError):  # a write that is stopped here was never sent, so is not in doubt
+                await self._tried.wait()
+            if ctx.should_stop:
+                raise RetryLater(f"The MCP server {self.name} was not up in time.", alone=True)
+            if self._client and is_rated:  # calls that waited here would all reach the server at once
+                raise RetryLater(f"The MCP server {self.name} was restarting.", alone=True)
+        if (client := self._client) is None:
+            raise RetryLater(f"The MCP server {self.name} is down: {self._trouble}.")
+
+        async def pass_on(progress: float, total: float | None, message: str | None) -> None:
+            ctx.progress(self.mask(message or ""), done=progress, total=total)
+
+        replies = _collect_replies()
+        try:
+            meta = cast(types.RequestParamsMeta, {KEY: ctx.idempotency_key})
+            return await client.call_tool(tool, arguments, progress_callback=pass_on, meta=meta)
+        except MCPError as error:
+            if isinstance(error, SessionNotFoundError) and client is self._client:
+                self._lose()
+            raise self._explain(error, replies) from None
+
+    def _explain(self, error: MCPError, replies: list[httpx2.Response]) -> PoolError:
+        who, cause = f"The MCP server {self.name}", error.__cause__
+        if isinstance(error, ConnectionClosedError):
+            # With a reply, it is the attempt to resume the answer that could not connect.
+            if isinstance(cause, _NEVER_LEFT) and not replies:
+                return RetryLater(f"{who} cannot be reached.")
+            return OutcomeUnknown(f"{who} was lost during the call.")
+        said = f"{who} answered: {self.mask(error.message)}"
+        if len(replies) > 1 and replies[0].is_success:
+            return OutcomeUnknown(said)
+        if isinstance(error, SessionNotFoundError):
+            return RetryLater(f"{who} had ended its session.", alone=True)
+        if replies and replies[-1].is_error:
+            reply = replies[-1]
+            if later := push_back(reply.status_code, reply.headers):
+                return later
+            if reply.is_client_error:
+                return ToolError(f"{said} (HTTP {reply.status_code})", code="mcp_error")
+        if error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND):
+            return ToolError(said, code="mcp_error")
+        return OutcomeUnknown(said)
+
+    async def _keep(self) -> None:
+        pause = _FIRST_PAUSE
+        with self._closing:
+            while True:
+                began = time.monotonic()
+                try:
+                    await self._hold()
+                except Exception as error:
+                    self._trouble = self._describe(error)
+                    self._client = None
+                    self._next_try()
+                pause = _FIRST_PAUSE if time.monotonic() - began > _LONGEST_PAUSE else min(2 * pause, _LONGEST_PAUSE)
+                _log.warning("MCP server %s: %s. Trying again in %.1f s.", self.name, self._trouble, pause)
+                await asyncio.sleep(pause)
+
+    async def _hold(self) -> None:
+        self._lost = asyncio.Event()
+        with anyio.fail_after(self._start_timeout) as start:
+            async with self._connect(self._lose) as client:
+                await _list(client)  # the SDK learns from it which arguments must also go in headers
+                if self._lost.is_set():
+                    raise ConnectionError("it ended as soon as it had started")
+                start.deadline, self._client = float("inf"), client
+                self._next_try()
+                await self._lost.wait()
+
+    def _lose(self) -> None:
+        self._client, self._trouble = None, "the connection was lost"
+        self._lost.set()
+
+    def _next_try(self) -> None:
+        tried, self._tried = self._tried, asyncio.Event()
+        tried.set()
+
+    @asynccontextmanager
+    async def _connect(self, on_end: Callable[[], object]) -> AsyncIterator[Client]:
+        async with Client(self._transport(on_end), validate_tool_results=False, cache=None) as client:
+            yield client
+
+    @asynccontextmanager
+    async def _transport(self, on_end: Callable[[], object]) -> AsyncIterator[Any]:
+        endpoint = self._endpoint
+        async with AsyncExitStack() as stack:
+            if endpoint.command:
+                program, *args = map(str, endpoint.command)
+                server = StdioServerParameters(command=program, args=args, env=dict(endpoint.env or {}))
+                server.cwd = endpoint.cwd
+                transport = stdio_client(server, sys.__stderr__ or sys.stderr)  # Celery's stand-in has no descriptor
+            else:
+                http = httpx2.AsyncClient(
+                    headers=checked_headers(endpoint.headers or {}),
+                    timeout=httpx2.Timeout(None, connect=10),
+                    limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32),
+                    event_hooks={"response": [_note_reply]},
+                )
+                transport = streamable_http_client(
+                    str(endpoint.url),
+                    http_client=await stack.enter_async_context(http),
+                    max_sse_event_size=_MAX_EVENT_BYTES,
+                    keep_open_on_network_error=True,
+                )
+            read, write = await stack.enter_async_context(transport)
+            yield Watched(read, on_end), write
+
+    def _describe(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, TimeoutError):
+            return f"it did not answer within {self._start_timeout:g} s"
+        if isinstance(error, ConnectionClosedError) and self._endpoint.command:
+            return "its process ended; its own output says why"
+        return self.mask(str(error.__cause__ or "") or str(error) or type(error).__name__)
+
+
+def _collect_replies() -> list[httpx2.Response]:
+    _replies.set([])
+    return _replies.get()
+
+
+async def _note_reply(reply: httpx2.Response) -> None:
+    with suppress(LookupError):
+        if reply.request.method == "POST" and not reply.is_redirect:
+            _replies.get().append(reply)
+
+
+async def _list(client: Client) -> list[types.Tool]:
+    page = await client.list_tools()
+    tools = list(page.tools)
+    while page.next_cursor and len(tools) <= _MOST_TOOLS:
+        page = await client.list_tools(cursor=page.next_cursor)
+        tools += page.tools
+    if len(tools) > _MOST_TOOLS:
+        raise ConnectionError(f"it lists more than {_MOST_TOOLS} tools")
+    return tools

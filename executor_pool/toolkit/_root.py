@@ -1,0 +1,108 @@
+"""A folder that no path leads out of."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from planner_client.protocol import codec
+from planner_client.protocol.errors import ConfigError
+
+from ..tools.signals import ToolError
+
+UNFINISHED = ".executor-pool-"
+"""How the name of a file begins while it is being written."""
+
+_LONGEST_PATH, _DEEPEST = 1024, 32
+
+
+class Root:
+    """A path is resolved and checked, and then walked without following links.
+
+    So a link within the root works, and one that is swapped in after the check leads nowhere.
+    """
+
+    def __init__(self, folder: str | Path) -> None:
+        self.path = Path(folder).expanduser().resolve()
+        if not str(folder) or not self.path.is_dir():
+            raise ConfigError(f"There is no folder {str(folder)!r}. Make it first, or name another.")
+
+    def locate(self, path: str) -> tuple[str, ...]:
+        """The names that lead from the root to where `path` really is."""
+        if "\0" in path or len(path) > _LONGEST_PATH or path.count("/") > _DEEPEST:
+            said = f"A path has at most {_LONGEST_PATH} characters and {_DEEPEST} folders, and no NUL."
+            raise ToolError(said, code="path_not_allowed")
+        real = Path(os.path.realpath(self.path / path))
+        if not real.is_relative_to(self.path):
+            said = f"{path!r} is outside this tool's folder. Give a path within it, like 'reports/may.md'."
+            raise ToolError(said, code="path_not_allowed")
+        return real.relative_to(self.path).parts
+
+    @contextmanager
+    def folder(self, path: str) -> Iterator[int]:
+        with self._walk(path, self.locate(path)) as descriptor:
+            yield descriptor
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[BinaryIO]:
+        *folders, name = self.locate(path) or (".",)
+        with self._walk(path, folders) as folder, _open_file(path, name, folder) as file:
+            yield file
+
+    def write(self, path: str, data: bytes, *, overwrite: bool) -> None:
+        """Readers see the old file or the new one. Writing what is already there succeeds, so a retry does."""
+        if path.endswith("/") or not (names := self.locate(path)):
+            raise ToolError(f"{path!r} names a folder. Add the name of a file.", code="file_error")
+        *folders, name = names
+        draft = f"{UNFINISHED}{os.urandom(8).hex()}"
+        with self._walk(path, folders, make=True) as folder:
+            mode = None
+            with suppress(FileNotFoundError), _open_file(path, name, folder) as old:
+                if old.read(len(data) + 1) == data:
+                    return
+                mode = os.fstat(old.fileno()).st_mode & 0o777
+            try:
+                with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
+                    if mode is not None:
+                        os.fchmod(file.fileno(), mode)
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                # Unlike a rename, a link fails if the name is taken, even by a writer that came in between.
+                (os.replace if overwrite else os.link)(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+            except FileExistsError:
+                said = f"{path!r} exists, with other content. Choose another name, or set overwrite."
+                raise ToolError(said, code="file_exists") from None
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft, dir_fd=folder)
+            os.fsync(folder)
+
+    @contextmanager
+    def _walk(self, path: str, names: list[str] | tuple[str, ...], make: bool = False) -> Iterator[int]:
+        """Also words the errors of the block within, without the root's own path."""
+        descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for name in names:
+                if make:
+                    with suppress(FileExistsError):
+                        os.mkdir(name, dir_fd=descriptor)
+                inner = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
+                os.close(descriptor)
+                descriptor = inner
+            yield descriptor
+        except OSError as error:
+            code = "not_found" if isinstance(error, FileNotFoundError) else "file_error"
+            raise ToolError(f"{codec.clean(path, 200)!r}: {error.strerror}.", code=code) from None
+        finally:
+            os.close(descriptor)
+
+
+def _open_file(path: str, name: str, folder: int) -> BinaryIO:
+    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)  # a pipe would block
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise ToolError(f"{path!r} is a folder, or some other thing than a file.", code="file_error")
+    return open(descriptor, "rb")
