@@ -87,9 +87,8 @@ class Inbox:
                     future.set_result(view)
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        while running := [task for task in self._tasks if task.cancel()]:  # asking a sentinel can swallow a cancel
+            await asyncio.wait(running, timeout=0.1)
         await self._watcher.close()
         for expected in list(self._expected.values()):
             self._fail(expected, PoolError("The client was closed. The action goes on; wait for it by its id."))
@@ -132,14 +131,16 @@ class Inbox:
 
     async def _read(self) -> None:
         cursor, unread_bytes, trimmed_at, interrupted = b"0", 0, time.monotonic(), False
+        breaks = self._store.breaks
         while True:
             try:
                 block = 1 if interrupted else _BLOCK_MS
                 reply = await self._store.command(
                     "XREAD", "COUNT", 64, "BLOCK", block, "STREAMS", self._stream, cursor, patience=0
                 )
-                if interrupted:
-                    interrupted = False
+                if interrupted or breaks != self._store.breaks:
+                    # A new master's stream ids may be behind ours.
+                    cursor, interrupted, breaks = b"0", False, self._store.breaks
                     self._distrust()
                 for cursor, fields in reply[0][1] if reply else ():  # noqa: B007
                     unread_bytes += len(fields[1])
@@ -155,7 +156,7 @@ class Inbox:
                 if not interrupted:
                     _log.info("Waiting for Redis: %s", error)
                     self._doubt.set()
-                cursor, interrupted = b"0", True  # a new master's stream ids may be behind ours
+                cursor, interrupted = b"0", True
                 await asyncio.sleep(0.2)
 
     def _distrust(self) -> None:

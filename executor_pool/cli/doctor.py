@@ -26,7 +26,11 @@ def doctor(as_json: AsJson = False, redis_url: RedisUrl = None, namespace: Names
     else:
         say(f"Namespace {address.namespace} at {address.shown}", "bold")
         rows = [
-            (text(found.level, _STYLES[found.level]), found.check, "\n".join(filter(None, (found.message, found.remedy))))
+            (
+                text(found.level, _STYLES[found.level]),
+                found.check,
+                "\n".join(filter(None, (found.message, found.remedy))),
+            )
             for found in findings
         ]
         console.print(table(("", "check", "finding"), rows))

@@ -130,5 +130,7 @@ async def _agreement(store: Store, status: PoolStatus) -> list[Finding]:
             what = "schema or effect" if len({revision for revision, _ in sides}) > 1 else "options"
             who = " against ".join(", ".join(names) for names in sides.values())
             remedy = "Finish the deploy, so that all run the same code. Until then, the latest start's version holds."
-            findings.append(Finding("agreement", "problem", f"Workers disagree on the {what} of {tool}: {who}.", remedy))
+            findings.append(
+                Finding("agreement", "problem", f"Workers disagree on the {what} of {tool}: {who}.", remedy)
+            )
     return findings or [Finding("agreement", "ok", "No workers disagree on a tool.")]

@@ -55,6 +55,11 @@ class _Worker(Worker):  # type: ignore[misc]
         if get_implementation(self.pool_cls) is get_implementation("threads"):
             self.concurrency: int = self.concurrency or _THREAD_SLOTS
 
+    def wait_for_soft_shutdown(self) -> None:
+        """Opens a cold shutdown, in whose signal handler Celery goes on to wait for every task."""
+        super().wait_for_soft_shutdown()
+        self.app.pool_node.leave(at_once=True)
+
 
 class PoolApp(Celery):  # type: ignore[misc]
     control_cls = _Control
@@ -99,6 +104,7 @@ class PoolApp(Celery):  # type: ignore[misc]
         self._url = url
         # The read and write URLs outrank CELERY_BROKER_URL, which may be meant for the user's own app.
         self.conf.update(broker_url=url, broker_read_url=url, broker_write_url=url)
+        self.conf.broker_use_ssl = address.tls  # left to itself, kombu verifies no certificate
         self.conf.broker_transport_options = {
             "ack_emulation": False,  # the ledger recovers work; Celery's copy costs CPU and crashes on a restart
             "priority_steps": [0],
@@ -151,8 +157,5 @@ def _broker(address: Address) -> tuple[str, dict[str, Any]]:
     if found := address.sentinels():
         login = f"{quote(found.username or '', safe='')}:{quote(found.password, safe='')}@" if found.password else ""
         urls = ";".join(f"sentinel://{login}{host}:{port}/{found.db}" for host, port in found.hosts)
-        asking = {"password": found.sentinel_password, "socket_timeout": 1, "retry": Retry(NoBackoff(), 0)}
-        return urls, {"master_name": found.master, "sentinel_kwargs": asking}
-    if address.url.startswith("rediss://") and "ssl_cert_reqs=" not in address.url:  # kombu would not verify
-        return f"{address.url}{'&' if '?' in address.url else '?'}ssl_cert_reqs=required", {}
-    return address.url, {}
+        return urls, {"master_name": found.master, "sentinel_kwargs": {**found.asking, "retry": Retry(NoBackoff(), 0)}}
+    return address.url.partition("?")[0], {}

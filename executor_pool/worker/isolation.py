@@ -106,7 +106,9 @@ class ProcessSlots(Slots):
 
     def _open_child(self, **_: object) -> None:
         try:
-            self._child = Runtime(self._member, 1, Hooks(prepare_thread=self._hooks.prepare_thread, guard=self._confine))
+            self._child = Runtime(
+                self._member, 1, Hooks(prepare_thread=self._hooks.prepare_thread, guard=self._confine)
+            )
         except Exception:
             _log.exception("The lifespan failed, so this worker cannot start.")
             self._lifespan_failed[0] = 1

@@ -12,6 +12,7 @@ from typing import Any
 from celery import Celery
 from celery.exceptions import WorkerShutdown
 
+from planner_client.protocol.address import SOCKET_TIMEOUT
 from planner_client.protocol.errors import ConfigError, PoolError, did_you_mean
 from planner_client.protocol.loop_thread import LoopThread
 from planner_client.protocol.store import Store
@@ -31,7 +32,7 @@ from .slots import Slots, ThreadSlots
 _log = logging.getLogger(__name__)
 
 _EXIT_SECONDS = 8  # after the grace period, for hard kills, the last reports and the end of the lifespan
-_KEEPER_TIMEOUT = 2  # a dead connection must be given up well within a lease
+_SIGN_OFF_SECONDS = 2
 _GONE_MS = 250  # by when a process that is about to exit has done so
 
 
@@ -99,11 +100,12 @@ class Node:
     def takes_wake_ups(self) -> bool:
         return self.slots.has_room() and not self.leaving
 
-    def leave(self) -> None:
-        """Claims nothing more, and starts the grace period. Safe in a signal handler."""
-        if self._keeper is not None and not self.leaving:
+    def leave(self, *, at_once: bool = False) -> None:
+        """Claims nothing more, and starts the grace period, or ends it `at_once`. Safe in a signal handler."""
+        if self._keeper is not None and (at_once or not self.leaving):
             self.slots.leaving = True
-            self._thread.loop.call_soon_threadsafe(self._start_grace)
+            grace = 0 if at_once else self.member.settings.grace_seconds
+            self._thread.loop.call_soon_threadsafe(self._start_grace, grace)
 
     def stop(self) -> None:
         """Runs once Celery's pool has ended its tasks."""
@@ -112,7 +114,7 @@ class Node:
         self.leave()
         self.slots.close()
         with suppress(PoolError, TimeoutError):
-            self._thread.run(self._sign_off(self._keeper), _KEEPER_TIMEOUT)
+            self._thread.run(self._sign_off(self._keeper), _SIGN_OFF_SECONDS)
         self._keeper = None
         if stuck := self.slots.stuck():
             with suppress(PoolError, TimeoutError):  # their shares come back once this process is gone
@@ -137,7 +139,7 @@ class Node:
 
     async def _join(self) -> None:
         settings = self.member.settings
-        store = Store(settings.address, patience=0, timeout=_KEEPER_TIMEOUT)
+        store = Store(settings.address, patience=0, timeout=_keeper_timeout(settings.lease_seconds))
         self._ledger, self._admin = WorkLedger(store, self.member), AdminLedger(store)
         await self._ledger.publish()
         for finding in await check_server(store):
@@ -165,8 +167,7 @@ class Node:
         if self._keeper is not None:
             self._keeper.due_in(seconds)
 
-    def _start_grace(self) -> None:
-        grace = self.member.settings.grace_seconds
+    def _start_grace(self, grace: float) -> None:
         self._due_in(0)
         self.wake_hub()  # or it would see the signal only at its next timer
         if running := self.slots.running():
@@ -175,6 +176,11 @@ class Node:
         last = threading.Timer(grace + _EXIT_SECONDS, _exit, ("The shutdown hung; leases will lapse.", 1))
         last.daemon = True
         last.start()
+
+
+def _keeper_timeout(lease_seconds: float) -> float:
+    """A dead connection must be given up well within a lease."""
+    return min(SOCKET_TIMEOUT, max(0.5, lease_seconds / 4))
 
 
 def _exit(why: str, code: int) -> None:

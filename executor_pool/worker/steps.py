@@ -14,6 +14,7 @@ from kombu import Queue
 
 from planner_client.protocol.errors import ConfigError
 
+from . import logs
 from .node import Node
 
 
@@ -22,6 +23,7 @@ class WakeUp(Request):  # type: ignore[misc]
         super().__init__(*args, **kwargs)
         # The id is the lease. It must be fresh even if Redis hands out one message twice after a restart.
         self.id = self.request_dict["id"] = os.urandom(8).hex()
+        self._eta = self._expires = None  # a stranger's; the node takes no other wake-up until this one has run
         self.received_at = time.monotonic()
         slots, succeeded = self.app.pool_node.slots, self.on_success
         slots.received(self)
@@ -40,6 +42,8 @@ class WakeUp(Request):  # type: ignore[misc]
     def terminate(self, *args: Any, **kwargs: Any) -> None:
         """A wake-up may run many actions; they are cancelled by their own ids."""
 
+    cancel = terminate
+
 
 class NodeStep(bootsteps.StartStopStep):  # type: ignore[misc]
     """Starts before Celery's pool and stops after it, so leases are renewed until the last task ends."""
@@ -49,6 +53,7 @@ class NodeStep(bootsteps.StartStopStep):  # type: ignore[misc]
         if pool is None:
             raise ConfigError("The pool runs on --pool threads, or on --pool processes for isolation='process'.")
         app = worker.app
+        logs.configure(app.pool_settings.log_format)
         names = [name.strip() for name in str_to_list(queues) or ["default"]]
         node = self._node = app.pool_node = Node(app, worker.hostname, pool, worker.concurrency, names)
         if not has_second_node:
@@ -77,7 +82,7 @@ class NodeStep(bootsteps.StartStopStep):  # type: ignore[misc]
             worker.exitcode = 1
 
     def terminate(self, worker: Any) -> None:
-        self._node.slots.abandon()
+        self._node.leave(at_once=True)
         self._node.stop()
 
 

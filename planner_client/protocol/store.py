@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic_core import to_json
 from redis import exceptions as redis_errors
+from redis.asyncio.connection import AbstractConnection
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_random_exponential
 
 from .address import SOCKET_TIMEOUT, Address
@@ -41,11 +42,15 @@ class Store:
 
     def __init__(self, address: Address, *, patience: float = 30, timeout: float = SOCKET_TIMEOUT) -> None:
         self.address = address
-        self.redis = address.connect(timeout)
+        self.redis = address.connect()
         self._prefix = address.prefix
-        self._patience = patience
+        self._patience, self._timeout = patience, timeout
         self.has_answered = False
-        self._connections = asyncio.Semaphore(_MOST_CONNECTIONS)
+        self.breaks = 0
+        """How often the way to Redis broke. Afterwards it may lead to another master, with other data."""
+        self._room = asyncio.Semaphore(_MOST_CONNECTIONS)
+        self._idle: list[tuple[AbstractConnection, int]] = []
+        """Each with the number of breaks at which it was opened."""
 
     def key(self, name: str) -> str:
         return self._prefix + name
@@ -75,17 +80,39 @@ class Store:
             await asyncio.gather(*(sentinel.aclose() for sentinel in manager.sentinels))
 
     async def _execute(self, *words: Any) -> Any:
-        pool = self.redis.connection_pool
-        async with self._connections:
-            connection = await pool.get_connection()  # type: ignore[no-untyped-call]
+        async with self._room:
+            connection, opened_at = self._idle.pop() if self._idle else (self._new_connection(), -1)
             try:
-                await connection.send_command(*words)
-                return await connection.read_response()
-            except redis_errors.ReadOnlyError:  # a former master: the next connection finds the new one
-                await connection.disconnect()
-                raise
+                # Connections break together, and finding that out one by one could outlast a lease.
+                if opened_at == self.breaks and connection.is_connected:
+                    try:
+                        return await self._exchange(connection, words)
+                    except (redis_errors.ConnectionError, redis_errors.ReadOnlyError):
+                        # Closed while it lay idle, or led to a former master: a new one may do at once.
+                        self.breaks = max(self.breaks, opened_at + 1)
+                opened_at = self.breaks
+                await self._reopen(connection)
+                return await self._exchange(connection, words)
+            except TimeoutError:
+                self.breaks = max(self.breaks, opened_at + 1)
+                raise redis_errors.TimeoutError(f"it did not answer within {self._timeout:g} s") from None
             finally:
-                await pool.release(connection)
+                self._idle.append((connection, opened_at))
+
+    def _new_connection(self) -> AbstractConnection:
+        """Never released, so closing the pool closes it."""
+        return self.redis.connection_pool.get_available_connection()  # type: ignore[no-untyped-call,no-any-return]
+
+    async def _reopen(self, connection: AbstractConnection) -> None:
+        await connection.disconnect(nowait=True)
+        async with asyncio.timeout(self._timeout + self.address.seconds_to_find):
+            await connection.connect()
+
+    async def _exchange(self, connection: AbstractConnection, words: tuple[Any, ...]) -> Any:
+        """If it is cut short, redis-py closes the connection, so no reply is left for the next command."""
+        async with asyncio.timeout(self._timeout):
+            await connection.send_command(*words)
+            return await connection.read_response()
 
     async def _persist(self, send: Callable[[], Awaitable[T]], patience: float | None) -> T:
         try:

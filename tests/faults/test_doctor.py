@@ -1,0 +1,63 @@
+"""`executor-pool doctor`, and the warnings at a worker's start."""
+
+import json
+
+from typer.testing import CliRunner
+
+from executor_pool.cli import app
+from tests.support.pool import Pool
+
+from .conftest import TOOLS
+
+
+def doctor(url, namespace="empty"):
+    """Its exit code, and its findings by check."""
+    done = CliRunner().invoke(app, ["doctor", "--json", "--redis-url", url, "--namespace", namespace])
+    found = {}
+    for finding in json.loads(done.stdout):
+        found[finding["check"]] = found.get(finding["check"], "") + "{level}: {message} {remedy}\n".format(**finding)
+    return done.exit_code, found
+
+
+def test_the_doctor_follows_a_pool_from_sick_to_well(start_redis, tmp_path):
+    server = start_redis("--maxmemory-policy", "allkeys-lru")
+    redis = server.client()
+    with Pool(server.url, tmp_path) as pool:
+        old = pool.worker(TOOLS, "--name", "old", "--queues", "default", wait=False)
+        new = pool.worker(TOOLS, "--name", "new", env={"NEXT_RELEASE": "1"})
+        old.wait_for_log(" ready.")
+        assert "Set `maxmemory-policy noeviction`" in old.log and "Set `appendonly yes`" in old.log
+        code, found = doctor(pool.url, pool.namespace)
+        assert code == 1
+        assert found["eviction"].startswith("problem: Redis's maxmemory-policy is allkeys-lru")
+        assert found["persistence"].startswith("problem: Redis has no persistence")
+        assert "No worker serves elsewhere" in found["served"] and "--queues other" in found["served"]
+        assert all(word in found["agreement"] for word in ("problem", "schema or effect of changed", "old@", "new@"))
+
+        redis.config_set("maxmemory-policy", "noeviction", "appendonly", "yes")
+        assert new.stop() == 0
+        for tool in ("elsewhere", "new_tool"):
+            retire = ["retire", tool, "--redis-url", pool.url, "--namespace", pool.namespace]
+            assert CliRunner().invoke(app, retire).exit_code == 0
+        code, found = doctor(pool.url, pool.namespace)
+        assert code == 0, found
+
+        redis.hset(f"{pool.namespace}:meta", "format", "2")
+        assert doctor(pool.url, pool.namespace)[1]["format"].startswith("problem: The ledger is in format 2")
+
+
+def test_the_doctor_names_a_worker_of_another_format(start_redis):
+    server = start_redis()
+    about = {"slots": 1, "running": 0, "pool": "threads", "queues": ["default"], "group": "g", "format": 2}
+    server.client().zadd("empty:workers", {"next@host#1": 2**50})
+    server.client().set("empty:worker:next@host#1", json.dumps(about))
+    assert "these workers use another: next@host" in doctor(server.url)[1]["format"]
+
+
+def test_the_doctor_copes_with_a_server_that_refuses_config_or_info(start_redis):
+    server = start_redis("--maxmemory-policy", "volatile-lru", settings=['rename-command CONFIG ""'])
+    _, found = doctor(server.url)
+    assert "volatile-lru" in found["eviction"] and "append-only file is off" in found["persistence"]
+    assert "No worker is up" in found["served"]
+    server.client().execute_command("ACL", "SETUSER", "default", "-info")
+    assert doctor(server.url)[1]["server"].startswith("note: Redis refuses INFO")

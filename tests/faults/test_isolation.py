@@ -1,0 +1,91 @@
+"""`isolation="process"`."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.pool import Pool
+from tests.support.processes import wait_for
+
+from .conftest import begin, ending
+
+TOOLS = "tests.faults.isolated_tools:registry"
+
+
+def start(pool, *flags):
+    worker = pool.worker(TOOLS, "--processes", 2, *flags)
+    wait_for(lambda: worker.log.count(" ready.") == 2)
+    return worker
+
+
+def is_running(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return "(zombie)" not in Path(f"/proc/{pid}/status").read_text()
+
+
+@pytest.fixture(scope="module")
+def pool(redis_server, tmp_path_factory):
+    # With so long a lease, nothing here can end by its lapse.
+    with Pool(redis_server.url, tmp_path_factory.mktemp("isolated"), lease_seconds=600, grace_seconds=0.2) as pool:
+        start(pool)
+        yield pool
+
+
+def test_calls_run_side_by_side_in_processes_and_hear_of_a_cancel(pool, client):
+    read, write = begin(pool, client, "read"), begin(pool, client, "sync_write")
+    pids = {pool.effects(name)[0]["pid"] for name in ("read", "sync_write")}
+    assert len(pids - {pool.processes[0].pid}) == 2
+    assert client.call("echo", timeout=60).ok
+    pool.release("read")
+    write.cancel()
+    wait_for(lambda: pool.effects("sync_write.noticed"))
+    pool.release("sync_write")
+    assert ending(read) == ending(write) == ("succeeded", None, 1)
+
+
+def test_a_tool_that_will_not_stop_is_killed(pool, client):
+    cancelled, timed_out = begin(pool, client, "hog"), begin(pool, client, "brief_hog")
+    cancelled.cancel()
+    assert ending(cancelled) == ("cancelled", "cancelled", 1)
+    assert ending(timed_out) == ("unknown", "timeout", 1)
+    assert not any(is_running(pool.effects(name)[0]["pid"]) for name in ("hog", "brief_hog"))
+
+
+def test_the_memory_cap_fails_only_the_call_that_passes_it(client):
+    assert "MemoryError" in client.call("allocate", {"mb": 200}, timeout=60).error.message
+    assert client.call("allocate", {"mb": 20}, timeout=60).output is True
+
+
+def test_a_call_that_kills_its_process_ends_after_a_few_tries_and_harms_no_other(pool, client):
+    neighbour = begin(pool, client, "sync_write", "neighbour")
+    assert ending(client.submit("crash")) == ("failed", "worker_lost", 4)
+    pool.release("neighbour")
+    assert ending(neighbour) == ("succeeded", None, 1)
+
+
+def test_the_end_of_the_grace_kills_both_nodes_processes_and_reports_their_calls(pool, client):
+    worker = pool.processes[0]
+    read, write = begin(pool, client, "hog", "last_read"), begin(pool, client, "hog_write")
+    assert worker.stop() == 0
+    assert ending(write) == ("unknown", "worker_shutdown", 1)
+    assert (read.state().status, read.state().attempts) == ("queued", 0)
+    assert not any(is_running(effect["pid"]) for effect in pool.effects("lifespan"))
+
+
+def test_the_second_node_leaves_when_the_first_is_killed(redis_server, tmp_path):
+    with Pool(redis_server.url, tmp_path) as pool:
+        start(pool).signal(signal.SIGKILL)
+        assert len(pool.effects("lifespan")) == 3
+        wait_for(lambda: not any(is_running(effect["pid"]) for effect in pool.effects("lifespan")))
+
+
+def test_a_lifespan_that_fails_in_a_child_ends_the_worker_with_an_error(redis_server, tmp_path):
+    with Pool(redis_server.url, tmp_path) as pool:
+        worker = pool.worker(TOOLS, "--processes", 1, wait=False, env={"BREAK_LIFESPAN": "1"})
+        assert worker.popen.wait(60) == 1
+        assert "The model file is missing." in worker.log
