@@ -49,7 +49,7 @@ def _seconds(after: float | str | timedelta | datetime | None) -> float | None:
     if isinstance(after, str):
         try:
             after = parsedate_to_datetime(after) if "," in after or ":" in after else float(after)
-        except ValueError:
+        except (ValueError, OverflowError):
             return None
     if isinstance(after, datetime):
         after = after.replace(tzinfo=after.tzinfo or UTC) - datetime.now(UTC)

@@ -12,6 +12,7 @@ do
   local NEXT_IN_LINE = 50        -- ms that a released waiter has before the one behind it is released
   local ROOM_KEPT = 10 * SECOND  -- for a released waiter that has yet to find a slot
   local LOOK_AGAIN = 60 * SECOND
+  local passed, opened = {}, {}  -- gates whose line must yet move up, and those where it has
 
   function gates.busy(gate)
     gate.busy = gate.busy or call('SCARD', prefix .. 'busy:' .. gate.name)
@@ -54,7 +55,7 @@ do
   -- Releases the first in line. If that one cannot come, the next follows shortly.
   function gates.open(name)
     local gate = windows.gate(name)
-    gate.line = nil
+    gate.line, passed[name] = nil, nil
     local waiter, ticket = line_head(gate)
     if not waiter then return end
     local weight, earlier = (lanes.parked(waiter) or {}).weight or 1, called(gate)
@@ -66,6 +67,13 @@ do
     lanes.unpark(waiter)
     gate.line = nil
     if line_head(gate) then set_due('gate', name, now + NEXT_IN_LINE) else clear_due('gate', name) end
+  end
+
+  -- For a batch of outcomes. Releasing one waiter for each would let them start out of turn.
+  local function open_once(name)
+    if opened[name] then return end
+    opened[name] = true
+    gates.open(name)
   end
 
   -- Why the gate cannot take `weight` now, and until when (nil: until an attempt ends).
@@ -105,7 +113,12 @@ do
             gate = gate.name, ticket = tickets[gate.name], action = action.id, weight = pass.weight,
             limit = gate.limit_name, key = gate.limit_key ~= '' and gate.limit_key or nil})
           gate.line = nil
-          if not behind then set_due('gate', gate.name, till or now + LOOK_AGAIN) end
+          if not behind then
+            set_due('gate', gate.name, till or now + LOOK_AGAIN)
+            passed[gate.name] = nil
+          elseif passed[gate.name] then
+            gates.open(gate.name)
+          end
           return true
         end
       end
@@ -140,7 +153,7 @@ do
         call('SADD', prefix .. 'busy:' .. gate.name, action.id .. ' ' .. action.lease)
       end
       spend_turn(gate, action)
-      if line_head(gate) then gates.open(gate.name) end
+      passed[gate.name] = line_head(gate) and true or nil
     end
     return shares
   end
@@ -148,7 +161,7 @@ do
   function gates.give_back_shares(id, lease, shares)
     for _, name in ipairs(shares) do
       call('SREM', prefix .. 'busy:' .. name, id .. ' ' .. lease)
-      gates.open(name)
+      open_once(name)
     end
   end
 
@@ -160,7 +173,7 @@ do
       local number = action.logged[gate.limit_name]
       local change = number and (actual(gate.limit_name) or pass.weight) - pass.weight or 0
       if change ~= 0 then windows.amend(gate, number, action.start_by, change) end
-      if change < 0 then gates.open(gate.name) end
+      if change < 0 then open_once(gate.name) end
     end
   end
 
@@ -176,4 +189,9 @@ do
       end
     end
   end
+
+  -- One that passed may have nothing more to start, so the next in line is released.
+  on_reply(function()
+    for name in pairs(passed) do gates.open(name) end
+  end)
 end

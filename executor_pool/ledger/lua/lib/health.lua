@@ -6,6 +6,7 @@ local health = {}
 do
   local LONGEST_OPENING = 12  -- times the first
   local LOOK_AGAIN = 250      -- ms, for a lane that waits on a probe
+  local MOST_DIVERTED = 50
   health.of = memo(function(tool) return decode(call('HGET', prefix .. 'health', tool)) or {} end)
 
   function health.save(tool)
@@ -28,6 +29,14 @@ do
     if reason == 'breaker' and catalog.rules(tool).fallback then waiter, till = lanes.of(action), till or now + LOOK_AGAIN end
     lanes.park(waiter, {reason = reason})
     if till then set_due('tool', waiter, till) end
+  end
+
+  -- Shows claims the calls that wait on a keyed limit of a broken tool, so that they fall back.
+  function health.divert(tool)
+    local some = health.of(tool).open_till and call('SRANDMEMBER', prefix .. 'divertible:' .. tool, MOST_DIVERTED) or {}
+    for _, lane in ipairs(some) do lanes.unpark(lane) end
+    if #some == MOST_DIVERTED then set_due('divert', tool, now) end
+    return #some
   end
 
   -- The first start after an opening is the probe.
@@ -54,6 +63,7 @@ do
         state.open_till = now + breaker.ms * math.min(LONGEST_OPENING, 2 ^ (state.trips or 0))
         state.trips = (state.trips or 0) + 1
         journal.count(tool, 'breaker_trips', 1)
+        if catalog.rules(tool).fallback then set_due('divert', tool, now) end
       end
     end
     health.save(tool)

@@ -8,6 +8,7 @@
 --   heads:<planner>         the planner's tools, by the rank of their first action
 --   turns:<tool>            planners with an unparked lane, by whose turn it is
 --   ready                   unparked tools with such a planner, by whose turn it is
+--   divertible:<tool>       its lanes that are parked at a gate, and could fall back
 --
 -- A waiter is a lane or a whole tool. One that cannot start is parked, so no claim looks at it
 -- again until it can. Waiters parked on a gate stand in `line:<gate>`: see gates.lua.
@@ -25,6 +26,8 @@ do
   end
 
   function lanes.parked(waiter) return decode(call('HGET', prefix .. 'parked', waiter)) end
+
+  local function may_fall_back(waiter) return string.sub(waiter, -1) == '>' end
 
   local function is_parked(waiter) return call('HEXISTS', prefix .. 'parked', waiter) == 1 end
 
@@ -51,6 +54,7 @@ do
     if parking.gate then call('ZREM', prefix .. 'line:' .. parking.gate, waiter) end
     local tool = string.match(waiter, '^([^|]*)|')
     if tool then journal.count(tool, 'parked_lanes', -1) end
+    if may_fall_back(waiter) then call('SREM', prefix .. 'divertible:' .. tool, waiter) end
   end
 
   -- Brings the indexes above in line with what the lane now holds.
@@ -112,6 +116,7 @@ do
     if parking.gate then call('ZADD', prefix .. 'line:' .. parking.gate, whole(parking.ticket), waiter) end
     local tool = string.match(waiter, '^([^|]*)|')
     if tool then journal.count(tool, 'parked_lanes', 1) end
+    if parking.gate and may_fall_back(waiter) then call('SADD', prefix .. 'divertible:' .. tool, waiter) end
     refresh(waiter)
   end
 
