@@ -78,6 +78,7 @@ class WorkLedger:
             "limits": {name: codec.dumps(limit._figures()) for name, limit in member.registry._limits.items()},
             "config": codec.dumps(member.settings.ledger_config()),
             "salt": os.urandom(16).hex(),
+            "token": os.urandom(8).hex(),
             "only_if_empty": only_if_empty,
         }
         for limit in (await self.store.run(PUBLISH, request))["changed"]:

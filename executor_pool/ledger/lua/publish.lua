@@ -2,9 +2,13 @@
 -- Registers a group of workers and publishes its tools. The latest publication wins.
 --
 -- Request: {group, lease_ms, serves = {tool = json}, tools, rules, limits = {name = json}, config,
---   salt, only_if_empty}. A worker that merely comes back passes `only_if_empty`, so that it
+--   salt, token, only_if_empty}. A worker that merely comes back passes `only_if_empty`, so that it
 --   neither undoes a newer publication nor revives a retired tool.
--- Reply: {changed = the limits whose figures changed}.
+-- Reply: {changed = the limits whose figures changed}. `token` tells a request
+--   that was sent again, which gets the same reply and does not undo a later publication.
+
+local earlier = call('GET', prefix .. 'published:' .. request.token)
+if earlier then return earlier end
 
 write_even_if_full()
 for tool, served_as in pairs(request.serves) do
@@ -29,4 +33,6 @@ if not (request.only_if_empty and meta.catalog) then
   set_meta('config', request.config)
   set_meta('salt', meta.salt or request.salt)
 end
-return reply('{"changed":' .. array(changed) .. '}')
+local answer = '{"changed":' .. array(changed) .. '}'
+call('SET', prefix .. 'published:' .. request.token, answer, 'PX', LONGEST_IN_TRANSIT)
+return reply(answer)

@@ -6,7 +6,7 @@
 -- Reply: {"stale": true} if the catalog has changed since, with nothing done. Otherwise for each
 --   call "queued", an action's view, or {"refused": code, "message"} where nothing was recorded.
 -- Events: submitted, ended (rejected, or a key's holder expired), joined, replayed.
--- Sent again, it finds each id and changes nothing.
+-- Sent again, it finds each id, also that of a call that joined another, and changes nothing.
 
 if (meta.catalog or '') ~= request.catalog then return '{"stale":true}' end
 
@@ -39,6 +39,11 @@ local function conflict(holder, whose)
 end
 
 local function join(holder, action, how)
+  -- Or a late copy of this request would find the key freed, and start a call that nobody waits for.
+  if not shortage then
+    call('HSET', actions.key(action.id), 'joined', holder.id)
+    call('PEXPIRE', actions.key(action.id), LONGEST_IN_TRANSIT)
+  end
   if action.run then actions.share(holder, action.run) end
   if how == 'tool_key' and action.caller_key then
     actions.hold(action.caller_key, holder)
@@ -108,8 +113,9 @@ end
 
 local function submit(item)
   local action = item.action
-  local known = actions.load(action.id)
-  if known then return actions.view(known) end
+  local seen = call('HMGET', actions.key(action.id), 'state', 'joined')
+  local known = decode(seen[1]) or actions.load(seen[2])
+  if known then return actions.view(known, not seen[1] and ',"duplicate":true' or nil) end
 
   local original, settled, rejection
   if item.replay then
@@ -171,6 +177,7 @@ local function submit(item)
   if not key_is_free or (rejection and (original or not action.run)) then action.caller_key = nil end
   if action.caller_key then actions.hold(action.caller_key, action) end
   if action.tool_key and not rejection then actions.hold(action.tool_key, action) end
+  if seen[2] then call('DEL', actions.key(action.id)) end  -- what it joined is gone; its expiry must not stay
   lifecycle.create(action, item.input, item.shown_input, rejection)
   if rejection then return actions.view(action) end
   if original then take_over(original, action, action.replay) end

@@ -5,8 +5,9 @@ local timers = {}
 do
   local MOST_TIMERS, MOST_FORGOTTEN = 100, 100
 
-  function timers.gate(name) gates.open(name) end
+  function timers.gate(name) gates.open(name) return 1 end  -- counts double
   function timers.tool(name) lanes.unpark(name) end
+  function timers.divert(tool) return health.divert(tool) end
 
   function timers.retry(id)
     local action = actions.load(id)

@@ -48,6 +48,7 @@ local micros = tonumber(time[1]) * 1000000 + tonumber(time[2])
 local now = tonumber(meta.clock) or math.floor(micros / 1000)
 
 local SECOND, HOUR, DAY = 1000, 3600000, 86400000
+local LONGEST_IN_TRANSIT = 900 * SECOND  -- TCP may deliver a request this long after its sender gave up
 local config = setmetatable(decode(meta.config) or {}, {__index = {
   max_open = 2000000, journal_bytes = 134217728,
   keep_succeeded = HOUR, keep_keyed = DAY, keep_failed = 7 * DAY, keep_unknown = 30 * DAY,
