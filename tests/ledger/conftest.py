@@ -3,5 +3,5 @@ import pytest
 
 @pytest.fixture(scope="module")
 def redis(redis_server):
-    with redis_server.client() as client:
+    with redis_server.client(db=9) as client:  # apart from other tests' keys, since the rig lists them
         yield client

@@ -1,11 +1,16 @@
 """The promises as a plain program, which knows nothing of Redis."""
 
+import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 OPEN = ("awaiting_approval", "queued", "running")
 DOUBTFUL = ("crashed", "timeout", "cancelled", "shutdown", "lost")
-MAX_ATTEMPTS, APPROVAL_LAPSE, BUDGET_CALLS = 2, 60_000, 3
-EFFECTS = {"read": "read", "flaky": "read", "put": "idempotent", "send": "write", "refund": "write", "wire": "write"}
+HOUR, DAY = 3_600_000, 86_400_000
+MAX_ATTEMPTS, APPROVAL_LAPSE, BUDGET_CALLS = 2, 20_000, 3
+STARTS_OF_SEARCH, WINDOW_OF_SEARCH, PUTS_AT_ONCE = 2, 5000, 2
+WRITES = ("send", "refund", "wire")
+EFFECTS = {"read": "read", "flaky": "read", "search": "read", "put": "idempotent", **dict.fromkeys(WRITES, "write")}
 KEYED, APPROVED = ("refund", "wire"), ("wire",)
 RUNS = {"root": ("root",), "sub": ("sub", "root"), "other": ("other",)}  # each with its ancestors
 
@@ -21,6 +26,7 @@ class Action:
     run: str | None
     submitted_at: int
     expires_at: int | None = None
+    priority: int = 0
     replay_of: "Action | None" = None
     status: str = "new"
     attempts: int = 0
@@ -34,7 +40,11 @@ class Action:
     output: object = None
     replayed_by: "Action | None" = None
     lender: "Action | None" = None
+    checkpoint: object = None
     kept_by: set = field(default_factory=set)
+    keys: set = field(default_factory=set)  # every caller's key that has led to it
+    watchers: set = field(default_factory=set)
+    events: list = field(default_factory=list)
 
     @property
     def call(self):
@@ -42,7 +52,7 @@ class Action:
 
     @property
     def tool_key(self):
-        return (self.tool, self.order) if self.tool in KEYED else None
+        return (self.tool, self.order) if self.tool in KEYED and not isinstance(self.order, str) else None
 
     @property
     def caller_key(self):
@@ -50,17 +60,36 @@ class Action:
 
     @property
     def is_write(self):
-        return EFFECTS[self.tool] == "write"
+        return self.tool in WRITES
+
+    @property
+    def runs_as(self):
+        return self.tool if self.fell_back_after is None else "read"
+
+    @property
+    def must_start(self):
+        """Nothing but a lack of slots may hold it back. When limits and breakers let a call go is not modelled."""
+        held = self.retry_at or self.apart or self.runs_as in ("flaky", "search", "put")
+        return self.status == "queued" and not held
+
+    @property
+    def lifetime(self):
+        own = {"unknown": 30 * DAY, "failed": 7 * DAY}.get(self.status, DAY if self.keys or self.tool_key else HOUR)
+        return max(own, 7 * DAY if self.kept_by else 0)
 
     @property
     def may_fall_back(self):
         return self.tool == "flaky" and self.fell_back_after is None
 
-    def is_late(self, now):
+    @property
+    def deadline(self):
         if self.ran or self.status not in OPEN:
-            return False
-        lapsed = self.status == "awaiting_approval" and now >= self.submitted_at + APPROVAL_LAPSE
-        return lapsed or (self.expires_at is not None and now >= self.expires_at)
+            return math.inf
+        lapse = self.submitted_at + APPROVAL_LAPSE if self.status == "awaiting_approval" else math.inf
+        return min(lapse, self.expires_at or math.inf)
+
+    def is_late(self, now):
+        return now >= self.deadline
 
     def nearest_lender(self):
         lender = self.lender
@@ -72,6 +101,8 @@ class Action:
 class Model:
     def __init__(self):
         self.actions, self.caller_keys, self.tool_keys, self.cancelled_runs = {}, {}, {}, set()
+        self.news = []  # (client, id, status, output) for each result that is due to a client
+        self.ends = Counter()
 
     def in_run(self, run):
         return [action for action in self.actions.values() if run in RUNS.get(action.run, ())]
@@ -83,8 +114,11 @@ class Model:
     def is_forbidden(self, action):
         return bool(self.cancelled_runs.intersection(RUNS.get(action.run, ())))
 
-    def end(self, action, status):
-        action.status = status
+    def end(self, action, status, output=None):
+        action.events.append("amended" if action.status == "unknown" else "ended")
+        action.status, action.output = status, output if status == "succeeded" else None
+        self.news += [(client, action.id, status, action.output) for client in {action.planner} | action.watchers]
+        self.ends[action.runs_as, status] += 1
         if status == "rejected" and not action.replay_of and not action.kept_by:
             self.caller_keys = {key: held for key, held in self.caller_keys.items() if held is not action}
         if status not in ("succeeded", "unknown") and self.tool_keys.get(action.tool_key) is action:
@@ -118,15 +152,15 @@ class Model:
             else:
                 self._take_over(original, holder)
                 if new.key:
-                    self.caller_keys[new.caller_key] = holder
+                    self._hold(new.caller_key, holder)
                 return self._join(holder, new)
 
         rejected = rejected or ("root" in RUNS.get(new.run, ()) and self.spent("root") >= BUDGET_CALLS)
-        self.actions[new.id] = self._join(new, new)
+        self.actions[new.id], new.kept_by, new.events = new, {new.run} - {None}, ["submitted"]
         if new.key and not conflict and (not rejected or (new.run and not original)):
-            self.caller_keys[new.caller_key] = new
+            self._hold(new.caller_key, new)
         if rejected:
-            new.status = "rejected"
+            self.end(new, "rejected")
             return new
         if new.tool_key:
             self.tool_keys[new.tool_key] = new
@@ -134,7 +168,12 @@ class Model:
         self._take_over(original, new)
         return new
 
+    def _hold(self, key, action):
+        self.caller_keys[key] = action
+        action.keys.add(key)
+
     def _join(self, holder, new):
+        holder.events.append("joined")
         holder.kept_by |= {new.run} - {None}
         return holder
 
@@ -142,19 +181,28 @@ class Model:
         if original:
             original.replayed_by = replay
             replay.kept_by |= original.kept_by
-            self.caller_keys |= {key: replay for key, held in self.caller_keys.items() if held is original}
+            original.events.append("replayed")
+            for key in original.keys:
+                if self.caller_keys.get(key, original) is original:
+                    self._hold(key, replay)
 
     def start(self, action, lease):
         action.status, action.lease, action.ran_earlier, action.ran = "running", lease, action.ran, True
         action.attempts += 1
+        action.events.append("started")
+
+    def fall_back(self, action):
+        action.fell_back_after = action.attempts
+        action.events.append("fell_back")
 
     def cancel(self, action, planner):
         if action.status not in OPEN:
             return "cancelled" if action.status == "cancelled" else "ended"
         if planner != action.planner:
             return "not_owner"
-        action.cancel = True
+        asked_before, action.cancel = action.cancel, True
         if action.status == "running":
+            action.events += [] if asked_before else ["cancel_requested"]
             return "stopping"
         self.end(action, "cancelled")
         return "cancelled"
@@ -166,9 +214,9 @@ class Model:
             return False
         if verdict == "approve":
             action.status = "queued"
+            action.events.append("approved")
         else:
-            self.end(action, "rejected" if verdict == "deny" else verdict)
-            action.output = "resolved" if verdict == "succeeded" else None
+            self.end(action, "rejected" if verdict == "deny" else verdict, "resolved")
         return True
 
     def report(self, action, lease, kind, retry_at):
@@ -179,9 +227,7 @@ class Model:
         elif action.status == "running":
             self._effect_table(action, kind, retry_at)
         elif action.status == "unknown" and kind not in DOUBTFUL:
-            self.end(action, "succeeded" if kind in ("returned", "bad_output") else "failed")
-        if action.status == "succeeded" and action.output is None:
-            action.output = lease
+            self.end(action, "succeeded" if kind in ("returned", "bad_output") else "failed", lease)
 
     def _never_started(self, action, kind):
         action.attempts, action.ran = action.attempts - 1, action.ran_earlier
@@ -191,6 +237,7 @@ class Model:
             self.refuse(action)
         else:
             action.status, action.lease = "queued", None
+            action.events.append("handed_back")
 
     def _effect_table(self, action, kind, retry_at):
         left = MAX_ATTEMPTS - action.attempts + (action.fell_back_after or 0)
@@ -199,14 +246,16 @@ class Model:
         elif action.cancel and (kind == "retry" or not action.is_write):
             self.end(action, "cancelled")
         elif kind == "returned" or (kind == "bad_output" and action.is_write):
-            self.end(action, "succeeded")
+            self.end(action, "succeeded", action.lease)
         elif kind in ("refused", "bad_output") or not (left or kind == "shutdown" or action.may_fall_back):
             self.end(action, "failed")
         else:
             action.status, action.lease, action.apart = "queued", None, action.apart or kind == "lost"
             if kind == "shutdown":
                 action.attempts -= 1
+                action.events.append("handed_back")
             elif left:
                 action.retry_at = retry_at
+                action.events.append("retrying")
             else:
-                action.fell_back_after = action.attempts
+                self.fall_back(action)

@@ -1,13 +1,17 @@
-"""The real scripts on a real Redis, with no worker, and a clock that the test moves."""
+"""The real scripts on a real Redis, with no worker, and a clock that the test moves.
+
+Whatever the ledger's tests know of key names is in this file. Actions are read through the scripts.
+"""
 
 import itertools
 import json
-import re
 import uuid
 
 from redis.exceptions import NoScriptError
 
-from executor_pool.ledger.scripts import DECIDE, FINISH
+from benchmarks.chaos.systems import STANDING
+from executor_pool.ledger.journal import read_journal
+from executor_pool.ledger.scripts import DECIDE, READ
 from executor_pool.ledger.work import Membership, WorkLedger
 from executor_pool.settings import Settings
 from planner_client.protocol import codec
@@ -19,8 +23,13 @@ from planner_client.protocol.submission import Submission, caller_key
 SECOND, HOUR, DAY = 1000, 3_600_000, 86_400_000
 LEASE = 10 * SECOND
 
-# What may stay for good in an idle pool. Each grows with the tools, limits or planners only.
-STANDING = re.compile(r"meta|tools|rules|limits|overrides|policy|health|counts|groups:[\w.-]+|spent:[^/]+/0")
+# Redis expires keys by its own clock, so this takes the time that the test has skipped off their lives.
+_AGE = """
+for _, key in ipairs(redis.call('KEYS', ARGV[1] .. '*')) do
+  local left = redis.call('PTTL', key)
+  if left >= 0 then redis.call('PEXPIRE', key, left - ARGV[2]) end
+end
+"""
 
 
 def complete(coroutine):
@@ -44,18 +53,26 @@ class BlockingStore:
 
     def send(self, script, request):
         self.last = script, request
-        for _ in range(1 + self.twice):
-            try:
-                reply = self.redis.evalsha(script.sha, 0, self.prefix, codec.dumps(request))
-            except NoScriptError:
-                reply = self.redis.eval(script.source, 0, self.prefix, codec.dumps(request))
-        return json.loads(reply)
+        if self.twice:
+            self.send_once(script, request)
+        return self.send_once(script, request)
+
+    def send_once(self, script, request):
+        try:
+            return json.loads(self.redis.evalsha(script.sha, 0, self.prefix, codec.dumps(request)))
+        except NoScriptError:
+            return json.loads(self.redis.eval(script.source, 0, self.prefix, codec.dumps(request)))
 
     async def run(self, script, request, patience=None):
         return self.send(script, request)
 
     async def command(self, *words, patience=None):
-        return [word and word.encode() for word in self.redis.execute_command(*words)]
+        connection = self.redis.connection_pool.get_connection()
+        try:
+            connection.send_command(*words)
+            return connection.read_response(disable_decoding=True)
+        finally:
+            self.redis.connection_pool.release(connection)
 
     async def hash(self, name):
         return self.redis.hgetall(self.key(name))
@@ -80,20 +97,30 @@ class Rig:
         self.now += ms
         self.redis.hset(self.prefix + "meta", "clock", self.now)
 
+    def age(self, ms):
+        """`advance`, in which keys also expire. The worker stays registered."""
+        self.advance(ms)
+        self.redis.eval(_AGE, 0, self.prefix, ms)
+        complete(self._work.publish(only_if_empty=True))
+
     def submit(self, tool, arguments=None, *, planner="ann", runs=None, replay=None, **options):
         """The view of the action that the call became or joined, or a refusal. `asked` is the call's own id."""
-        submission = Submission(Call(tool, arguments, **options), planner, runs=runs, replay=replay)
-        request = {"catalog": self.catalog.version, "calls": [submission.prepare(self.catalog)]}
-        (reply,) = self.store.send(SUBMIT, request)
-        view = {"action": self.state(submission.id)} if reply == "queued" else reply
-        return {**view, "asked": submission.id}
+        submission = Submission(Call(tool, arguments, **options), planner, waiter=planner, runs=runs, replay=replay)
+        return self.submit_together([submission])[0]
+
+    def submit_together(self, submissions):
+        request = {"catalog": self.catalog.version, "calls": [each.prepare(self.catalog) for each in submissions]}
+        return [
+            {**({"action": self.state(each.id)} if reply == "queued" else reply), "asked": each.id}
+            for each, reply in zip(submissions, self.store.send(SUBMIT, request), strict=True)
+        ]
 
     def add(self, *call, **options):
         return self.submit(*call, **options)["action"]["id"]
 
     def replay(self, action_id, arguments=None, *, allow_unknown=False):
         state = self.state(action_id)
-        arguments = arguments or json.loads(self.redis.hget(f"{self.prefix}action:{action_id}", "input"))["arguments"]
+        arguments = arguments or self.read([action_id])[0]["input"]["arguments"]
         refs = [*reversed(state.get("ancestors", ())), state["run"]] if "run" in state else []
         return self.submit(
             state["tool"],
@@ -107,8 +134,9 @@ class Rig:
     def claim(self, slots=64):
         """A fresh lease, and the states of what it started."""
         lease = f"lease-{next(self._leases)}"
-        claimed, _ = complete(self._work.claim(lease, slots, 20))
-        return lease, [item["action"] for item in claimed]
+        self.redis.rpop(f"{self.prefix}wake:{self.group}")
+        self.handed_over, _ = complete(self._work.claim(lease, slots, 20))
+        return lease, [item["action"] for item in self.handed_over]
 
     def report(self, action_id, lease, kind, **more):
         report = {"id": action_id, "lease": lease, "kind": kind, **more}
@@ -119,7 +147,10 @@ class Rig:
         return report
 
     def finish(self, *report, **more):
-        self.store.send(FINISH, {"reports": [self.report(*report, **more)]})
+        self.finish_together([self.report(*report, **more)])
+
+    def finish_together(self, reports):
+        complete(self._work.finish(reports))
 
     def work(self, kind="returned", **more):
         """Starts everything that may start, and ends it in this way."""
@@ -131,9 +162,11 @@ class Rig:
         return complete(self._work.upkeep(list(leases), {}, **options))
 
     def pass_time(self, ms):
-        self.advance(ms)
+        """Lets keys expire, and has upkeep do all that falls due."""
+        self.age(ms)
         while self.upkeep().due_in == 0:
             pass
+        self.age(1)
 
     def cancel(self, action_id, **who):
         return self.store.send(CANCEL, {"ids": [action_id], "by": "someone", **who})[0]
@@ -148,30 +181,59 @@ class Rig:
     def change_run(self, runs, **changes):
         return self.store.send(RUN, {"runs": runs, **changes})["run"]
 
+    def read(self, ids):
+        return self.store.send_once(READ, {"ids": list(ids)})
+
     def state(self, action_id):
-        return json.loads(self.redis.hget(f"{self.prefix}action:{action_id}", "state") or "null")
+        (view,) = self.read([action_id])
+        return view and view["action"]
 
     def status(self, action_id):
         return self.state(action_id)["status"]
 
-    def life(self, name):
-        """A key's milliseconds to live, to the nearest ten minutes, since expiry is on real time. None: for good."""
-        left = self.redis.pttl(self.prefix + name)
-        return None if left == -1 else round(left / 600_000) * 600_000
+    def heard(self, client):
+        """Takes what has come to a client's result stream."""
+        key = f"{self.prefix}results:{client}"
+        entries = self.redis.xrange(key)
+        if entries:
+            self.redis.xtrim(key, 0, approximate=False)
+        return [item for _, fields in entries for item in json.loads(fields["items"])]
 
-    def key_life(self, key, planner="ann"):
-        return self.life(f"key:{caller_key(planner, None, key)}")
+    def wake_ups(self):
+        return self.redis.lrange(f"{self.prefix}wake:{self.group}", 0, -1)
+
+    def find(self, key, planner="ann"):
+        """The id that a caller's key leads to."""
+        return self.redis.get(f"{self.prefix}key:{caller_key(planner, None, key)}")
+
+    def listed(self, index):
+        return set(self.redis.zrange(f"{self.prefix}index:{index}", 0, -1))
+
+    def counts(self):
+        """By (tool, counter), without those that stand at 0."""
+        stored = self.redis.hgetall(self.prefix + "counts")
+        return {tuple(name.split()): int(count) for name, count in stored.items() if int(count)}
+
+    def open_count(self):
+        return int(self.redis.hget(self.prefix + "meta", "open") or 0)
+
+    def runs(self, refs):
+        """As stored, or None. Asking through the script would open them."""
+        return [json.loads(run or "null") for run in self.redis.mget([f"{self.prefix}run:{ref}" for ref in refs])]
+
+    def journal(self):
+        return complete(read_journal(self.store, count=1_000_000))
 
     def events(self):
-        entries = self.redis.xrange(self.prefix + "journal")
-        return [event for _, fields in entries for event in json.loads(fields["events"])]
+        return [event for entry in self.journal() for event in entry.events]
 
     def keys(self):
         return [key.removeprefix(self.prefix) for key in self.redis.keys(self.prefix + "*")]
 
     def leaks(self):
         """The keys that would stay for good, and should not."""
-        return [name for name in self.keys() if not STANDING.fullmatch(name) and self.life(name) is None]
+        passing = (name for name in self.keys() if not STANDING.fullmatch(name))
+        return [name for name in passing if self.redis.pttl(self.prefix + name) == -1]
 
     def clear(self):
         self.redis.delete(*(self.prefix + name for name in self.keys()))

@@ -2,7 +2,7 @@ import os
 import re
 
 import pytest
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from ..support.processes import ROOT
@@ -11,10 +11,10 @@ from .machine import Machine
 # Short ways to every edge, so that covering them does not rest on luck. A step is a rule and its arguments.
 TOURS = [
     "submit read; work returned; submit read invalid; submit send; work refused; submit read; work invalid",
-    "submit wire; decide deny; submit wire; cancel; submit wire; wait 60000; upkeep; submit wire; decide approve",
+    "submit wire; decide deny; submit wire; cancel; submit wire; wait 20000; upkeep; submit wire; decide approve",
     "submit read; cancel; submit read; claim; cancel; finish returned; submit read; work unstarted; work retry",
     "submit send; work crashed; decide failed; submit send; claim; lose_workers; finish returned",
-    "submit flaky; work crashed; claim; finish returned; wait 60000; upkeep; submit flaky; work invalid",
+    "submit flaky; work crashed; work returned; wait 20000; upkeep; submit flaky; work invalid",
     "submit flaky; claim; lose_workers; claim; lose_workers",
     "submit read expires_in=2; wait 3000; claim",
     "submit read run=other; work retry; submit read run=other; cancel_run other; claim",
@@ -45,6 +45,7 @@ def test_the_scripts_behave_like_the_model(redis):
         deadline=None,
         database=None,
         report_multiple_bugs=False,
+        phases=[Phase.generate, Phase.shrink] if "LEDGER_EXAMPLES" in os.environ else [Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(seed(os.environ.get("LEDGER_SEED", "1"))(lambda: Machine(redis, edges)), settings=search)

@@ -1,0 +1,97 @@
+"""What must be the same in the real ledger and in the model."""
+
+import json
+from collections import Counter, defaultdict
+
+from .model import DAY, HOUR, OPEN, RUNS
+
+CALLER_KEYS = [(planner, key) for planner in ("ann", "bob") for key in ("k1", "k2")]
+_STATUSES = (*OPEN, "succeeded", "failed", "rejected", "cancelled", "expired", "unknown")
+
+
+def compare(rig, model):
+    actions = list(model.actions.values())
+    _compare_actions(rig, actions)
+    _compare_keys(rig, model.caller_keys)
+    _compare_news(rig, model)
+    _compare_lists(rig, model, actions)
+    for name, run in zip(RUNS, rig.runs(f"ann/{name}" for name in RUNS), strict=True):
+        spent = run["spent"] if run else {"calls": 0, "cost": 0}
+        assert spent["calls"] == spent["cost"] / 1e6 == model.spent(name)
+        assert (run["open"] if run else 0) == sum(action.status in OPEN for action in model.in_run(name))
+    wake_ups = [json.loads(message)["headers"]["task"] for message in rig.wake_ups()]
+    assert wake_ups == ["executor_pool.wake"] or not (wake_ups or any(action.must_start for action in actions))
+
+
+def _compare_actions(rig, actions):
+    for action, view in zip(actions, rig.read(action.id for action in actions), strict=True):
+        state = view["action"]
+        assert (state["status"], state["attempts"], view.get("output")) == (
+            action.status,
+            action.attempts,
+            action.output,
+        )
+        assert view["input"]["arguments"] == {"order": action.order, "amount": action.amount}
+        assert ("ended_at" in state, "first_started_at" in state) == (action.status not in OPEN, action.ran)
+        if action.status not in OPEN:
+            assert set(state.get("error", ())) == (set() if action.status == "succeeded" else {"code", "message"})
+
+
+def _compare_keys(rig, holders):
+    found = {(planner, key): held for planner, key in CALLER_KEYS if (held := rig.find(key, planner))}
+    assert found == {key: action.id for key, action in holders.items()}
+
+
+def _compare_news(rig, model):
+    heard = Counter(
+        (client, item["action"]["id"], item["action"]["status"], item.get("output"))
+        for client in ("ann", "bob", "watcher")
+        for item in rig.heard(client)
+    )
+    assert heard == Counter(model.news)
+    model.news.clear()
+
+
+def _compare_lists(rig, model, actions):
+    unended = [action for action in actions if action.status in OPEN]
+    assert rig.listed("open") == {action.id for action in unended}
+    assert rig.open_count() == len(unended)
+    for status in ("awaiting_approval", "succeeded", "failed", "unknown"):
+        assert rig.listed(status) == {each.id for each in actions if each.status == status and not each.replayed_by}
+    counted = {name: count for name, count in rig.counts().items() if name[1] in _STATUSES}
+    assert counted == model.ends + Counter((action.runs_as, action.status) for action in unended)
+
+
+def compare_journal(rig, model):
+    """The journal alone tells each action's whole story. Returns the (from, to, event) edges in it."""
+    entries = rig.journal()
+    assert [entry.previous for entry in entries] == [0, *(entry.mark for entry in entries)][:-1]
+    told, statuses, outputs, edges = defaultdict(list), {}, {}, set()
+    for event in (event for entry in entries for event in entry.events):
+        action = model.actions[event["action"]["id"]]
+        told[action.id].append(event["type"])
+        before, after = statuses.get(action.id, "new"), event["action"].get("status", "new")
+        if before != after or event["type"] == "fell_back":
+            edges.add((before, after, event["type"]))
+            statuses[action.id], outputs[action.id] = after, event.get("output")
+        if event["type"] == "submitted":
+            assert event["input"]["arguments"] == {"order": action.order, "amount": action.amount}
+    for action in model.actions.values():
+        assert (told[action.id], statuses[action.id], outputs[action.id]) == (
+            action.events,
+            action.status,
+            action.output,
+        )
+    return edges
+
+
+def compare_retention(rig, model):
+    """Once all has ended, each action and key is kept for its stated time, and then nothing is left."""
+    actions, passed = list(model.actions.values()), 0
+    for age in (HOUR // 3, 2 * HOUR, DAY - HOUR, 2 * DAY, 7 * DAY - HOUR, 8 * DAY, 30 * DAY - HOUR, 31 * DAY):
+        rig.pass_time(age - passed)
+        passed = age
+        kept = {view["action"]["id"] for view in rig.read(action.id for action in actions) if view}
+        assert kept == {action.id for action in actions if action.lifetime > age}, f"after {age / HOUR} hours"
+        _compare_keys(rig, {key: action for key, action in model.caller_keys.items() if action.id in kept})
+    assert rig.leaks() == []
