@@ -42,7 +42,7 @@ def sign_in(ctx: Context, logins: list[Login], how: str = "return"):
     password = logins[0].password.get_secret_value()
     record("passwords", password=password)
     logging.getLogger("shop").warning("signing in with %r", password)
-    print("printed", password)
+    print(f"printed {password}")
     ctx.progress(f"trying {password}")
     if how == "refuse":
         raise ToolError(f"{password} is wrong")
