@@ -5,6 +5,7 @@ from typing import Any
 import mcp_types as types
 
 from planner_client import ActionState, Result, Status, ToolSpec
+from planner_client._turns.wording import next_step
 from planner_client.protocol import codec
 
 _ID_SCHEMA = {
@@ -37,9 +38,7 @@ def ended(ticket: str, result: Result) -> types.CallToolResult:
         text = result.output if isinstance(result.output, str) else codec.dumps(result.output)
         return _reply(text, {**facts, "output": result.output}, is_error=False)
     error = result.error and {"code": result.error.code, "message": result.error.message}
-    text = f"{result.status}: {error['message']}" if error else str(result.status)
-    if result.status is Status.UNKNOWN:
-        text += f" It may have taken effect, so do not repeat it. Its id is {ticket}."
+    text = f"{result.status}: {error['message'] if error else ''}\n{next_step(result)}"
     return _reply(text, {**facts, "error": error}, is_error=True)
 
 

@@ -1,0 +1,53 @@
+"""Loopback servers for the tools to talk to."""
+
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+from urllib.parse import parse_qsl, urlsplit
+
+
+class Site(ThreadingHTTPServer):
+    """Answers as the query says: status, header.NAME, body, size, drop, cut. With `times`, only that often."""
+
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.url, self.seen = f"http://127.0.0.1:{self.server_port}", []
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def __exit__(self, *exc_info):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, *_):
+        pass  # a client that has read enough hangs up
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def answer(self):
+        sent = self.rfile.read(int(self.headers.get("content-length", 0)))
+        seen = self.server.seen
+        seen.append(
+            SimpleNamespace(method=self.command, path=self.path, headers=self.headers, body=sent, at=time.time())
+        )
+        query = dict(parse_qsl(urlsplit(self.path).query))
+        if sum(request.path == self.path for request in seen) > int(query.get("times", 1000)):
+            query = {}
+        if "drop" in query:
+            return
+        echo = json.dumps({"token": self.headers.get("authorization", "").removeprefix("Bearer ")})
+        body = ("é" * int(query["size"]) if "size" in query else query.get("body", echo)).encode()
+        self.send_response(int(query.get("status", 200)))
+        for name, value in query.items():
+            if name.startswith("header."):
+                self.send_header(name.removeprefix("header."), value)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body) + ("cut" in query)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_GET = do_POST = do_PUT = do_DELETE = answer
+
+    def log_message(self, *_):
+        pass

@@ -1,0 +1,98 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+from executor_pool import Registry, toolkit
+from executor_pool.testing import LocalPool
+from planner_client import ConfigError
+
+from ..support.processes import wait_for
+from .helpers import is_running, outcome
+
+PYTHON = Path(sys.executable).name
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("command")
+
+
+@pytest.fixture(scope="module")
+def local(folder):
+    (folder / "broken").write_text("#!/no/such/interpreter\n")
+    (folder / "broken").chmod(0o755)
+    registry, programs = Registry(), ["echo", "cat", "env", "sh", sys.executable, str(folder / "broken")]
+    toolkit.run_command(registry, programs, cwd=folder, env={"GIVEN": "1"}, memory_mb=100, max_bytes=1000)
+    toolkit.run_command(registry, "sh", cwd=folder, name="hasty", timeout=1)
+    with LocalPool(registry) as pool:
+        yield pool
+
+
+def run(local, program, *args, **rest):
+    return local.call("run_command", {"program": program, "args": args, **rest})
+
+
+def test_arguments_and_input_pass_as_they_are(local):
+    output = run(local, "echo", "$HOME; *", "`id`").unwrap()
+    assert output == {"exit_code": 0, "stdout": "$HOME; * `id`\n", "stderr": "", "truncated": False}
+    assert run(local, "cat", stdin="é\n").output["stdout"] == "é\n"
+    failed = run(local, "cat", "missing").unwrap()
+    assert failed["exit_code"] == 1 and "missing" in failed["stderr"]
+
+
+def test_only_listed_programs_start(local):
+    assert [run(local, program).status for program in ("ls", "/bin/echo", "./echo")] == ["rejected"] * 3
+    assert outcome(run(local, "broken")) == outcome(run(local, "echo", "\0")) == "failed: not_started"
+
+
+def test_the_environment_is_clean(local):
+    variables = dict(line.split("=", 1) for line in run(local, "env").output["stdout"].splitlines())
+    assert variables.keys() == {"PATH", "LANG", "HOME", "TMPDIR", "GIVEN"}
+    assert not Path(variables["HOME"]).exists()
+
+
+def test_output_is_capped_and_the_program_still_finishes(local):
+    output = run(local, "sh", "-c", "yes | head -c 20000000; echo done >&2").unwrap()
+    assert (output["stdout"], output["stderr"], output["truncated"]) == ("y\n" * 500, "done\n", True)
+
+
+def test_memory_is_capped(local):
+    assert run(local, PYTHON, "-S", "-c", "bytearray(20 << 20)").output["exit_code"] == 0
+    assert "MemoryError" in run(local, PYTHON, "-S", "-c", "bytearray(200 << 20)").output["stderr"]
+
+
+def test_children_end_with_the_program(local):
+    child = int(run(local, "sh", "-c", "sleep 100 & echo $!").output["stdout"])
+    wait_for(lambda: not is_running(child))
+
+
+@pytest.mark.parametrize("tool", ["hasty", "run_command"])
+def test_a_timeout_or_a_cancel_ends_the_whole_group(local, folder, tool):
+    script = f"trap '' TERM; sleep 100 & echo $! $$ > new; mv new {tool}; wait"
+    handle = local.submit(tool, {"program": "sh", "args": ["-c", script]})
+    wait_for((folder / tool).exists)
+    if tool != "hasty":
+        handle.cancel()
+    assert handle.result(30).status == "unknown"
+    wait_for(lambda: not any(map(is_running, (folder / tool).read_text().split())))
+
+
+def test_the_group_ends_with_a_killed_worker(pool):
+    (pool.folder / "shell.py").write_text(
+        "from executor_pool import Registry, toolkit\n"
+        "registry = Registry()\n"
+        "toolkit.run_command(registry, 'sh', cwd='.')\n"
+    )
+    worker, pids = pool.worker("shell.py", cwd=pool.folder), pool.folder / "pids"
+    with pool.sync_client() as client:
+        client.submit("run_command", {"program": "sh", "args": ["-c", "sleep 100 & echo $! $$ > n; mv n pids; wait"]})
+    wait_for(pids.exists)
+    assert all(map(is_running, pids.read_text().split()))
+    worker.kill()
+    wait_for(lambda: not any(map(is_running, pids.read_text().split())))
+
+
+def test_a_missing_program_is_told_at_once(tmp_path):
+    with pytest.raises(ConfigError, match="without arguments"):
+        toolkit.run_command(Registry(), ["git status"], cwd=tmp_path)

@@ -1,0 +1,75 @@
+import json
+
+import pytest
+
+from executor_pool.mcp_server.tokens import Tokens
+from executor_pool.toolkit._mcp_config import Endpoint, read_servers
+from planner_client import ConfigError
+
+TOKEN = "hunter2" * 4
+SERVERS = {
+    "local": {"command": "run", "args": ["--port", 80], "env": {"KEY": "${env:KEY}"}, "autoApprove": ["x"]},
+    "far": {"type": "streamable-http", "url": "https://a.test/mcp", "headers": {"X-Key": "${KEY}"}},
+    "off": {"command": "${NOT_SET}", "disabled": True},
+}
+
+
+@pytest.mark.parametrize(("top", "encoding"), [("mcpServers", "utf-8-sig"), ("servers", "utf-16")])
+def test_servers_are_read_as_other_programs_keep_them(tmp_path, monkeypatch, top, encoding):
+    monkeypatch.setenv("KEY", "k")
+    (tmp_path / "f").write_text(json.dumps({top: SERVERS, "theme": 1}, indent=1), encoding, newline="\r\n")
+    assert read_servers(tmp_path / "f") == {
+        "local": Endpoint(["run", "--port", "80"], {"KEY": "k"}),
+        "far": Endpoint(url="https://a.test/mcp", headers={"X-Key": "k"}),
+    }
+    assert list(read_servers(tmp_path / "f", "far")) == ["far"]
+
+
+@pytest.mark.parametrize(
+    ("entry", "said"),
+    [
+        ('{"command": "x",}', "line 1, column"),
+        ('{"command": "x", "command": "y"}', "given twice"),
+        ('{"command": "x", "args": "--key hunter2"}', '"args" must be a list'),
+        ('{"command": "x", "arg": []}', "Did you mean 'args'"),
+        ('{"command": "x", "disabled": "true"}', "without quotes"),
+        ('{"command": "${NOT_SET}"}', "NOT_SET is not set"),
+        ('{"type": "sse", "url": "http://a.test"}', "not spoken"),
+        ('{"url": "a.test/hunter2"}', "must begin with http"),
+        ("[" * 100_000, "nested too deeply"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_wrong_entry_is_named(tmp_path, entry, said):
+    (tmp_path / "f").write_text(f'{{"mcpServers": {{"a": {entry}}}}}')
+    with pytest.raises(ConfigError, match=said) as caught:
+        read_servers(tmp_path / "f")
+    assert "hunter2" not in str(caught.value)
+
+
+def test_tokens_follow_their_file_and_a_broken_one_lets_nobody_in(tmp_path):
+    path = tmp_path / "f"
+    path.write_text(f'[tokens]\n\nsupport = ["{TOKEN}", "{TOKEN}2"]\n', "utf-8-sig", newline="\r\n")
+    tokens = Tokens(path)
+    assert [tokens.planner(token) for token in (TOKEN, TOKEN + "2", TOKEN[1:], "")] == ["support"] * 2 + [None] * 2
+    path.write_text("[tokens")
+    assert tokens.planner(TOKEN) is None
+    path.write_text(f'[tokens]\nbilling = "{TOKEN}"')
+    assert (tokens.planner(TOKEN), tokens.planner(TOKEN + "2")) == ("billing", None)
+
+
+@pytest.mark.parametrize(
+    ("lines", "said"),
+    [
+        ("", "at least one planner"),
+        (f"a = {TOKEN}", "line 2"),
+        (f'{TOKEN} = "support"', "24 or more"),
+        (f'a = "{TOKEN}"\nb = "{TOKEN}"', "same token"),
+        (f'a.b = "{TOKEN}"', "needs quotes"),
+    ],
+)
+def test_a_wrong_token_file_is_refused_without_quoting_a_token(tmp_path, lines, said):
+    (tmp_path / "f").write_text(f"[tokens]\n{lines}\n")
+    with pytest.raises(ConfigError, match=said) as caught:
+        Tokens(tmp_path / "f")
+    assert "hunter2" not in str(caught.value)

@@ -1,0 +1,148 @@
+import json
+import os
+import signal
+import sys
+
+import pytest
+
+from executor_pool import Registry, toolkit
+from executor_pool.servers import free_port
+from executor_pool.testing import LocalPool
+from planner_client import ConfigError
+
+from ..support.processes import ROOT, wait_for
+from .helpers import is_running, outcome
+
+SERVER = [sys.executable, "-m", "tests.toolkit.notes_server"]
+TOOLS = """
+from executor_pool import Registry, toolkit
+
+registry = Registry()
+toolkit.mount_mcp_file(
+    registry, "mcp.json", trust_hints=True, concurrency=2, max_bytes=100, overrides={"add note": {"approval": True}}
+)
+"""
+
+
+@pytest.fixture(scope="module")
+def worker(module_pool):
+    env = {"GIVEN": "${NOT_SET:-yes}", "TEST_FOLDER": "${TEST_FOLDER}"}
+    notes = {"command": SERVER[0], "args": SERVER[1:], "cwd": str(ROOT), "env": env}
+    (module_pool.folder / "mcp.json").write_text(json.dumps({"mcpServers": {"notes": notes}}))
+    (module_pool.folder / "mounted.py").write_text(TOOLS)
+    return module_pool.worker("mounted.py", cwd=module_pool.folder)
+
+
+@pytest.fixture
+def client(module_pool, worker):
+    with module_pool.sync_client() as client:
+        yield client
+
+
+def test_its_tools_are_in_the_catalog_and_checked_by_their_schemas(client):
+    effects = {spec.name.removeprefix("notes_"): spec.effect for spec in client.catalog()}
+    assert effects == dict.fromkeys(["echo", "look", "picture"], "read") | dict.fromkeys(
+        ["add_note", "save", "fail"], "write"
+    )
+    assert outcome(client.call("notes_echo", {})) == "rejected: invalid_arguments"
+
+
+def test_output_is_passed_on_within_its_bound(client):
+    assert client.call("notes_echo", {"text": "hé"}).unwrap() == "hé"
+    assert client.call("notes_echo", {"text": "é" * 51}).unwrap() == {"truncated": True, "text": "é" * 50}
+    assert client.call("notes_picture", {"text": "AAAA"}).unwrap() == [
+        {"type": "image", "data": "AAAA", "mimeType": "image/png"}
+    ]
+
+
+def test_a_writes_error_does_not_vouch_that_nothing_happened(client):
+    result = client.call("notes_fail", {"text": "disk full"})
+    assert result.status == "unknown" and "disk full" in result.error.message
+
+
+async def test_approvals_apply_and_the_server_sees_only_its_own_variables(module_pool, worker):
+    async with module_pool.client() as client, module_pool.operator() as operator:
+        handle = await client.submit("notes_add_note", {"text": "x"})
+        assert (await handle.state()).status == "awaiting_approval"
+        await operator.approve(handle.id, by="on-call")
+        assert (await handle.result(60)).unwrap() == {"given": "yes", "redis": None}
+
+
+def test_progress_and_cancellation_pass_through(module_pool, client):
+    handle = client.submit("notes_look", {"text": "slow"})
+    progress = wait_for(lambda: handle.state().progress)
+    assert (progress.done, progress.total, progress.message) == (1, 2, "half")
+    handle.cancel()
+    assert handle.result(60).status == "cancelled"
+    wait_for(lambda: module_pool.effects("slow-cancelled"))
+
+
+def test_a_server_that_dies_is_restarted_and_only_reads_are_repeated(module_pool, client):
+    read, write = (client.submit(tool, {"text": "held"}) for tool in ("notes_look", "notes_save"))
+    wait_for(lambda: len(module_pool.effects("held")) == 2)
+    third = client.submit("notes_echo", {"text": "x"})
+    wait_for(lambda: "concurrency limit mcp.notes" in third.state().waiting)
+    os.kill(module_pool.effects("held")[0]["pid"], signal.SIGKILL)
+    assert write.result(60).status == "unknown"
+    module_pool.release("held")
+    assert read.result(60).ok and third.result(60).ok
+    calls = module_pool.effects("held")
+    first, again = (call for call in calls if call["tool"] == "look")
+    assert len(calls) == 3 and first["key"] == again["key"] and first["pid"] != again["pid"]
+
+
+def test_a_death_while_idle_costs_no_write_and_the_server_ends_with_the_worker(module_pool, worker, client):
+    module_pool.release("idle")
+    client.call("notes_save", {"text": "idle"}).unwrap()
+    losses = worker.log.count("the connection was lost")
+    os.kill(module_pool.effects("idle")[0]["pid"], signal.SIGKILL)
+    wait_for(lambda: worker.log.count("the connection was lost") > losses)
+    assert client.call("notes_save", {"text": "idle"}).ok
+    assert worker.stop() == 0
+    assert not is_running(module_pool.effects("idle")[1]["pid"])
+
+
+@pytest.mark.parametrize("era", ["NEW", "OLD"])
+def test_a_server_over_http(pool, era):
+    port, registry = free_port(), Registry()
+    url, headers = f"http://127.0.0.1:{port}/mcp", {"Authorization": "Bearer notes-token"}
+
+    def start():
+        return pool.start(*SERVER, port, env={era: "1"}).wait_for_log("Uvicorn running")
+
+    server = start()
+    with pytest.raises(ConfigError, match="HTTP 401"):
+        toolkit.mount_mcp(registry, "notes", url=url)
+    with pytest.raises(ConfigError, match="Did you mean 'echo'"):
+        toolkit.mount_mcp(registry, "notes", url=url, headers=headers, only=["eco"])
+    toolkit.mount_mcp(registry, "notes", url=url, headers=headers, prefix="", trust_errors=True, max_attempts=3)
+    with LocalPool(registry) as local:
+        assert {spec.effect for spec in local.sync_client().catalog()} == {"write"}
+        assert local.call("echo", {"text": "notes-token"}).unwrap() == "**********"
+        assert outcome(local.call("fail", {"text": "no"})) == "failed: mcp_error"
+        throttled = local.call("picture", {"text": "AAAA"})
+        assert throttled.ok and throttled.attempts == (2 if era == "NEW" else 1)
+
+        held = local.submit("save", {"text": "held"})
+        wait_for(lambda: pool.effects("held"))
+        server.kill()
+        assert held.result(60).status == "unknown"
+        assert outcome(local.call("echo", {"text": "x"})) == "failed: retries_exhausted"
+        start()
+        assert local.call("echo", {"text": "back"}).unwrap() == "back"
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"command": ["no-such-program-here"]}, "No such file"),
+        ({"command": ["true"]}, "its process ended"),
+        ({"command": ["sh", "-c", "cat > /dev/null"], "start_timeout": 0.1}, "did not answer within"),
+        ({"command": "uvx server"}, "list of words"),
+        ({"command": ["true"], "trust_hint": True}, "Did you mean 'trust_hints'"),
+        ({}, "either a command or a url"),
+    ],
+)
+def test_a_server_that_cannot_be_listed_stops_the_import(options, said):
+    with pytest.raises(ConfigError, match=said):
+        toolkit.mount_mcp(Registry(), "notes", **options)

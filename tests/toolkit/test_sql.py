@@ -1,0 +1,152 @@
+import sqlite3
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from executor_pool import Registry, toolkit
+from executor_pool.testing import LocalPool
+from planner_client import ConfigError
+
+from ..support.postgres import PostgresServer
+from ..support.processes import wait_for
+from .helpers import outcome
+
+ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {} FROM n"
+TABLE = "CREATE TABLE orders (id integer PRIMARY KEY, note text); INSERT INTO orders VALUES (1, 'one'), (2, 'two');"
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with PostgresServer() as server:
+        with psycopg.connect(server.url) as connection:
+            connection.execute(TABLE)
+            connection.execute(
+                """CREATE FUNCTION wipe() RETURNS int LANGUAGE sql AS 'DELETE FROM orders RETURNING 1';
+                CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(60); END';
+                CREATE TABLE slow (id int);
+                CREATE CONSTRAINT TRIGGER t AFTER INSERT ON slow INITIALLY DEFERRED
+                    FOR EACH ROW EXECUTE FUNCTION linger()"""
+            )
+        yield server
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("sql") / "shop #1?.db"
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(TABLE + "CREATE VIRTUAL TABLE notes USING fts5(t); INSERT INTO notes VALUES ('lost');")
+    return path
+
+
+@pytest.fixture(scope="module")
+def local(postgres, file):
+    registry = Registry()
+    for name, database in (("sqlite", f"sqlite:///{file}"), ("postgres", postgres.url)):
+        toolkit.sql_query(registry, database, name=name, max_rows=60, max_bytes=1000)
+        toolkit.sql_query(registry, database, name=f"{name}_hasty", statement_timeout=0.2)
+        toolkit.sql_execute(registry, database, name=f"{name}_write", max_rows=1, max_attempts=2)
+    with LocalPool(registry) as pool:
+        yield pool
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def ask(request, local):
+    def ask(sql, *parameters, tool=""):
+        sql = sql.replace("$1", "?") if request.param == "sqlite" else sql
+        return local.call(request.param + tool, {"sql": sql, "parameters": list(parameters)})
+
+    return ask
+
+
+def test_parameters_are_bound(ask):
+    sql = "SELECT id, note, '100%' AS share FROM orders WHERE note = $1;"
+    expected = {"columns": ["id", "note", "share"], "rows": [[2, "two", "100%"]], "truncated": False}
+    assert ask(sql, "two").unwrap() == expected
+    assert ask(sql, "' OR ''='").output["rows"] == []
+    assert outcome(ask(sql)) == "failed: sql_error"
+
+
+def test_rows_and_bytes_are_capped_without_computing_the_rest(ask):
+    output = ask(ENDLESS.format("i")).unwrap()
+    assert (len(output["rows"]), output["truncated"]) == (60, True)
+    assert ask(ENDLESS.format("i") + " LIMIT 60").output["truncated"] is False
+    assert len(ask(ENDLESS.format(f"'{'x' * 400}'")).output["rows"]) == 2
+
+
+def test_a_slow_statement_is_stopped(ask):
+    assert outcome(ask(ENDLESS.format("max(i)"), tool="_hasty")) == "failed: statement_timeout"
+
+
+def test_the_database_refuses_every_write_of_the_read_tool(ask, file):
+    for sql in [
+        "DELETE FROM orders",
+        "DROP TABLE orders",
+        "SELECT 1; DELETE FROM orders",
+        "SELECT 1; COMMIT; DELETE FROM orders",
+        "WITH gone AS (DELETE FROM orders RETURNING 1) SELECT * FROM gone",
+        "SELECT wipe()",
+        "SELECT set_config('transaction_read_only', 'off', true), wipe()",
+        "SELECT * INTO copied FROM orders",
+        "PRAGMA query_only = OFF",
+        f"VACUUM INTO '{file.parent}/copy.db'",
+        f"ATTACH '{file.parent}/other.db' AS other",
+    ]:
+        assert outcome(ask(sql)) == "failed: sql_error", sql
+    assert ask("SELECT count(*) FROM orders WHERE id < 3").output["rows"] == [[2]]
+    assert list(file.parent.iterdir()) == [file]
+
+
+def test_a_write_commits_whole_or_not_at_all(ask):
+    done = ask("INSERT INTO orders VALUES (10, $1), (11, 'b') RETURNING id", "a", tool="_write").unwrap()
+    assert done == {"changed": 2, "columns": ["id"], "rows": [[10]], "truncated": True}
+    for sql in ("INSERT INTO orders VALUES (12, 'c'), (1, 'taken')", "DELETE FROM orders; COMMIT; SELECT nothing"):
+        assert outcome(ask(sql, tool="_write")) == "failed: sql_error"
+    assert ask("SELECT id FROM orders ORDER BY id").output["rows"] == [[1], [2], [10], [11]]
+
+
+def test_values_that_json_lacks_become_text(local):
+    sql = "SELECT 'NaN'::float, 9.50, '\\xff00'::bytea, date '2026-01-02', '{\"a\": 1}'::jsonb, int4range(1, 3)"
+    row = ["nan", "9.50", "\\xff00", "2026-01-02", {"a": 1}, "[1, 3)"]
+    assert local.call("postgres", {"sql": sql}).unwrap()["rows"] == [row]
+    assert local.call("sqlite", {"sql": "SELECT x'ff00', 9e999"}).unwrap()["rows"] == [["\\xff00", "inf"]]
+
+
+def test_sqlite_shows_its_schema_and_searches_text(local):
+    for sql in (
+        "PRAGMA table_info(orders)",
+        "SELECT * FROM pragma_table_info('orders')",
+        "SELECT * FROM notes('lost')",
+    ):
+        assert local.call("sqlite", {"sql": sql}).unwrap()["rows"]
+
+
+def test_a_lost_connection_is_in_doubt_only_during_the_commit(local, postgres):
+    def cut(query):
+        sleeper = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query = %s"
+        with psycopg.connect(postgres.url, autocommit=True) as connection:
+            wait_for(lambda: connection.execute(sleeper, [query]).fetchall())
+
+    handle = local.submit("postgres_write", {"sql": "INSERT INTO slow VALUES (1)"})
+    cut("COMMIT")
+    assert (handle.result(30).status, handle.result().attempts) == ("unknown", 1)
+
+    handle = local.submit("postgres_write", {"sql": "SELECT pg_sleep(60)"})
+    cut("SELECT pg_sleep(60)")
+    wait_for(lambda: handle.state().attempts == 2)
+    cut("SELECT pg_sleep(60)")
+    assert outcome(handle.result(30)) == "failed: retries_exhausted"
+
+
+def test_a_write_to_a_server_that_is_down_is_retried(local, postgres):
+    postgres.stop()
+    result = local.call("postgres_write", {"sql": "DELETE FROM orders"})
+    postgres.start()
+    assert (result.status, result.attempts) == ("failed", 2)
+
+
+@pytest.mark.parametrize("url", ["mysql://u:hunter2@h/d", "sqlite:///:memory:", "postgresql://u:hunter2%zz@h/d"])
+def test_a_wrong_url_is_refused_without_its_password(url):
+    with pytest.raises(ConfigError) as caught:
+        toolkit.sql_query(Registry(), url)
+    assert "hunter2" not in str(caught.value)

@@ -1,0 +1,32 @@
+from executor_pool import Context, Registry, ToolError
+
+from ..support.effects import hold_async, record
+
+registry = Registry()
+
+
+@registry.tool(effect="read")
+async def search(query: str) -> list[str]:
+    """Search the help centre."""
+    if not query:
+        raise ToolError("Nothing to look for.")
+    return [query]
+
+
+@registry.tool
+async def charge(ctx: Context, name: str) -> dict:
+    record(name)
+    return {"planner": ctx.planner, "tenant": ctx.tenant}
+
+
+@registry.tool(effect="read")
+async def slow(ctx: Context, name: str) -> str:
+    record(name, id=ctx.action_id)
+    ctx.progress("half", done=1, total=2)
+    await hold_async(name)
+    return name
+
+
+@registry.tool(approval=True, key="{order}")
+async def refund(order: str) -> str:
+    return f"refunded {order}"
