@@ -13,16 +13,17 @@ from .tools.registry import Registry
 def load_registry(target: str) -> Registry:
     name, _, attribute = target.partition(":")
     sys.path.insert(0, str(Path.cwd()))
-    if name.endswith(".py"):
-        path = Path(name).resolve()
+    if path := Path(name).resolve() if name.endswith(".py") else None:
         if not path.is_file():
             raise ConfigError(f"There is no file {name}.")
         sys.path.insert(0, str(path.parent))
         name = path.stem
     try:
         module = importlib.import_module(name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise ConfigError(_explain(name, error)) from None
+    if path and path != Path(module.__file__ or "").resolve():
+        raise ConfigError(f"{path.name} has the name of another module, {name}, that is in use. Rename the file.")
     found = {key: value for key, value in vars(module).items() if isinstance(value, Registry)}
     if attribute:
         chosen = getattr(module, attribute, None)
@@ -36,7 +37,7 @@ def load_registry(target: str) -> Registry:
     return registry
 
 
-def _explain(name: str, error: Exception) -> str:
+def _explain(name: str, error: BaseException) -> str:
     if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
         hint = did_you_mean(name, (path.stem for path in Path.cwd().glob("*.py")))
         return f"There is no module {name!r} in {Path.cwd()} or on the Python path.{hint}"

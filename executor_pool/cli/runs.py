@@ -23,7 +23,7 @@ Planner = Annotated[str | None, typer.Option("--planner", help="Only this planne
 _STYLES = {"THOUGHT": "dim", "ACTION": "cyan", "NOTE": "yellow", "ANSWER": "green", "STOP": "bold"}
 
 
-@commands.command(rich_help_panel="Look")
+@commands.command(rich_help_panel="Call and look")
 def runs(
     planner: Planner = None,
     ready: Annotated[bool, typer.Option("--ready", help="Only those that are ready to resume.")] = False,
@@ -40,7 +40,7 @@ def runs(
 
     states = asyncio.run(read())
     if as_json:
-        print_json(states)
+        print_json([_figures(run) for run in states])
     elif states:
         rows = [
             (
@@ -60,7 +60,7 @@ def runs(
         say("No run is ready to resume." if ready else "No runs. A planner starts one with run.start(agent, goal).")
 
 
-@commands.command(rich_help_panel="Look")
+@commands.command(rich_help_panel="Call and look")
 def trace(
     run_id: Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")],
     planner: Planner = None,
@@ -89,9 +89,9 @@ def trace(
         if not as_json:
             say(f"\n{_standing(run)}: {run.turns} turns, {run.seconds:.1f} s, {run.tokens:,} tokens, cost {run.cost:g}")
         elif follow:
-            print(to_json({"run": run}))
+            print(to_json({"run": _figures(run)}))
         else:
-            print_json({"run": run, "lines": lines})
+            print_json({"run": _figures(run), "lines": lines})
 
     asyncio.run(show())
 
@@ -112,6 +112,11 @@ async def _planner_of(store: Store, run_id: str) -> str:
     if len(planners) > 1:
         raise ConfigError(f"Several planners have a run {run_id!r}: {', '.join(planners)}. Choose with --planner.")
     return planners[0]
+
+
+def _figures(run: RunState) -> dict[str, object]:
+    """Without the model's words, which may hold a secret; the trace has them, masked."""
+    return {name: value for name, value in vars(run).items() if name[0] != "_" and name not in ("answer", "question")}
 
 
 def _standing(run: RunState) -> str:

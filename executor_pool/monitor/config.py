@@ -11,6 +11,7 @@ from tornado.options import Error as OptionError
 from planner_client.protocol.errors import ConfigError
 
 _LOGIN_FORM = "FLOWER_BASIC_AUTH=user:password, with commas between users"
+_ROWS = 20_000  # Flower sorts all of its rows for each view, and at its own 100,000 holds half a gigabyte
 
 
 def is_loopback(host: str) -> bool:
@@ -30,6 +31,7 @@ def load_options(host: str | None, port: int | None, url_prefix: str | None) -> 
         # Compose passes on unset variables as empty ones, and Kubernetes sets FLOWER_PORT=tcp://... for a Service.
         if name.startswith("FLOWER_") and (not value.strip() or value.startswith("tcp://")):
             del os.environ[name]
+    options.max_tasks = _ROWS
     try:
         command.apply_env_options()
         command.apply_options("flower", [])

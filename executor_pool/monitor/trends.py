@@ -1,4 +1,4 @@
-"""The last few minutes of each tool and limit, and their charts."""
+"""The last two minutes of each tool and limit, and their charts."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -9,9 +9,8 @@ from ..ledger.snapshot import LimitStatus, PoolStatus
 
 LATENCY_BUCKETS_MS = (5, 25, 100, 250, 1000, 2500, 10000, 60000)  # as outcomes.lua counts them
 
-_POINTS = 90
+_POINTS = 60
 _RECENT_POINTS = 5
-_LEAST_POINTS = 15  # a chart is stretched while there are few, but not further than this
 
 
 class _Step(NamedTuple):
@@ -34,15 +33,13 @@ class Chart:
 
     @property
     def line(self) -> str:
-        """SVG points in a box of 100 by 30, with the newest at the right edge."""
-        top, step = max(self.top, *self.values, 1e-9), 100 / (max(len(self.values), _LEAST_POINTS) - 1)
-        left = 100 - step * (len(self.values) - 1)
-        return " ".join(f"{left + i * step:.1f},{29 - 27 * value / top:.1f}" for i, value in enumerate(self.values))
+        """SVG points in a box of 100 by 30."""
+        top, step = max(self.top, *self.values, 1e-9), 100 / max(1, len(self.values) - 1)
+        return " ".join(f"{i * step:.1f},{29 - 27 * value / top:.1f}" for i, value in enumerate(self.values))
 
     @property
     def area(self) -> str:
-        line = self.line
-        return f"{line.partition(',')[0]},30 {line} 100,30" if line else ""
+        return f"0,30 {self.line} 100,30" if len(self.values) > 1 else ""
 
 
 class ToolCharts(NamedTuple):
@@ -88,7 +85,7 @@ class Trends:
             ),
             Chart(
                 sum(step.run_ms for step in recent) / attempts / 1000 if attempts else None,
-                [step.run_ms / step.attempts if step.attempts else 0 for step in steps],
+                [step.run_ms / step.attempts for step in steps if step.attempts],
             ),
         )
 

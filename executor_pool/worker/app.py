@@ -7,7 +7,10 @@ from urllib.parse import quote
 from celery import Celery, _state
 from celery.app.control import Control
 from celery.apps.worker import Worker
+from celery.backends.base import DisabledBackend
 from celery.concurrency import get_implementation
+from celery.loaders.app import AppLoader
+from celery.utils.text import str_to_list
 from celery.worker.control import inspect_command
 from redis.backoff import NoBackoff
 from redis.retry import Retry
@@ -48,7 +51,17 @@ class _Control(Control):  # type: ignore[misc]
         return super().revoke(task_id, *args, **kwargs)
 
 
+class _Loader(AppLoader):  # type: ignore[misc]
+    def read_configuration(self, *_: Any) -> None:
+        """CELERY_CONFIG_MODULE is meant for the user's own app."""
+
+
 class _Worker(Worker):  # type: ignore[misc]
+    def setup_queues(self, include: Any, exclude: Any = None) -> None:
+        """-Q and -X choose tools by their `queue`."""
+        chosen, left_out = ([name.strip() for name in str_to_list(names) or ()] for names in (include, exclude))
+        self.tool_queues = [name for name in chosen or ["default"] if name not in left_out]
+
     def on_after_init(self, **options: Any) -> None:
         """Without --concurrency, processes number one for each core, as is Celery's way."""
         super().on_after_init(**options)
@@ -66,7 +79,7 @@ class PoolApp(Celery):  # type: ignore[misc]
     pool_node: Node | None = None
 
     def __init__(self, registry: Registry, settings: Settings) -> None:
-        super().__init__("executor_pool", set_as_current=False, backend="disabled", fixups=[])
+        super().__init__("executor_pool", set_as_current=False, backend="disabled", loader=_Loader, fixups=[])
         self.pool_registry = registry
         self._host_app: Celery | None = None
         self.conf.update(
@@ -98,6 +111,10 @@ class PoolApp(Celery):  # type: ignore[misc]
     def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
         return super().connection_for_write(url or self._url, **options)
 
+    def _get_backend(self) -> Any:
+        """Nor is CELERY_RESULT_BACKEND."""
+        return DisabledBackend(self)
+
     def point_at(self, settings: Settings) -> None:
         self.pool_settings, address = settings, settings.address
         url, options = _broker(address)
@@ -127,6 +144,7 @@ class PoolApp(Celery):  # type: ignore[misc]
     def restore_host_app(self) -> None:
         """A worker makes its app every thread's default. In a tool, `shared_task` must still mean the user's."""
         _state.set_default_app(self._host_app)
+        _state._set_task_join_will_block(False)  # other workers run the user's tasks, so waiting cannot deadlock
 
 
 def create_app(registry: Registry) -> Celery:

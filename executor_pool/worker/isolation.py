@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from celery import signals
 
@@ -30,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 # How the parent asks a child to stop its call. Celery leaves both signals alone.
 _STOP_SIGNALS = {"cancelled": signal.SIGUSR2, "shutdown": signal.SIGURG}
-_UNACCEPTED_SECONDS = 60  # Celery drops such a task without a word when it reconnects
+_UNACCEPTED_SECONDS = 10  # Celery drops such a task without a word when it reconnects
 
 
 class ProcessSlots(Slots):
@@ -53,6 +54,11 @@ class ProcessSlots(Slots):
     def running(self) -> int:
         return len(self.tasks)
 
+    def accepted(self, request: Any) -> None:
+        """It may have been given up while a child was still entering the lifespan, and now needs its lease."""
+        with self._lock:
+            self.tasks[request.id] = request
+
     def ended(self, lease: str, *, failed: bool) -> None:
         with self._lock:
             self._kill_at.pop(lease, None)
@@ -66,9 +72,11 @@ class ProcessSlots(Slots):
             if time.monotonic() >= self._kill_at.get(lease, float("inf")):
                 self._signal(lease, signal.SIGKILL)
             # Celery takes up to 15 s to notice a dead child.
-            unaccepted = not request.worker_pid and time.monotonic() - request.received_at > _UNACCEPTED_SECONDS
-            if not self._signal(lease, 0) or unaccepted:
-                self.ended(lease, failed=not unaccepted)
+            if not self._signal(lease, 0):
+                self.ended(lease, failed=True)
+            with self._lock:
+                if not request.worker_pid and time.monotonic() - request.received_at > _UNACCEPTED_SECONDS:
+                    self.tasks.pop(lease, None)
         return list(self.tasks), list(self._dead)
 
     def after_upkeep(self, upkeep: Upkeep, abandoned: list[str]) -> None:

@@ -23,6 +23,9 @@ class Slots(ABC):
     def received(self, request: Any) -> None:
         self.tasks[request.id] = request
 
+    def accepted(self, request: Any) -> None:  # noqa: B027
+        """Celery's pool has started the task."""
+
     def ended(self, lease: str, *, failed: bool) -> None:
         self.tasks.pop(lease, None)
 

@@ -3,11 +3,12 @@
 import logging
 import os
 import time
+import warnings
 from typing import Any
 
 from celery import bootsteps, signals
 from celery.concurrency import get_implementation
-from celery.utils.text import str_to_list
+from celery.utils.functional import maybe_list
 from celery.worker import control
 from celery.worker.request import Request
 from kombu import Queue
@@ -35,6 +36,10 @@ class WakeUp(Request):  # type: ignore[misc]
 
         self.on_success = on_success  # Celery's own subclass would hide a method
 
+    def on_accepted(self, *args: Any, **kwargs: Any) -> None:
+        super().on_accepted(*args, **kwargs)
+        self.app.pool_node.slots.accepted(self)
+
     def on_failure(self, *args: Any, **kwargs: Any) -> None:
         self.app.pool_node.slots.ended(self.id, failed=True)
         super().on_failure(*args, **kwargs)
@@ -48,23 +53,23 @@ class WakeUp(Request):  # type: ignore[misc]
 class NodeStep(bootsteps.StartStopStep):  # type: ignore[misc]
     """Starts before Celery's pool and stops after it, so leases are renewed until the last task ends."""
 
-    def __init__(self, worker: Any, queues: Any = None, has_second_node: bool = False, **_: Any) -> None:
+    def __init__(self, worker: Any, has_second_node: bool = False, **_: Any) -> None:
         pool = next((name for name in ("threads", "prefork") if get_implementation(name) is worker.pool_cls), None)
         if pool is None:
             raise ConfigError("The pool runs on --pool threads, or on --pool processes for isolation='process'.")
         app = worker.app
         logs.configure(app.pool_settings.log_format)
-        names = [name.strip() for name in str_to_list(queues) or ["default"]]
-        node = self._node = app.pool_node = Node(app, worker.hostname, pool, worker.concurrency, names)
+        node = self._node = app.pool_node = Node(app, worker.hostname, pool, worker.concurrency, worker.tool_queues)
         if not has_second_node:
             node.warn_of_unserved()
-        # -Q chose tools. The Celery queue is the group's own, so none of the user's queues is ever consumed.
+        # The Celery queue is the group's own, so none of the user's queues is ever consumed.
         app.amqp.queues.add(Queue(node.member.queue, routing_key=node.member.queue, no_declare=True))
         app.amqp.queues.select([node.member.queue])
         signals.worker_shutting_down.connect(lambda **_: node.leave(), weak=False)
         _add_remote_commands()
         for name in ("celery.worker.strategy", "celery.app.trace"):  # they would log every wake-up
             logging.getLogger(name).setLevel(logging.WARNING)
+        warnings.filterwarnings("ignore", r"\s*In Celery 5.1 we introduced")  # about acks_late, on each reconnect
 
     def include(self, worker: Any) -> bool:
         worker.steps.insert(0, self)
@@ -87,12 +92,11 @@ class NodeStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
 
 def _add_remote_commands() -> None:
-    celerys_revoke = control.revoke
-
     @control.control_command(variadic="task_id", signature="[id1 [id2 [... [idN]]]]")  # type: ignore[untyped-decorator]
-    def revoke(state: Any, task_id: Any, **options: Any) -> Any:
+    def revoke(state: Any, task_id: Any, **_: Any) -> Any:
         """Cancel actions by id."""
-        state.app.pool_node.cancel([task_id] if isinstance(task_id, str) else list(task_id))
-        return celerys_revoke(state, task_id, **options)
+        ids = list(maybe_list(task_id))
+        state.app.pool_node.cancel(ids)
+        return control.ok(f"asked to cancel {len(ids)} actions")
 
     control.Panel.data["terminate"] = revoke  # Celery's would call its own revoke, not ours

@@ -4,6 +4,8 @@ import asyncio
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -112,5 +114,9 @@ async def invoke(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
     """Calls a user's function. One that blocks gets a thread, so that the run's lease is still renewed."""
     if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
         return await function(*args, **kwargs)
-    value = await asyncio.to_thread(function, *args, **kwargs)
+    # A thread of its own: the loop's shared few would make runs queue for each other's models.
+    thread = ThreadPoolExecutor(1, "planner-model")
+    called = thread.submit(copy_context().run, function, *args, **kwargs)
+    thread.shutdown(wait=False)
+    value = await asyncio.wrap_future(called)
     return await value if inspect.isawaitable(value) else value

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import asdict, replace
@@ -211,11 +212,11 @@ class Driver:
             run_id, planner=delegate.planner, allow=delegate.allow, read_only=delegate.read_only, budget=delegate.budget
         )
         used, agent = self._used(), delegate.agent
+        tokens = _within(agent.max_tokens, self._agent.max_tokens, used["tokens"])
         agent = replace(
             agent,
             max_seconds=_within(agent.max_seconds, self._agent.max_seconds, used["seconds"]),
-            max_tokens=(tokens := _within(agent.max_tokens, self._agent.max_tokens, used["tokens"]))
-            and int(tokens + 1),
+            max_tokens=None if tokens is None else math.ceil(tokens),
             max_cost=_within(agent.max_cost, self._agent.max_cost, used["cost"]),
         )
         driver = Driver(child, agent, self._trace, delegated=True)

@@ -19,8 +19,8 @@ T = TypeVar("T")
 class Bridge:
     def __init__(self, source: Any, output_chars: int) -> None:
         check_budget(output_chars)
-        is_blocking = isinstance(source, Blocking)
-        self.inner, self._portal = (source._inner, source._portal) if is_blocking else (source, None)
+        self._portal = source._portal if isinstance(source, Blocking) else None
+        self.inner: object = source._inner if self._portal else source
         self._output_chars = output_chars
 
     @property

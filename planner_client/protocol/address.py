@@ -121,7 +121,7 @@ class Address:
         """redis-py and kombu both read the URL, so it may hold only what they read alike."""
         if not self.url.startswith(("redis://", "sentinel://", *_TLS_SCHEMES)):
             raise ConfigError(
-                f"The Redis URL must start with redis://, rediss://, sentinel:// or sentinel+tls://, as in {DEFAULT_URL}"
+                f"The Redis URL must start with redis://, rediss://, sentinel:// or sentinel+tls://, like {DEFAULT_URL}"
             )
         try:
             parts = urlsplit(self.url)

@@ -108,6 +108,7 @@ def test_stock_flower_shows_the_workers_and_one_true_row_for_each_action(pool, c
 
 def test_the_pool_lives_beside_a_users_celery_app_whose_tasks_its_tools_call(pool, client):
     theirs = {"CELERY_BROKER_URL": pool.url.replace("/0", "/1"), "CELERY_RESULT_BACKEND": pool.url}
+    theirs["CELERY_CONFIG_MODULE"] = "tests.faults.shop_settings"
     quick = ["--without-mingle", "--without-gossip"]
     pool.start(*CELERY, "-A", "tests.faults.shop:shop", "worker", "-P", "solo", *quick, env=theirs)
     ours = [*CELERY, "-A", "tests.faults.shop:app", "worker", *quick]
@@ -119,4 +120,5 @@ def test_the_pool_lives_beside_a_users_celery_app_whose_tasks_its_tools_call(poo
     task_id = client.call("add_up_later", {"prices": [5, 6]}, timeout=60).output
     with Celery(backend=pool.url, set_as_current=False) as stock:
         wait_for(lambda: stock.backend.get_task_meta(task_id)["result"] == 11)
+    assert "results:     disabled://" in threads.log and "64 (thread)" in threads.log
     assert "does not serve the tools with isolation='process': add_up_apart" in threads.log

@@ -16,7 +16,7 @@ TOOLS = "tests.faults.isolated_tools:registry"
 
 def start(pool, *flags):
     worker = pool.worker(TOOLS, "--processes", 2, *flags)
-    wait_for(lambda: worker.log.count(" ready.") == 2)
+    wait_for(lambda: worker.log.count(" ready.") == 2 and len(pool.effects("lifespan")) == 3)
     return worker
 
 
@@ -80,7 +80,6 @@ def test_the_end_of_the_grace_kills_both_nodes_processes_and_reports_their_calls
 def test_the_second_node_leaves_when_the_first_is_killed(redis_server, tmp_path):
     with Pool(redis_server.url, tmp_path) as pool:
         start(pool).signal(signal.SIGKILL)
-        assert len(pool.effects("lifespan")) == 3
         wait_for(lambda: not any(is_running(effect["pid"]) for effect in pool.effects("lifespan")))
 
 

@@ -95,7 +95,7 @@ def test_two_namespaces_share_a_redis_without_meeting(start_redis, tmp_path):
                 second.handle(handles[0].id).cancel()
             one.release("both")
             assert [handle.result(60).output["pid"] for handle in handles] == [worker.pid for worker in workers]
-    assert all(re.match(r"shop(\.eu)?:|_kombu\.binding", key) for key in server.client().keys())
+    assert all(re.match(r"shop(\.eu)?:|_kombu\.binding", key) for key in server.client().scan_iter())
 
 
 @pytest.mark.parametrize(

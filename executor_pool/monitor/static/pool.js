@@ -55,6 +55,11 @@
     if (event.key === "Enter" && event.target.matches("input")) event.preventDefault();
   });
 
+  // The second click of a double click would land on whatever has taken the first one's place.
+  page.addEventListener("click", (event) => {
+    if (event.detail > 1 && event.target.matches("button")) event.preventDefault();
+  });
+
   page.addEventListener("change", ({ target: box }) => {
     if ("tickAll" in box.dataset) {
       for (const other of box.form.querySelectorAll("[name=id]")) other.checked = box.checked;

@@ -16,6 +16,10 @@ if request.take then
 else
   write_even_if_full()
   if loop.driver ~= request.driver then return reply({lost = true}) end
+  -- A failover may have dropped the latest steps, and a save must leave no hole.
+  if request.save and request.save.after > (tonumber(loop.steps) or 0) then
+    return reply({error = {message = 'Redis has lost the latest steps of the run ' .. spec.id .. '. Resume it.'}})
+  end
   -- A renewal that arrives late must not take the run back.
   if loop.released then return reply(loops.view(loop)) end
 end

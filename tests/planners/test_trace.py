@@ -1,0 +1,74 @@
+import asyncio
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from executor_pool.cli import app
+from planner_client import Agent, ConfigError, NotFound, Reply, ToolCall
+from planner_client.models import Scripted
+from tests.support.processes import eventually
+
+from .turns import calling, repeat_output
+
+
+@pytest.fixture
+def cli(served):
+    async def cli(*arguments):
+        words = [*arguments, "--redis-url", served.url, "--namespace", served.namespace]
+        return (await asyncio.to_thread(CliRunner().invoke, app, words, catch_exceptions=False)).output
+
+    return cli
+
+
+async def test_the_trace_is_the_same_live_and_afterwards(run, cli, client):
+    live = []
+    thinking = Reply("[red]Let me\nsee.\x1b[2J", [ToolCall("priced", {"n": 5})], input_tokens=7)
+    await run.start(Agent(Scripted(thinking, Reply("Five.", output_tokens=3))), "Go", trace=live.append)
+    assert live == [line async for line in run.trace()]
+
+    *lines, _, summary = (await cli("trace", run.id)).splitlines()
+    assert [" ".join(line.split()[1:]) for line in lines] == [
+        "0 USER Go",
+        "1 THOUGHT [red]Let me\\nsee.\\x1b[2J",
+        '1 ACTION priced {"n":5}',
+        "1 OBSERVATION priced succeeded: 5",
+        "2 ANSWER Five.",
+        "2 STOP final_answer",
+    ]
+    assert summary.startswith("final_answer: 2 turns")
+    assert summary.endswith("10 tokens, cost 0.5")
+    assert json.loads(await cli("trace", run.id, "--json"))["lines"][1]["text"] == thinking.text
+    (listed,) = json.loads(await cli("runs", "--planner", client.planner, "--json"))
+    assert (listed["id"], listed["stop"], listed["turns"], listed["cost"]) == (run.id, "final_answer", 2, 0.5)
+    assert run.id in await cli("runs")
+    assert "No run is ready" in await cli("runs", "--ready", "--planner", client.planner)
+
+
+async def test_a_trace_can_be_followed_until_the_run_stops(served, run, effects):
+    driving = asyncio.create_task(run.start(Agent(Scripted(calling("slow", gate=run.id), "Done.")), "Go"))
+    await eventually(effects)
+    kinds = []
+    async for line in run.trace(follow=True):
+        kinds.append(line.kind)
+        served.release(run.id)
+    await driving
+    assert kinds == ["USER", "ACTION", "OBSERVATION", "ANSWER", "STOP"]
+
+
+async def test_a_trace_masks_secret_arguments(run, cli):
+    secret = 'hun"ter2'
+    await run.start(Agent(Scripted(calling("login", password=secret), repeat_output)), f"Log in with {secret}")
+    for shown in (await cli("trace", run.id), await cli("trace", run.id, "--json"), await cli("runs", "--json")):
+        assert "ter2" not in shown
+
+
+async def test_the_command_asks_which_planner_is_meant(served, run, cli):
+    with pytest.raises(NotFound):
+        await cli("trace", run.id)
+    await run.start(Agent(Scripted("Mine.")), "Go")
+    async with served.client("other") as other:
+        await other.run(run.id).start(Agent(Scripted("Theirs.")), "Go")
+    with pytest.raises(ConfigError, match="--planner"):
+        await cli("trace", run.id)
+    assert "Theirs." in await cli("trace", run.id, "--planner", "other", "--follow")

@@ -1,0 +1,84 @@
+from pydantic import SecretStr
+
+from executor_pool import Context, Registry, ToolError
+from tests.support.effects import hold_async, record
+
+registry = Registry()
+
+
+def done(ctx, what):
+    record("done", run=ctx.run_id, what=what, tenant=ctx.tenant, metadata=ctx.metadata)
+    return what
+
+
+@registry.tool(effect="read")
+async def echo(value: object = None):
+    """Returns its argument."""
+    return value
+
+
+@registry.tool
+async def book(ctx: Context, seat: str, count: int = 1, extras: tuple[str, ...] = ()):
+    """Books a seat."""
+    return {"booked": done(ctx, seat), "count": count, "extras": extras}
+
+
+@registry.tool(approval=True)
+async def refund(ctx: Context, order: str):
+    """Refunds an order."""
+    return done(ctx, order)
+
+
+@registry.tool
+async def slow(ctx: Context, gate: str):
+    """Waits for the test."""
+    done(ctx, gate)
+    ctx.progress("waiting", done=1, total=2)
+    await hold_async(gate)
+    return "released"
+
+
+@registry.tool
+async def crash(ctx: Context):
+    """Fails after it has taken effect."""
+    raise OSError(done(ctx, "crash"))
+
+
+@registry.tool(effect="read")
+async def refuse(why: str = "No."):
+    """Always fails."""
+    raise ToolError(why)
+
+
+@registry.tool(effect="read")
+async def text(unit: str, times: int):
+    """A long output."""
+    return unit * times
+
+
+@registry.tool(effect="read", cost=0.5)
+async def priced(n: int):
+    """Costs something."""
+    return n
+
+
+@registry.tool(effect="read")
+async def count(ctx: Context):
+    """Counts in the run's memory."""
+    ctx.memory["count"] = ctx.memory.get("count", 0) + 1
+    return ctx.memory["count"]
+
+
+@registry.tool(effect="read")
+async def login(password: SecretStr):
+    """Takes a secret."""
+    return f"in with {password.get_secret_value()}"
+
+
+async def own_name(ctx, arguments):
+    return ctx.tool
+
+
+ODD_NAMES = ["files.read", "files_read", "read_output", "x" * 70 + "a", "x" * 70 + "b"]
+for name in ODD_NAMES:
+    registry.add(own_name, name=name, description="Returns its name.", schema={"type": "object"}, effect="read")
