@@ -28,12 +28,7 @@ GUARDS = {
     "tool-key": Guard(
         "a call joins the action that holds its key", "repeated writes", "and tool_key_holder(action)", "and nil"
     ),
-    "rate-window": Guard(
-        "a full window holds calls back",
-        "limit overruns",
-        "if excess <= 0 then return now end",
-        "if true then return now end",
-    ),
+    "rate-window": Guard("a full window holds calls back", "limit overruns", "if excess > 0 then", "if false then"),
     "lease-token": Guard(
         "a report needs the lease of the latest attempt",
         "wrong or missing results",

@@ -1,15 +1,26 @@
-"""Pages whose first example is a tools module, and whose other examples are planners that use it."""
+"""The manual is true: its examples run, its links lead somewhere, and its reference leaves nothing out."""
 
+import re
 import subprocess
 import sys
 
 import pytest
+import typer.main
 
+from executor_pool.cli import app
+from executor_pool.settings import Settings
+from executor_pool.tools.options import Options, ToolOptions
 from tests.support.docs import examples
+from tests.support.processes import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("page", ["docs/governance.md", "docs/from-celery.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/governance.md", "docs/from-celery.md", "docs/workers.md", "docs/limits.md"]
+)
 def test_the_examples_run(pool, page):
+    """A page's first example is a tools module, and the others are planners that use it."""
     tools, *planners = examples(page)
     (pool.folder / "tools.py").write_text(tools)
     settings = {}
@@ -19,3 +30,35 @@ def test_the_examples_run(pool, page):
     pool.worker("tools", cwd=pool.folder, **settings)
     done = subprocess.run([sys.executable, "-c", "\n".join(planners)], env=pool.env, capture_output=True, text=True)
     assert planners and done.returncode == 0, done.stderr
+    assert all(output == done.stdout for output in examples(page, "text"))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_named_tests_exist(page):
+    text = page.read_text()
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", re.sub(r"(?s)```.*?```", "", text)):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
+    tests = "".join(file.read_text() for file in ROOT.glob("tests/*/test_*.py"))
+    assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
+
+
+def commands(group, words=()):
+    for name, command in getattr(group, "commands", {}).items():
+        yield " ".join((*words, name)), command
+        yield from commands(command, (*words, name))
+
+
+def test_the_reference_names_every_option_setting_command_and_flag():
+    reference = (ROOT / "docs/reference.md").read_text()
+    assert Options.model_fields.keys() == ToolOptions.__annotations__.keys()
+    names = [*Options.model_fields, *map(str.upper, Settings.model_fields)]
+    for words, command in commands(typer.main.get_command(app)):
+        flags = [each for each in command.params if each.param_type_name == "option" and not each.hidden]
+        names += [words, *((flag.secondary_opts or flag.opts)[0] for flag in flags)]
+    assert [name for name in names if not re.search(rf"`{name}[` ]", reference)] == []

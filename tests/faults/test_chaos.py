@@ -1,0 +1,27 @@
+"""Short, seeded chaos runs."""
+
+import asyncio
+
+import pytest
+
+from benchmarks.chaos.checker import COUNTS
+from benchmarks.chaos.guards import GUARDS, copy_without
+from benchmarks.chaos.trial import Setup, Trial
+
+
+def test_no_promise_breaks(tmp_path):
+    setup = Setup("pool", seed=1, actions=1500, seconds=8, faults=10, patience=60)
+    report = asyncio.run(Trial(setup, tmp_path / "run").run())
+    assert report.cases == {count: [] for count in COUNTS}
+    assert report.statuses.total() >= setup.actions and report.faults.total() > 5 and not report.crashes
+
+
+def test_the_checker_notices_a_missing_guard(tmp_path):
+    setup = Setup("pool", seed=1, actions=300, seconds=1, faults=0, patience=60, without="tool-key")
+    assert asyncio.run(Trial(setup, tmp_path / "run").run()).cases["repeated writes"]
+
+
+@pytest.mark.parametrize("name", GUARDS)
+def test_each_guard_can_be_taken_out(tmp_path, name):
+    copy_without(GUARDS[name], tmp_path)
+    assert not any(GUARDS[name].text in script.read_text() for script in tmp_path.rglob("*.lua"))
