@@ -1,3 +1,4 @@
+import asyncio
 import json
 import uuid
 
@@ -36,6 +37,17 @@ def database_url(request, tmp_path):
     if getattr(request, "param", "sqlite") == "postgres":
         return request.getfixturevalue("postgres").database()
     return f"sqlite:///{tmp_path}/audit.db"
+
+
+def command(*words, code=0, **options):
+    """Runs `executor-pool` in this process. Returns its output, parsed after --json, or its error."""
+    done = CliRunner().invoke(app, list(map(str, words)), **options)
+    if not isinstance(done.exception, PoolError | SystemExit | None):
+        raise done.exception
+    assert done.exit_code == code, f"{done.output} {done.exception}"
+    if isinstance(done.exception, PoolError):
+        return str(done.exception)
+    return json.loads(done.stdout) if "--json" in words else done.output
 
 
 class Desk:
@@ -92,17 +104,10 @@ class Desk:
             if self.redis.get(held) in ids:
                 self.redis.delete(held)
 
-    def cli(self, *words, code=0, input=None):
-        """The command's output, or its error. It blocks, so async tests call it in a thread."""
+    async def cli(self, *words, **options):
         env = {name: value for name, value in self.pool.env.items() if name.startswith("EXECUTOR_POOL_")}
-        env.update(EXECUTOR_POOL_DATABASE_URL=self.database_url, COLUMNS="200")
-        done = CliRunner().invoke(app, list(map(str, words)), env=env, input=input)
-        if not isinstance(done.exception, PoolError | SystemExit | None):
-            raise done.exception
-        assert done.exit_code == code, f"{done.output} {done.exception}"
-        if isinstance(done.exception, PoolError):
-            return str(done.exception)
-        return json.loads(done.stdout) if "--json" in words else done.output
+        env["EXECUTOR_POOL_DATABASE_URL"] = self.database_url
+        return await asyncio.to_thread(command, *words, env=env, **options)
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""The audit on SQLite: how fast it is recorded, searched and exported."""

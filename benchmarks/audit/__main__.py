@@ -1,0 +1,50 @@
+"""`python -m benchmarks.audit`. Prints a Markdown table, and exits with 1 if a target is missed."""
+
+import argparse
+import signal
+import sys
+
+import uvloop
+
+from ..limits.stage import Finding, stage
+from . import __doc__ as summary
+from . import history, measures
+
+_BATCHES = 50
+
+
+async def _measure(actions: int) -> list[Finding]:
+    """One batch of real calls is copied to make the history, and a second is recorded on top of that."""
+    batch, copies = actions // _BATCHES, _BATCHES - 2
+    with stage() as (pool, _):
+        pool.worker("benchmarks.audit.tools", "--concurrency", "256")
+        await history.make_calls(pool, range(batch))
+        findings = [await measures.recording(pool, batch, held=0)]
+        print("Copying the recorded rows...", file=sys.stderr)
+        history.multiply(pool.folder / "audit.db", copies)
+        await history.make_calls(pool, range(batch, 2 * batch))
+        findings.append(await measures.recording(pool, batch, held=batch * (copies + 1)))
+        findings += await measures.queries(pool, copies)
+        print("Exporting...", file=sys.stderr)
+        findings.append(measures.exporting(pool, copies))
+        size = (pool.folder / "audit.db").stat().st_size
+    print(f"{batch * _BATCHES:,} actions in {size / 2**20:,.0f} MiB of SQLite.\n")
+    return findings
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.audit", description=summary)
+    parser.add_argument("--actions", type=int, default=1_000_000, help="the size of the audit (default: 1000000)")
+    actions = parser.parse_args().actions
+    if not 1000 <= actions <= 2_000_000:  # a larger batch would outgrow the journal
+        parser.error("--actions must be from 1000 to 2000000")
+    findings = uvloop.run(_measure(actions))
+    print("| work | measured | target | met |\n|---|---|---|---|")
+    for each in findings:
+        print(f"| {each.work} | {each.measured} | {each.target} | {'yes' if each.met else '**no**'} |")
+    return 0 if all(each.met for each in findings) else 1
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
+    sys.exit(main())
