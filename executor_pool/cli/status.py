@@ -1,18 +1,22 @@
-"""`executor-pool status`."""
+"""`executor-pool status` and `health`."""
 
 import asyncio
+import socket
 from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 from rich.console import Group, RenderableType
 
-from planner_client.protocol.errors import RedisUnavailable
+from planner_client.protocol.address import Address
+from planner_client.protocol.errors import PoolError, RedisUnavailable
+from planner_client.protocol.store import Store
 
+from ..ledger.admin import AdminLedger
 from ..ledger.snapshot import LimitStatus, PoolStatus, ToolStatus
 from ..operations.operator import Operator
-from .options import AsJson
-from .output import console, counted, note, print_json, table, text, to_json, when
+from .options import AsJson, Namespace, RedisUrl
+from .output import console, counted, note, print_json, say, table, text, to_json, when
 from .session import operating
 
 commands = typer.Typer()
@@ -37,6 +41,36 @@ async def status(
         print_json(first)
     else:
         console.print(Group(*_view(first)))
+
+
+@commands.command(rich_help_panel="Operate")
+def health(
+    allow_outage: Annotated[
+        bool, typer.Option("--allow-outage", help="Also exit 0 while Redis does not answer. For liveness probes.")
+    ] = False,
+    redis_url: RedisUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Exit 0 if a worker on this host has a heartbeat in Redis, else 1. For a container's health check."""
+    host = socket.gethostname()
+    try:
+        now = asyncio.run(_look_once(Store(Address.resolve(redis_url, namespace), patience=0)))
+    except RedisUnavailable as error:
+        if not allow_outage:
+            raise
+        say(str(error))
+        return
+    nodes = [worker.name.partition("#")[0] for worker in now.workers]
+    if not (here := [node for node in nodes if node.endswith(f"@{host}")]):
+        raise PoolError(f"No worker on {host} has a heartbeat in Redis.")
+    say(f"At work: {', '.join(here)}")
+
+
+async def _look_once(store: Store) -> PoolStatus:
+    try:
+        return await AdminLedger(store).status()
+    finally:
+        await store.close()
 
 
 async def _watch(operator: Operator, now: PoolStatus, interval: float, as_json: bool) -> None:

@@ -1,0 +1,21 @@
+# One image for workers, the recorder, Flower and planners. From the top folder:
+#
+#   docker build -f deploy/Dockerfile -t executor-pool .
+
+FROM python:3.12-slim AS build
+WORKDIR /src
+COPY pyproject.toml README.md LICENSE ./
+COPY executor_pool executor_pool
+COPY planner_client planner_client
+COPY deploy/app/requirements.txt ./
+RUN python -m venv --without-pip /opt/venv \
+    && pip --python /opt/venv/bin/python install --no-cache-dir ".[postgres]" -r requirements.txt
+
+FROM python:3.12-slim
+RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home pool
+COPY --from=build /opt/venv /opt/venv
+COPY --chown=10001:10001 deploy/app /app
+ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1
+WORKDIR /app
+USER 10001:10001
+CMD ["executor-pool", "worker", "tools:registry"]

@@ -1,0 +1,23 @@
+# Demand is the actions that run plus those that could start now. What waits on a limit, a backoff,
+# a pause or an approval is left out, since more workers would not help it.
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  name: worker
+spec:
+  scaleTargetRef:
+    name: worker
+  minReplicaCount: 0
+  maxReplicaCount: 20
+  pollingInterval: 5
+  cooldownPeriod: 300
+  fallback:  # while Flower does not answer, calls must still run
+    failureThreshold: 3
+    replicas: 2
+  triggers:
+    - type: metrics-api
+      metricType: AverageValue
+      metadata:
+        url: http://flower.executor-pool.svc:5555/pool/demand?queue=default
+        valueLocation: demand
+        targetValue: "48"  # three quarters of a worker's --concurrency

@@ -1,0 +1,99 @@
+"""Runs what `docker compose config` prints as local processes.
+
+Each service gets its own command, environment and health check. Only addresses are changed, to free loopback
+ports, and each process is given a host name as its container would be. The images are not used.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import psycopg
+
+from executor_pool.servers import free_port
+from tests.support.docs import examples
+from tests.support.processes import ROOT, Process, wait_for
+
+APP = ROOT / "deploy" / "app"
+_OWN_HOST_NAME = "import os, socket\nsocket.gethostname = lambda: os.environ['HOSTNAME']\n"
+
+
+def make_passwords(folder):
+    """With the manual's own command."""
+    subprocess.run(["sh", "-ec", examples("docs/deploy.md", "sh")[0]], cwd=folder, check=True)
+    return folder / ".env"
+
+
+def compose_config(env_file):
+    program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+    command = [*program, "--env-file", env_file, "config", "--format", "json"]
+    env = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
+    return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
+
+
+def compose_services(env_file):
+    done = compose_config(env_file)
+    assert (done.returncode, done.stderr) == (0, "")
+    return json.loads(done.stdout)["services"]
+
+
+class Stack:
+    def __init__(self, services, folder, postgres):
+        """`postgres` stands in for its image, and gets the user and the database that the image would make."""
+        self.services, self._folder, self.containers = services, folder, {}
+        self._ports = {"6379": free_port(), "5555": free_port(), "5432": postgres.port}
+        (folder / "sitecustomize.py").write_text(_OWN_HOST_NAME)
+        wanted = services["postgres"]["environment"]
+        with psycopg.connect(postgres.url, autocommit=True) as database:
+            database.execute(f"CREATE USER {wanted['POSTGRES_USER']}")
+            database.execute(f"CREATE DATABASE {wanted['POSTGRES_DB']} OWNER {wanted['POSTGRES_USER']}")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        for name, process in self.containers.items():
+            process.kill()
+            print(name, process.log[-2000:])  # pytest shows it if the test failed
+
+    def local(self, text):
+        text = re.sub(r"(?<=@)(redis|postgres)(?=:)|^0\.0\.0\.0$", "127.0.0.1", text)
+        return re.sub(r"\b(6379|5555|5432)\b", lambda port: str(self._ports[port[0]]), text)
+
+    def environment(self, name):
+        """`name` is a container's, such as worker-2."""
+        own = self._service(name)["environment"]
+        return {
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": str(self._folder),
+            "HOSTNAME": name,
+            **{variable: self.local(value) for variable, value in own.items()},
+        }
+
+    def start(self, *names):
+        for name in names:
+            command = [self.local(word) for word in self._service(name)["command"]]
+            if name == "redis":
+                command += ["--bind", "127.0.0.1", "--port", self._ports["6379"], "--dir", self._folder]
+            self.containers[name] = Process(command, self._folder / f"{name}.log", self.environment(name), APP)
+
+    def exec(self, name, *command):
+        """As `docker compose exec`."""
+        words = [self.local(word) for word in command]
+        return subprocess.run(words, env=self.environment(name), cwd=APP, capture_output=True, text=True, timeout=60)
+
+    def is_healthy(self, name):
+        kind, *command = self._service(name)["healthcheck"]["test"]
+        assert kind == "CMD"
+        return self.exec(name, *command).returncode == 0
+
+    def wait_healthy(self, *names):
+        for name in names:
+            wait_for(lambda name=name: self.is_healthy(name))
+
+    def _service(self, name):
+        return self.services[name.partition("-")[0]]
