@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from planner_client.protocol.errors import ConfigError
-from planner_client.protocol.schemas import field_name
+from planner_client.protocol.schemas import DECIMAL_PATTERN, field_name
 
 from .context import Context
 
@@ -20,11 +20,18 @@ class InvalidArguments(ValueError):
     """The tool's own model refused arguments that its schema let through."""
 
 
-class _Untitled(GenerateJsonSchema):
-    """Titles only repeat the names, and cost a model tokens."""
-
+class _ForModels(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
+        """Titles only repeat the names, and cost a model tokens."""
         return False
+
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        """pydantic's lets any text through, and "lots" would reach a key, a limit or an approver."""
+        described = super().decimal_schema(schema)
+        for choice in described.get("anyOf", ()):
+            if choice.get("type") == "string":
+                choice["pattern"] = DECIMAL_PATTERN
+        return described
 
 
 class Signature:
@@ -61,7 +68,7 @@ class Signature:
             self._names.append(name)
         try:
             model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
-            self.schema = model.model_json_schema(schema_generator=_Untitled)
+            self.schema = model.model_json_schema(schema_generator=_ForModels)
         except PydanticUserError as error:
             cause = error.message.partition(". ")[0]
             raise ConfigError(f"A parameter's type has no JSON form: {cause}. Pass clients in ctx.state.") from None

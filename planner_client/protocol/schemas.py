@@ -13,6 +13,8 @@ from .expressions import Unworkable, number
 
 Node = dict[str, Any]
 
+DECIMAL_PATTERN = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
+
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _MOST_FAULTS = 5
 # Tools accept more in these formats than the RFCs do (a time without a zone), so they decide.
@@ -198,6 +200,8 @@ class Schema:
         if kind == "type":
             wanted = " or ".join(dict.fromkeys(facts["types"]))
             return f"{field_name(path)} must be {wanted}, not {_TYPE_NAMES[type(error.instance)]}"
+        if kind == "pattern" and facts["pattern"] == DECIMAL_PATTERN:
+            return f"{field_name(path)} must be a plain number, like 9.50"
         if kind == "enum":
             return f"{field_name(path)} must be one of {codec.clean(codec.dumps(facts['options']), 500)}"
         return f"{field_name(path)}: {codec.clean(error.message, 300)}"

@@ -173,7 +173,7 @@ do
     if not (tool and catalog.rules(tool)) or action.replayed_by then return end
     local input = call('HMGET', actions.key(action.id), 'input', 'shown_input')
     lifecycle.create({id = action.id .. '-r', tool = tool, planner = action.planner, tenant = action.tenant,
-      run_id = action.run_id, internal = true, reconciles = action.id, idempotency_key = action.idempotency_key,
+      run_id = action.run_id, internal = true, reconciles = action.id, idempotency_key = action.idempotency_key or action.id,
       revision = catalog.rules(tool).revision, uses = action.uses, lane = action.lane, retry_at = now + RECONCILE_AFTER,
     }, input[1], input[2] or nil)
   end
