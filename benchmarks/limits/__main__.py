@@ -3,14 +3,13 @@
 import argparse
 import signal
 import sys
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import uvloop
 
+from ..stage import Finding, print_findings, print_table
 from . import __doc__ as summary
 from . import plot, replay, scenarios, trace
-from .stage import Finding
 
 _OTHERS = {each.__name__: each for each in (scenarios.rate, scenarios.fairness, scenarios.backlog, scenarios.wake)}
 _NAMES = ["trace", *_OTHERS]
@@ -28,12 +27,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--no-peers", action="store_true", help="send the trace through the pool only")
     add("--plot", type=Path, default=_PLOT, metavar="PNG", help="default: docs/images/limits.png")
     return parser
-
-
-def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(row)} |")
-    print(flush=True)
 
 
 def _run_row(run: replay.Run) -> tuple[str, ...]:
@@ -55,7 +48,7 @@ def _trace(options: argparse.Namespace) -> Finding:
     title = f"{source}: {plan.requests:,} requests and {plan.tokens:,} tokens a minute, at {plan.speed:g} times speed"
     print(f"{title}. Waits are in the trace's time.\n")
     header = ("system", "answered", "429s", "binding limit used while calls wait", "wait: median / p99 / longest")
-    _print_table(header, map(_run_row, runs))
+    print_table(header, map(_run_row, runs))
     plot.draw(runs, title, options.plot)
     return replay.finding(runs[0])
 
@@ -74,8 +67,7 @@ def main(arguments: list[str] | None = None) -> int:
             findings += [_trace(options)] if name == "trace" else uvloop.run(_OTHERS[name](options.scale))
         except trace.BadTrace as error:
             parser.error(str(error))
-    rows = ((each.work, each.measured, each.target, "yes" if each.met else "**no**") for each in findings)
-    _print_table(("work", "measured", "target", "met"), rows)
+    print_findings(findings)
     return 0 if all(each.met for each in findings) else 1
 
 

@@ -16,8 +16,9 @@ from celery import Celery
 from executor_pool.servers import free_port
 from tests.support.pool import Pool
 
+from ..stage import Finding, stage
 from . import peers, provider
-from .stage import TOOLS, Finding, stage
+from .calls import TOOLS
 from .trace import Request
 
 WORKERS, SLOTS = 2, 16

@@ -12,7 +12,8 @@ from pathlib import Path
 from planner_client import Call
 from tests.support.processes import eventually
 
-from .stage import TOOLS, Finding, round_trip, stage, submit_all
+from ..stage import Finding, stage
+from .calls import TOOLS, round_trip, submit_all
 
 
 async def rate(scale: float) -> list[Finding]:

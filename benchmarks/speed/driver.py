@@ -1,6 +1,9 @@
-"""One planner's load, in a process of its own. Prints {rate, p50, p99} as JSON.
+"""One planner's load, in a process of its own. Prints what it measured as JSON.
 
-python -m benchmarks.speed.driver SYSTEM TOOL IN_FLIGHT COUNT
+python -m benchmarks.speed.driver SYSTEM TOOL IN_FLIGHT SECONDS [PID...]
+
+Each of IN_FLIGHT callers makes its next call when the last has returned, and checks the result. CPU
+is given for this process and for each PID.
 """
 
 import asyncio
@@ -10,60 +13,94 @@ import json
 import os
 import sys
 import time
+from collections import deque
 
+import psutil
 import uvloop
 
+_WARM_UP_SECONDS = 0.7
 
-async def connect_pool(tool):
+
+class Meter:
+    def __init__(self, seconds, pids):
+        self._processes = [psutil.Process(), *map(psutil.Process, pids)]
+        self._seconds, self._warm_at = seconds, None
+        self._ends = []
+
+    def _cpu(self):
+        families = ([self._processes[0]], *([each, *each.children(recursive=True)] for each in self._processes[1:]))
+        return [sum(sum(member.cpu_times()[:2]) for member in family) for family in families]
+
+    def count(self):
+        """A call has ended. Reports and exits once the time is up, without waiting for those in flight."""
+        now = time.perf_counter()
+        if self._ends:
+            self._ends.append(now)
+            if now - self._ends[0] >= self._seconds:
+                self._report()
+        elif self._warm_at is None:
+            self._warm_at = now + _WARM_UP_SECONDS
+        elif now >= self._warm_at:
+            self._cpu_before = self._cpu()
+            self._ends.append(time.perf_counter())
+
+    def _report(self):
+        cpu = [after - before for before, after in zip(self._cpu_before, self._cpu(), strict=True)]
+        # With one call in flight, the gap between two ends is a round trip.
+        gaps = sorted(1000 * (later - earlier) for earlier, later in itertools.pairwise(self._ends))
+        figures = {
+            "calls": len(gaps),
+            "rate": 1000 * len(gaps) / sum(gaps),
+            "p50": gaps[len(gaps) // 2],
+            "p99": gaps[len(gaps) * 99 // 100],
+            "cpu": [1e6 * seconds / len(gaps) for seconds in cpu],
+        }
+        print(json.dumps(figures), flush=True)
+        os._exit(0)
+
+
+async def connect_pool(tool, in_flight):
     from planner_client import Client
 
-    client, unique = Client(os.environ["BENCH_URL"], planner="bench"), os.urandom(4).hex()
-    numbers = itertools.count()
+    client, unique = Client(planner="bench"), os.urandom(4).hex()
     await client.wait_ready()
 
     async def call(x):
-        return (await client.call(tool, {"x": x}, key=f"{unique}-{next(numbers)}")).unwrap()
+        return (await client.call(tool, {"x": x}, key=f"{unique}-{x}")).unwrap()
 
     return call
 
 
-async def closed_loop(call, count, in_flight):
-    numbers, ends = iter(range(count)), [time.perf_counter()]
+async def drive_async(connect, tool, in_flight, meter):
+    call, numbers = await connect(tool, in_flight), itertools.count()
 
     async def caller():
         for x in numbers:
             assert await call(x) == x
-            ends.append(time.perf_counter())
+            meter.count()
 
     await asyncio.gather(*(caller() for _ in range(in_flight)))
-    return ends
 
 
-async def run_async(connecting, count, in_flight):
-    call = await connecting
-    await closed_loop(call, 2 * in_flight + 50, in_flight)
-    return await closed_loop(call, count, in_flight)
+def drive_blocking(peer, in_flight, meter):
+    """One thread with a window of calls, which is faster for these clients than a thread for each."""
+    window = deque()
+    for x in itertools.count():
+        window.append((x, peer.send(x)))
+        if len(window) == in_flight:
+            expected, sent = window.popleft()
+            assert peer.receive(sent) == expected
+            meter.count()
 
 
-def measure(system, tool, in_flight, count):
-    """When the load began, and when each call ended."""
-    if system == "pool":
-        return uvloop.run(run_async(connect_pool(tool), count, in_flight))
-    peer, sync = importlib.import_module(f"benchmarks.speed.peer_{system}"), tool == "sync_noop"
-    if hasattr(peer, "connect"):
-        return uvloop.run(run_async(peer.connect(in_flight, sync), count, in_flight))
-    list(peer.drive(2 * in_flight + 50, in_flight, sync))
-    return [time.perf_counter(), *(time.perf_counter() for _ in peer.drive(count, in_flight, sync))]
+def main(system, tool, in_flight, seconds, *pids):
+    meter = Meter(float(seconds), map(int, pids))
+    peer = None if system == "pool" else importlib.import_module(f"benchmarks.speed.peer_{system}")
+    if hasattr(peer, "send"):
+        drive_blocking(peer, int(in_flight), meter)
+    else:
+        uvloop.run(drive_async(peer.connect if peer else connect_pool, tool, int(in_flight), meter))
 
 
 if __name__ == "__main__":
-    ends = measure(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4]))
-    gaps = sorted(1000 * (later - earlier) for earlier, later in itertools.pairwise(ends))
-    # With one call in flight, the gap between two ends is a round trip.
-    figures = {
-        "rate": len(gaps) / (ends[-1] - ends[0]),
-        "p50": gaps[len(gaps) // 2],
-        "p99": gaps[len(gaps) * 99 // 100],
-    }
-    print(json.dumps(figures), flush=True)
-    os._exit(0)
+    main(*sys.argv[1:])

@@ -1,7 +1,6 @@
 """Stock Celery: solo pool, no events, no acknowledgement copies, results in Redis."""
 
 import os
-from collections import deque
 
 from celery import Celery
 
@@ -14,11 +13,9 @@ def noop(x):
     return x
 
 
-def drive(count, in_flight, sync):
-    window = deque()
-    for x in range(count):
-        window.append((x, noop.delay(x)))
-        while len(window) >= in_flight or (window and x == count - 1):
-            sent, result = window.popleft()
-            assert result.get(timeout=60, interval=0.0005) == sent
-            yield
+def send(x):
+    return noop.delay(x)
+
+
+def receive(sent):
+    return sent.get(timeout=60, interval=0.0005)

@@ -1,7 +1,6 @@
 """dramatiq with its Results middleware. It has no async client, and a sync actor is its fastest."""
 
 import os
-from collections import deque
 
 import dramatiq
 from dramatiq.brokers.redis import RedisBroker
@@ -19,11 +18,9 @@ def noop(x):
     return x
 
 
-def drive(count, in_flight, sync):
-    window = deque()
-    for x in range(count):
-        window.append((x, noop.send(x)))
-        while len(window) >= in_flight or (window and x == count - 1):
-            sent, message = window.popleft()
-            assert message.get_result(block=True, timeout=60_000) == sent
-            yield
+def send(x):
+    return noop.send(x)
+
+
+def receive(sent):
+    return sent.get_result(block=True, timeout=60_000)

@@ -18,13 +18,13 @@ def sync_noop(x):
     return x
 
 
-async def connect(in_flight, sync):
+async def connect(tool, in_flight):
     await broker.startup()
     # Its client polls. Under load a slow poll leaves the CPU to the worker; alone, a fast one answers sooner.
     poll = 0.0002 if in_flight == 1 else 0.1
 
     async def call(x):
-        task = await (sync_noop if sync else noop).kiq(x)
+        task = await (sync_noop if tool == "sync_noop" else noop).kiq(x)
         return (await task.wait_result(check_interval=poll, timeout=60)).return_value
 
     return call
