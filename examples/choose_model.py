@@ -5,9 +5,9 @@ import argparse
 from planner_client.models import AnthropicMessages, OpenAIChat
 
 
-def real_model(description):
-    """The model that the command line names, or None for the example's script."""
-    parser = argparse.ArgumentParser(description=description)
+def real_model(description, *own_flags):
+    """The model that the command line names, or None for the example's script. `own_flags` are more parsers."""
+    parser = argparse.ArgumentParser(description=description, parents=own_flags)
     parser.add_argument(
         "--model",
         metavar="PROVIDER:NAME",

@@ -150,8 +150,16 @@ def _output(link: "Link", result: "CallToolResult", most: int) -> Any:
     value: Any = result.structured_content
     if value is None and any(block.type != "text" for block in result.content):
         value = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
-    if value is not None and len((whole := link.mask(codec.dumps(value))).encode()) <= most:
-        return codec.loads(whole)
+    if value is not None and len(codec.dumps(value).encode()) <= most:
+        return _masked(link, value)
     data = link.mask(_text(result)).encode()
     text = data[:most].decode(errors="ignore")
     return text if value is None and len(data) <= most else {"truncated": True, "text": text}
+
+
+def _masked(link: "Link", value: Any) -> Any:
+    if isinstance(value, dict):
+        return {link.mask(name): _masked(link, item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(link, item) for item in value]
+    return link.mask(value) if isinstance(value, str) else value

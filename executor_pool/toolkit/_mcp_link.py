@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import sys
 import time
 from collections.abc import AsyncIterator, Callable
@@ -34,6 +35,7 @@ _log = logging.getLogger(__name__)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 _MOST_TOOLS = 2000
 _MAX_EVENT_BYTES = 16 << 20
+_SECRET_NAME = re.compile("AUTH|CREDENTIAL|KEY|PASS|SECRET|TOKEN", re.IGNORECASE)
 _NEVER_LEFT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 
 # The SDK hides HTTP statuses, but makes each request in its caller's context.
@@ -44,6 +46,8 @@ class Link:
     def __init__(self, name: str, endpoint: Endpoint, start_timeout: float) -> None:
         self.name, self._endpoint, self._start_timeout = name, endpoint, start_timeout
         self._secrets = list((endpoint.headers or {}).values())
+        # Not all of `env`: it also holds paths and the like, which a model needs to see in outputs.
+        self._secrets += [value for name, value in (endpoint.env or {}).items() if _SECRET_NAME.search(name)]
         self._client: Client | None = None
         self._trouble = "it has not been started"
 

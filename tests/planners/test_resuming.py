@@ -192,12 +192,13 @@ async def test_a_delegate_spends_within_its_parents_caps(run):
     assert (state.stop, state.cost, state.turns) == (Stop.MAX_COST, 3, 2)
 
 
-async def test_runs_are_listed_in_pages_and_forgotten_ones_drop_out(client):
+async def test_runs_are_listed_in_pages_and_forgotten_ones_drop_out(client, monkeypatch):
+    monkeypatch.setattr("planner_client._loop.states._PAGE", 8)
     agent = Agent(Scripted("Done."))
-    await asyncio.gather(*(client.run(f"r{number}").start(agent, "Go") for number in range(210)))
+    await asyncio.gather(*(client.run(f"r{number}").start(agent, "Go") for number in range(21)))
     store = client._store
-    await store.command("UNLINK", *(store.key(f"run-data:{client.planner}/r{number}") for number in range(0, 210, 3)))
-    assert {state.id for state in await client.runs(limit=None)} == {f"r{n}" for n in range(210) if n % 3}
+    await store.command("UNLINK", *(store.key(f"run-data:{client.planner}/r{number}") for number in range(0, 21, 3)))
+    assert {state.id for state in await client.runs(limit=None)} == {f"r{n}" for n in range(21) if n % 3}
     assert len(await client.runs(limit=5)) == 5
 
 

@@ -1,6 +1,6 @@
 import asyncio
 import re
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import httpx2
 import pytest
@@ -9,7 +9,9 @@ from mcp.client.streamable_http import streamable_http_client
 from typer.testing import CliRunner
 
 from executor_pool.cli import app
+from planner_client import NotFound
 
+from ..support.docs import examples
 from ..support.processes import CLI, eventually
 
 TOKENS = {planner: f"{planner}-{'0' * 24}" for planner in ("support", "billing", "reader")}
@@ -104,6 +106,22 @@ async def test_a_long_wait_gives_an_id_that_serves_only_its_planner(pool, url):
 
         second = (await facts(owner, "refund", {"order": "A2"}, NO_WAIT))["id"]
         assert (await facts(owner, "pool_cancel", {"id": second}))["status"] == "cancelled"
+
+
+async def test_the_client_on_the_page_waits_for_an_approval(pool, tmp_path):
+    (tmp_path / "tokens.toml").write_text(examples("docs/mcp.md", "toml")[0].replace("TOKEN", "t" * 24))
+    server = pool.start(*CLI, "mcp", "--http", "--port", 0, "--tokens", tmp_path / "tokens.toml", "--wait", 0.05)
+    url = re.search(r"http://127.0.0.1:\d+/mcp", server.wait_for_log("/mcp").log)[0]
+    exec(examples("docs/mcp.md")[1], scope := {})
+    refunded = asyncio.create_task(scope["refund"](url, "t" * 24, "B7"))
+    async with pool.client("support") as planner, pool.operator() as operator:
+
+        async def submitted():
+            with suppress(NotFound):
+                return await planner.find("refund-B7")
+
+        await operator.approve((await eventually(submitted)).id, by="on-call")
+    assert (await refunded)["output"] == "refunded B7"
 
 
 async def check_progress_and_cancellation(pool, client, name):

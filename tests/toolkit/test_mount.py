@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import signal
 import sys
 
@@ -9,11 +10,14 @@ from executor_pool import Registry, toolkit
 from executor_pool.servers import free_port
 from executor_pool.testing import LocalPool
 from planner_client import ConfigError
+from planner_client.protocol.codec import MASK
 
+from ..support.docs import examples
 from ..support.processes import ROOT, wait_for
 from .helpers import is_running, outcome
 
 SERVER = [sys.executable, "-m", "tests.toolkit.notes_server"]
+SECRET = 'open"sesame'
 TOOLS = """
 from executor_pool import Registry, toolkit
 
@@ -26,7 +30,7 @@ toolkit.mount_mcp_file(
 
 @pytest.fixture(scope="module")
 def worker(module_pool):
-    env = {"GIVEN": "${NOT_SET:-yes}", "TEST_FOLDER": "${TEST_FOLDER}"}
+    env = {"GIVEN": "${NOT_SET:-yes}", "TEST_FOLDER": "${TEST_FOLDER}", "NOTES_TOKEN": SECRET}
     notes = {"command": SERVER[0], "args": SERVER[1:], "cwd": str(ROOT), "env": env}
     (module_pool.folder / "mcp.json").write_text(json.dumps({"mcpServers": {"notes": notes}}))
     (module_pool.folder / "mounted.py").write_text(TOOLS)
@@ -53,6 +57,12 @@ def test_output_is_passed_on_within_its_bound(client):
     assert client.call("notes_picture", {"text": "AAAA"}).unwrap() == [
         {"type": "image", "data": "AAAA", "mimeType": "image/png"}
     ]
+
+
+def test_a_secret_variable_that_the_server_echoes_is_masked(client):
+    assert client.call("notes_echo", {"text": f"It is {SECRET}."}).output == f"It is {MASK}."
+    assert client.call("notes_picture", {"text": SECRET}).output[0]["data"] == MASK
+    assert client.call("notes_fail", {"text": SECRET}).error.message.startswith(MASK)
 
 
 def test_a_writes_error_does_not_vouch_that_nothing_happened(client):
@@ -146,3 +156,16 @@ def test_a_server_over_http(pool, era):
 def test_a_server_that_cannot_be_listed_stops_the_import(options, said):
     with pytest.raises(ConfigError, match=said):
         toolkit.mount_mcp(Registry(), "notes", **options)
+
+
+def test_the_mounts_on_the_page_work(tmp_path, monkeypatch):
+    (tmp_path / "notes-server").write_text(f"#!/bin/sh\ncd {shlex.quote(str(ROOT))} && exec {shlex.join(SERVER)}\n")
+    (tmp_path / "notes-server").chmod(0o755)
+    (tmp_path / "mcp.json").write_text(examples("docs/mcp.md", "json")[0])
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("NOTES_TOKEN", SECRET)
+    exec(examples("docs/mcp.md")[0], scope := {})
+    with LocalPool(scope["registry"]) as local:
+        assert local.call("notes_echo", {"text": "hi"}).output == "hi"
+        assert local.submit("notes_save", {"text": "hi"}).state().status == "awaiting_approval"
