@@ -46,6 +46,8 @@ class Database:
             connection.exec_driver_sql(
                 "BEGIN IMMEDIATE" if self.is_sqlite else "SET LOCAL idle_in_transaction_session_timeout = '30s'"
             )
+            if self.is_sqlite:  # room for the indexes' busy pages; an export would only fill it
+                connection.exec_driver_sql("PRAGMA cache_size = -32768")
             yield connection
 
     def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
@@ -107,7 +109,6 @@ def _sqlite(file: Path) -> Engine:
     def tune(connection: Any, _: object) -> None:
         # A commit lost to a power cut takes the cursor back with it, so its events are recorded again.
         connection.execute("PRAGMA synchronous = NORMAL")
-        connection.execute("PRAGMA cache_size = -32768")
         connection.execute("PRAGMA wal_autocheckpoint = 10000")
 
     return engine

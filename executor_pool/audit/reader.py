@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, Select, func, literal_column, or_, select
+from sqlalchemy import ColumnElement, Row, Select, UnaryExpression, custom_op, func, literal_column, or_, select
 
 from planner_client.protocol.codec import loads
 from planner_client.protocol.results import Error, Status
@@ -117,9 +117,11 @@ class Reader:
         conditions = [self._own]
         for column, value in ranked:
             if value is not None:
-                # SQLite has no statistics to choose an index by, so all but the first are hidden from it.
+                # SQLite has no statistics to choose an index by, so all but the first are hidden from it by a +.
                 hidden = self._database.is_sqlite and len(conditions) > 1
-                conditions.append((column.concat("") if hidden else column) == label(value))
+                conditions.append(
+                    (UnaryExpression(column, operator=custom_op("+")) if hidden else column) == label(value)
+                )
         if status == "succeeded":
             conditions.append(_A.status == status)
         elif status and which.run_id is None:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ..audit.reader import Reader
 
 _FLAG = "replay it with --allow-unknown (allow_unknown=True)"
+_SKIPS = (ConfigError, NotFound, PoolFull, Refused)  # these cost one action its replay, and not the others
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,12 @@ class Replay:
     id: str
     is_new: bool
     rejection: str | None = None
+
+
+@dataclass(frozen=True)
+class _Plan:
+    original: dict[str, Any]
+    call: Call
 
 
 @dataclass
@@ -58,8 +65,7 @@ class Replayer:
     async def replay(self, ids: Sequence[str]) -> list[Replay | PoolError]:
         """For each id its replay, or why there is none. A dry run gives replays without ids."""
         kept = {record.id: record for record in await self.ledger.read(ids)}
-        if self.dry_run:
-            await self.ledger.submitter.catalog(fresh=True)
+        await self.ledger.submitter.catalog(fresh=True)
         outage = None
         try:
             recorded = await self._recall(ids, kept)
@@ -67,15 +73,16 @@ class Replayer:
             recorded, outage = _Recorded(), None if isinstance(error, NoAudit) else error
             self.trail.warn(error)
 
-        async def attempt(action_id: str) -> Replay | PoolError:
+        async def plan(action_id: str) -> _Plan | Replay | PoolError:
             if action_id not in kept and action_id not in recorded.views:
                 return outage or no_such_action(action_id)
             try:
-                return await self._one(action_id, kept.get(action_id), recorded)
-            except (ConfigError, NotFound, PoolFull, Refused) as error:
+                return await self._plan(action_id, kept.get(action_id), recorded)
+            except _SKIPS as error:
                 return error
 
-        replays = await asyncio.gather(*map(attempt, ids))
+        # Plans take different times to make, so all are made first: the replays then queue in the order of `ids`.
+        replays = await asyncio.gather(*map(self._submit, await asyncio.gather(*map(plan, ids))))
         if not (self.dry_run or outage):
             try:  # so that the replays are on record even if Redis loses them before a recorder looks
                 await self.trail.catch_up()
@@ -94,7 +101,7 @@ class Replayer:
 
         return await self.trail.ask(query)
 
-    async def _one(self, action_id: str, kept: ActionRecord | None, recorded: _Recorded) -> Replay:
+    async def _plan(self, action_id: str, kept: ActionRecord | None, recorded: _Recorded) -> _Plan | Replay:
         view = recorded.views.get(action_id)
         original = kept or ActionRecord._of(recorded.views[action_id])
         state = original._state
@@ -115,7 +122,15 @@ class Replayer:
         call = await self._call(original)
         if self.dry_run:
             return Replay("", True, await self._foreseen_rejection(call, original.planner))
-        made, is_new = await self.ledger.replay(state, call, self.allow_unknown, self.signature)
+        return _Plan(state, call)
+
+    async def _submit(self, plan: _Plan | Replay | PoolError) -> Replay | PoolError:
+        if not isinstance(plan, _Plan):
+            return plan
+        try:
+            made, is_new = await self.ledger.replay(plan.original, plan.call, self.allow_unknown, self.signature)
+        except _SKIPS as error:
+            return error
         return Replay(made["id"], is_new, made["error"]["message"] if made["status"] == "rejected" else None)
 
     async def _foreseen_rejection(self, call: Call, planner: str) -> str | None:

@@ -95,9 +95,9 @@ async def test_recorders_that_read_the_same_entries_write_them_once(bare):
 
 
 async def test_sigterm_takes_the_last_events_along(bare):
-    assert "No recorder" in await asyncio.to_thread(bare.cli, "recorder", "--check", code=1)
+    assert "No recorder" in await bare.cli("recorder", "--check", code=1)
     recorder = start_recorder(bare).wait_for_log("Recorder ready.")
-    assert "at work" in await asyncio.to_thread(bare.cli, "recorder", "--check")
+    assert "at work" in await bare.cli("recorder", "--check")
     ids = await reject(bare, 50)
     assert recorder.stop() == 0
     assert_recorded_once(bare, ids)
@@ -226,7 +226,7 @@ async def test_the_journal_stays_bounded_and_what_it_dropped_is_a_gap(bare):
     assert ("no longer held" in gap.cause, gap.since <= gap.until, status.behind_seconds) == (True, True, 0)
     assert {record.id for record in await bare.operator.recorded(limit=5)} == set(ids)
     for command in (["audit"], ["audit", "status"], ["audit", "export"]):
-        assert "Gap: events from" in await asyncio.to_thread(bare.cli, *command)
+        assert "Gap: events from" in await bare.cli(*command)
 
 
 async def test_large_entries_are_read_a_few_at_a_time(bare):

@@ -229,3 +229,13 @@ async def test_waiting_for_an_action_that_redis_lost_ends(desk):
     await forgotten(desk, handle.id)
     with pytest.raises(NotFound, match="does not say how it ended"):
         await desk.operator.wait(handle.id)
+
+
+async def test_replays_queue_in_the_order_of_their_originals(desk):
+    """One with a secret takes a round trip longer to prepare."""
+    ids = [await desk.fail("login", arguments={"password": "secret"}), await desk.fail()]
+    report = await desk.operator.replay_many(ids)
+    for replay_id in report.replays.values():
+        await desk.operator.wait(replay_id, timeout=60)
+    newest_first = await desk.operator.actions(planner=desk.name, limit=2)
+    assert [replay.replay_of for replay in newest_first] == ids[::-1]

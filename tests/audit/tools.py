@@ -50,7 +50,7 @@ async def login(ctx: Context, to: str, password: SecretStr) -> str:
     return _send(ctx, to=to, password=password.get_secret_value())
 
 
-@registry.tool()
+@registry.tool(breaker=None)  # many tests share it
 async def crash(ctx: Context, to: str) -> str:
     """Ends unknown until the test releases `to`."""
     if not effects.released(to):

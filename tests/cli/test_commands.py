@@ -164,5 +164,6 @@ def test_watch_owns_up_to_an_outage_and_outlasts_it(tmp_path):
 
 
 def test_the_command_starts_without_its_heavy_libraries():
-    code = "import sys, executor_pool.cli; print({'celery', 'sqlalchemy', 'flower', 'httpx', 'fakeredis'} & {*sys.modules})"
+    heavy = {"celery", "sqlalchemy", "flower", "httpx", "fakeredis"}
+    code = f"import sys, executor_pool.cli; print({heavy} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
