@@ -22,9 +22,12 @@ def real_model(description, *own_flags):
         parser.error("--model takes openai:NAME or anthropic:NAME")
     try:
         if provider == "openai":
-            from openai import OpenAI
+            from openai import OpenAI, OpenAIError
 
-            return OpenAIChat(OpenAI(), name)
+            try:
+                return OpenAIChat(OpenAI(), name)
+            except OpenAIError as error:  # no key
+                parser.error(str(error))
         from anthropic import Anthropic
 
         return AnthropicMessages(Anthropic(), name)

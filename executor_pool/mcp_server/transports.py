@@ -28,7 +28,8 @@ async def serve_http(
     app = gateway.server.streamable_http_app(host=listener.getsockname()[0], token_verifier=verifier)
     app.add_middleware(AuthenticationMiddleware, backend=BearerAuthBackend(verifier))
 
-    AppStatus.disable_automatic_graceful_drain()  # it would cut streams before their calls are answered
+    # It would cut streams before their calls are answered.
+    AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
