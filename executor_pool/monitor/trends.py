@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from ..ledger.snapshot import LimitStatus, PoolStatus
@@ -27,19 +28,26 @@ class _Step(NamedTuple):
 class Chart:
     now: float | None
     """The figure of the last few seconds."""
-    values: Sequence[float]
+    values: Sequence[float | None]
+    """One for each sample; None where there was nothing to measure."""
     top: float = 0
     """The value at the upper edge, if none is higher."""
 
     @property
     def line(self) -> str:
         """SVG points in a box of 100 by 30."""
-        top, step = max(self.top, *self.values, 1e-9), 100 / max(1, len(self.values) - 1)
-        return " ".join(f"{i * step:.1f},{29 - 27 * value / top:.1f}" for i, value in enumerate(self.values))
+        return " ".join(f"{x:.1f},{y:.1f}" for x, y in self._points)
 
     @property
     def area(self) -> str:
-        return f"0,30 {self.line} 100,30" if len(self.values) > 1 else ""
+        points = self._points
+        return f"{points[0][0]:.1f},30 {self.line} {points[-1][0]:.1f},30" if points else ""
+
+    @cached_property
+    def _points(self) -> list[tuple[float, float]]:
+        known = {place: value for place, value in enumerate(self.values) if value is not None}
+        top, step = max(self.top, *known.values(), 1e-9), 100 / max(1, len(self.values) - 1)
+        return [(place * step, 29 - 27 * value / top) for place, value in known.items()]
 
 
 class ToolCharts(NamedTuple):
@@ -85,7 +93,7 @@ class Trends:
             ),
             Chart(
                 sum(step.run_ms for step in recent) / attempts / 1000 if attempts else None,
-                [step.run_ms / step.attempts for step in steps if step.attempts],
+                [step.run_ms / step.attempts if step.attempts else None for step in steps],
             ),
         )
 

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from base64 import b64encode
 from types import SimpleNamespace
 
 import httpx
@@ -42,27 +43,31 @@ def site(redis_server, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def tab():
+def tab(site):
+    """One for all tests: a new one compiles Flower's scripts again, and closing one as it reloads can hang."""
     with sync_playwright() as playwright:
         program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
         assert program, "These tests need chromium on the PATH."
         browser = playwright.chromium.launch(executable_path=program, chromium_sandbox=os.geteuid() != 0)
         expect.set_options(timeout=30_000)
-        yield browser.new_context(http_credentials=dict(zip(("username", "password"), LOGIN, strict=True)))
+        # As a header, because Playwright's own http_credentials turns the cache off.
+        login = {"Authorization": f"Basic {b64encode(':'.join(LOGIN).encode()).decode()}"}
+        page, faults = browser.new_page(extra_http_headers=login), []
+        page.on("pageerror", faults.append)
+        page.on("dialog", lambda box: (box.type == "confirm" or faults.append(box.message), box.accept()))
+        page.on("request", lambda request: request.url.startswith(site.url) or faults.append(request.url))
+        page.on("response", lambda reply: "/static/" in reply.url and reply.status >= 400 and faults.append(reply.url))
+        yield page, faults
         browser.close()
 
 
 @pytest.fixture
-def page(tab, site):
+def page(tab):
     """Fails its test on a script error, an alert, a broken asset or a request to anywhere else."""
-    page, faults = tab.new_page(), []
-    page.on("pageerror", faults.append)
-    page.on("dialog", lambda box: (box.type == "confirm" or faults.append(box.message), box.accept()))
-    page.on("request", lambda request: request.url.startswith(site.url) or faults.append(request.url))
-    page.on("response", lambda reply: "/static/" in reply.url and reply.status >= 400 and faults.append(reply.url))
+    page, faults = tab
+    faults.clear()
     yield page
     assert page.locator("main img, main script").count() == 0
-    page.close()
     assert not faults
 
 
@@ -97,6 +102,7 @@ def test_pause_and_resume_are_audited_under_the_login(site, page):
     handle = site.client.submit("echo")
     assert "paused" in site.operator.show(handle.id).waiting
     press(page, "Resume echo")
+    expect(page.get_by_role("status")).to_have_text("Resumed echo.")
     assert handle.result(30).ok
     wait_for(lambda: len(site.operator.commands()) == 2)
     commands = [(event.data["command"], event.by) for event in site.operator.commands()]
@@ -128,6 +134,7 @@ def test_approvals_show_the_exact_arguments(site, page):
     expect(page.get_by_role("status")).to_contain_text("Denied")
 
     press(card[good], "Approve")
+    expect(page.get_by_role("status")).to_contain_text("Approved")
     assert good.result(30).ok
     assert [effect["note"] for effect in site.pool.effects("refunds")] == [note]
     assert site.operator.show(good.id).decisions["approval"].by == "on-call"
@@ -213,6 +220,7 @@ def test_revoke_cancels_the_action(site, page):
     page.goto(f"{site.url}/task/{running.id}")
     expect(page.locator("#status")).to_have_text("running")
     press(page, "Revoke")
+    expect(page.locator("#status")).to_have_text("cancelled")
     site.http.post(f"/api/task/revoke/{waiting.id}").raise_for_status()
     for handle in (running, waiting):
         assert handle.result(30).status == "cancelled"

@@ -1,6 +1,5 @@
 """From the real scripts' journal to the rows that Flower keeps."""
 
-import json
 import random
 from collections import deque
 from types import SimpleNamespace
@@ -9,7 +8,6 @@ import pytest
 from celery import Celery
 from celery.events.state import State
 
-from executor_pool.ledger.journal import Entry
 from executor_pool.monitor.rows import PacedEvents
 from executor_pool.worker.events import task_events
 from tests.ledger.rig import Rig
@@ -46,8 +44,7 @@ def random_journal(rig, dice):
             rig.decide(dice.choice(ids[-5:]), dice.choice(["approve", "deny", "succeeded", "failed"]))
         elif step == "wait":
             rig.pass_time(3000)
-    entries = rig.redis.xrange(rig.prefix + "journal")
-    return [Entry(name, at=int(fields["at"]), events=json.loads(fields["events"])) for name, fields in entries]
+    return rig.journal()
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -59,7 +56,8 @@ def test_rows_are_true_however_the_journal_is_cut(redis_server, seed):
         batch, journal = journal[:size], journal[size:]
         for event in task_events(batch, "one@test", 1):
             state.event({**event, "local_received": event["timestamp"]})
-        for action in (event["action"] for entry in batch for event in entry.events if "action" in event):
+        latest = {event["action"]["id"]: event["action"] for entry in batch for event in entry.events}
+        for action in latest.values():
             wanted[action["id"]] = STATES.get(action["status"], "RETRY" if action["attempts"] else "PENDING")
         assert {uuid: task.state for uuid, task in state.tasks.items()} == wanted
     assert {task.name for task in state.tasks.values()} <= {"echo", "doubtful", "refund", "(unknown tool)"}

@@ -24,11 +24,11 @@ def environment(monkeypatch, tmp_path):
     """Flower keeps its options, and Tornado its logging, in the process."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "environ", {})
-    monkeypatch.setattr(options, "logging", "none")
-    monkeypatch.setattr(options, "basic_auth", [])
-    for name in ("address", "port", "url_prefix", "max_tasks"):
-        monkeypatch.setattr(options, name, options[name])
-    return os.environ
+    before = options.as_dict()
+    options.logging = "none"
+    yield os.environ
+    for name in ("logging", "basic_auth", "address", "port", "url_prefix", "max_tasks"):
+        setattr(options, name, before[name])
 
 
 @pytest.mark.parametrize(
@@ -51,8 +51,11 @@ def test_unsafe_or_wrong_options_are_refused(environment, host, variables, words
 def test_it_listens_on_loopback_unless_told_otherwise(environment, tmp_path):
     environment.update(FLOWER_PORT="tcp://flower:5555", FLOWER_MAX_TASKS="")
     assert (load_options(None, None, None).address, options.port) == ("127.0.0.1", 5555)
-    (tmp_path / "flowerconfig.py").write_bytes(b"\xef\xbb\xbf\r\nbasic_auth = ['admin:secret']\r\n")
+    (tmp_path / "flowerconfig.py").write_bytes(b"\r\nbasic_auth = ['admin:secret']\r\n")
     assert load_options("0.0.0.0", 80, None).basic_auth == ["admin:secret"]
+    (tmp_path / "flowerconfig.py").write_text("port = 80", encoding="utf-8-sig")  # Tornado cannot read this
+    with pytest.raises(ConfigError, match=r"configuration file is wrong.*U\+FEFF"):
+        load_options(None, None, None)
 
 
 def test_a_port_in_use_is_explained(pool):

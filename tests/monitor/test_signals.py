@@ -1,4 +1,4 @@
-"""JSON logs, traces and alert rules."""
+"""JSON logs, traces, charts and alert rules."""
 
 import json
 import re
@@ -10,12 +10,16 @@ import yaml
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 
-from executor_pool.monitor.trends import LATENCY_BUCKETS_MS
+from executor_pool.monitor.trends import LATENCY_BUCKETS_MS, Chart
 from executor_pool.worker.tracing import traced
 from planner_client.protocol.tracing import current_trace
 from tests.support.processes import ROOT
 
 RULES = ROOT / "deploy/prometheus"
+# Celery writes these two past the logging module; the second only when it is run as root.
+CELERYS_NOTICES = re.compile(
+    r"\nworker: Warm shutdown .*\n|^/.*SecurityWarning(?s:.*?)security_error.*\n", re.MULTILINE
+)
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +40,7 @@ def story(module_pool):
 
 def test_json_logs_carry_action_run_and_planner(story):
     planner, (login, apart), log, _ = story
-    lines = [json.loads(line) for line in log.splitlines()]
+    lines = [json.loads(line) for line in CELERYS_NOTICES.sub("", log).splitlines()]
     first, second = (line for line in lines if line["logger"] == "shop")
     assert first | {"time": None} == {
         "time": None,
@@ -93,3 +97,9 @@ def test_each_alert_is_seen_to_fire_and_has_a_remedy():
 def test_the_histogram_has_the_ledgers_buckets():
     source = (ROOT / "executor_pool/ledger/lua/lib/outcomes.lua").read_text()
     assert f"BUCKETS = {{{', '.join(map(str, LATENCY_BUCKETS_MS))}}}" in source
+
+
+def test_a_chart_keeps_sparse_values_at_their_time():
+    chart = Chart(None, [None, 4, 8, None, None])
+    assert (chart.line, chart.area) == ("25.0,15.5 50.0,2.0", "25.0,30 25.0,15.5 50.0,2.0 50.0,30")
+    assert Chart(None, [None, None]).area == ""
