@@ -37,9 +37,8 @@ _WAITS = (b"retry ", b"gate ", b"tool ")  # the timers of backoffs, limits and b
 def make_context(*, memory: Mapping[str, Any] | None = None, **fields: Any) -> Context:
     """A `Context` to call a tool with directly. Any of its fields may be given, such as `state` or `tenant`."""
     action_id = new_id()
-    context = Context(
-        **{"action_id": action_id, "idempotency_key": action_id, "tool": "test", "planner": "test"} | fields
-    )
+    defaults: dict[str, Any] = {"action_id": action_id, "idempotency_key": action_id, "tool": "test", "planner": "test"}
+    context = Context(**defaults | fields)
     context.memory.update(memory or {})
     return context
 

@@ -6,7 +6,7 @@ import sys
 
 import uvloop
 
-from ..limits.stage import Finding, stage
+from ..stage import Finding, stage
 from . import __doc__ as summary
 from . import history, measures
 

@@ -18,7 +18,7 @@ from planner_client.protocol.store import Store
 from tests.support.pool import Pool
 from tests.support.processes import CLI
 
-from ..limits.stage import Finding
+from ..stage import Finding
 from .history import COPY_SECONDS
 
 _ACTIONS_A_SECOND, _QUERY_MS, _MEMORY_GROWTH = 3000, 200, 1.25

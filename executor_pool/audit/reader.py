@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, Select, UnaryExpression, custom_op, func, literal_column, or_, select
+from sqlalchemy import ColumnElement, Executable, Select, UnaryExpression, custom_op, func, literal_column, or_, select
 
 from planner_client.protocol.codec import loads
 from planner_client.protocol.results import Error, Status
@@ -46,7 +46,7 @@ class Reader:
         return heapq.merge(*map(self._walk, self._ranges(which)), key=place)
 
     def matches(self, which: Filter) -> list[Match]:
-        query = select(_A[Match._fields])
+        query = select(*_A[Match._fields])
         return [Match(*row) for conditions in self._ranges(which) for row in self._rows(query.where(*conditions))]
 
     def ids(self, status: str) -> set[str]:
@@ -141,9 +141,9 @@ class Reader:
 
     def _events(self, *conditions: ColumnElement[bool]) -> Select[Any]:
         columns = _E["at", "type", "action_id", "status", "attempt", "worker", "data"]
-        return select(columns).where(_E.namespace == self._namespace, *conditions)
+        return select(*columns).where(_E.namespace == self._namespace, *conditions)
 
-    def _rows(self, query: Select[Any]) -> Sequence[Row[Any]]:
+    def _rows(self, query: Executable) -> Sequence[Any]:
         with self._database.reading() as connection:
             return connection.execute(query).all()
 
@@ -163,7 +163,7 @@ def place(view: View) -> tuple[int, int]:
     return view["action"]["submitted_at"], view["action"]["order"]
 
 
-def _event(row: Row[Any]) -> Event:
+def _event(row: Sequence[Any]) -> Event:
     at, kind, action_id, status, attempt, worker, json = row
     data = loads(json) if json else {}
     error = data.pop("error", None)

@@ -144,7 +144,7 @@ class Writer:
 
     def cursor(self) -> Cursor:
         with self._database.reading() as connection:
-            found = connection.execute(select(CURSORS.c["entry_id", "mark", "at"]).where(self._own_cursor)).first()
+            found = connection.execute(select(*CURSORS.c[Cursor._fields]).where(self._own_cursor)).first()
         return Cursor(*found) if found else Cursor()
 
     def recorded(self, entries: Collection[tuple[int, int]]) -> set[int]:

@@ -1,5 +1,6 @@
 """The `executor-pool` command."""
 
+import io
 import sys
 
 import typer
@@ -35,6 +36,8 @@ for module in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # or a locale that lacks a character would cost a result
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(prog_name="executor-pool")
     except PoolError as error:

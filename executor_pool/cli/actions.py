@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from typing import Annotated
 
 import typer
-from rich.table import Table
-from rich.text import Text
 
 from planner_client.protocol import codec
 
@@ -13,7 +11,7 @@ from ..audit.filter import Filter
 from ..ledger.records import ActionRecord
 from ..operations.operator import Operator
 from .options import AsJson
-from .output import console, note, print_json, say, status_text, table, text, to_json, when
+from .output import note, print_json, print_rows, say, status_text, text, to_json, when
 from .session import operating
 
 commands = typer.Typer()
@@ -35,14 +33,8 @@ async def show(
     record = await operator.show(action_id.strip())
     if as_json:
         print_json(record)
-        return
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="dim", no_wrap=True)
-    grid.add_column(overflow="fold")
-    for name, value in _facts(record):
-        if value:
-            grid.add_row(name, value if isinstance(value, Text) else text(value))
-    console.print(grid)
+    else:
+        print_rows((), ((text(name, "dim"), value) for name, value in _facts(record) if value))
 
 
 @commands.command("list", rich_help_panel="Call and look")
@@ -50,7 +42,7 @@ async def show(
 async def list_actions(
     operator: Operator,
     which: Filter,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=100_000, help="The most to list.")] = 50,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=50_000, help="The most to list.")] = 50,
     as_json: AsJson = False,
 ) -> None:
     """List actions, newest first. Calls that succeeded are listed from the audit, so they need a recorder."""
@@ -61,10 +53,10 @@ async def list_actions(
         rows = (
             (r.id, when(r.submitted_at), r.tool, r.planner, status_text(r.status), _why(r)) for r in records[:limit]
         )
-        console.print(table(("id", "submitted", "tool", "planner", "status", "why"), rows))
+        print_rows(("id", "submitted", "tool", "planner", "status", "why"), rows)
     else:
         say("No action matches.")
-        if which.statuses is None or "succeeded" in which.statuses:
+        if not which.statuses or "succeeded" in which.statuses:
             note("Calls that succeeded are listed only from the audit, which `executor-pool recorder` writes.")
     if len(records) > limit:
         note(f"These are the newest {limit:,}. Raise --limit, or filter, to see others.")

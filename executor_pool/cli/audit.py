@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.table import Table
 
 from planner_client.protocol.address import Address
 from planner_client.protocol.errors import ConfigError, NotFound, PoolError, RedisUnavailable
@@ -23,7 +22,7 @@ from ..ledger.records import ActionRecord
 from ..operations.operator import Operator
 from .filters import moment
 from .options import AsJson, By, Namespace, Reason, RedisUrl
-from .output import console, counted, note, print_json, say, status_text, table, to_json, when
+from .output import counted, note, print_json, print_rows, say, status_text, to_json, when
 from .session import DatabaseUrl, operating
 
 commands = typer.Typer()
@@ -102,8 +101,10 @@ async def list_actions(
     records = await operator.recorded(which, limit=limit)
     if as_json:
         print_json(records)
+    elif records:
+        _print_actions(records)
     else:
-        console.print(_actions(records) if records else "No recorded action matches.")
+        say("No recorded action matches.")
     await _warn_of_gaps(operator, which)
 
 
@@ -123,7 +124,7 @@ async def history(
             (when(event.at), event.type, status_text(event.status or ""), event.attempt or "", _story(event))
             for event in found.events
         )
-        console.print(table(("time", "event", "status", "attempt", ""), rows))
+        print_rows(("time", "event", "status", "attempt", ""), rows)
     await _warn_of_gaps(operator, Filter(since=found.events[0].at))
 
 
@@ -146,7 +147,7 @@ async def run(
             f"{summary.tool_seconds:g} s in tools, {summary.approval_seconds:g} s awaiting approval"
         )
         say(f"cost {summary.cost:g}, retries {summary.retries}, human steps {summary.human_steps}\n")
-        console.print(_actions(summary.actions))
+        _print_actions(summary.actions)
     await _warn_of_gaps(operator, Filter(since=summary.started_at))
 
 
@@ -157,9 +158,11 @@ async def list_commands(operator: Operator, limit: Limit = 50, as_json: AsJson =
     events = await operator.commands(limit=limit)
     if as_json:
         print_json(events)
-    else:
+    elif events:
         rows = ((when(e.at), e.data["command"], to_json(e.data.get("details")), e.by, e.reason) for e in events)
-        console.print(table(("time", "command", "details", "by", "reason"), rows) if events else "No commands.")
+        print_rows(("time", "command", "details", "by", "reason"), rows)
+    else:
+        say("No commands.")
 
 
 @audit.command()
@@ -225,12 +228,12 @@ async def prune(
         say(f"{done} {count:,} action{'s' * (count != 1)} last changed before {when(before)}.")
 
 
-def _actions(records: list[ActionRecord]) -> Table:
+def _print_actions(records: list[ActionRecord]) -> None:
     rows = (
         (r.id, when(r.submitted_at), r.tool, r.planner, r.run_id, status_text(r.status), r.error and r.error.code)
         for r in records
     )
-    return table(("id", "submitted", "tool", "planner", "run", "status", "error"), rows)
+    print_rows(("id", "submitted", "tool", "planner", "run", "status", "error"), rows)
 
 
 def _story(event: Event) -> str:

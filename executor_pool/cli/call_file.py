@@ -16,6 +16,7 @@ from planner_client.protocol.errors import ConfigError, did_you_mean
 from planner_client.protocol.submission import Submission
 
 _FIELDS = [field.name for field in fields(Call)]
+_ONE_A_LINE = "Write one whole JSON object on each line; `jq -c '.[]'` does so for an array."
 _FORM = '{"tool": "search", "arguments": {"query": "lost parcel"}}'
 
 
@@ -78,10 +79,10 @@ def _parse(line: str, tool: str | None, options: dict[str, Any]) -> Call | None:
         raise ConfigError(f"it {error}.") from None
     except codec.NotJSON as error:
         cause = str(error).replace(" line 1 column", " column")
-        raise ConfigError(f"it {cause}. Write one whole JSON object on each line.") from None
+        raise ConfigError(f"it {cause}. {_ONE_A_LINE}") from None
     if not isinstance(given, dict):
-        raise ConfigError("it is not a JSON object. Write one on each line; `jq -c '.[]'` does so for an array.")
-    shared = {**options, "key": None}
+        raise ConfigError(f"it is not a JSON object. {_ONE_A_LINE}")
+    shared: dict[str, Any] = {**options, "key": None}
     if tool:
         return Call(tool, given, **shared)
     if "tool" not in given:
@@ -90,6 +91,8 @@ def _parse(line: str, tool: str | None, options: dict[str, Any]) -> Call | None:
         if field not in _FIELDS:
             hint = did_you_mean(field, _FIELDS) or f" It may have: {', '.join(_FIELDS)}."
             raise ConfigError(f"a call has no field {field[:100]!r}.{hint}")
+    if isinstance(given.get("priority"), float) and given["priority"].is_integer():  # as pandas writes it
+        given["priority"] = int(given["priority"])
     call = Call(**{**shared, **codec.present(**given), "tool": given["tool"]})
     Submission(call, "")._metadata()  # its size is otherwise checked only when it is sent
     return call

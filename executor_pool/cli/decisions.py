@@ -18,7 +18,7 @@ from ..ledger.records import ActionRecord
 from ..operations.bulk import BulkReport
 from ..operations.operator import Operator
 from .options import AsJson, By, Reason
-from .output import complain, console, counted, print_json, progress_bar, say, status_text, table, to_json, when
+from .output import complain, counted, print_json, print_rows, progress_bar, say, status_text, to_json, when
 from .session import operating
 
 commands = typer.Typer()
@@ -48,7 +48,7 @@ async def failures(operator: Operator, which: Filter, as_json: AsJson = False) -
             (group.count, group.tool, status_text(group.status), group.code, when(group.last_at), group.message[:200])
             for group in groups
         )
-        console.print(table(("count", "tool", "status", "error", "last", "last message"), rows))
+        print_rows(("count", "tool", "status", "error", "last", "last message"), rows)
         say("To replay a group: executor-pool replay --tool TOOL --error ERROR --dry-run", "dim")
     else:
         say("No failures.")

@@ -16,6 +16,7 @@ console = Console(markup=False, highlight=False, emoji=False)
 errors = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_DEEPEST_INDENT = 21
 _STYLES = {"succeeded": "green", "failed": "red", "unknown": "bold magenta", "rejected": "yellow", "running": "cyan"}
 
 
@@ -69,6 +70,24 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str |
     for row in rows:
         made.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
     return made
+
+
+def print_rows(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned, and never wrapped to the terminal's width, so that ids and codes can be copied and searched for.
+
+    Only the last column may take several lines, which are indented. With no `columns` there is no header.
+    """
+    header = [[text(column, "dim") for column in columns]] if columns else []
+    cells = header + [[cell if isinstance(cell, Text) else text(cell) for cell in row] for row in rows]
+    widths = [max(cell.cell_len for cell in column) + 2 for column in zip(*cells, strict=True)][:-1]
+    indent = Text("\n" + " " * min(sum(widths), _DEEPEST_INDENT))
+    for *leading, last in cells:
+        for cell, width in zip(leading, widths, strict=True):
+            cell.plain = cell.plain.replace("\n", " ").replace("\t", " ")
+            cell.align("left", width)
+        line = Text().join([*leading, indent.join(last.split())])
+        line.rstrip()
+        console.print(line, soft_wrap=True)
 
 
 def to_json(value: object, indent: int | None = None) -> str:

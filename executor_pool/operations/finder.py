@@ -51,12 +51,12 @@ class Finder:
     async def brief(self, ids: Sequence[str]) -> dict[str, ActionRecord]:
         found = {record.id: record for record in await self._ledger.read(ids, brief=True)}
         if missing := [action_id for action_id in ids if action_id not in found]:
-            views = await self._trail.ask_or(lambda audit: audit.read(missing, brief=True), [])
+            views = await self._trail.try_ask(lambda audit: audit.read(missing, brief=True)) or []
             found.update((record.id, record) for record in map(ActionRecord._of, views))
         return found
 
     async def newest(self, which: Filter, limit: int) -> list[ActionRecord]:
-        views = await self._trail.ask_or(lambda audit: audit.newest(which, limit), [])
+        views = await self._trail.try_ask(lambda audit: audit.newest(which, limit)) or []
         recorded = [_match(view["action"]) for view in views]
         matches = await self._confirm(recorded, which)
         for index in _indexes(which):
@@ -75,7 +75,7 @@ class Finder:
         """Oldest first. An ended action that both list under the same status is not read from Redis again."""
         # Asked first: an action recorded between the two questions must not count as judged and unmatched.
         judged = {index: await self._judged(index, which) for index in _indexes(which)}
-        recorded = {match.id: match for match in await self._trail.ask_or(lambda audit: audit.matches(which), [])}
+        recorded = {match.id: match for match in await self._trail.try_ask(lambda audit: audit.matches(which)) or []}
         found: dict[str, Match] = {}
         for index in judged:
             async for ids in self._ledger.listed(index, since=which.since):
@@ -115,7 +115,7 @@ class Finder:
         """The ids in a long index that the audit has already put the filter to."""
         if index not in FAILURES or replace(which, status=None, replayed=None) == Filter():
             return set()
-        return await self._trail.ask_or(lambda audit: audit.ids(index), set())
+        return await self._trail.try_ask(lambda audit: audit.ids(index)) or set()
 
     async def _sift(self, ids: Sequence[str], which: Filter) -> list[Match]:
         return [Match(*reply) for reply in await self._ledger.sift(ids, _request(which)) if isinstance(reply, list)]

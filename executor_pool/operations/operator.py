@@ -72,7 +72,7 @@ class Operator:
             await asyncio.sleep(pause := min(2 * pause, 0.25))
         return record
 
-    async def actions(self, which: Filter = _ANY, *, limit: int = 50, **fields: Any) -> list[ActionRecord]:
+    async def actions(self, /, which: Filter = _ANY, *, limit: int = 50, **fields: Any) -> list[ActionRecord]:
         """The newest matches in Redis and the audit, without arguments and outputs. `fields` are a `Filter`'s."""
         return await self._finder.newest(replace(which, **fields), _counted(limit))
 

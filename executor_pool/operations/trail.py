@@ -48,13 +48,13 @@ class Trail:
 
         return await asyncio.to_thread(answer)
 
-    async def ask_or(self, query: Callable[["Reader"], T], otherwise: T) -> T:
-        """For what must still work from Redis alone. An audit that is there but fails gets a warning."""
+    async def try_ask(self, query: Callable[["Reader"], T]) -> T | None:
+        """None without an audit, for what must work from Redis alone. One that is there but fails gets a warning."""
         try:
             answer = await self.ask(query)
         except AuditUnavailable as error:
             self.warn(error)
-            return otherwise
+            return None
         self._trouble = ""
         return answer
 

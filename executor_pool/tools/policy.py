@@ -53,7 +53,7 @@ def parse_policy(text: str) -> dict[str, dict[str, Any]]:
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"It is not valid TOML: {error}. Text needs straight double quotes.") from None
+        raise ConfigError(f"It is not valid TOML: {error}. {_syntax_hint(text, str(error))}") from None
     for name in document.keys() - {"planners"}:
         raise ConfigError(f"{name!r} has no meaning at the top. Each entry is headed [planners.NAME].")
     planners = document.get("planners")
@@ -66,6 +66,14 @@ def parse_policy(text: str) -> dict[str, dict[str, Any]]:
         except ConfigError as error:
             raise ConfigError(f"In [planners.{name}]: {error}") from None
     return rules
+
+
+def _syntax_hint(text: str, error: str) -> str:
+    """Quotes the line with escapes, which shows up a curly quote or a no-break space."""
+    if at := re.search(r"at line (\d+)", error):
+        line = text.split("\n")[int(at[1]) - 1]
+        return f'The line is {line[:200]!a}. Write rules as name = ["text"], with plain spaces and straight quotes.'
+    return "A bracket or a quote is left open."
 
 
 def _rules(name: str, given: object) -> dict[str, Any]:

@@ -1,18 +1,15 @@
 import asyncio
-import json
 import uuid
 
 import pytest
-from typer.testing import CliRunner
 
 from executor_pool.audit.database import Database
 from executor_pool.audit.location import Location
-from executor_pool.cli import app
 from executor_pool.operations.operator import Operator
 from executor_pool.operations.recorder import Recorder
 from planner_client.protocol.address import Address
-from planner_client.protocol.errors import PoolError
 from planner_client.protocol.store import Store
+from tests.support.command import command
 from tests.support.pool import Pool
 from tests.support.postgres import PostgresServer
 
@@ -37,17 +34,6 @@ def database_url(request, tmp_path):
     if getattr(request, "param", "sqlite") == "postgres":
         return request.getfixturevalue("postgres").database()
     return f"sqlite:///{tmp_path}/audit.db"
-
-
-def command(*words, code=0, **options):
-    """Runs `executor-pool` in this process. Returns its output, parsed after --json, or its error."""
-    done = CliRunner().invoke(app, list(map(str, words)), **options)
-    if not isinstance(done.exception, PoolError | SystemExit | None):
-        raise done.exception
-    assert done.exit_code == code, f"{done.output} {done.exception}"
-    if isinstance(done.exception, PoolError):
-        return str(done.exception)
-    return json.loads(done.stdout) if "--json" in words else done.output
 
 
 class Desk:

@@ -5,8 +5,8 @@ import re
 import shlex
 import subprocess
 
+from ..support.command import command
 from ..support.processes import ROOT
-from .conftest import command
 
 
 def test_the_pages_examples_run(pool, monkeypatch):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from executor_pool.cli import output
 from executor_pool.servers import free_port
 
 from ..support.pool import Pool
@@ -69,7 +70,9 @@ def test_redis_out_of_reach_is_explained(run, tmp_path, words):
 
 
 def test_a_file_reads_alike_however_it_was_saved(cli):
-    Path("calls.jsonl").write_bytes(f'\ufeff{ECHO}\r\n\r\n  {{"tool": "ecko", "key": null}}\r\n{ECHO}'.encode())
+    Path("calls.jsonl").write_bytes(
+        f'\ufeff{ECHO}\r\n\r\n  {{"tool": "ecko", "key": null, "priority": 1.0}}\r\n{ECHO}'.encode()
+    )
     done = cli("call", "--file", "calls.jsonl", "--output", "out.jsonl")
     rows = by_line(Path("out.jsonl").read_text())
     assert {line: row["output"] for line, row in rows.items()} == {1: "é", 3: None, 4: "é"}
@@ -140,6 +143,19 @@ def test_a_failure_can_be_listed_and_shown(cli):
     for fact in ('{"why": "[b]No stock"}', "WARNING About to refuse.", f"executor-pool replay {action_id}"):
         assert fact in shown
     assert json.loads(cli("show", action_id, "--json").out)["error"]["code"] == "tool_error"
+
+
+def test_a_listing_keeps_each_action_on_one_line_in_a_narrow_terminal(cli, monkeypatch):
+    monkeypatch.setattr(output.console, "_width", 40)
+    cli("call", "two\nlines", "--planner", "narrow")
+    header, row = cli("list", "--planner", "narrow").out.splitlines()
+    assert row[header.index("status") :].split() == ["rejected", "unknown_tool"]
+
+
+def test_results_are_utf_8_whatever_the_locale(served):
+    env = {**served.env, "PYTHONIOENCODING": "ascii"}
+    done = subprocess.run([*CLI, "call", "-f", "-"], input=ECHO.encode(), env=env, capture_output=True)
+    assert json.loads(done.stdout)["output"] == "é"
 
 
 def test_status_names_the_limit_that_calls_wait_on(cli):

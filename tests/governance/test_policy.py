@@ -4,6 +4,7 @@ from executor_pool.ledger.policy import read_policy
 from planner_client import ConfigError
 from tests.support.processes import eventually
 
+from ..support.command import command
 from .conftest import TOOLS
 
 POLICY = """
@@ -104,9 +105,9 @@ def test_a_worker_does_not_start_with_a_bad_policy(pool):
 
 def test_the_policy_commands(served, tmp_path):
     (tmp_path / "p.toml").write_bytes(b"\xef\xbb\xbf" + POLICY.replace("\n", "\r\n").encode())
-    assert "reader: * (read_only)" in served.cli("policy", "check", tmp_path / "p.toml").stdout
-    assert "now in force" in served.cli("policy", "apply", tmp_path / "p.toml").stdout
-    assert "is lifted" in served.cli("policy", "lift").stdout
+    assert "reader: * (read_only)" in command("policy", "check", tmp_path / "p.toml")
+    assert "now in force" in command("policy", "apply", tmp_path / "p.toml", env=served.env)
+    assert "is lifted" in command("policy", "lift", env=served.env)
 
 
 @pytest.mark.parametrize(
@@ -115,6 +116,8 @@ def test_the_policy_commands(served, tmp_path):
         ("", "names no planner"),
         ("[planner.a]\ntools = []", "[planners.NAME]"),
         ("[planners.a]\ntools = [search]", "line 2"),
+        ("[planners.a]\nread_only =\xa0true", r"The line is 'read_only =\xa0true'"),
+        ('[planners.a]\ntools = ["a"', "left open"),
         ("[planners.a]", "[planners.a]: it allows nothing"),
         ("[planners.a]\nreadonly = true", "Did you mean 'read_only'?"),
         ('[planners.a]\nread_only = "false"', "true or false"),

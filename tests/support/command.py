@@ -1,0 +1,19 @@
+"""`executor-pool` in the test's own process, which spares it a start."""
+
+import json
+
+from typer.testing import CliRunner
+
+from executor_pool.cli import app
+from planner_client.protocol.errors import PoolError
+
+
+def command(*words, code=0, **options):
+    """Returns its output, parsed after --json, or its error."""
+    done = CliRunner().invoke(app, list(map(str, words)), **options)
+    if not isinstance(done.exception, PoolError | SystemExit | None):
+        raise done.exception
+    assert done.exit_code == code, f"{done.output} {done.exception}"
+    if isinstance(done.exception, PoolError):
+        return str(done.exception)
+    return json.loads(done.stdout) if "--json" in words else done.output
