@@ -6,7 +6,7 @@ import sys
 
 import uvloop
 
-from ..stage import Finding, stage
+from ..stage import Finding, print_findings, stage
 from . import __doc__ as summary
 from . import history, measures
 
@@ -39,9 +39,7 @@ def main() -> int:
     if not 1000 <= actions <= 2_000_000:  # a larger batch would outgrow the journal
         parser.error("--actions must be from 1000 to 2000000")
     findings = uvloop.run(_measure(actions))
-    print("| work | measured | target | met |\n|---|---|---|---|")
-    for each in findings:
-        print(f"| {each.work} | {each.measured} | {each.target} | {'yes' if each.met else '**no**'} |")
+    print_findings(findings)
     return 0 if all(each.met for each in findings) else 1
 
 
