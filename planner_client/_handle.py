@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ._inbox import Expected, View
+from ._inbox import Expected, View, Wait
 from .protocol.errors import NotFound, PoolError, WaitTimeout
 from .protocol.results import ActionState, Error, Progress, Result, Status
 
@@ -12,6 +12,11 @@ if TYPE_CHECKING:
     from ._client import Client
 
 _EXPLAIN_SECONDS = 2
+
+
+def _give_up(wait: Wait) -> None:
+    if not wait.done():
+        wait.set_result(None)
 
 
 class Handle:
@@ -30,7 +35,7 @@ class Handle:
         self._client, self._expected, self._planner = client, expected, planner or client.planner
         self._ended = view if view and "ended_at" in view["action"] else None
         self._left: Result | None = None
-        self._waits: tuple[asyncio.Timeout, ...] = ()
+        self._waits: list[Wait] = []
 
     def __repr__(self) -> str:
         return f"<Handle {self.id}>"
@@ -64,8 +69,7 @@ class Handle:
             error = Error("cancelled", "This planner stopped waiting. The action belongs to another, and goes on.")
             self._left = Result(self.id, (await self.state()).tool, Status.CANCELLED, error=error, duplicate=True)
             for wait in self._waits:
-                if not wait.expired():
-                    wait.reschedule(0)
+                _give_up(wait)
         return answer != "ended"
 
     async def _wait(self, timeout: float | None, on_progress: Callable[[Progress], object] | None) -> View | None:
@@ -74,15 +78,16 @@ class Handle:
         if on_progress:
             expected.listeners += (on_progress,)
             expected.signed_up = False  # to hear what was reported before now
-        limit = asyncio.timeout(timeout)
+        loop = asyncio.get_running_loop()
+        wait: Wait = loop.create_future()
+        timer = None if timeout is None else loop.call_later(timeout, _give_up, wait)
+        self._waits.append(wait)
         try:
-            async with limit:
-                self._waits += (limit,)
-                return await inbox.wait(expected)
-        except TimeoutError:
-            return None
+            return await inbox.wait(expected, wait)
         finally:
-            self._waits = tuple(wait for wait in self._waits if wait is not limit)
+            self._waits.remove(wait)
+            if timer:
+                timer.cancel()
             if on_progress:
                 expected.listeners = tuple(other for other in expected.listeners if other is not on_progress)
 

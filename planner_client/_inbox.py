@@ -11,10 +11,12 @@ from .protocol.batcher import Batcher
 from .protocol.codec import loads
 from .protocol.errors import NotFound, PoolError
 from .protocol.results import Progress
-from .protocol.scripts import WATCH
+from .protocol.scripts import WATCH, read_items
 from .protocol.store import Store
 
 View = dict[str, Any]
+Wait = asyncio.Future[View | None]
+"""Ends with the view of the ended action, or with None if its caller gave up."""
 
 _log = logging.getLogger("planner_client")
 
@@ -34,7 +36,7 @@ class Expected:
         self.signed_up = signed_up
         """The ledger is known to send this result to our stream."""
         self.view: View | None = None
-        self.waits: list[asyncio.Future[View]] = []
+        self.waits: list[Wait] = []
         self.listeners: tuple[Callable[[Progress], object], ...] = ()
 
 
@@ -68,15 +70,15 @@ class Inbox:
             raise NotFound(f"There is no action {action_id!r}: the id is wrong, or the action is no longer kept.")
         return view
 
-    async def wait(self, expected: Expected) -> View:
-        future: asyncio.Future[View] = asyncio.get_running_loop().create_future()
-        expected.waits.append(future)
+    async def wait(self, expected: Expected, wait: Wait) -> View | None:
+        expected.waits.append(wait)
+        asking = None if expected.signed_up else asyncio.create_task(self._catch_up(expected))
         try:
-            if not expected.signed_up:
-                await self._catch_up(expected)
-            return await future
+            return await wait
         finally:
-            expected.waits.remove(future)
+            expected.waits.remove(wait)
+            if asking:
+                asking.cancel()
 
     def deliver(self, view: View) -> None:
         expected = self._expected.pop(view["action"]["id"], None)
@@ -108,10 +110,11 @@ class Inbox:
             view = await self.look(expected.id)
         except NotFound as error:
             self._fail(expected, error)
-        except PoolError:
-            if not self._store.has_answered:
-                raise
-            self._doubt.set()
+        except PoolError as error:
+            if self._store.has_answered:
+                self._doubt.set()
+            else:
+                self._fail(expected, error)
         else:
             expected.signed_up = True
             if "ended_at" in view["action"]:
@@ -143,8 +146,8 @@ class Inbox:
                     cursor, interrupted, breaks = b"0", False, self._store.breaks
                     self._distrust()
                 for cursor, fields in reply[0][1] if reply else ():  # noqa: B007
-                    unread_bytes += len(fields[1])
-                    if not self._take(fields[1]):
+                    unread_bytes += sum(map(len, fields))
+                    if not self._take(fields):
                         # Junk may bear an id that no later entry can follow, so the stream starts afresh.
                         await self._store.command("UNLINK", self._stream, patience=0)
                         raise PoolError("The result stream held an entry that the pool did not write.")
@@ -164,17 +167,18 @@ class Inbox:
             expected.signed_up = False
         self._doubt.set()
 
-    def _take(self, entry: bytes) -> bool:
+    def _take(self, fields: list[bytes]) -> bool:
+        """False for an entry that the pool did not write."""
+        items = read_items(fields, b"id")
         try:
-            for item in loads(entry):
-                if "action" in item:
-                    self.deliver(item)
-                elif expected := self._expected.get(item["id"]):
-                    self._tell(expected, item["progress"])
+            for item in items:
+                if b"action" in item:
+                    self.deliver({"action": loads(item[b"action"]), "output": loads(item.get(b"output", b"null"))})
+                elif expected := self._expected.get(item[b"id"].decode()):
+                    self._tell(expected, loads(item[b"progress"]))
         except (ValueError, TypeError, KeyError):
-            _log.warning("Skipped an entry of the result stream that the pool did not write.")
             return False
-        return True
+        return bool(items)
 
     @staticmethod
     def _tell(expected: Expected, progress: dict[str, Any]) -> None:

@@ -19,11 +19,6 @@ def sync_noop(x: int) -> int:
 
 
 @registry.tool(rate=NEVER_BINDS)
-async def parked(x: int) -> int:
-    return x
-
-
-@registry.tool(rate=NEVER_BINDS)
 async def wait(x: int) -> int:
     await asyncio.sleep(0.1)
     return x

@@ -36,10 +36,7 @@ async def check_all(store: Store) -> list[Finding]:
 
 async def check_server(store: Store) -> list[Finding]:
     """Managed servers often refuse CONFIG, so it is asked only for what INFO does not tell."""
-    settings: dict[str, str] = {}
-    for section in ("memory", "persistence"):
-        lines = (await _ask(store, "INFO", section) or b"").decode().splitlines()
-        settings.update(line.split(":", 1) for line in lines if ":" in line)
+    settings = await server_info(store, "memory") | await server_info(store, "persistence")
     if not settings:
         message = "Redis refuses INFO, so its eviction policy, its persistence and its free memory are unknown."
         return [Finding("server", "note", message, "Allow this user +info. It lets the pool refuse submits in time.")]
@@ -47,6 +44,12 @@ async def check_server(store: Store) -> list[Finding]:
         if reply := await _ask(store, "CONFIG", "GET", name):
             settings[name] = reply[1].decode()
     return [_eviction(settings), _persistence(settings), _memory(settings)]
+
+
+async def server_info(store: Store, section: str) -> dict[str, str]:
+    """A section of INFO; empty where the server refuses it."""
+    lines = (await _ask(store, "INFO", section) or b"").decode().splitlines()
+    return dict(line.split(":", 1) for line in lines if ":" in line)
 
 
 async def _ask(store: Store, *words: str) -> Any:

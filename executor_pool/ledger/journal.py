@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from planner_client.protocol.codec import loads
+from planner_client.protocol.scripts import read_items
 from planner_client.protocol.store import Store
 
 _log = logging.getLogger(__name__)
@@ -13,6 +14,10 @@ _log = logging.getLogger(__name__)
 _RECORDER_SILENCE_SECONDS = 20
 _STRETCH_ENTRIES, _STRETCH_BYTES = 2000, 4 << 20
 _LAST_ID = 2**64 - 1
+_HEAD = 8  # an entry's first four fields, with their values
+
+StoredEvent = dict[bytes, bytes]
+"""An event's fields, not yet decoded: see journal.lua."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,10 +37,14 @@ class Entry:
     events: tuple[dict[str, Any], ...] = ()
 
 
-async def read_journal(store: Store, after: str = "0", *, count: int = 100, block_ms: int | None = None) -> list[Entry]:
+async def _read(store: Store, after: str | bytes, count: int, block_ms: int | None = None) -> dict[bytes, list[bytes]]:
     blocking = ("BLOCK", block_ms) if block_ms else ()
     reply = await store.command("XREAD", "COUNT", count, *blocking, "STREAMS", store.key("journal"), after)
-    return [_entry(entry_id.decode(), flat) for entry_id, flat in reply[0][1]] if reply else []
+    return dict(reply[0][1]) if reply else {}
+
+
+async def read_journal(store: Store, after: str = "0", *, count: int = 100, block_ms: int | None = None) -> list[Entry]:
+    return [_entry(entry_id.decode(), flat) for entry_id, flat in (await _read(store, after, count, block_ms)).items()]
 
 
 async def read_stretch(store: Store, after: str, *, block_ms: int | None = None) -> list[Entry]:
@@ -48,23 +57,28 @@ async def read_stretch(store: Store, after: str, *, block_ms: int | None = None)
 
 
 def _entry(entry_id: str, flat: list[bytes]) -> Entry:
-    fields = dict(zip(flat[::2], flat[1::2], strict=True))
+    fields = dict(zip(flat[:_HEAD:2], flat[1:_HEAD:2], strict=True))
     try:
         numbers = [int(fields[name]) for name in (b"v", b"at", b"mark", b"previous")]
         if not all(0 <= number < 2**53 for number in numbers):
             raise ValueError
-        events = tuple(event for event in _events(fields[b"events"]) if event["type"])
+        events = tuple(map(_event, read_items(flat, b"type")))
     except (KeyError, RecursionError, TypeError, ValueError):
         _log.warning("Skipped journal entry %s, which the pool did not write.", entry_id)
         return Entry(entry_id)
     return Entry(entry_id, numbers[0], numbers[1], numbers[2], numbers[3], events)
 
 
-def _events(body: bytes) -> Any:
+def _event(stored: StoredEvent) -> dict[str, Any]:
+    members = {name.decode(): _json(text) for name, text in stored.items() if name not in (b"type", b"id")}
+    return {"type": stored[b"type"].decode(), **members}
+
+
+def _json(text: bytes) -> Any:
     try:
-        return loads(body)
+        return loads(text)
     except ValueError:  # one character that is not Unicode must not cost every event of the entry
-        return loads(json.dumps(json.loads(body.decode(errors="replace")), ensure_ascii=False).encode(errors="replace"))
+        return loads(json.dumps(json.loads(text.decode(errors="replace")), ensure_ascii=False).encode(errors="replace"))
 
 
 async def last_mark(store: Store) -> int:
@@ -94,19 +108,19 @@ class Feed:
         self._store, self._reader = store, reader
         self._turn, self._cursor = store.key(f"feed-turn:{name}"), store.key(f"feed:{name}")
 
-    async def read(self, count: int) -> list[Entry]:
-        """The entries after the last `advance`; none while it is another reader's turn."""
+    async def read(self, count: int) -> dict[bytes, list[bytes]]:
+        """The entries after the last `advance`, by id and as stored; none while it is another reader's turn."""
         turn, cursor = await self._store.command("MGET", self._turn, self._cursor)
         if turn not in (None, self._reader.encode()):
-            return []
-        entries = await read_journal(self._store, (cursor or b"0").decode(), count=count)
+            return {}
+        entries = await _read(self._store, cursor or "0", count if turn else 1)
         if entries and not turn:
             taken = await self._store.command("SET", self._turn, self._reader, "NX", "PX", self._TURN_MS)
-            return await self.read(count) if taken else []
+            return await self.read(count) if taken else {}
         return entries
 
-    async def advance(self, entry: Entry) -> None:
-        await self._store.command("SET", self._cursor, entry.id, "EX", 30 * 86400)
+    async def advance(self, entry_id: bytes) -> None:
+        await self._store.command("SET", self._cursor, entry_id, "EX", 30 * 86400)
 
     async def leave(self) -> None:
         if await self._store.command("GET", self._turn) == self._reader.encode():

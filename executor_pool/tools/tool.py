@@ -9,6 +9,7 @@ from typing import Any
 from planner_client.protocol import codec
 from planner_client.protocol.catalog import ToolSpec
 from planner_client.protocol.errors import ConfigError, did_you_mean
+from planner_client.protocol.expressions import Expression, Template
 
 from .context import Context
 from .limits import Limit
@@ -62,7 +63,7 @@ class Tool:
     def _check_references(self) -> None:
         spec = self.spec
         names = spec._schema.names
-        readers = [*spec._expressions.values(), *filter(None, [spec._key])]
+        readers: list[Expression | Template] = [*spec._expressions.values(), *filter(None, [spec._key])]
         for name in sorted({name for reader in readers for name in reader.arguments} - names):
             hint = f" Did you mean 'ctx.{name}'?" if name in ("tenant", "planner", "metadata") else ""
             raise ConfigError(f"An option reads {name!r}, which is no argument.{hint or did_you_mean(name, names)}")

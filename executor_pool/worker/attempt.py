@@ -4,7 +4,10 @@ import asyncio
 import contextvars
 import logging
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -53,7 +56,9 @@ class Attempt:
             _note=self._note,
         )
         self._log = logs.AttemptLog(self.ctx, self.tool.secrets(self._arguments))
-        self._begun = self._called = self._has_returned = self.lingered = self._ended = False
+        self._begun_at: float | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._called = self._has_returned = self.lingered = self._ended = False
         self._stopped: str | None = None
         self._notes: dict[str, str] = {}
         self._notes_in_flight = False
@@ -64,7 +69,7 @@ class Attempt:
         if self._ended or self.lingered or why == self._stopped:
             return
         self._stopped, self.ctx.should_stop = why, True
-        if self._begun and (self.tool.is_async or not self._called):
+        if self._begun_at and (self.tool.is_async or not self._called):
             self._task.cancel()
             self._engine.loop.call_later(_UNWIND_SECONDS, self._report_early)
         elif self._called and why == "shutdown":  # it may yet save a checkpoint, or vouch that nothing happened
@@ -72,14 +77,18 @@ class Attempt:
         elif self._called and not (why == "cancelled" and self.is_write):  # a write's real outcome is worth the wait
             self._report_early()
 
+    def set_timer(self) -> None:
+        if not self._ended:
+            spent = time.monotonic() - self._begun_at if self._begun_at else 0
+            self._timer = self._engine.loop.call_later(self.tool.options.timeout - spent, self.stop, "timeout")
+
     @property
     def is_write(self) -> bool:
         return bool(self._action["effect"] == "write")
 
     async def _run(self) -> None:
-        self._begun = True
+        self._begun_at = time.monotonic()
         logs.current.set(self._log)
-        timer = self._engine.loop.call_later(self.tool.options.timeout, self.stop, "timeout")
         try:
             with self._engine.guard(self):
                 outcome = outcomes.returned(await self._call())
@@ -87,12 +96,13 @@ class Attempt:
             outcome = Outcome("unstarted")
         except BaseException as error:  # also SystemExit: no tool may end the worker's loop
             outcome = outcomes.raised(self.tool, error, called=self._called, has_returned=self._has_returned)
-        timer.cancel()
-        self._ended = True
+        if self._timer:
+            self._timer.cancel()
+        self._ended, self.ctx._note = True, None  # which also spares the garbage collector a cycle
         self._engine.ended(self, self._report(self._in_view_of_stop(outcome)))
 
     async def _call(self) -> Any:
-        call = partial(self._invoke, self.tool.bind(self.ctx, self._arguments))
+        call: Callable[[], Awaitable[Any]] = partial(self._invoke, self.tool.bind(self.ctx, self._arguments))
         if middleware := self._engine.middleware:
             self._check_claim()  # here, or slow middleware would make every claim stale
             for wrapper in reversed(middleware):
@@ -104,8 +114,7 @@ class Attempt:
             value = await self._enter(bound)
         else:
             context = contextvars.copy_context()
-            running = self._engine.loop.run_in_executor(self._engine.threads, context.run, self._enter_thread, bound)
-            value = await _to_the_end(running)
+            value = await _to_the_end(self._engine.threads.submit(context.run, self._enter, bound))
             if asyncio.iscoroutine(value):  # an async function behind a plain decorator
                 value = await value
         self._has_returned = True
@@ -116,12 +125,6 @@ class Attempt:
             self._check_claim()
         self._called = True
         return bound()
-
-    def _enter_thread(self, bound: Callable[[], Any]) -> Any:
-        try:
-            return self._enter(bound)
-        except StopIteration as error:  # a future cannot carry this one, and would never end
-            raise RuntimeError("The tool raised StopIteration.") from error
 
     def _check_claim(self) -> None:
         if self._stopped or not self.claim.is_fresh(rate_limited="start_by" in self._action):
@@ -209,13 +212,11 @@ class Attempt:
         self._send_notes()
 
 
-async def _to_the_end(running: asyncio.Future[Any]) -> Any:
+async def _to_the_end(running: Future[Any]) -> Any:
     """Awaits a thread through any cancellation, since the thread keeps its slot until it ends."""
+    loop, ended = asyncio.get_running_loop(), asyncio.Event()
+    running.add_done_callback(lambda _: loop.call_soon_threadsafe(ended.set))
     while not running.done():
-        waiter = running.get_loop().create_future()
-        running.add_done_callback(lambda _, waiter=waiter: waiter.done() or waiter.set_result(None))  # type: ignore[misc]
-        try:
-            await waiter
-        except asyncio.CancelledError:
-            continue
+        with suppress(asyncio.CancelledError):
+            await ended.wait()
     return running.result()

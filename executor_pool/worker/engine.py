@@ -75,7 +75,7 @@ class Hooks:
     on_due: Callable[[float], object] = _nothing
     """The ledger's next timer falls due in this many seconds."""
     on_room: Callable[[], object] = _nothing
-    """A full engine has a free slot again."""
+    """A slot has come free."""
     prepare_thread: Callable[[], object] = _nothing
     guard: Callable[[Attempt], AbstractContextManager[object]] = lambda attempt: _UNGUARDED
     """Is entered around each attempt."""
@@ -124,19 +124,28 @@ class Engine:
             claimed, due_in = await self._ledger.claim(
                 lease, slots, math.ceil(allowed * 1000) + settings.rate_margin_ms
             )
+            self._start(claim, claimed)
         finally:
             self.free += slots - len(claimed)
             on_claimed()
         self._hooks.on_due(due_in)
-        claim.unreported = len(claimed)
-        for item in claimed:
-            attempt = Attempt(self, claim, item)
-            self.attempts[attempt] = None
-            if self._abandoned:
-                attempt.stop("shutdown")
         if claimed:
             await claim.done
         return len(claimed)
+
+    def _start(self, claim: Claim, claimed: list[dict[str, Any]]) -> None:
+        attempts = [Attempt(self, claim, item) for item in claimed]
+        claim.unreported = len(attempts)
+        self.attempts.update(dict.fromkeys(attempts))
+        if self._abandoned:
+            self.stop_all("shutdown")
+        # Runs after each has taken its first step. One that has ended by then needs no timer.
+        self.loop.call_soon(self._set_timers, attempts)
+
+    @staticmethod
+    def _set_timers(attempts: list[Attempt]) -> None:
+        for attempt in attempts:
+            attempt.set_timer()
 
     def stop(self, stops: dict[str, str], lost: list[str]) -> None:
         """Stops what was cancelled, and the repeatable calls whose lease has gone to another worker."""
@@ -175,8 +184,7 @@ class Engine:
             self._lingering.discard(attempt)
             sent.add_done_callback(partial(self._reported, attempt.claim))
         self.free += 1
-        if self.free == 1:
-            self.loop.call_soon(self._hooks.on_room)
+        self._hooks.on_room()
 
     def _reported(self, claim: Claim, _: object) -> None:
         claim.unreported -= 1

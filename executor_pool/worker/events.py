@@ -7,23 +7,28 @@ or cancelled, and that outlived their worker.
 import asyncio
 import logging
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from celery import Celery
 from celery.events import get_exchange
 from kombu import Producer
+from pydantic_core import to_json
 
 from planner_client.protocol import codec
 from planner_client.protocol.errors import PoolError
+from planner_client.protocol.scripts import read_items
 
-from ..ledger.journal import Entry, Feed
+from ..ledger.journal import Feed, StoredEvent
 
 _log = logging.getLogger(__name__)
 
 _ENTRIES = 200
 _BUSY_PAUSE, _IDLE_PAUSE = 0.1, 0.5
 _SHOWN = 500
-_ENDS = {
+_NO_NEWS = (b"joined", b"replayed", b"cancel_requested", b"approved")
+_KINDS = {
+    "running": "task-started",
     "succeeded": "task-succeeded",
     "failed": "task-failed",
     "unknown": "task-failed",
@@ -35,64 +40,72 @@ _ENDS = {
 _BEFORE_A_START = ("task-sent", "task-rejected")
 
 
-def task_events(entries: list[Entry], hostname: str, clock: int) -> list[dict[str, Any]]:
-    """For each action: an event for its arrival, and one for where these entries leave it."""
-    arguments: dict[str, Any] = {}
-    arrived: dict[str, None] = {}
-    latest: dict[str, dict[str, Any]] = {}
+def task_events(entries: Iterable[list[bytes]], hostname: str, clock: int) -> list[dict[str, Any]]:
+    """For each action: an event for its arrival, and one for where these journal entries leave it.
+
+    Only an action's latest state is decoded, which under load is one in three.
+    """
+    inputs: dict[bytes, bytes] = {}
+    starts: dict[bytes, int] = {}
+    latest: dict[bytes, tuple[StoredEvent, list[bytes]]] = {}
     for entry in entries:
-        for event in entry.events:
-            action, kind = event.get("action"), event["type"]
-            if action is None or kind in ("joined", "replayed", "cancel_requested", "approved"):
+        for event in read_items(entry, b"type"):
+            action_id, kind = event.get(b"id"), event[b"type"]
+            if action_id is None or kind in _NO_NEWS:
                 continue
-            latest[action["id"]], event["at"] = event, entry.at
-            if kind == "submitted":
-                arguments[action["id"]] = event["input"]["arguments"]
-            elif kind == "started" and action["attempts"] == 1:
-                arrived[action["id"]] = None
-    events = []
-    for action_id, event in latest.items():
-        action = event["action"]
-        row = {
-            "uuid": action_id,
-            # Stock Flower makes a metric of each name, and a model can make up names without end.
-            "name": "(unknown tool)" if action.get("error", {}).get("code") == "unknown_tool" else action["tool"],
-            "hostname": action.get("worker", hostname).partition("#")[0],
-            "clock": clock,
-            "pid": os.getpid(),
-            "timestamp": event["at"] / 1000,
-        }
-        if action_id in arguments:
-            row.update(args="()", kwargs=_shown(arguments[action_id]), parent_id=action.get("replay_of"))
-        if action_id in arrived:
-            events.append({**row, "type": "task-received"})
-        standing = _standing(action, event)
-        if standing["type"] in _BEFORE_A_START and (action_id in arrived or action_id not in arguments):
-            events.append({**row, "type": "task-retried"})
-        events.append({**row, **standing})
+            latest[action_id] = event, entry
+            if b"input" in event:
+                inputs[action_id] = event[b"input"]
+            elif kind == b"started":
+                starts[action_id] = starts.get(action_id, 0) + 1
+    events, common = [], {"hostname": hostname, "clock": clock, "pid": os.getpid()}
+    for action_id, (event, entry) in latest.items():
+        try:
+            events += _events_of(event, int(entry[3]), inputs.get(action_id), starts.get(action_id, 0), common)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            _log.warning("Skipped the task event for a journal entry that the pool did not write.")
     return events
 
 
-def _standing(action: dict[str, Any], event: dict[str, Any]) -> dict[str, Any]:
-    status, started_at = action["status"], action.get("started_at")
-    fields: dict[str, Any] = {"retries": max(0, action["attempts"] - 1), "received": action["submitted_at"] / 1000}
+def _events_of(
+    event: StoredEvent, at: int, given: bytes | None, starts: int, common: dict[str, Any]
+) -> list[dict[str, Any]]:
+    """`given` is the action's input if it was submitted in this stretch, in which it started `starts` times."""
+    action = codec.loads(event[b"action"])
+    # Stock Flower makes a metric of each name, and a model can make up names without end.
+    made_up = "error" in action and action["error"]["code"] == "unknown_tool"
+    name = "(unknown tool)" if made_up else action["tool"]
+    row = {**common, "uuid": action["id"], "name": name, "timestamp": at / 1000}
+    if "worker" in action:
+        row["hostname"] = action["worker"].partition("#")[0]
+    standing = _standing(action, event, row)
+    if given:
+        arguments = to_json(codec.loads(given)["arguments"])
+        standing.update(args="()", kwargs=_shown(arguments), parent_id=action.get("replay_of"))
+    arrived = starts >= max(1, action["attempts"])  # its first start is among them
+    before = ["task-received"] if arrived else []
+    if standing["type"] in _BEFORE_A_START and (arrived or not given):
+        before.append("task-retried")
+    return [*({**row, "type": kind} for kind in before), standing]
+
+
+def _standing(action: dict[str, Any], event: StoredEvent, row: dict[str, Any]) -> dict[str, Any]:
+    status, started_at, attempts = action["status"], action.get("started_at"), action["attempts"]
+    kind = _KINDS.get(status) or ("task-retried" if attempts else "task-sent")
+    fields = {**row, "type": kind, "retries": attempts and attempts - 1, "received": action["submitted_at"] / 1000}
     if started_at:
         fields["started"] = started_at / 1000
-    if status == "running":
-        return {**fields, "type": "task-started"}
-    if error := action.get("error"):
-        fields["exception"] = f"{status}: {error['code']}: {error['message']}"
-        fields["traceback"] = event.get("report", {}).get("detail")
     if status == "succeeded":
-        runtime = (action["ended_at"] - started_at) / 1000
-        fields.update(result=_shown(event.get("output")), runtime=runtime, exception=None, traceback=None)
-    waits = "task-retried" if action["attempts"] else "task-sent"
-    return {**fields, "type": _ENDS.get(status, waits)}
+        fields["result"], fields["runtime"] = _shown(event[b"output"]), (action["ended_at"] - started_at) / 1000
+        fields["exception"] = fields["traceback"] = None
+    elif status != "running" and (error := action.get("error")):
+        fields["exception"] = f"{status}: {error['code']}: {error['message']}"
+        fields["traceback"] = codec.loads(event.get(b"report", b"{}")).get("detail")
+    return fields
 
 
-def _shown(value: Any) -> str:
-    text = codec.dumps(value)
-    return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}…"
+def _shown(json: bytes) -> str:
+    return json.decode() if len(json) <= _SHOWN else f"{json[:_SHOWN].decode(errors='ignore')}…"
 
 
 class EventPublisher:
@@ -112,8 +125,8 @@ class EventPublisher:
             async with self._lock:
                 entries = await self._feed.read(_ENTRIES)
                 if entries:
-                    await asyncio.to_thread(self._publish, entries)
-                    await self._feed.advance(entries[-1])
+                    await asyncio.to_thread(self._publish, entries.values())
+                    await self._feed.advance(next(reversed(entries)))
             return len(entries)
         except PoolError:
             return 0  # the keeper reports outages
@@ -127,19 +140,15 @@ class EventPublisher:
             pass
         await self._feed.leave()
 
-    def _publish(self, entries: list[Entry]) -> None:
-        try:
-            events = task_events(entries, self._hostname, self._app.clock.forward())
-        except (AttributeError, KeyError, TypeError):
-            _log.warning("Skipped task events for journal entries that the pool did not write.")
-            return
+    def _publish(self, entries: Iterable[list[bytes]]) -> None:
+        events = task_events(entries, self._hostname, self._app.clock.forward())
         if not events:
             return
         if self._producer is None:
             connection = self._app.connection_for_write().ensure_connection(max_retries=0)
             self._producer = Producer(connection, get_exchange(connection, name=self._app.conf.event_exchange))
         self._producer.publish(
-            codec.dumps(events).encode(),
+            to_json(events),
             routing_key="task.multi",
             content_type="application/json",
             content_encoding="utf-8",

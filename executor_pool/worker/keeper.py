@@ -17,7 +17,8 @@ _log = logging.getLogger(__name__)
 
 
 class Kept(Protocol):
-    leaving: bool
+    @property
+    def leaving(self) -> bool: ...
 
     def leases(self) -> tuple[list[str], list[str]]:
         """The leases to renew, and those whose process has died."""

@@ -1,6 +1,7 @@
 """One Celery worker node of the pool, from its start to its shutdown."""
 
 import asyncio
+import gc
 import logging
 import os
 import sys
@@ -33,6 +34,7 @@ _log = logging.getLogger(__name__)
 
 _EXIT_SECONDS = 8  # after the grace period, for hard kills, the last reports and the end of the lifespan
 _SIGN_OFF_SECONDS = 2
+_YOUNG_OBJECTS = 20_000  # more than a batch of attempts holds, so that they are freed before they are ever walked
 _GONE_MS = 250  # by when a process that is about to exit has done so
 
 
@@ -85,6 +87,8 @@ class Node:
             _log.critical("%s", error)
             self.slots.close()
             raise WorkerShutdown(1) from None
+        gc.freeze()  # or each full collection would walk every imported module
+        gc.set_threshold(_YOUNG_OBJECTS)
         names = [name for name, tool in self.member.tools.items() if not tool.spec.hidden]
         _log.info("Serving on %d slots: %s", self.slots.count, ", ".join(names) or "no tools")
 

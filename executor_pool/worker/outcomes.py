@@ -14,6 +14,7 @@ from ..tools.signals import OutcomeUnknown, RetryLater, ToolError
 from ..tools.signature import InvalidArguments
 from ..tools.tool import Tool
 
+_RUNNERS = ("executor_pool.worker.", "concurrent.futures.")
 _WRITE_HINT = (
     "This tool is a write, so the action ends unknown. If the tool is safe to repeat, give it effect='read' or "
     "'idempotent'. If this exception means that nothing happened, list it in retry_on= or raise ToolError."
@@ -51,7 +52,7 @@ def raised(tool: Tool, error: BaseException, *, called: bool, has_returned: bool
             return Outcome("refused", error.code if re.fullmatch(r"\w{1,64}", error.code) else "tool_error", str(error))
         if isinstance(error, RetryLater):
             return Outcome("retry", "retries_exhausted", str(error), push_back=error)
-    detail = "".join(traceback.format_exception(error))
+    detail = _traceback(error)
     if isinstance(error, OutcomeUnknown) and called:
         return Outcome("crashed", "tool_exception", str(error), detail)
     message = f"The tool failed with an unexpected {type(error).__name__}."
@@ -76,6 +77,14 @@ def backoff(tool: Tool, attempt: int) -> float:
     state.attempt_number = attempt
     first, cap = tool.options.backoff
     return wait_random_exponential(multiplier=first, max=cap)(state)
+
+
+def _traceback(error: BaseException) -> str:
+    """From the first frame that is the user's."""
+    frame = error.__traceback__
+    while frame and frame.tb_next and frame.tb_frame.f_globals.get("__name__", "").startswith(_RUNNERS):
+        frame = frame.tb_next
+    return "".join(traceback.format_exception(type(error), error, frame))
 
 
 def _hinted(tool: Tool, detail: str) -> str | None:

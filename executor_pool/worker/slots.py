@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from planner_client.protocol.batcher import MOST_ITEMS
+
 from ..ledger.work import Membership, Upkeep
 from .engine import Hooks
 from .runtime import Runtime
@@ -64,6 +66,9 @@ class ThreadSlots(Slots):
     def __init__(self, member: Membership, count: int, hooks: Hooks) -> None:
         super().__init__(member, count, hooks)
         self._claiming: set[str] = set()
+        """Wake-ups whose claim is not yet answered."""
+        self._wanted_room = False
+        """Celery would take a wake-up, and sleeps until it is told that there is room."""
         self._unclaimed: set[str] = set()
 
     def open(self) -> None:
@@ -89,8 +94,15 @@ class ThreadSlots(Slots):
         return list({attempt.claim.lease for attempt in list(self._engine.attempts)}.difference(list(self.tasks)))
 
     def has_room(self) -> bool:
-        # One claim at a time: until it is answered, nobody knows whether a slot will be left.
-        return self._engine.free > 0 and not self._claiming
+        self._wanted_room = True  # before the look, or room that comes just after it would go unannounced
+        if not self._is_roomy():
+            return False
+        self._wanted_room = False
+        return True
+
+    def _is_roomy(self) -> bool:
+        """Until a claim is answered it counts as a whole batch. Claims are read first, since they become attempts."""
+        return MOST_ITEMS * len(self._claiming) + len(self._engine.attempts) < self.count
 
     def running(self) -> int:
         return len(self._engine.attempts)
@@ -115,7 +127,8 @@ class ThreadSlots(Slots):
         self._offer_room()
 
     def _offer_room(self) -> None:
-        if self.has_room():
+        if self._wanted_room and self._is_roomy():
+            self._wanted_room = False
             self._hooks.on_room()
 
     def _on_loop(self, function: Callable[..., object], *arguments: object) -> None:

@@ -20,6 +20,8 @@ from .node import Node
 
 
 class WakeUp(Request):  # type: ignore[misc]
+    on_success: Any
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         # The id is the lease. It must be fresh even if Redis hands out one message twice after a restart.

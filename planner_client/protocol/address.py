@@ -109,8 +109,8 @@ class Address:
         options = {"protocol": 2, "socket_timeout": None, "socket_connect_timeout": None, "retry": once, **self.tls}
         if (found := self.sentinels()) is None:
             return Redis.from_url(self.url.partition("?")[0], **options)
-        manager = Sentinel(found.hosts, sentinel_kwargs={**found.asking, "retry": once})  # type: ignore[no-untyped-call]
-        login = {"username": found.username, "password": found.password}
+        manager = Sentinel(found.hosts, sentinel_kwargs={**found.asking, "retry": once})
+        login: dict[str, Any] = {"username": found.username, "password": found.password}
         master: Redis = manager.master_for(found.master, db=found.db, ssl=bool(self.tls), **login, **options)
         return master
 

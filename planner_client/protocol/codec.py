@@ -73,7 +73,11 @@ def decode(data: str | bytes) -> Any:
 
 def digest(*parts: object) -> str:
     """128 bits that stand for `parts`, whatever the order of the keys in them."""
-    return hashlib.sha256(_sorted_json(parts).encode()).hexdigest()[:32]
+    return digest_text(_sorted_json(parts))
+
+
+def digest_text(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 def clean(text: str, most: int) -> str:

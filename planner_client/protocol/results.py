@@ -28,6 +28,9 @@ class Status(StrEnum):
         return repr(self.value)
 
 
+_STATUSES = {status.value: status for status in Status}  # several times faster than Status(value)
+
+
 @dataclass(frozen=True, slots=True)
 class Error:
     """Why an action did not succeed. The message is written for a model to act on."""
@@ -73,7 +76,7 @@ class Result:
         return cls(
             action["id"],
             action["tool"],
-            Status(action["status"]),
+            _STATUSES[action["status"]],
             view.get("output"),
             error and Error(error["code"], error["message"]),
             action["attempts"],
@@ -156,4 +159,4 @@ def describe_wait(waiting: dict[str, Any] | None) -> str | None:
         return None
     limit = f"{waiting.get('limit')}" + (f" for {waiting['key']}" if "key" in waiting else "")
     text = _WAITS.get(waiting["reason"], waiting["reason"]).format(limit=limit, queue=waiting.get("queue"))
-    return f"{text}, for {waiting['seconds']:.1f} s more" if waiting.get("seconds") else text
+    return f"{text}, for {waiting['seconds']:.1f} s more" if waiting.get("seconds", 0) >= 0.1 else text

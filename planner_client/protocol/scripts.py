@@ -1,9 +1,12 @@
-"""Lua scripts, put together from their files."""
+"""Lua scripts, put together from their files, and the forms in which they answer."""
 
 import hashlib
 import re
 from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+from .codec import loads
 
 _SHARED = Path(__file__).parent / "lua"
 _INCLUDE = re.compile(r"^--@include (\w+)$", re.MULTILINE)
@@ -35,6 +38,22 @@ class Script:
     @cached_property
     def sha(self) -> str:
         return hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+
+
+def read_reply(reply: bytes | list[bytes]) -> Any:
+    """JSON, whole or in pieces."""
+    return loads(b"".join(reply) if isinstance(reply, list) else reply)
+
+
+def read_items(flat: list[bytes], opener: bytes) -> list[dict[bytes, bytes]]:
+    """The fields of a stream entry as items, each from one field named `opener` to the next."""
+    items: list[dict[bytes, bytes]] = []
+    item: dict[bytes, bytes] = {}
+    for name, value in zip(flat[::2], flat[1::2], strict=True):
+        if name == opener:
+            items.append(item := {})
+        item[name] = value
+    return items
 
 
 SUBMIT = Script("submit")

@@ -12,9 +12,8 @@ from redis.asyncio.connection import AbstractConnection
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_random_exponential
 
 from .address import SOCKET_TIMEOUT, Address
-from .codec import loads
 from .errors import PoolError, PoolFull, RedisUnavailable
-from .scripts import Script
+from .scripts import Script, read_reply
 
 T = TypeVar("T")
 
@@ -64,7 +63,7 @@ class Store:
             except redis_errors.NoScriptError:
                 return await self._execute("EVAL", script.source, 0, self._prefix, payload)
 
-        return loads(await self._persist(send, patience))
+        return read_reply(await self._persist(send, patience))
 
     async def command(self, *words: Any, patience: float | None = None) -> Any:
         """One Redis command, with its reply as the wire gives it: bytes, numbers and lists."""
@@ -106,7 +105,7 @@ class Store:
     async def _reopen(self, connection: AbstractConnection) -> None:
         await connection.disconnect(nowait=True)
         async with asyncio.timeout(self._timeout + self.address.seconds_to_find):
-            await connection.connect()
+            await connection.connect()  # type: ignore[no-untyped-call]
 
     async def _exchange(self, connection: AbstractConnection, words: tuple[Any, ...]) -> Any:
         """If it is cut short, redis-py closes the connection, so no reply is left for the next command."""

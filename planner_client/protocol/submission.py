@@ -24,7 +24,8 @@ def new_id() -> str:
 
 
 def caller_key(planner: str, tenant: str | None, key: str) -> str:
-    return codec.digest("caller", planner, tenant, key)
+    """None of the parts can hold a line break."""
+    return codec.digest_text(f"caller\n{planner}\n{tenant or ''}\n{key}")
 
 
 class _Rejection(Exception):
@@ -71,7 +72,9 @@ class Submission:
             caller_key=call.key and caller_key(self.planner, call.tenant, call.key),
             run_id=self.runs and self.runs[-1]["id"],
         )
-        item = codec.present(action=action, runs=self.runs, any_arguments=self.any_arguments or None)
+        item: dict[str, Any] = {"action": action}
+        if self.runs:
+            item.update(runs=self.runs, any_arguments=self.any_arguments)
         metadata = self._metadata()
         arguments, rejection = self._validate(spec, catalog)
         if spec and not rejection:
@@ -82,7 +85,7 @@ class Submission:
         if rejection:
             item["rejection"] = rejection.error
             action["fingerprint"] = codec.digest(catalog.salt, arguments)
-        rest = codec.present(metadata=metadata, trace=self.trace)
+        rest = codec.present(metadata=metadata, trace=self.trace) if metadata or self.trace else {}
         item["input"] = codec.dumps({"arguments": arguments, **rest})
         shown = spec._schema.mask(arguments) if spec else mask_all(arguments)
         if shown is not arguments and shown != arguments:
@@ -107,7 +110,8 @@ class Submission:
         try:
             arguments = parse_arguments(self.call.arguments)
         except codec.NotJSON as error:
-            rejection = _Rejection("invalid_arguments", f"The arguments {error}. Send one complete JSON object.")
+            remedy = "Send less." if isinstance(error, codec.TooLarge) else "Send one complete JSON object."
+            rejection = _Rejection("invalid_arguments", f"The arguments {error}. {remedy}")
         if spec is None:
             return arguments, _unknown_tool(self.call.tool, catalog)
         if rejection is None:
@@ -144,7 +148,7 @@ class Submission:
             action["fallback"] = fallback
         scope_of_key = action.get("tool_key") or action.get("caller_key")
         if scope_of_key:  # without a key, the action's id serves
-            action["idempotency_key"] = codec.digest(scope_of_key, spec.name, action["fingerprint"])
+            action["idempotency_key"] = codec.digest_text(f"{scope_of_key} {spec.name} {action['fingerprint']}")
 
     def _notice(self, notifier: ToolSpec, action: dict[str, Any], shown: Any) -> dict[str, Any]:
         request = {

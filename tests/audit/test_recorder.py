@@ -48,12 +48,12 @@ async def in_background():
             await task
 
 
-def forge(desk, events, version=1):
+def forge(desk, *fields, version=1):
     """Appends an entry that continues the journal, as a script with a fault might."""
     meta = desk.store.key("meta")
     offset, mark = (int(value) for value in desk.redis.hmget(meta, "journal_offset", "journal_mark"))
-    fields = {"v": version, "at": mark // 1000, "mark": mark + 1, "previous": mark, "events": events}
-    desk.redis.xadd(desk.store.key("journal"), fields, id=f"{offset + 1}-0")
+    head = ("v", version, "at", mark // 1000, "mark", mark + 1, "previous", mark)
+    desk.redis.execute_command("XADD", desk.store.key("journal"), f"{offset + 1}-0", *head, *fields)
     desk.redis.hset(meta, mapping={"journal_offset": offset + 1, "journal_mark": mark + 1})
 
 
@@ -172,9 +172,9 @@ async def test_events_that_make_no_sense_block_nothing(bare):
     (first,) = await reject(bare, 1)
     state = (await bare.operator.show(first))._state
     faults = [{"status": "odd"}, {"attempts": 2**40}, {"order": 1e300}, {"cost": float("nan")}, {"tool": 5}]
-    forge(bare, json.dumps([{"type": "ended", "action": {**state, "id": "x", **fault}} for fault in faults]))
-    forge(bare, json.dumps([{"type": "ended", "action": {**state, "id": "lone", "tenant": "\ud800\0"}}]))
-    forge(bare, b'[{"type": "command", "data": {"command": "\xff"}}]')
+    for fault in (*faults, {"id": "lone", "tenant": "\ud800\0"}):
+        forge(bare, "type", "ended", "action", json.dumps({**state, "id": "x", **fault}))
+    forge(bare, "type", "command", "data", b'{"command": "\xff"}')
     (last,) = await reject(bare, 1)
     await bare.record()
     assert {record.id for record in await bare.operator.recorded()} == {first, "lone", last}
@@ -193,10 +193,10 @@ async def test_a_strangers_entries_are_passed_over(bare):
     assert_recorded_once(bare, ids)
 
 
-@pytest.mark.parametrize("events", ["{", "[" * 100_000, "[1]"], ids=["cut", "deep", "no event"])
-async def test_an_entry_that_cannot_be_read_is_a_gap(bare, events):
+@pytest.mark.parametrize("action", ["{", "[" * 100_000], ids=["cut", "deep"])
+async def test_an_entry_that_cannot_be_read_is_a_gap(bare, action):
     await reject(bare, 1)
-    forge(bare, events)
+    forge(bare, "type", "ended", "action", action)
     await reject(bare, 1)
     await bare.record()
     assert (len(await bare.operator.recorded()), len(await bare.operator.gaps())) == (2, 1)
@@ -204,7 +204,7 @@ async def test_an_entry_that_cannot_be_read_is_a_gap(bare, events):
 
 async def test_a_newer_format_is_left_for_a_newer_recorder(bare):
     await reject(bare, 1)
-    forge(bare, "[]", version=99)
+    forge(bare, version=99)
     with pytest.raises(ConfigError, match="format 99"):
         await bare.record()
 

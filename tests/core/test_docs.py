@@ -13,6 +13,8 @@ from executor_pool.tools.options import Options, ToolOptions
 from tests.support.docs import examples
 from tests.support.processes import ROOT
 
+from .test_public_names import commands
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -48,17 +50,10 @@ def test_links_and_named_tests_exist(page):
     assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
 
 
-def commands(group, words=()):
-    for name, command in getattr(group, "commands", {}).items():
-        yield " ".join((*words, name)), command
-        yield from commands(command, (*words, name))
-
-
 def test_the_reference_names_every_option_setting_command_and_flag():
     reference = (ROOT / "docs/reference.md").read_text()
     assert Options.model_fields.keys() == ToolOptions.__annotations__.keys()
     names = [*Options.model_fields, *map(str.upper, Settings.model_fields)]
-    for words, command in commands(typer.main.get_command(app)):
-        flags = [each for each in command.params if each.param_type_name == "option" and not each.hidden]
+    for words, flags in commands(typer.main.get_command(app)):
         names += [words, *((flag.secondary_opts or flag.opts)[0] for flag in flags)]
     assert [name for name in names if not re.search(rf"`{name}[` ]", reference)] == []

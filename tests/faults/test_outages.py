@@ -138,7 +138,7 @@ def test_junk_in_queues_and_streams_stops_nothing(relayed, redis_server):
 
     for stream in (f"{prefix}journal", *redis.keys(f"{prefix}results:*")):
         redis.xadd(stream, {"junk": "{"})
-        redis.xadd(stream, {"items": "[1]", "events": "[1]"}, id=f"{2**63}-0")
+        redis.xadd(stream, {"type": "ended", "id": "x", "action": "[1]"}, id=f"{2**63}-0")
     assert client.call("echo", timeout=10).ok
     for key in (queue, f"{prefix}journal", f"{prefix}results:{client._inner._inbox.name}"):
         redis.set(key, "of the wrong type")

@@ -28,7 +28,7 @@ async def test_a_secret_reaches_no_log_record_journal_or_error(served, client, o
     heard = []
     result = await (await client.submit(tool, arguments)).result(60, on_progress=heard.append)
     with redis_server.client() as redis:
-        journal = str(redis.xrange(f"{served.namespace}:journal"))
+        journal = str(redis.eval("return redis.call('XRANGE', KEYS[1], '-', '+')", 1, f"{served.namespace}:journal"))
     assert result.id in journal
     for place in (
         repr(result.error),

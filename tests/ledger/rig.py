@@ -17,7 +17,7 @@ from executor_pool.settings import Settings
 from planner_client.protocol import codec
 from planner_client.protocol.calls import Call
 from planner_client.protocol.catalog import Catalog
-from planner_client.protocol.scripts import CANCEL, RUN, SUBMIT, WATCH
+from planner_client.protocol.scripts import CANCEL, RUN, SUBMIT, WATCH, read_items, read_reply
 from planner_client.protocol.submission import Submission, caller_key
 
 SECOND, HOUR, DAY = 1000, 3_600_000, 86_400_000
@@ -59,9 +59,10 @@ class BlockingStore:
 
     def send_once(self, script, request):
         try:
-            return json.loads(self.redis.evalsha(script.sha, 0, self.prefix, codec.dumps(request)))
+            reply = complete(self.command("EVALSHA", script.sha, 0, self.prefix, codec.dumps(request)))
         except NoScriptError:
-            return json.loads(self.redis.eval(script.source, 0, self.prefix, codec.dumps(request)))
+            reply = complete(self.command("EVAL", script.source, 0, self.prefix, codec.dumps(request)))
+        return read_reply(reply)
 
     async def run(self, script, request, patience=None):
         return self.send(script, request)
@@ -194,10 +195,11 @@ class Rig:
     def heard(self, client):
         """Takes what has come to a client's result stream."""
         key = f"{self.prefix}results:{client}"
-        entries = self.redis.xrange(key)
+        entries = complete(self.store.command("XRANGE", key, "-", "+"))
         if entries:
             self.redis.xtrim(key, 0, approximate=False)
-        return [item for _, fields in entries for item in json.loads(fields["items"])]
+        items = (item for _, flat in entries for item in read_items(flat, b"id"))
+        return [{name.decode(): json.loads(text) for name, text in item.items() if name != b"id"} for item in items]
 
     def wake_ups(self):
         return self.redis.lrange(f"{self.prefix}wake:{self.group}", 0, -1)

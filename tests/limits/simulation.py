@@ -52,20 +52,10 @@ class Start:
 class Simulation(Rig):
     def __init__(self, redis, **tools):
         super().__init__(redis, registry_of(**tools))
-        self.store.command = self._command
         self.began, self.starts, self.running, self.claims = self.now, [], [], 0
         self.slots = 64
         self.takes = lambda start: 0
         self.outcome = lambda start: {"kind": "returned"}
-
-    async def _command(self, *words):
-        """Redis's reply as it is, which `reopen_gates` needs."""
-        connection = self.redis.connection_pool.get_connection()
-        try:
-            connection.send_command(*words)
-            return connection.read_response(disable_decoding=True)
-        finally:
-            self.redis.connection_pool.release(connection)
 
     @property
     def elapsed(self):

@@ -10,7 +10,7 @@ from celery.events.state import State
 
 from executor_pool.monitor.rows import PacedEvents
 from executor_pool.worker.events import task_events
-from tests.ledger.rig import Rig
+from tests.ledger.rig import Rig, complete
 
 from .tools import registry
 
@@ -44,7 +44,8 @@ def random_journal(rig, dice):
             rig.decide(dice.choice(ids[-5:]), dice.choice(["approve", "deny", "succeeded", "failed"]))
         elif step == "wait":
             rig.pass_time(3000)
-    return rig.journal()
+    stored = complete(rig.store.command("XRANGE", rig.store.key("journal"), "-", "+"))
+    return [(fields, entry) for (_, fields), entry in zip(stored, rig.journal(), strict=True)]
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -54,9 +55,9 @@ def test_rows_are_true_however_the_journal_is_cut(redis_server, seed):
     while journal:
         size = dice.choice([1, 1, 3, 20])
         batch, journal = journal[:size], journal[size:]
-        for event in task_events(batch, "one@test", 1):
+        for event in task_events([fields for fields, _ in batch], "one@test", 1):
             state.event({**event, "local_received": event["timestamp"]})
-        latest = {event["action"]["id"]: event["action"] for entry in batch for event in entry.events}
+        latest = {event["action"]["id"]: event["action"] for _, entry in batch for event in entry.events}
         for action in latest.values():
             wanted[action["id"]] = STATES.get(action["status"], "RETRY" if action["attempts"] else "PENDING")
         assert {uuid: task.state for uuid, task in state.tasks.items()} == wanted

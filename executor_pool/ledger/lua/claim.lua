@@ -10,7 +10,7 @@
 local MOST_STEPS, MOST_READS, MOST_BYTES = 128, 400, 4194304
 local STEPS_TO_A_TURN = 4  -- a turn also moves lanes and their indexes
 local IDLE_TURN = 1 / 8    -- what a turn that starts nothing is charged
-local claimed, bytes, steps = {}, 0, 0
+local pieces, claimed, bytes, steps = {',"claimed":['}, 0, 0, 0
 local lease_key, leased = prefix .. 'lease:' .. request.lease, {}
 local served_as = memo(function(tool) return catalog.served_as(request.group, tool) end)
 local memory_of = memo(function(ref)
@@ -19,9 +19,12 @@ local memory_of = memo(function(ref)
 end)
 
 local function hand_over(action, state, stored)
-  claimed[#claimed + 1] = '{"action":' .. state .. member('input', stored[2]) .. member('checkpoint', stored[3])
-    .. member('memory', action.run and memory_of(action.run)) .. '}'
-  bytes = bytes + #claimed[#claimed]
+  local memory = action.run and memory_of(action.run)
+  put(pieces, claimed == 0 and '{"action":' or '},{"action":', state)
+  put(pieces, ',"input":', stored[2])
+  put(pieces, ',"checkpoint":', stored[3])
+  put(pieces, ',"memory":', memory)
+  claimed, bytes = claimed + 1, bytes + #state + #stored[2] + #(stored[3] or '') + #(memory or '')
 end
 
 local function read(id) return call('HMGET', actions.key(id), 'state', 'input', 'checkpoint') end
@@ -44,10 +47,9 @@ local function start(action, tool, passes, stored)
   end
   local shares = gates.take(action, passes, now + request.margin)
   health.started(tool, action)
-  leased[#leased + 1] = action.id
-  leased[#leased + 1] = shares and encode(shares) or ''
+  put(leased, action.id, shares and encode(shares) or '')
   local state = actions.save(action)
-  journal.add('started', state)
+  journal.add('started', action, state)
   hand_over(action, state, stored)
 end
 
@@ -85,7 +87,7 @@ end
 -- The served tool whose turn it is, whether it is the only one ready, and how many stand before it.
 local function next_tool()
   for from = 0, math.huge, 16 do
-    local page = call('ZRANGE', prefix .. 'ready', from, from + 15)
+    local page = call('ZRANGE', prefix .. 'ready', whole(from), whole(from + 15))
     for i, tool in ipairs(page) do
       if served_as(tool) then return tool, from == 0 and #page == 1, from + i - 1 end
     end
@@ -126,22 +128,22 @@ local function most_urgent(planner, tool)
 end
 
 local function has_room()
-  return #claimed < request.slots and steps < MOST_STEPS and windows.reads < MOST_READS and bytes < MOST_BYTES
+  return claimed < request.slots and steps < MOST_STEPS and windows.reads < MOST_READS and bytes < MOST_BYTES
 end
 
 local function take_turn(turn_tool, only_tool)
-  local planners = call('ZRANGE', prefix .. 'turns:' .. turn_tool, 0, 1)
+  local planners = call('ZRANGE', prefix .. 'turns:' .. turn_tool, '0', '1')
   local planner = planners[1]
   if not planner then return call('ZREM', prefix .. 'ready', turn_tool) end
   local tool = only_tool and turn_tool or most_urgent(planner, turn_tool)
-  local candidates = call('ZRANGE', prefix .. 'lanes:' .. tool .. '|' .. planner, 0, 1)
+  local candidates = call('ZRANGE', prefix .. 'lanes:' .. tool .. '|' .. planner, '0', '1')
   local lane = candidates[1]
   if not lane then return call('ZREM', prefix .. 'turns:' .. tool, planner) end
 
   -- With nobody to take turns with, one turn may fill every slot.
-  local length = only_tool and #planners == 1 and #candidates == 1 and request.slots - #claimed or 1
-  local before, gone = #claimed, {}
-  for _, id in ipairs(call('ZRANGE', prefix .. 'lane:' .. lane, 0, length - 1)) do
+  local length = only_tool and #planners == 1 and #candidates == 1 and request.slots - claimed or 1
+  local before, gone = claimed, {}
+  for _, id in ipairs(call('ZRANGE', prefix .. 'lane:' .. lane, '0', whole(length - 1))) do
     if not consider(id, tool) then break end
     gone[#gone + 1] = id
     if #gone > 1 then steps = steps + 1 end
@@ -151,7 +153,7 @@ local function take_turn(turn_tool, only_tool)
   -- Parking 10,000 lanes must not be one long turn. A planner whose call parked the whole tool
   -- keeps its turn, though, or a large call would lose it each time.
   if #gone > 0 or call('ZSCORE', prefix .. 'ready', tool) then
-    local used = math.max(#claimed - before, IDLE_TURN) / policy.weight(planner)
+    local used = math.max(claimed - before, IDLE_TURN) / policy.weight(planner)
     call('ZADD', prefix .. 'turns:' .. turn_tool, 'XX', 'INCR', used, planner)
     call('ZADD', prefix .. 'ready', 'XX', 'INCR', used, turn_tool)
     if tool ~= turn_tool and is_limited(tool) then call('ZADD', prefix .. 'turns:' .. tool, 'XX', 'INCR', used, planner) end
@@ -180,6 +182,7 @@ end
 
 if #leased > 0 then
   call('HSET', lease_key, unpack(leased))
-  call('ZADD', prefix .. 'leases', now + request.lease_ms, request.lease)
+  call('ZADD', prefix .. 'leases', whole(now + request.lease_ms), request.lease)
 end
-return reply_with_due(member('claimed', array(claimed)))
+pieces[#pieces + 1] = claimed > 0 and '}]' or ']'
+return reply_with_due(pieces)

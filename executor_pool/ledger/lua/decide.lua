@@ -20,7 +20,7 @@ if action.status == 'awaiting_approval' and verdict == 'approve' then
   action.approval = decision
   lifecycle.set_status(action, 'queued')
   lifecycle.enqueue(action)
-  journal.add('approved', actions.save(action))
+  journal.add('approved', action, actions.save(action))
 elseif action.status == 'awaiting_approval' and verdict == 'deny' then
   action.approval = decision
   lifecycle.finish(action, 'rejected', {error = {code = 'denied', message = 'A person denied this call' .. because}})

@@ -11,12 +11,11 @@ local function note(action, report)
   if report.checkpoint then call('HSET', actions.key(action.id), 'checkpoint', report.checkpoint) end
   if report.progress then
     call('HSET', actions.key(action.id), 'progress', report.progress)
-    results.send(action, '{"id":' .. encode(action.id) .. member('progress', report.progress) .. '}')
+    results.send(action, 'progress', report.progress)
   end
 end
 
 write_even_if_full()
-local leases = {}
 for _, report in ipairs(request.reports) do
   local action = actions.load(report.id)
   if action and action.lease == report.lease then
@@ -26,10 +25,6 @@ for _, report in ipairs(request.reports) do
       outcomes.apply_late(action, report)
     end
   end
-  if report.kind and not report.lingering then
-    outcomes.release(report.id, report.lease, action)
-    leases[report.lease] = true
-  end
+  if report.kind and not report.lingering then outcomes.release(report.id, report.lease, action) end
 end
-for lease in pairs(leases) do outcomes.drop_lease_if_empty(lease) end
-return reply_with_due('')
+return reply_with_due({})

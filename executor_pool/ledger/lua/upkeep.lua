@@ -43,14 +43,14 @@ local function loss(action, shut_down)
 end
 
 local function reap(lease, shut_down)
-  local ids = call('HKEYS', prefix .. 'lease:' .. lease)
-  for _, id in ipairs(ids) do
+  local work = 1
+  for id in pairs(outcomes.held_by(lease)) do
     local action = actions.load(id)
     if action and action.status == 'running' and action.lease == lease then outcomes.apply(action, loss(action, shut_down)) end
     outcomes.release(id, lease, action)
+    work = work + 1
   end
-  outcomes.drop_lease_if_empty(lease)
-  return #ids + 1
+  return work
 end
 
 -- After a silence every lease looks lapsed, though its worker may only have been cut off too.
@@ -87,5 +87,5 @@ trim_index('unknown')
 for _, tool in ipairs(call('ZRANGE', prefix .. 'ready', 0, -1)) do wake.tool(tool) end
 
 local stops = hash('stops')
-return reply_with_due(member('lost', array(lost)) .. member('stops', next(stops) and encode(stops))
-  .. member('unregistered', not registered and 'true'))
+return reply_with_due({member('lost', array(lost)), member('stops', next(stops) and encode(stops)),
+  member('unregistered', not registered and 'true')})

@@ -19,7 +19,7 @@ local function cancel(action)
     return 'cancelled'
   end
   call('HSET', prefix .. 'stops', action.id, action.lease)
-  journal.add('cancel_requested', actions.save(action))
+  journal.add('cancel_requested', action, actions.save(action))
   return 'stopping'
 end
 

@@ -50,8 +50,8 @@ local function join(holder, action, how)
     actions.link(holder, 'key', action.caller_key)
   end
   if holder.ended_at then actions.retain(holder) end
-  journal.add('joined', encode(holder), member('data', encode({
-    planner = action.planner, run = action.run, tenant = action.tenant, key = action.key, by = how})))
+  journal.add('joined', holder, encode(holder))
+  journal.attach('data', encode({planner = action.planner, run = action.run, tenant = action.tenant, key = action.key, by = how}))
   return actions.view(holder, ',"duplicate":true')
 end
 
@@ -71,7 +71,8 @@ local function take_over(original, action, signature)
     if actions.is_kept_by(original, ref) then actions.share(action, ref) end
   end
   if action.ended_at then actions.retain(action) end
-  journal.add('replayed', encode(original), member('data', encode(signature)))
+  journal.add('replayed', original, encode(original))
+  journal.attach('data', encode(signature))
 end
 
 -- Returns the action to replay, or nil and the reply that settles the call.

@@ -35,15 +35,21 @@ do
   -- The gates an action must pass, as {gate, weight}. Keyed gates come first, so that a blocked
   -- key parks its own lane before it can park the tool. The tool's current limits apply, also to
   -- actions that were submitted before a limit was added.
-  function gates.of(action)
+  local function passes_of(tool, uses, suspect)
     local passes = {}
-    for _, name in ipairs(catalog.rules(lanes.tool_of(action)).limits) do
-      local use = action.uses and action.uses[name]
+    for _, name in ipairs(catalog.rules(tool).limits) do
+      local use = uses and uses[name]
       local key = use and use.key
       table.insert(passes, key and 1 or #passes + 1, {gate = windows.gate(name .. '|' .. (key or '')), weight = use and use.weight or 1})
     end
-    if action.suspect then table.insert(passes, 1, {gate = windows.gate('|suspects'), weight = 1}) end
+    if suspect then table.insert(passes, 1, {gate = windows.gate('|suspects'), weight = 1}) end
     return passes
+  end
+
+  local usual_passes = memo(passes_of)
+  function gates.of(action)
+    local tool = lanes.tool_of(action)
+    return (action.uses or action.suspect) and passes_of(tool, action.uses, action.suspect) or usual_passes(tool)
   end
 
   -- The released waiter that the gate keeps room for, as {waiter, ticket, weight, till}.

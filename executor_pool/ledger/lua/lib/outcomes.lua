@@ -23,7 +23,8 @@ do
     action.retry_at, action.lease, action.error = delay and delay > 0 and now + delay or nil, nil, outcome.error
     lifecycle.enqueue(action)
     local state = outcome.report and actions.save(action, 'report', outcome.report) or actions.save(action)
-    journal.add(event, state, member('report', outcome.report))
+    journal.add(event, action, state)
+    journal.attach('report', outcome.report)
   end
 
   -- A change that may have happened must not be made again through another provider.
@@ -97,7 +98,7 @@ do
     journal.count(tool, 'attempts', 1)
     journal.count(tool, 'run_ms', ms)
     for _, bucket in ipairs(BUCKETS) do
-      if ms <= bucket then return journal.count(tool, 'ms_' .. bucket, 1) end
+      if ms <= bucket then return journal.count(tool, 'ms_' .. whole(bucket), 1) end
     end
   end
 
@@ -178,16 +179,28 @@ do
     }, input[1], input[2] or nil)
   end
 
+  -- `lease:<lease>` holds, by action id, the gates whose concurrency each attempt takes up.
+  local released = {}
+  outcomes.held_by = memo(function(lease)
+    released[lease] = {}
+    return hash('lease:' .. lease)
+  end)
+
   -- The attempt's code no longer runs: its shares come back, and it is safe to ask the provider.
   function outcomes.release(id, lease, action)
-    local shares = call('HGET', prefix .. 'lease:' .. lease, id)
+    local held = outcomes.held_by(lease)
+    local shares = held[id]
     if not shares then return end
-    call('HDEL', prefix .. 'lease:' .. lease, id)
+    held[id] = nil
+    table.insert(released[lease], id)
     if shares ~= '' then gates.give_back_shares(id, lease, decode(shares)) end
     if action and action.status == 'unknown' and action.lease == lease then reconcile(action) end
   end
 
-  function outcomes.drop_lease_if_empty(lease)
-    if call('EXISTS', prefix .. 'lease:' .. lease) == 0 then call('ZREM', prefix .. 'leases', lease) end
-  end
+  on_reply(function()
+    for lease, ids in pairs(released) do
+      if #ids > 0 then call('HDEL', prefix .. 'lease:' .. lease, unpack(ids)) end
+      if not next(outcomes.held_by(lease)) then call('ZREM', prefix .. 'leases', lease) end
+    end
+  end)
 end

@@ -81,19 +81,20 @@ do
 
   local function time_left(action) return math.max(1, (action.amended_at or action.ended_at) + lifetime(action) - now) end
 
+  local function keep(key, left)
+    if left then call('PEXPIRE', key, left) else call('PERSIST', key) end
+  end
+
   -- Sets the expiry of an ended action and of the keys that lead to it, and frees those it gives up.
   function actions.retain(action)
-    local left = time_left(action)
-    local function keep(key)
-      if (action.pins or 0) > 0 then call('PERSIST', key) else call('PEXPIRE', key, left) end
-    end
-    keep(actions.key(action.id))
-    if action.linked then keep(prefix .. 'links:' .. action.id) end
+    local left = (action.pins or 0) == 0 and whole(time_left(action))
+    keep(actions.key(action.id), left)
+    if action.linked then keep(prefix .. 'links:' .. action.id, left) end
     -- A rejected replay keeps its keys: freeing them would let the original's call run again.
     local spends_no_key = action.status == 'rejected' and not action.replay_of and (action.pins or 0) == 0
     for _, digest in ipairs(actions.caller_keys(action)) do
       if actions.holds(action, digest) then
-        if spends_no_key then call('DEL', prefix .. 'key:' .. digest) else keep(prefix .. 'key:' .. digest) end
+        if spends_no_key then call('DEL', prefix .. 'key:' .. digest) else keep(prefix .. 'key:' .. digest, left) end
       end
     end
     if actions.holds(action, action.tool_key) then

@@ -3,12 +3,23 @@
 -- ARGV[1] is the namespace's key prefix and ARGV[2] the request, as JSON without nulls.
 -- Arguments and outputs stay opaque strings throughout, because cjson rounds large integers and
 -- confuses [] with {}. Times are whole milliseconds on Redis's clock.
+--
+-- Lua hashes every byte of each string that it makes. So where it counts, JSON texts are not joined
+-- here: a stream entry holds them as fields, and a reply may be a list of pieces for Python to join.
 
 local FORMAT = '1'
 local prefix, request = ARGV[1], cjson.decode(ARGV[2])
 local call, encode = redis.call, cjson.encode
 
-local function whole(number) return string.format('%.0f', number) end
+-- Redis would print a number argument as a float, which is several times slower.
+local function whole(number) return string.format('%d', number) end
+
+-- Adds a name and its value to a flat list, unless there is no value.
+local function put(list, name, value)
+  if not value then return end
+  local length = #list
+  list[length + 1], list[length + 2] = name, value
+end
 
 -- The table that `text` holds, or nil where it is missing or junk.
 local function decode(text)
@@ -25,15 +36,19 @@ end
 
 -- The first member of a sorted set, and its score.
 local function first(key)
-  local found = call('ZRANGE', prefix .. key, 0, 0, 'WITHSCORES')
+  local found = call('ZRANGE', prefix .. key, '0', '0', 'WITHSCORES')
   return found[1], tonumber(found[2])
 end
 
 local function memo(load)
   local cache = {}
   return function(name)
-    if cache[name] == nil then cache[name] = load(name) or false end
-    return cache[name] or nil
+    local value = cache[name]
+    if value == nil then
+      value = load(name) or false
+      cache[name] = value
+    end
+    return value or nil
   end
 end
 
@@ -70,8 +85,7 @@ local function flush_all()
   local fields = {}
   for field in pairs(meta_changes) do
     local value = meta[field]
-    fields[#fields + 1] = field
-    fields[#fields + 1] = type(value) == 'number' and whole(value) or value
+    put(fields, field, type(value) == 'number' and whole(value) or value)
   end
   if #fields > 0 then call('HSET', prefix .. 'meta', 'format', FORMAT, unpack(fields)) end
 end
@@ -92,9 +106,11 @@ local function write_even_if_full() call('DEL', prefix .. 'nothing') end
 local function set_due(kind, name, at) call('ZADD', prefix .. 'due', at, kind .. ' ' .. name) end
 local function clear_due(kind, name) call('ZREM', prefix .. 'due', kind .. ' ' .. name) end
 
--- Replies to a worker, adding the milliseconds until the next timer.
-local function reply_with_due(members)
+-- Replies to a worker with the milliseconds until the next timer. `pieces` make up further JSON members.
+local function reply_with_due(pieces)
   flush_all()
   local _, at = first('due')
-  return '{"due_in":' .. whole(math.max(0, (at or now + DAY) - now)) .. members .. '}'
+  table.insert(pieces, 1, '{"due_in":' .. whole(math.max(0, (at or now + DAY) - now)))
+  pieces[#pieces + 1] = '}'
+  return pieces
 end

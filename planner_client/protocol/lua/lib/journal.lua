@@ -1,54 +1,71 @@
 --@include base
--- The journal and the counters. One stream entry holds all the events of one script.
+-- The journal and the counters. One stream entry holds the events of one script.
 --
 -- An entry's id counts the bytes written so far, which bounds the stream by size with one MINID.
 -- `mark` names the entry and `previous` the one before it, so a reader can prove it missed none.
+-- After those, each field `type` opens an event, and the fields that follow are its members: the
+-- action's `id`, and as JSON `action`, `input`, `output`, `report` and `data`.
 
 local journal = {}
 do
-  local events, counts = {}, {}
-
-  -- `members` are further JSON members, each with its leading comma; they are already masked.
-  function journal.add(kind, state, members)
-    events[#events + 1] = '{"type":"' .. kind .. '"' .. member('action', state) .. (members or '') .. '}'
-  end
-
-  function journal.command(name, details)
-    journal.add('command', nil, member('data', encode({
-      command = name, by = request.by, reason = request.reason, details = details})))
-  end
-
-  function journal.count(tool, name, amount)
-    local field = tool .. ' ' .. name
-    counts[field] = (counts[field] or 0) + amount
-  end
+  local MOST_FIELDS = 4000  -- `unpack` fails at 8,000
+  local NAMES_BYTES = 80    -- about what an event takes beside its JSON
+  local fields, bytes, counts = {}, 0, {}
 
   local function append()
-    local key, body = prefix .. 'journal', array(events)
-    local offset = (tonumber(meta.journal_offset) or micros) + #body
+    local key = prefix .. 'journal'
+    local offset = (tonumber(meta.journal_offset) or micros) + bytes
     local mark = math.max(micros, (tonumber(meta.journal_mark) or 0) + 1)
     local room = math.min(config.journal_bytes, tonumber(meta.journal_room) or math.huge)
     local function add()
-      return redis.pcall('XADD', key, 'MINID', '~', whole(math.max(0, offset - #body - room)),
+      return redis.pcall('XADD', key, 'MINID', '~', whole(math.max(0, offset - bytes - room)),
         whole(offset) .. '-0', 'v', FORMAT, 'at', whole(now), 'mark', whole(mark),
-        'previous', meta.journal_mark or '0', 'events', body)
+        'previous', meta.journal_mark or '0', unpack(fields))
     end
     if type(add()) == 'table' then
       -- A stranger's entry is ahead of ours, or the key is no stream: neither may stop the pool.
       local last = redis.pcall('XREVRANGE', key, '+', '-', 'COUNT', 1)[1]
       local ahead = last and tonumber(string.match(last[1], '^%d+'))
-      if ahead and ahead < 2 ^ 52 then offset = ahead + #body else call('DEL', key) end
+      if ahead and ahead < 2 ^ 52 then offset = ahead + bytes else call('DEL', key) end
       add()
     end
-    call('PEXPIRE', key, config.keep_unknown)
+    call('PEXPIRE', key, whole(config.keep_unknown))
     set_meta('journal_offset', offset)
-    set_meta('journal_mark', mark)
+    set_meta('journal_mark', whole(mark))
+    fields, bytes = {}, 0
+  end
+
+  -- Adds a member to the latest event. It is JSON, and already masked.
+  function journal.attach(name, json)
+    put(fields, name, json)
+    bytes = bytes + (json and #json or 0)
+  end
+
+  -- `state` is the action's JSON.
+  function journal.add(kind, action, state)
+    if #fields > MOST_FIELDS then append() end
+    put(fields, 'type', kind)
+    put(fields, 'id', action and action.id)
+    journal.attach('action', state)
+    bytes = bytes + NAMES_BYTES
+  end
+
+  function journal.command(name, details)
+    journal.add('command')
+    journal.attach('data', encode({command = name, by = request.by, reason = request.reason, details = details}))
+  end
+
+  function journal.count(tool, name, amount)
+    local own = counts[tool] or {}
+    counts[tool], own[name] = own, (own[name] or 0) + amount
   end
 
   on_reply(function()
-    if #events > 0 then append() end
-    for field, amount in pairs(counts) do
-      if amount ~= 0 then call('HINCRBY', prefix .. 'counts', field, whole(amount)) end
+    if #fields > 0 then append() end
+    for tool, own in pairs(counts) do
+      for name, amount in pairs(own) do
+        if amount ~= 0 then call('HINCRBY', prefix .. 'counts', tool .. ' ' .. name, whole(amount)) end
+      end
     end
   end)
 end

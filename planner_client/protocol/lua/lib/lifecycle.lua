@@ -16,8 +16,7 @@ do
   local function list(index, action)
     local entries = listed[index] or {}
     listed[index] = entries
-    entries[#entries + 1] = index == 'open' and action.order or now
-    entries[#entries + 1] = action.id
+    put(entries, whole(index == 'open' and action.order or now), action.id)
   end
 
   -- Takes effect after this script's additions, since it may undo one of them.
@@ -49,17 +48,16 @@ do
 
   local function store(action, kind, outcome)
     local fields = {}
-    for _, name in ipairs({'output', 'shown_output', 'report'}) do
-      if outcome[name] then
-        fields[#fields + 1] = name
-        fields[#fields + 1] = outcome[name]
-      end
-    end
+    put(fields, 'output', outcome.output)
+    put(fields, 'shown_output', outcome.shown_output)
+    put(fields, 'report', outcome.report)
     local state = actions.save(action, unpack(fields))
     actions.retain(action)
     if not action.replayed_by then list(action.status, action) end
-    journal.add(kind, state, member('output', outcome.shown_output or outcome.output) .. member('report', outcome.report))
-    results.send(action, '{"action":' .. state .. member('output', outcome.output) .. '}')
+    journal.add(kind, action, state)
+    journal.attach('output', outcome.shown_output or outcome.output)
+    journal.attach('report', outcome.report)
+    results.send(action, 'action', state, outcome.output)
   end
 
   -- Ends an action. `outcome` is {error, output, shown_output, report}.
@@ -107,7 +105,8 @@ do
     end
     local state = actions.save(action, 'input', input)
     if shown_input then call('HSET', actions.key(action.id), 'shown_input', shown_input) end
-    journal.add('submitted', state, member('input', shown_input or input))
+    journal.add('submitted', action, state)
+    journal.attach('input', shown_input or input)
     if rejection then lifecycle.finish(action, 'rejected', {error = rejection}) end
   end
 
@@ -135,8 +134,8 @@ do
       local key = prefix .. 'index:' .. index
       call('ZADD', key, unpack(entries))
       if MOST_LISTED[index] then
-        call('ZREMRANGEBYRANK', key, 0, -MOST_LISTED[index] - 1)
-        call('PEXPIRE', key, config.keep_keyed)
+        call('ZREMRANGEBYRANK', key, '0', whole(-MOST_LISTED[index] - 1))
+        call('PEXPIRE', key, whole(config.keep_keyed))
       elseif config['keep_' .. index] then
         call('PEXPIRE', key, config['keep_' .. index])
       end
