@@ -140,6 +140,8 @@ class Writer:
                 for new in insert.excluded
                 if new.name not in _FIXED
             },
+            # A Redis that went back in time ends an action again. If that hid its success, a replay would repeat it.
+            where=or_(ACTIONS.c.status != "succeeded", insert.excluded.status == "succeeded"),
         )
 
     def cursor(self) -> Cursor:

@@ -259,6 +259,20 @@ async def test_a_redis_that_lost_data_makes_a_gap_and_no_double(tmp_path, databa
         redis.kill()
 
 
+@both_databases
+async def test_a_success_stays_one_whatever_a_restored_redis_says_later(bare):
+    (first,) = await reject(bare, 1)
+    state = {**(await bare.operator.show(first))._state, "id": "paid"}
+    del state["error"]
+    for status in ("succeeded", "cancelled"):
+        forge(bare, "type", "ended", "action", json.dumps({**state, "status": status}))
+        await bare.record()
+    assert [event.status for event in (await bare.operator.history("paid")).events] == ["succeeded", "cancelled"]
+    assert (await bare.operator.show("paid")).status == "succeeded"
+    report = await bare.operator.replay_many(["paid"], allow_unknown=True)
+    assert "Its status is succeeded" in report.skipped["paid"]
+
+
 async def test_namespaces_share_a_database_without_meeting(bare, redis_server, tmp_path):
     async with Desk(Pool(redis_server.url, tmp_path), redis_server.client(), bare.database_url) as other:
         mine, theirs = await reject(bare, 1), await reject(other, 1)
