@@ -43,6 +43,8 @@ class Filter:
 
     def __post_init__(self) -> None:
         known = [status.value for status in Status]
+        if self.status is not None and not self.statuses:
+            raise ConfigError("A filter's status must name at least one; leave it out to match any.")
         for status in self.statuses:
             if status not in known:
                 hint = did_you_mean(str(status), known) or f" Use one of: {', '.join(known)}."

@@ -164,6 +164,7 @@ async def test_failures_are_grouped_by_tool_and_error(desk):
         ({"tenant": 7}, "must be text"),
         ({"since": 1.8e12}, "Unix seconds"),
         ({"since": 2, "until": 1}, "Swap"),
+        ({"status": []}, "at least one"),
         ({"limit": -1}, "limit must be"),
     ],
 )
