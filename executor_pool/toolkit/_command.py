@@ -97,7 +97,7 @@ def _find(programs: list[str]) -> dict[str, str]:
 
 
 def _not_started(why: object) -> ToolError:
-    return ToolError(f"The program did not start: {why}.", code="not_started")
+    return ToolError(f"The program did not start: {why}.", code="start_failed")
 
 
 def _watch(ctx: Context, process: "subprocess.Popen[bytes]", launcher: socket.socket, most: int) -> dict[str, Any]:

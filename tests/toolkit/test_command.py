@@ -43,7 +43,7 @@ def test_arguments_and_input_pass_as_they_are(local):
 
 def test_only_listed_programs_start(local):
     assert [run(local, program).status for program in ("ls", "/bin/echo", "./echo")] == ["rejected"] * 3
-    assert outcome(run(local, "broken")) == outcome(run(local, "echo", "\0")) == "failed: not_started"
+    assert outcome(run(local, "broken")) == outcome(run(local, "echo", "\0")) == "failed: start_failed"
 
 
 def test_the_environment_is_clean(local):
