@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from concurrent.futures import Future
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from .protocol.errors import PoolError
 from .protocol.loop_thread import LoopThread
@@ -59,6 +59,24 @@ class Portal:
 class Blocking(Generic[Inner]):
     def __init__(self, inner: Inner, portal: Portal) -> None:
         self._inner, self._portal = inner, portal
+
+
+class Closing:
+    """For the face that owns the portal, which closes with it."""
+
+    _inner: Any
+    _portal: Portal
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if not self._portal.closed:
+            self._portal.run(self._inner.close())
+            self._portal.close()
 
 
 def blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]:

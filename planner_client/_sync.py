@@ -1,8 +1,8 @@
 """`SyncClient` and what it returns: the async classes, made blocking."""
 
-from typing import Generic, Self, TypeVar, Unpack
+from typing import Generic, TypeVar, Unpack
 
-from ._blocking import Blocking, Portal, blocking, iterating
+from ._blocking import Blocking, Closing, Portal, blocking, iterating
 from ._caller import Caller
 from ._client import Client
 from ._handle import Handle
@@ -57,7 +57,7 @@ class SyncRun(_SyncCaller[Run]):
         return SyncRun(self._inner.child(run_id, planner=planner, **options), self._portal)
 
 
-class SyncClient(_SyncCaller[Client]):
+class SyncClient(_SyncCaller[Client], Closing):
     """`Client` for code that is not async. Threads may share it, and it works beside a running loop."""
 
     wait_ready = blocking(Client.wait_ready)
@@ -69,17 +69,6 @@ class SyncClient(_SyncCaller[Client]):
         self, url: str | None = None, *, planner: str = "default", namespace: str | None = None, patience: float = 30
     ) -> None:
         super().__init__(Client(url, planner=planner, namespace=namespace, patience=patience), Portal())
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        if not self._portal.closed:
-            self._portal.run(self._inner.close())
-            self._portal.close()
 
     def handle(self, action_id: str) -> SyncHandle:
         return SyncHandle(self._inner.handle(action_id), self._portal)

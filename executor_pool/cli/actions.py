@@ -10,8 +10,8 @@ from planner_client.protocol import codec
 from ..audit.filter import Filter
 from ..ledger.records import ActionRecord
 from ..operations.operator import Operator
-from .options import AsJson
-from .output import note, print_json, print_rows, say, status_text, text, to_json, when
+from .options import AsJson, Most
+from .output import note, note_if_cut, print_json, print_rows, say, status_text, text, to_json, when
 from .session import operating
 
 commands = typer.Typer()
@@ -39,12 +39,7 @@ async def show(
 
 @commands.command("list", rich_help_panel="Call and look")
 @operating
-async def list_actions(
-    operator: Operator,
-    which: Filter,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=50_000, help="The most to list.")] = 50,
-    as_json: AsJson = False,
-) -> None:
+async def list_actions(operator: Operator, which: Filter, limit: Most = 50, as_json: AsJson = False) -> None:
     """List actions, newest first. Calls that succeeded are listed from the audit, so they need a recorder."""
     records = await operator.actions(which, limit=limit + 1)
     if as_json:
@@ -58,8 +53,7 @@ async def list_actions(
         say("No action matches.")
         if not which.statuses or "succeeded" in which.statuses:
             note("Calls that succeeded are listed only from the audit, which `executor-pool recorder` writes.")
-    if len(records) > limit:
-        note(f"These are the newest {limit:,}. Raise --limit, or filter, to see others.")
+    note_if_cut(len(records), limit)
 
 
 def _why(record: ActionRecord) -> str:

@@ -20,18 +20,19 @@ from ..audit.location import Location
 from ..ledger.journal import recorder_is_alive
 from ..ledger.records import ActionRecord
 from ..operations.operator import Operator
+from ..operations.reports import ExportFormat
+from ..showing import counted
 from .filters import moment
-from .options import AsJson, By, Namespace, Reason, RedisUrl
-from .output import counted, note, print_json, print_rows, say, status_text, to_json, when
-from .session import DatabaseUrl, operating
+from .options import AsJson, By, Most, Namespace, Reason, RedisUrl
+from .output import note, note_if_cut, print_json, print_rows, say, status_text, tally, to_json, when
+from .session import DatabaseUrl, on_store, operating
 
 commands = typer.Typer()
 audit = typer.Typer()
 commands.add_typer(audit, name="audit", rich_help_panel="Call and look")
 
 _NOTICED_LAG_SECONDS = 5
-
-Limit = Annotated[int, typer.Option("--limit", "-n", min=1, max=100_000, help="The most to list.")]
+_LISTED = 50
 
 
 @commands.command(rich_help_panel="Run")
@@ -44,20 +45,12 @@ def recorder(
 ) -> None:
     """Move the journal into the audit's database, creating or upgrading its tables."""
     address = Address.resolve(redis_url, namespace)
-
-    async def session() -> None:
-        store = Store(address, patience=2)
-        try:
-            if not check:
-                await _record(store, Location.resolve(database_url), once)
-            elif await recorder_is_alive(store):
-                say("A recorder is at work.")
-            else:
-                raise PoolError(f"No recorder has lately reached both Redis and its database for {address.namespace}.")
-        finally:
-            await store.close()
-
-    asyncio.run(session())
+    if not check:
+        on_store(lambda store: _record(store, Location.resolve(database_url), once), address, patience=2)
+    elif on_store(recorder_is_alive, address, patience=2):
+        say("A recorder is at work.")
+    else:
+        raise PoolError(f"No recorder has lately reached both Redis and its database for {address.namespace}.")
 
 
 async def _record(store: Store, location: Location, once: bool) -> None:
@@ -91,20 +84,21 @@ async def _record(store: Store, location: Location, once: bool) -> None:
 @audit.callback(invoke_without_command=True)
 @operating
 async def list_actions(
-    operator: Operator, which: Filter, context: typer.Context, limit: Limit = 50, as_json: AsJson = False
+    operator: Operator, which: Filter, context: typer.Context, limit: Most = _LISTED, as_json: AsJson = False
 ) -> None:
     """List recorded actions, newest first; or sum up a run, export or prune."""
     if name := context.invoked_subcommand:
-        if any(value for option, value in context.params.items() if option != "limit"):
+        if limit != _LISTED or any(value for option, value in context.params.items() if option != "limit"):
             raise ConfigError(f"Put the options after the word {name}.")
         return
-    records = await operator.recorded(which, limit=limit)
+    records = await operator.recorded(which, limit=limit + 1)
     if as_json:
-        print_json(records)
+        print_json(records[:limit])
     elif records:
-        _print_actions(records)
+        _print_actions(records[:limit])
     else:
         say("No recorded action matches.")
+    note_if_cut(len(records), limit)
     await _warn_of_gaps(operator, which)
 
 
@@ -141,7 +135,7 @@ async def run(
     if as_json:
         print_json(summary)
     else:
-        say(f"Run {run_id} of {', '.join(summary.planners)}: {counted(summary.statuses)}", "bold")
+        say(f"Run {run_id} of {', '.join(summary.planners)}: {tally(summary.statuses)}", "bold")
         say(
             f"{summary.seconds:g} s from {when(summary.started_at)}; "
             f"{summary.tool_seconds:g} s in tools, {summary.approval_seconds:g} s awaiting approval"
@@ -153,14 +147,14 @@ async def run(
 
 @audit.command("commands")
 @operating
-async def list_commands(operator: Operator, limit: Limit = 50, as_json: AsJson = False) -> None:
+async def list_commands(operator: Operator, limit: Most = _LISTED, as_json: AsJson = False) -> None:
     """List operators' commands on tools, limits, the policy and the audit, newest first."""
     events = await operator.commands(limit=limit)
     if as_json:
         print_json(events)
     elif events:
-        rows = ((when(e.at), e.data["command"], to_json(e.data.get("details")), e.by, e.reason) for e in events)
-        print_rows(("time", "command", "details", "by", "reason"), rows)
+        rows = ((when(e.at), e.data["command"], e.by, e.reason, to_json(e.data.get("details"))) for e in events)
+        print_rows(("time", "command", "by", "reason", "details"), rows)
     else:
         say("No commands.")
 
@@ -192,20 +186,21 @@ async def export(
     if format not in (None, "jsonl", "csv"):
         raise ConfigError(f"--format takes jsonl or csv, not {format!r}.")
     is_csv = format == "csv" or (format is None and output is not None and output.suffix.lower() == ".csv")
+    kind: ExportFormat = "csv" if is_csv else "jsonl"
     await _warn_of_gaps(operator, which)  # first, so that no file is made if there is no audit
     if output is None:
-        await operator.export(sys.stdout, which, format="csv" if is_csv else "jsonl")
+        await operator.export(sys.stdout, which, format=kind)
         return
     try:  # Excel reads a CSV file as UTF-8 only if it starts with a byte order mark
         file = output.open("x", encoding="utf-8-sig" if is_csv else "utf-8", newline="")
         with ExitStack() as unless_complete:
             unless_complete.callback(output.unlink)  # half an export would pass for a whole one
             with file:
-                count = await operator.export(file, which, format="csv" if is_csv else "jsonl")
+                count = await operator.export(file, which, format=kind)
             unless_complete.pop_all()
     except OSError as error:
         raise ConfigError(f"Cannot write {output}: {error.strerror}. Give another --output.") from None
-    say(f"Wrote {count:,} action{'s' * (count != 1)} to {output}.")
+    say(f"Wrote {counted(count, 'action')} to {output}.")
 
 
 @audit.command()
@@ -225,7 +220,7 @@ async def prune(
         print_json({"actions": count, "before": before, "dry_run": dry_run})
     else:
         done = "Would delete" if dry_run else "Deleted"
-        say(f"{done} {count:,} action{'s' * (count != 1)} last changed before {when(before)}.")
+        say(f"{done} {counted(count, 'action')} last changed before {when(before)}.")
 
 
 def _print_actions(records: list[ActionRecord]) -> None:

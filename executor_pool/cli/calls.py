@@ -15,9 +15,11 @@ from planner_client.protocol import codec
 from planner_client.protocol.calls import Arguments
 from planner_client.protocol.errors import ConfigError, PoolError, WaitTimeout
 
+from ..operations.finder import OPEN
+from ..showing import counted, public_fields
 from .call_file import CallFile, open_calls
 from .options import AsJson, Namespace, RedisUrl
-from .output import counted, note, print_json, progress_bar, say, to_json
+from .output import note, print_json, progress_bar, say, tally, to_json
 
 commands = typer.Typer()
 
@@ -163,7 +165,7 @@ class _Sender:
                 self._open[handle] = line
                 outcome = await self._outcome(handle)
                 del self._open[handle]
-                write(line, {name: getattr(outcome, name) for name in outcome.__dataclass_fields__})
+                write(line, public_fields(outcome))
                 counts[outcome.status] += 1
                 duplicates += handle.duplicate
                 on_progress(counts.total(), file.count)
@@ -187,9 +189,8 @@ class _Sender:
                     )
                     raise
         repeated = f" {duplicates:,} had been sent before, and did not run again." if duplicates else ""
-        note(f"{file.count:,} call{'s' * (file.count != 1)}{': ' if counts else ''}{counted(counts)}.{repeated}")
-        fine = ("succeeded", "queued", "running", "awaiting_approval") if self._no_wait else ("succeeded",)
-        return counts.keys() <= set(fine)
+        note(f"{counted(file.count, 'call')}{': ' if counts else ''}{tally(counts)}.{repeated}")
+        return counts.keys() <= {"succeeded", *(OPEN if self._no_wait else ())}
 
     async def _outcome(self, handle: Handle) -> Result | ActionState:
         """Its result, or where it stands when the wait is over."""

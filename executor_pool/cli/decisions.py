@@ -17,8 +17,9 @@ from ..audit.filter import Filter
 from ..ledger.records import ActionRecord
 from ..operations.bulk import BulkReport
 from ..operations.operator import Operator
+from ..showing import counted
 from .options import AsJson, By, Reason
-from .output import complain, counted, print_json, print_rows, progress_bar, say, status_text, to_json, when
+from .output import complain, print_json, print_rows, progress_bar, say, status_text, tally, to_json, when
 from .session import operating
 
 commands = typer.Typer()
@@ -93,7 +94,7 @@ async def replay(
         (result,) = results
         say(f"{result.status}: {result.waiting or (result.error.message if result.error else to_json(result.output))}")
     elif results:
-        say(f"The replays: {counted(Counter(result.status.value for result in results))}.")
+        say(f"The replays: {tally(Counter(result.status.value for result in results))}.")
     if any(result.status != "succeeded" for result in results) or (ids and report.skipped.keys() - report.replays):
         raise typer.Exit(1)
 
@@ -114,7 +115,10 @@ async def cancel(
     chosen = _chosen(ids, which, everything)
     with progress_bar("Cancelling") as on_progress:
         report = await operator.cancel_many(chosen, dry_run=dry_run, by=by, reason=reason, on_progress=on_progress)
-    print_json(report) if as_json else await _tell(operator, report, "cancel", "Cancelled")
+    if as_json:
+        print_json(report)
+    else:
+        await _tell(operator, report, "cancel", "Cancelled")
     raise typer.Exit(1 if ids and report.skipped else 0)
 
 
@@ -144,7 +148,10 @@ async def resolve(
         report = await operator.resolve_many(
             chosen, outcome.value, output=value, dry_run=dry_run, by=by, reason=reason, on_progress=on_progress
         )
-    print_json(report) if as_json else await _tell(operator, report, "resolve", "Resolved")
+    if as_json:
+        print_json(report)
+    else:
+        await _tell(operator, report, "resolve", "Resolved")
     raise typer.Exit(1 if ids and report.skipped else 0)
 
 
@@ -215,7 +222,7 @@ async def _tell(operator: Operator, report: BulkReport, verb: str, past: str) ->
     if not (count or report.skipped):
         say(f"Nothing to {verb}: no action matches.")
     elif count:
-        say(f"{f'Would {verb}' if report.dry_run else past} {count:,} action{'s' * (count != 1)}:")
+        say(f"{f'Would {verb}' if report.dry_run else past} {counted(count, 'action')}:")
     for action_id in report.done[:_LISTED]:
         record, made = await operator.show(action_id), report.replays.get(action_id)
         say(f"  {action_id}  {record.tool} {to_json(record.arguments)[:80]}" + (f"  as {made}" if made else ""))

@@ -1,15 +1,13 @@
 """`executor-pool doctor`."""
 
-import asyncio
-
 import typer
 
 from planner_client.protocol.address import Address
-from planner_client.protocol.store import Store
 
-from ..ledger.checkup import Finding, check_all
+from ..ledger.checkup import check_all
 from .options import AsJson, Namespace, RedisUrl
 from .output import console, print_json, say, table, text
+from .session import on_store
 
 commands = typer.Typer()
 
@@ -20,7 +18,7 @@ _STYLES = {"ok": "green", "note": "yellow", "problem": "bold red"}
 def doctor(as_json: AsJson = False, redis_url: RedisUrl = None, namespace: Namespace = None) -> None:
     """Check Redis and the workers, and say how to mend what is wrong. Exits with 1 on a problem."""
     address = Address.resolve(redis_url, namespace)
-    findings = asyncio.run(_examine(Store(address)))
+    findings = on_store(check_all, address)
     if as_json:
         print_json(findings)
     else:
@@ -35,10 +33,3 @@ def doctor(as_json: AsJson = False, redis_url: RedisUrl = None, namespace: Names
         ]
         console.print(table(("", "check", "finding"), rows))
     raise typer.Exit(any(found.level == "problem" for found in findings))
-
-
-async def _examine(store: Store) -> list[Finding]:
-    try:
-        return await check_all(store)
-    finally:
-        await store.close()

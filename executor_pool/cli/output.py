@@ -1,16 +1,16 @@
 """Printing. Users' text is shown as text: never as markup, and never with control characters."""
 
-import dataclasses
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from ..showing import public_fields
 
 console = Console(markup=False, highlight=False, emoji=False)
 errors = Console(stderr=True, markup=False, highlight=False, emoji=False)
@@ -46,8 +46,13 @@ def when(seconds: float | None) -> str:
     return "" if seconds is None else datetime.fromtimestamp(seconds).astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
 
-def counted(counts: Mapping[str, int]) -> str:
+def tally(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in sorted(counts.items(), key=lambda item: -item[1]))
+
+
+def note_if_cut(found: int, limit: int) -> None:
+    if found > limit:
+        note(f"These are the newest {limit:,}. Raise --limit to see others.")
 
 
 @contextmanager
@@ -91,13 +96,9 @@ def print_rows(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def to_json(value: object, indent: int | None = None) -> str:
-    encoded = json.dumps(value, default=_public_fields, indent=indent, ensure_ascii=False)
+    encoded = json.dumps(value, default=public_fields, indent=indent, ensure_ascii=False)
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded)
 
 
 def print_json(value: object) -> None:
     print(to_json(value, indent=2))
-
-
-def _public_fields(value: Any) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.name[0] != "_"}

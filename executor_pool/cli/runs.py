@@ -1,8 +1,6 @@
 """`runs` and `trace`: what planners' loops have done."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing
 from typing import Annotated
 
 import typer
@@ -13,8 +11,10 @@ from planner_client._loop.trace import read_trace
 from planner_client.protocol.address import Address
 from planner_client.protocol.store import Store
 
+from ..showing import public_fields
 from .options import AsJson, Namespace, RedisUrl
 from .output import console, print_json, say, table, to_json, when
+from .session import on_store
 
 commands = typer.Typer()
 
@@ -33,12 +33,8 @@ def runs(
     namespace: Namespace = None,
 ) -> None:
     """List the runs of planners' loops, with their turns, time, cost and stop reason."""
-
-    async def read() -> list[RunState]:
-        async with _store(redis_url, namespace) as store:
-            return await list_runs(store, planner, ready=ready, limit=limit)
-
-    states = asyncio.run(read())
+    address = Address.resolve(redis_url, namespace)
+    states = on_store(lambda store: list_runs(store, planner, ready=ready, limit=limit), address)
     if as_json:
         print_json([_figures(run) for run in states])
     elif states:
@@ -73,19 +69,18 @@ def trace(
 ) -> None:
     """Show a run's THOUGHT, ACTION and OBSERVATION lines."""
 
-    async def show() -> None:
-        async with _store(redis_url, namespace) as store:
-            ref = f"{planner or await _planner_of(store, run_id)}/{run_id}"
-            lines = []
-            async with aclosing(read_trace(store, ref, follow)) as read:
-                async for line in read:
-                    if not as_json:
-                        say(line, _STYLES.get(line.kind, ""))
-                    elif follow:
-                        print(to_json(line), flush=True)
-                    else:
-                        lines.append(line)
-            run = await state_of(store, ref)
+    async def show(store: Store) -> None:
+        ref = f"{planner or await _planner_of(store, run_id)}/{run_id}"
+        lines = []
+        async with aclosing(read_trace(store, ref, follow)) as read:
+            async for line in read:
+                if not as_json:
+                    say(line, _STYLES.get(line.kind, ""))
+                elif follow:
+                    print(to_json(line), flush=True)
+                else:
+                    lines.append(line)
+        run = await state_of(store, ref)
         if not as_json:
             say(f"\n{_standing(run)}: {run.turns} turns, {run.seconds:.1f} s, {run.tokens:,} tokens, cost {run.cost:g}")
         elif follow:
@@ -93,16 +88,7 @@ def trace(
         else:
             print_json({"run": _figures(run), "lines": lines})
 
-    asyncio.run(show())
-
-
-@asynccontextmanager
-async def _store(redis_url: str | None, namespace: str | None) -> AsyncIterator[Store]:
-    store = Store(Address.resolve(redis_url, namespace))
-    try:
-        yield store
-    finally:
-        await store.close()
+    on_store(show, Address.resolve(redis_url, namespace))
 
 
 async def _planner_of(store: Store, run_id: str) -> str:
@@ -116,7 +102,7 @@ async def _planner_of(store: Store, run_id: str) -> str:
 
 def _figures(run: RunState) -> dict[str, object]:
     """Without the model's words, which may hold a secret; the trace has them, masked."""
-    return {name: value for name, value in vars(run).items() if name[0] != "_" and name not in ("answer", "question")}
+    return {name: value for name, value in public_fields(run).items() if name not in ("answer", "question")}
 
 
 def _standing(run: RunState) -> str:

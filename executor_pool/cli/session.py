@@ -7,6 +7,9 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
+from planner_client.protocol.address import Address
+from planner_client.protocol.store import Store
+
 from ..operations.operator import Operator
 from .filters import read_filter
 from .options import Namespace, RedisUrl
@@ -32,6 +35,19 @@ def operate(
     async def session() -> T:
         async with Operator(redis_url, namespace=namespace, database_url=database_url) as operator:
             return await work(operator)
+
+    return asyncio.run(session())
+
+
+def on_store(work: Callable[[Store], Awaitable[T]], address: Address, **options: float) -> T:
+    """For a command that needs more of Redis than an `Operator` shows. `options` are those of a `Store`."""
+
+    async def session() -> T:
+        store = Store(address, **options)
+        try:
+            return await work(store)
+        finally:
+            await store.close()
 
     return asyncio.run(session())
 

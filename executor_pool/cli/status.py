@@ -10,18 +10,18 @@ from rich.console import Group, RenderableType
 
 from planner_client.protocol.address import Address
 from planner_client.protocol.errors import PoolError, RedisUnavailable
-from planner_client.protocol.store import Store
 
 from ..ledger.admin import AdminLedger
 from ..ledger.snapshot import LimitStatus, PoolStatus, ToolStatus
+from ..operations.finder import OPEN
 from ..operations.operator import Operator
+from ..showing import counted
 from .options import AsJson, Namespace, RedisUrl
-from .output import console, counted, note, print_json, say, table, text, to_json, when
-from .session import operating
+from .output import console, note, print_json, say, table, tally, text, to_json, when
+from .session import on_store, operating
 
 commands = typer.Typer()
 
-_OPEN = ("queued", "running", "awaiting_approval")
 _COUNTS = ("queued", "running", "succeeded", "failed", "unknown")
 
 
@@ -54,7 +54,7 @@ def health(
     """Exit 0 if a worker on this host has a heartbeat in Redis, else 1. For a container's health check."""
     host = socket.gethostname()
     try:
-        now = asyncio.run(_look_once(Store(Address.resolve(redis_url, namespace), patience=0)))
+        now = on_store(lambda store: AdminLedger(store).status(), Address.resolve(redis_url, namespace), patience=0)
     except RedisUnavailable as error:
         if not allow_outage:
             raise
@@ -64,13 +64,6 @@ def health(
     if not (here := [node for node in nodes if node.endswith(f"@{host}")]):
         raise PoolError(f"No worker on {host} has a heartbeat in Redis.")
     say(f"At work: {', '.join(here)}")
-
-
-async def _look_once(store: Store) -> PoolStatus:
-    try:
-        return await AdminLedger(store).status()
-    finally:
-        await store.close()
 
 
 async def _watch(operator: Operator, now: PoolStatus, interval: float, as_json: bool) -> None:
@@ -124,9 +117,8 @@ def _view(now: PoolStatus, before: PoolStatus | None = None) -> Iterator[Rendera
 
 
 def _headline(now: PoolStatus, before: PoolStatus | None) -> str:
-    count = len(now.workers)
-    still_open = counted({name.replace("_", " "): now.totals[name] for name in _OPEN if now.totals[name]})
-    parts = [when(now.at), f"{count} worker{'s' * (count != 1)}", still_open or "nothing open"]
+    still_open = tally({name.replace("_", " "): now.totals[name] for name in OPEN if now.totals[name]})
+    parts = [when(now.at), counted(len(now.workers), "worker"), still_open or "nothing open"]
     if before and now.at > before.at:
         ended = sum(now.totals[name] - before.totals[name] for name in ("succeeded", "failed", "unknown"))
         parts.append(f"{max(0, ended) / (now.at - before.at):,.1f} calls/s")
@@ -149,11 +141,15 @@ def _remarks(tool: ToolStatus, has_workers: bool) -> Iterator[str]:
 def _limit(limit: LimitStatus) -> tuple[str, str, str]:
     shares = [(window.used, window.rate) for window in limit.windows]
     shares += [(limit.busy, f"{limit.concurrency} at once")] if limit.concurrency else []
-    notes = (
-        limit.keyed and "for each key",
-        limit.pace and "paced",
-        limit.overridden and "overridden",
-        limit.cooling_seconds and f"cools down for {limit.cooling_seconds:.1f} s",
-    )
     use = ", ".join(most if limit.keyed else f"{used:,} of {most}" for used, most in shares)
-    return limit.name, use, ", ".join(remark for remark in notes if remark)
+    return limit.name, use, limit_notes(limit)
+
+
+def limit_notes(limit: LimitStatus) -> str:
+    notes = {
+        "for each key": limit.keyed,
+        "paced": limit.pace,
+        "overridden": limit.overridden,
+        f"cools down for {limit.cooling_seconds:.1f} s": limit.cooling_seconds,
+    }
+    return ", ".join(remark for remark, applies in notes.items() if applies)

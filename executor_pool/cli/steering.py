@@ -11,6 +11,7 @@ from ..operations.operator import Operator
 from .options import AsJson, By, Reason
 from .output import console, print_json, say, table
 from .session import operating
+from .status import limit_notes
 
 commands = typer.Typer()
 
@@ -125,16 +126,10 @@ def _row(limit: LimitStatus, tools: list[str]) -> tuple[str, ...]:
     def with_use(figure: object, used: int) -> str:
         return str(figure) if limit.keyed else f"{figure} ({used:,} used)"
 
-    notes = {
-        "for each key": limit.keyed,
-        "paced": limit.pace,
-        "set by an operator": limit.overridden,
-        f"cooling for {limit.cooling_seconds:.1f} s": limit.cooling_seconds,
-    }
     return (
         limit.name,
         ", ".join(with_use(window.rate, window.used) for window in limit.windows) or _NONE,
         with_use(limit.concurrency, limit.busy) if limit.concurrency else _NONE,
         ", ".join(tools),
-        ", ".join(note for note, applies in notes.items() if applies),
+        limit_notes(limit),
     )

@@ -34,7 +34,7 @@ Request = ServerRequestContext[Any]
 
 _log = logging.getLogger(__name__)
 
-LONGEST_WAIT = 3600
+_LONGEST_WAIT = 3600
 _META = "executor-pool/"
 _OPTIONS = (*CallOptions.__annotations__, "wait")
 _PATIENCE = 10
@@ -195,8 +195,8 @@ def _options(meta: Mapping[str, Any]) -> dict[str, Any]:
         raise ConfigError(f"_meta has {name!r}, which the pool would not honour. Call it '{_META}key'.")
     options = {name: value for name, value in options.items() if value is not None}
     wait = options.get("wait", 0)
-    if type(wait) not in (int, float) or not 0 <= wait <= LONGEST_WAIT:
-        raise ConfigError(f"{_META}wait must be a number of seconds from 0 to {LONGEST_WAIT}.")
+    if type(wait) not in (int, float) or not 0 <= wait <= _LONGEST_WAIT:
+        raise ConfigError(f"{_META}wait must be a number of seconds from 0 to {_LONGEST_WAIT}.")
     return options
 
 

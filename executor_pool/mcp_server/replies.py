@@ -50,9 +50,9 @@ def pending(ticket: str, state: ActionState | None) -> types.CallToolResult:
     return _reply(text, {"id": ticket, "status": status.value, "waiting": why}, is_error=False)
 
 
-def trouble(code: str, message: str, **facts: str) -> types.CallToolResult:
+def trouble(code: str, message: str) -> types.CallToolResult:
     """For a request that has no result to show."""
-    return _reply(message, {**facts, "error": {"code": code, "message": message}}, is_error=True)
+    return _reply(message, {"error": {"code": code, "message": message}}, is_error=True)
 
 
 def _reply(text: str, facts: dict[str, Any], *, is_error: bool) -> types.CallToolResult:

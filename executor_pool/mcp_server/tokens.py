@@ -72,7 +72,7 @@ def _parse(text: str) -> dict[bytes, str]:
         for token in given if isinstance(given, list) else [given]:
             if not (isinstance(token, str) and _TOKEN.fullmatch(token.strip())):
                 raise ConfigError(
-                    f"Entry {number}: a token is quoted text of 24 or more letters, digits or any of _ . ~ + / = - "
+                    f"Entry {number}: a token is quoted text of 24 or more letters, digits or any of `_.~+/=-`. "
                     "Make one with `openssl rand -hex 32`."
                 )
             if planners.setdefault(_digest(token), planner) != planner:

@@ -8,7 +8,7 @@ from planner_client.protocol.errors import ConfigError, Refused
 
 from ..audit.filter import Filter
 from ..operations.bulk import BulkReport
-from . import text
+from ..showing import counted
 from .handlers import Command
 
 
@@ -83,7 +83,7 @@ class DecideMany(Command):
         return Filter(status="failed", tool=self.field("tool"), error=self.field("error"), until=until)
 
     def _report(self, did: str, report: BulkReport) -> None:
-        message = f"{did} {text.counted(len(report.done), 'action')}."
+        message = f"{did} {counted(len(report.done), 'action')}."
         if report.skipped:
             reason, count = Counter(report.skipped.values()).most_common(1)[0]
             message += (

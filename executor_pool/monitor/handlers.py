@@ -10,6 +10,7 @@ from tornado.web import HTTPError, RequestHandler
 from planner_client.protocol.errors import ConfigError, NotFound, PoolError, Refused
 
 from ..operations.operator import Operator
+from ..showing import counted
 from . import text
 from .watch import Watch
 
@@ -111,7 +112,8 @@ class Page(Handler):
 
     def get_template_namespace(self) -> dict[str, Any]:
         names: dict[str, Any] = super().get_template_namespace()
-        return {**names, "link": self.link, "text": text, "may_act": not self.application.options.read_only}
+        may_act = not self.application.options.read_only
+        return {**names, "link": self.link, "text": text, "counted": counted, "may_act": may_act}
 
     def explain(self, message: str) -> None:
         self.show("trouble", message=message)

@@ -8,6 +8,7 @@ from typing import Any
 from planner_client.protocol.errors import NotFound, Refused
 
 from ..ledger.admin import AdminLedger
+from .finder import OPEN
 from .replayer import Replayer
 
 OnProgress = Callable[[int, int], object]
@@ -63,7 +64,7 @@ def replaying(replayer: Replayer) -> Step:
 
 def cancelling(ledger: AdminLedger, signature: dict[str, str]) -> Step:
     async def step(ids: Sequence[str], report: BulkReport) -> None:
-        chosen = await _those_in(("queued", "running", "awaiting_approval"), ledger, ids, report)
+        chosen = await _those_in(OPEN, ledger, ids, report)
         answers = ["cancelled"] * len(chosen) if report.dry_run else await ledger.cancel(chosen, signature)
         for action_id, answer in zip(chosen, answers, strict=True):
             if answer in ("cancelled", "stopping"):

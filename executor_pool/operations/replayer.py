@@ -19,7 +19,7 @@ from ..audit.history import effect_key
 from ..audit.location import AuditUnavailable
 from ..ledger.admin import AdminLedger, no_such_action
 from ..ledger.records import ActionRecord
-from .finder import Finder
+from .finder import OPEN, Finder
 from .trail import NoAudit, Trail
 
 if TYPE_CHECKING:
@@ -144,7 +144,7 @@ class Replayer:
     async def _check(self, original: ActionRecord, status: str, recorded: _Recorded) -> None:
         if original._state.get("internal"):
             raise Refused("The pool made this call itself, as a notifier or to reconcile; it cannot be replayed.")
-        if status in ("succeeded", "queued", "running", "awaiting_approval"):
+        if status in ("succeeded", *OPEN):
             raise Refused(f"Its status is {status}, so there is nothing to replay.")
         if status == "unknown" and not self.allow_unknown:
             raise Refused(

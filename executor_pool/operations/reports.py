@@ -16,6 +16,7 @@ from planner_client.protocol.errors import ConfigError, NotFound
 from ..audit.filter import Filter
 from ..audit.history import Gap, attempts_in
 from ..ledger.records import ActionRecord
+from ..showing import public_fields
 
 if TYPE_CHECKING:
     from ..audit.reader import Reader
@@ -125,22 +126,22 @@ class Export:
         else:
             events = audit.events([record.id for record in records])
             for record in records:
-                self._file.write(json.dumps({**_public(record), "events": events[record.id]}, default=_public) + "\n")
+                self._file.write(
+                    json.dumps({**public_fields(record), "events": events[record.id]}, default=public_fields) + "\n"
+                )
         self.count += len(records)
         return len(records) == _PAGE
 
 
-def _public(value: Any) -> dict[str, Any]:
-    return {name: getattr(value, name) for name in value.__dataclass_fields__ if name[0] != "_"}
-
-
 def _csv_row(record: ActionRecord) -> list[object]:
-    cells = _public(record)
+    cells = public_fields(record)
     cells.update(error_code=record.error and record.error.code, error_message=record.error and record.error.message)
     for name in ("submitted_at", "started_at", "ended_at"):
         cells[name] = cells[name] and datetime.fromtimestamp(cells[name], UTC).isoformat(timespec="milliseconds")
     for name in ("arguments", "output", "metadata", "decisions"):
-        cells[name] = None if cells[name] is None else json.dumps(cells[name], default=_public, ensure_ascii=False)
+        cells[name] = (
+            None if cells[name] is None else json.dumps(cells[name], default=public_fields, ensure_ascii=False)
+        )
     return [_as_text(cells[name]) if isinstance(cells[name], str) else cells[name] for name in _CSV_COLUMNS]
 
 

@@ -1,13 +1,11 @@
 """`Operator`, made blocking."""
 
-from typing import Self
-
-from planner_client._blocking import Blocking, Portal, blocking
+from planner_client._blocking import Blocking, Closing, Portal, blocking
 
 from .operator import Operator
 
 
-class SyncOperator(Blocking[Operator]):
+class SyncOperator(Blocking[Operator], Closing):
     """`Operator` for code that is not async. Threads may share it."""
 
     status = blocking(Operator.status)
@@ -43,14 +41,3 @@ class SyncOperator(Blocking[Operator]):
         self, url: str | None = None, *, namespace: str | None = None, database_url: str | None = None
     ) -> None:
         super().__init__(Operator(url, namespace=namespace, database_url=database_url), Portal())
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        if not self._portal.closed:
-            self._portal.run(self._inner.close())
-            self._portal.close()

@@ -81,6 +81,8 @@ async def test_the_audit_lists_exports_and_prunes(bare, tmp_path):
     assert first.id in said and "not recorded yet" in said
     await bare.record()
     assert [row["id"] for row in await bare.cli("audit", "--tenant", "acme", "--json")] == [first.id]
+    said = await bare.cli("audit", "--limit", "1")
+    assert first.id not in said and "These are the newest 1." in said
 
     file = tmp_path / "all.jsonl"
     assert "Wrote 2 actions" in await bare.cli("audit", "export", "-o", file)
@@ -105,6 +107,7 @@ async def test_the_audit_lists_exports_and_prunes(bare, tmp_path):
         ("audit --since yesterday", "an age with a unit"),
         ("audit --since 1h --until 2h", "Swap them"),
         ("audit --tool send export", "after the word export"),
+        ("audit --limit 3 commands", "after the word commands"),
         ("audit export --format xlsx", "jsonl or csv"),
         ("audit prune --older-than 90", "an age with a unit"),
         ("audit history nothing", "has no action"),

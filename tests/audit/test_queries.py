@@ -248,9 +248,7 @@ async def test_pruning_takes_old_ended_actions_for_good(desk):
 
 
 def test_the_blocking_operator_has_every_method(served):
-    assert {name for name in vars(Operator) if name[0] != "_"} == {
-        name for name in vars(SyncOperator) if name[0] != "_"
-    }
+    assert {name for name in vars(Operator) if name[0] != "_"} == {name for name in dir(SyncOperator) if name[0] != "_"}
     with served.sync_client() as client, SyncOperator(served.url, namespace=served.namespace) as operator:
         handle = client.submit("refund", {"to": "nobody"})
         assert operator.deny(handle.id, reason="no").status == "rejected"
