@@ -119,6 +119,6 @@ def _postgres(url: str) -> Engine:
     try:
         return create_engine(url, connect_args=options, pool_pre_ping=True, hide_parameters=True)
     except ImportError:
-        raise ConfigError("PostgreSQL needs its driver: pip install 'executor-pool[postgres]'") from None
+        raise ConfigError("PostgreSQL needs its driver. In the pool's clone: pip install '.[postgres]'") from None
     except (exc.ArgumentError, ValueError):  # its message may quote the password
         raise ConfigError("The database URL cannot be read. Check its port, and percent-encode the password.") from None

@@ -41,7 +41,7 @@ def check_positive(**figures: float) -> None:
 
 def require(module: str, extra: str) -> None:
     if find_spec(module) is None:
-        raise ConfigError(f"This needs {module}. Install the pool with its {extra!r} extra: pip install '.[{extra}]'")
+        raise ConfigError(f"This needs {module}. In the pool's clone, install its extra: pip install '.[{extra}]'")
 
 
 def mask(text: str, credentials: Iterable[str]) -> str:

@@ -1,7 +1,6 @@
 """`executor_pool.testing`, and its page."""
 
 import asyncio
-import re
 import subprocess
 import sys
 import threading
@@ -13,13 +12,13 @@ from executor_pool import Context, Registry, ToolError
 from executor_pool.testing import LocalPool, make_context
 from planner_client import ConfigError, PoolError
 
-from ..support.processes import ROOT, wait_for
+from ..support.docs import examples
+from ..support.processes import wait_for
 
 
 def test_the_pages_examples_pass(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.DOTALL)
-    (tmp_path / "test_page.py").write_text("\n\n".join(blocks))
-    command = [sys.executable, "-m", "pytest", "-q", "-o", "asyncio_mode=auto", "test_page.py"]
+    (tmp_path / "test_page.py").write_text("\n\n".join(examples("docs/testing.md")))
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:asyncio", "test_page.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "5 passed" in done.stdout and done.returncode == 0, done.stdout
 
@@ -48,6 +47,13 @@ def test_backoffs_and_limits_take_the_pools_time_only(registry):
         assert (result.status, result.attempts) == ("failed", 4)
         starts = sorted(handle.result(30).started_at for handle in [pool.submit("scarce") for _ in range(5)])
     assert all(later - earlier >= 3600 for earlier, later in zip(starts, starts[2:], strict=False))
+
+
+async def test_an_async_planner_gets_a_client(registry):
+    with LocalPool(registry) as pool:
+        async with pool.client("support") as client:
+            result = await client.call("large", {"size": 3}, timeout=30)
+        assert (result.output, pool.operator.show(result.id).planner) == ("xxx", "support")
 
 
 def test_a_call_that_cannot_start_in_time_expires_during_a_jump(registry):
