@@ -4,18 +4,20 @@ import math
 import os
 import time
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any
 
 from . import codec
 from .calls import Call
 from .catalog import Catalog, ToolSpec
-from .errors import ConfigError, did_you_mean
+from .errors import ConfigError
 from .expressions import Scope, Unworkable, number
 from .results import MILLIONTHS
 from .schemas import mask_all, parse_arguments
 
 POOL_PLANNER = "executor-pool"
 _MAX_METADATA_BYTES = 64 << 10
+_MOST_SUGGESTED = 32
 
 
 def new_id() -> str:
@@ -29,8 +31,8 @@ def caller_key(planner: str, tenant: str | None, key: str) -> str:
 
 
 class _Rejection(Exception):
-    def __init__(self, code: str, message: str) -> None:
-        self.error = {"code": code, "message": message}
+    def __init__(self, code: str, message: str, near: list[str] | None = None) -> None:
+        self.error = codec.present(code=code, message=message, near=near)
 
 
 @dataclass(slots=True)
@@ -169,11 +171,12 @@ def invalid_arguments(tool: str, faults: str) -> str:
 
 
 def _unknown_tool(name: str, catalog: Catalog) -> _Rejection:
-    known = [spec.name for spec in catalog.tools.values() if not spec.hidden]
-    hint = did_you_mean(name, known) or " Use one of the tools that you were given."
-    if not known:
-        hint = " No worker has published any tool yet: start one, and use wait_ready() to wait for it."
-    return _Rejection("unknown_tool", f"There is no tool named {codec.clean(name, 128)!r}.{hint}")
+    """The ledger ends the message, since only it knows which of the near names the caller may call."""
+    message = f"There is no tool named {codec.clean(name, 128)!r}."
+    if known := [spec.name for spec in catalog.tools.values() if not spec.hidden]:
+        return _Rejection("unknown_tool", message, get_close_matches(name[:200], known, _MOST_SUGGESTED))
+    hint = "No worker has published any tool yet: start one, and use wait_ready() to wait for it."
+    return _Rejection("unknown_tool", f"{message} {hint}")
 
 
 def _amount(spec: ToolSpec, text: str, scope: Scope, unit: int = 1) -> int:

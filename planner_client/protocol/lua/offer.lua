@@ -9,7 +9,8 @@ local run = request.runs and runs.open(request.runs)
 local tools = {}
 if run or not request.runs then
   for _, tool in ipairs(call('HKEYS', prefix .. 'rules')) do
-    if not policy.refusal(request.planner, runs.chain(run and run.ref), tool, catalog.rules(tool).effect) then
+    local rules = catalog.rules(tool)
+    if not (rules.hidden or policy.refusal(request.planner, runs.chain(run and run.ref), tool, rules.effect)) then
       tools[tool] = catalog.is_served(tool)
     end
   end

@@ -3,6 +3,7 @@
 --
 -- Request: {catalog, calls = [{action, input, shown_input, rejection, runs, notice, any_arguments, replay}]}
 --   `action` is the start of the state, worked out against catalog version `catalog`.
+--   The `rejection` of an unknown tool lists the `near` names, nearest first.
 -- Reply: {"stale": true} if the catalog has changed since, with nothing done. Otherwise for each
 --   call "queued", an action's view, or {"refused": code, "message"} where nothing was recorded.
 -- Events: submitted, ended (rejected, or a key's holder expired), joined, replayed.
@@ -112,6 +113,13 @@ local function forbidden(action, tool)
   return policy.refusal(action.planner, runs.chain(action.run), tool, catalog.rules(tool).effect)
 end
 
+local function suggestion(action, near)
+  for _, tool in ipairs(near) do
+    if catalog.rules(tool) and not forbidden(action, tool) then return " Did you mean '" .. tool .. "'?" end
+  end
+  return ' Use one of the tools that you were given.'
+end
+
 local function submit(item)
   local action = item.action
   local seen = call('HMGET', actions.key(action.id), 'state', 'joined')
@@ -137,6 +145,9 @@ local function submit(item)
     end
   end
 
+  local fault = item.rejection
+  if fault and fault.near then fault.message, fault.near = fault.message .. suggestion(action, fault.near), nil end
+
   local holder = actions.holder(action.caller_key)
   local key_is_free = not holder or (original and holder.id == original.id)
   if not key_is_free then
@@ -145,12 +156,12 @@ local function submit(item)
     if (item.any_arguments or same_call(holder, action)) and (not key_is_free or actions.is_kept_by(holder, action.run)) then
       return join(holder, action, 'caller_key')
     end
-    if not key_is_free then rejection = rejection or item.rejection or conflict(holder, 'This idempotency key') end
+    if not key_is_free then rejection = rejection or fault or conflict(holder, 'This idempotency key') end
   end
 
   -- A planner learns nothing of a tool that it may not call, not even what was wrong with the call.
   if catalog.rules(action.tool) then rejection = forbidden(action, action.tool) or rejection end
-  rejection = rejection or item.rejection or catalog.oversized(action.tool, action.uses)
+  rejection = rejection or fault or catalog.oversized(action.tool, action.uses)
 
   holder = not rejection and tool_key_holder(action)
   if holder and lends_key(holder, original) then
