@@ -47,13 +47,21 @@ async def read_journal(store: Store, after: str = "0", *, count: int = 100, bloc
     return [_entry(entry_id.decode(), flat) for entry_id, flat in (await _read(store, after, count, block_ms)).items()]
 
 
-async def read_stretch(store: Store, after: str, *, block_ms: int | None = None) -> list[Entry]:
+async def _stretch(
+    store: Store, after: str | bytes, count: int, block_ms: int | None = None
+) -> dict[bytes, list[bytes]]:
     """The next entries, bounded by size too. One entry may hold megabytes, and its id counts the bytes before it."""
-    for first in await read_journal(store, after, count=1, block_ms=block_ms):
-        end = min(int(first.id.partition("-")[0]) + _STRETCH_BYTES, _LAST_ID)
-        found = await store.command("XRANGE", store.key("journal"), first.id, end, "COUNT", _STRETCH_ENTRIES)
-        return [first, *(_entry(entry_id.decode(), flat) for entry_id, flat in found if entry_id.decode() != first.id)]
-    return []
+    entries = await _read(store, after, 1, block_ms)
+    if entries and count > 1:
+        (first,) = entries
+        end = min(int(first.partition(b"-")[0]) + _STRETCH_BYTES, _LAST_ID)
+        entries.update(await store.command("XRANGE", store.key("journal"), first, end, "COUNT", count))
+    return entries
+
+
+async def read_stretch(store: Store, after: str, *, block_ms: int | None = None) -> list[Entry]:
+    stretch = await _stretch(store, after, _STRETCH_ENTRIES, block_ms)
+    return [_entry(entry_id.decode(), flat) for entry_id, flat in stretch.items()]
 
 
 def _entry(entry_id: str, flat: list[bytes]) -> Entry:
@@ -113,7 +121,7 @@ class Feed:
         turn, cursor = await self._store.command("MGET", self._turn, self._cursor)
         if turn not in (None, self._reader.encode()):
             return {}
-        entries = await _read(self._store, cursor or "0", count if turn else 1)
+        entries = await _stretch(self._store, cursor or "0", count if turn else 1)
         if entries and not turn:
             taken = await self._store.command("SET", self._turn, self._reader, "NX", "PX", self._TURN_MS)
             return await self.read(count) if taken else {}
