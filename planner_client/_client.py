@@ -17,7 +17,7 @@ from .protocol.batcher import Batcher
 from .protocol.calls import Call, check_planner
 from .protocol.catalog import ToolSpec
 from .protocol.codec import clean, present
-from .protocol.errors import NotFound, PoolError, RedisUnavailable, WaitTimeout, did_you_mean
+from .protocol.errors import ConfigError, NotFound, PoolError, RedisUnavailable, WaitTimeout, did_you_mean
 from .protocol.scripts import CANCEL, OFFER
 from .protocol.store import Store
 from .protocol.submission import Submission, caller_key
@@ -76,7 +76,9 @@ class Client(Caller, RunLister):
 
     def handle(self, action_id: str) -> Handle:
         """A handle on an action that any process submitted."""
-        return Handle(self, action_id)
+        if not isinstance(action_id, str):  # it would spoil the request that it shares with other handles
+            raise ConfigError(f"An action's id is text, not {type(action_id).__name__}.")
+        return Handle(self, clean(action_id, 200))
 
     async def find(self, key: str, *, tenant: str | None = None) -> Handle:
         """A handle on the action that this planner's idempotency key leads to. Raises `NotFound`."""
@@ -111,7 +113,7 @@ class Client(Caller, RunLister):
     async def _offered(self, planner: str, runs: list[dict[str, Any]] | None) -> list[ToolSpec]:
         offer = await self._store.run(OFFER, present(planner=planner, runs=runs))
         catalog = await self._submitter.catalog(fresh=True)
-        return [spec for spec in catalog.tools.values() if spec.name in offer["tools"] and not spec.hidden]
+        return [spec for spec in catalog.tools.values() if spec.name in offer["tools"]]
 
     async def _not_ready(self, wanted: list[str]) -> str | None:
         try:

@@ -55,6 +55,8 @@ class Inbox:
     def expect(self, action_id: str, *, signed_up: bool = False) -> Expected:
         if not self._tasks:
             self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._sweep())]
+        elif self._tasks[0].done():
+            raise PoolError("The client is closed, or its event loop has ended. Actions go on; use a new client.")
         expected = self._expected.get(action_id)
         if expected is None:
             expected = self._expected[action_id] = Expected(action_id, signed_up)

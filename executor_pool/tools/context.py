@@ -8,6 +8,8 @@ from typing import Any
 from planner_client.protocol import codec
 from planner_client.protocol.errors import ConfigError
 
+from .limits import Limit, limit_name
+
 _MAX_NOTE_BYTES = 64 << 10
 
 
@@ -89,9 +91,9 @@ class Context:
         if self._note:
             self._note("progress", text)
 
-    def report_usage(self, limit: str, weight: float) -> None:
+    def report_usage(self, limit: Limit | str, weight: float) -> None:
         """Replaces this attempt's estimated weight under a limit with the true one."""
-        self._usage = {**(self._usage or {}), limit: math.ceil(_amount("weight", weight))}
+        self._usage = {**(self._usage or {}), limit_name(limit): math.ceil(_amount("weight", weight))}
 
     def report_cost(self, cost: float) -> None:
         """Adds to what the call has cost. What is reported replaces the tool's declared `cost`."""

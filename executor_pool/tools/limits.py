@@ -97,3 +97,7 @@ class Limit:
 
     def _use(self) -> dict[str, str]:
         return present(name=self.name, per=self.per, weight=None if self.weight is None else str(self.weight))
+
+
+def limit_name(limit: Limit | str) -> str:
+    return limit.name if isinstance(limit, Limit) else str(limit)

@@ -11,7 +11,7 @@ from planner_client.protocol.errors import ConfigError, did_you_mean
 from .context import Context
 from .limits import Limit
 from .options import ToolOptions
-from .tool import Tool
+from .tool import RECONCILE_SUFFIX, Tool
 
 F = TypeVar("F", bound=Callable[..., Any])
 Lifespan = Callable[[], AbstractAsyncContextManager[Any] | AbstractContextManager[Any]]
@@ -71,7 +71,7 @@ class Registry:
         tool = self._add(function, {"name": getattr(function, "__name__", None), **options}, schema)
         if reconcile := tool.options.reconcile:
             kept = {name: getattr(tool.options, name) for name in _KEPT_FOR_RECONCILE}
-            given = {**kept, "name": f"{tool.name}.reconcile", "effect": "read", "max_attempts": 10}
+            given = {**kept, "name": tool.name + RECONCILE_SUFFIX, "effect": "read", "max_attempts": 10}
             asker = self._add(reconcile, given, schema, hidden=True)
             if asker.spec._schema.names != tool.spec._schema.names:
                 raise ConfigError(f"Tool {tool.name}: its reconcile function must take the same arguments as it does.")

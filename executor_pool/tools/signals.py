@@ -6,6 +6,8 @@ from email.utils import parsedate_to_datetime
 
 from planner_client.protocol.errors import PoolError
 
+from .limits import Limit, limit_name
+
 _LONGEST_WAIT = 86400.0
 
 
@@ -31,11 +33,11 @@ class RetryLater(PoolError):
         message: str = "The tool asked to be tried again later.",
         *,
         after: float | str | timedelta | datetime | None = None,
-        limit: str | None = None,
+        limit: Limit | str | None = None,
         alone: bool = False,
     ) -> None:
         super().__init__(message)
-        self.after, self.limit, self.alone = _seconds(after), limit, alone
+        self.after, self.limit, self.alone = _seconds(after), limit and limit_name(limit), alone
 
 
 class OutcomeUnknown(PoolError):

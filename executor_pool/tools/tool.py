@@ -16,6 +16,7 @@ from .limits import Limit
 from .options import Options
 from .signature import InvalidArguments, Signature
 
+RECONCILE_SUFFIX = ".reconcile"
 KILL_MARGIN = 1.0
 """Seconds that an isolated tool has, past its timeout or a cancel, to stop before it is killed."""
 
@@ -89,7 +90,7 @@ class Tool:
                 limits=list(self.limits),
                 breaker=options.breaker and {"failures": options.breaker[0], "ms": round(options.breaker[1] * 1000)},
                 fallback=options.fallback,
-                reconcile=options.reconcile and f"{self.name}.reconcile",
+                reconcile=options.reconcile and self.name + RECONCILE_SUFFIX,
                 killed_after=options.isolation and round(options.timeout * 1000),
                 hidden=self.spec.hidden or None,
             )

@@ -12,9 +12,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from planner_client.protocol import codec
+from planner_client.protocol.errors import did_you_mean
 from planner_client.protocol.results import MILLIONTHS
 
 from ..tools.context import Context, Memory
+from ..tools.tool import RECONCILE_SUFFIX
 from . import logs, outcomes
 from .outcomes import Outcome
 
@@ -55,7 +57,11 @@ class Attempt:
             memory=Memory(claimed.get("memory")),
             _note=self._note,
         )
-        self._log = logs.AttemptLog(self.ctx, self.tool.secrets(self._arguments))
+        secrets = self.tool.secrets(self._arguments)
+        if "via" in action or "reconciles" in action:  # this tool may take as plain text what the first kept secret
+            first = engine.registered.get(action["tool"].removesuffix(RECONCILE_SUFFIX))
+            secrets += first.secrets(self._arguments) if first else ()
+        self._log = logs.AttemptLog(self.ctx, secrets)
         self._begun_at: float | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._called = self._has_returned = self.lingered = self._ended = False
@@ -151,11 +157,19 @@ class Attempt:
             self._engine.lingers(self, self._report(outcomes.cut_short(self.tool, self._stopped)))
 
     def _report(self, outcome: Outcome) -> dict[str, Any]:
-        """The outcome as finish.lua takes it."""
-        ctx, log = self.ctx, self._log
-        report: dict[str, Any] = {"id": self.id, "lease": self.claim.lease, "kind": outcome.kind}
+        """The outcome as finish.lua takes it. It must not raise, or the action would run for as long as the worker."""
         if self._notes:
             self._send_notes(last=True)
+        try:
+            return self._describe(outcome)
+        except Exception as error:
+            report = {"id": self.id, "lease": self.claim.lease, "kind": "crashed"}
+            self._describe_fault(outcomes.unreadable(error), report)
+            return report
+
+    def _describe(self, outcome: Outcome) -> dict[str, Any]:
+        ctx, log = self.ctx, self._log
+        report: dict[str, Any] = {"id": self.id, "lease": self.claim.lease, "kind": outcome.kind}
         if outcome.output is not None:
             report["output"] = outcome.output
             if log.has_secrets:
@@ -165,7 +179,7 @@ class Attempt:
         elif log.lines:
             report["report"] = codec.dumps({"logs": log.lines})
         if ctx._usage:
-            report["usage"] = ctx._usage
+            report["usage"] = {name: weight for name, weight in ctx._usage.items() if self._has_limit(name)}
         if ctx._cost is not None:
             report["cost"] = round(ctx._cost * MILLIONTHS)
         if ctx.memory._changes:
@@ -184,12 +198,17 @@ class Attempt:
         if push_back and push_back.alone:
             report["alone"] = True
         elif push_back and after:
-            named = push_back.limit if push_back.limit in self.tool.limits else None
+            named = push_back.limit if push_back.limit and self._has_limit(push_back.limit) else None
             report.update(codec.present(cool=math.ceil(1000 * after), limit=named))
         if not self.lingered or not self._ended:
             level = logging.INFO if outcome.kind in ("refused", "invalid") or push_back else logging.WARNING
             said = f"{message}\n{detail}" if detail else message
             _log.log(level, "%s (%s), attempt %d: %s", self.tool.name, self.id, self.ctx.attempt, said)
+
+    def _has_limit(self, name: str) -> bool:
+        if name not in self.tool.limits:
+            _log.warning("%s has no limit named %r.%s", self.tool.name, name, did_you_mean(name, self.tool.limits))
+        return name in self.tool.limits
 
     def _note(self, kind: str, text: str) -> None:
         """Runs on the tool's thread. Only the latest note of each kind is sent."""

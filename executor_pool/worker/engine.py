@@ -87,6 +87,7 @@ class Engine:
     def __init__(self, ledger: WorkLedger, member: Membership, slots: int, hooks: Hooks) -> None:
         self.loop = asyncio.get_running_loop()
         self.tools, self.middleware, self.guard = member.tools, member.registry._middleware, hooks.guard
+        self.registered = member.registry._tools
         self.threads = ThreadPoolExecutor(slots, "tool", hooks.prepare_thread)
         self.state: Any = None
         self.free = slots

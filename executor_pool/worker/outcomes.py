@@ -44,12 +44,20 @@ def returned(value: Any) -> Outcome:
 
 def raised(tool: Tool, error: BaseException, *, called: bool, has_returned: bool) -> Outcome:
     """`called` and `has_returned` say how far the tool itself got, as opposed to middleware."""
+    try:
+        return _of_exception(tool, error, called, has_returned)
+    except Exception as fault:
+        return unreadable(fault)
+
+
+def _of_exception(tool: Tool, error: BaseException, called: bool, has_returned: bool) -> Outcome:
     if isinstance(error, InvalidArguments) and not called:
         return Outcome("invalid", "invalid_arguments", invalid_arguments(tool.name, str(error)))
     # Nobody can vouch that nothing happened once a write has returned.
     if not (has_returned and tool.spec.effect == "write"):
         if isinstance(error, ToolError):
-            return Outcome("refused", error.code if re.fullmatch(r"\w{1,64}", error.code) else "tool_error", str(error))
+            code = str(getattr(error, "code", None) or "")  # a subclass may set none, or an HTTP status
+            return Outcome("refused", code if re.fullmatch(r"\w{1,64}", code) else "tool_error", str(error))
         if isinstance(error, RetryLater):
             return Outcome("retry", "retries_exhausted", str(error), push_back=error)
     detail = _traceback(error)
@@ -69,6 +77,11 @@ def cut_short(tool: Tool, kind: str) -> Outcome:
         "lost": ("worker_lost", "The worker was lost during the call."),
     }[kind]
     return Outcome(kind, code, message, _hinted(tool, "") if kind == "timeout" else None)
+
+
+def unreadable(error: BaseException) -> Outcome:
+    """The tool left something that no report can be made of, such as an exception that has no text."""
+    return Outcome("crashed", "tool_exception", "The tool's outcome could not be read.", _traceback(error))
 
 
 def backoff(tool: Tool, attempt: int) -> float:

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -32,4 +33,7 @@ class LoopThread:
     def _serve(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
             asyncio.set_event_loop(runner.get_loop())
-            self.loop.run_forever()
+            while True:
+                # asyncio lets these out of the loop from any task or callback. Whoever awaits the task gets them too.
+                with suppress(SystemExit, KeyboardInterrupt):
+                    return self.loop.run_forever()

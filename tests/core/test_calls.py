@@ -58,20 +58,26 @@ async def test_a_tool_given_as_a_schema(client):
 
 ENDS = {  # how the tool misbehaves: (status, attempts, code) if it is repeatable, and if it is a write
     "refuse": (("failed", 1, "tool_error"),) * 2,
+    "bare": (("failed", 1, "tool_error"),) * 2,
+    "status": (("failed", 1, "404"),) * 2,
     "later": (("failed", 3, "retries_exhausted"),) * 2,
     "listed": (("failed", 3, "retries_exhausted"),) * 2,
-    "crash": (("failed", 3, "tool_exception"), ("unknown", 1, "tool_exception")),
-    "exit": (("failed", 3, "tool_exception"), ("unknown", 1, "tool_exception")),
+    **dict.fromkeys(
+        ("crash", "exit", "exit in a task", "mute", "spoil the context"),
+        (("failed", 3, "tool_exception"), ("unknown", 1, "tool_exception")),
+    ),
     "hang": (("failed", 3, "timeout"), ("unknown", 1, "timeout")),
     **dict.fromkeys(("huge", "deep"), (("failed", 1, "output_too_large"), ("succeeded", 1, None))),
-    **dict.fromkeys(("object", "nan", "surrogate"), (("failed", 1, "output_not_json"), ("succeeded", 1, None))),
+    **dict.fromkeys(
+        ("object", "nan", "surrogate", "digits"), (("failed", 1, "output_not_json"), ("succeeded", 1, None))
+    ),
 }
 
 
 @pytest.mark.parametrize("effect", ["read", "idempotent", "write"])
 @pytest.mark.parametrize("how", ENDS)
 async def test_the_effect_table(served, client, effect, how):
-    result = await client.call(f"{'hasty' if how == 'hang' else 'misbehave'}_{effect}", {"how": how})
+    result = await client.call(f"{'hasty' if how == 'hang' else 'misbehave'}_{effect}", {"how": how}, timeout=60)
     assert (result.status, result.attempts, result.error and result.error.code) == ENDS[how][effect == "write"]
     assert [attempt["key"] for attempt in served.effects(result.id)] == [result.id] * result.attempts
     assert "hunter2" not in repr(result)
@@ -109,14 +115,40 @@ async def test_retry_later_is_the_floor_of_the_backoff(served, client):
         ("echo", '{"value": ' + "[" * 10_000, "invalid_arguments", "64 levels"),
         ("echo", {"value": object()}, "invalid_arguments", "of type object"),
         ("echo", {"value": "\ud800"}, "invalid_arguments", "JSON"),
+        ("echo", {"value": 10**5000}, "invalid_arguments", "number out of range"),
         ("echo", [1], "invalid_arguments", "must be a JSON object, not array"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 async def test_bad_calls_are_rejected_in_words(client, tool, arguments, code, words):
     result = await client.call(tool, arguments)
     assert (result.status, result.error.code) == ("rejected", code)
     assert words in result.error.message
+
+
+async def test_only_a_tool_that_the_caller_may_call_is_suggested(client):
+    async def told(tool, **rights):
+        return (await client.run(str(rights), **rights).call(tool)).error.message
+
+    assert (await told("refnud", allow=["echo"])).endswith("'refnud'. Use one of the tools that you were given.")
+    assert (await told("hasty_writ", read_only=True)).endswith("Did you mean 'hasty_read'?")
+
+
+async def test_a_limit_may_stand_for_its_name_and_a_misspelt_name_is_logged(served, client):
+    assert (await client.call("complete", {"used": 100}, timeout=60)).attempts == 2
+    held_back = await client.submit("complete", {"used": 1})
+
+    async def waits_on_tokens():
+        return "rate limit tokens" in (await held_back.state()).waiting
+
+    await eventually(waits_on_tokens)
+    assert "no limit named 'tokns'. Did you mean 'tokens'?" in served.processes[0].log
+
+
+async def test_a_fallback_keeps_the_secrets_of_the_tool_that_was_called(served, client):
+    result = await client.call("login", {"token": "swordfish"})
+    assert (result.answered_by, result.error.message) == ("spare_login", "********** is not valid")
+    assert "swordfish" not in served.processes[0].log
 
 
 @pytest.mark.parametrize(
@@ -149,7 +181,9 @@ async def test_another_client_waits_by_id_or_by_key(served, client):
         with pytest.raises(NotFound):
             await other.find("shared")
         with pytest.raises(NotFound):
-            await other.handle("no-such-id").result()
+            await other.handle("no-such-id \ud800").result()
+        with pytest.raises(ConfigError, match="not NoneType"):
+            other.handle(None)
 
 
 async def test_ten_thousand_waits_share_a_few_connections(served, client, redis_server):
@@ -191,6 +225,8 @@ async def test_closing_a_client_ends_its_waits_but_not_its_actions(served, clien
         await eventually(lambda: served.effects("orphan"))
     with pytest.raises(PoolError, match="closed"):
         await wait
+    with pytest.raises(PoolError, match="closed"):
+        await handle.result(60)
     served.release("orphan")
     assert (await client.handle(handle.id).result(60)).ok
 

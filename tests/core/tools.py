@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 from decimal import Decimal
 from typing import Any
 
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, SecretStr, field_validator
 
-from executor_pool import Context, Registry, RetryLater, ToolError
+from executor_pool import Context, Limit, Registry, RetryLater, ToolError
 from tests.support.effects import hold, hold_async, record, released
 
 session = contextvars.ContextVar("session", default=None)
@@ -90,13 +90,35 @@ async def send(ctx: Context, to: str):
     return to
 
 
+class Bare(ToolError):
+    def __init__(self):
+        pass
+
+
+class Mute(ToolError):
+    def __str__(self):
+        return self.never_set
+
+
+async def leave():
+    sys.exit(3)
+
+
 async def misbehave(ctx: Context, how: str):
     record(ctx.action_id, key=ctx.idempotency_key)
     if how == "hang":
         await asyncio.Event().wait()
     if how == "exit":
-        sys.exit(3)
+        await leave()
+    if how == "exit in a task":
+        await asyncio.create_task(leave())
+    if how == "spoil the context":
+        ctx.memory = {}
+        return None
     faults = {
+        "status": ToolError("Not found", code=404),
+        "bare": Bare(),
+        "mute": Mute(""),
         "refuse": ToolError("No such order"),
         "later": RetryLater(),
         "listed": ConnectionRefusedError("hunter2"),
@@ -107,7 +129,8 @@ async def misbehave(ctx: Context, how: str):
     deep = []
     for _ in range(100):
         deep = [deep]
-    return {"huge": "x" * 2**20, "object": object(), "nan": float("nan"), "deep": deep, "surrogate": "\ud800"}[how]
+    odd = {"object": object(), "nan": float("nan"), "surrogate": "\ud800", "digits": 10**5000}
+    return {"huge": "x" * 2**20, "deep": deep, **odd}[how]
 
 
 for effect in ("read", "idempotent", "write"):
@@ -143,6 +166,27 @@ def render():
 @registry.tool(effect="read", rate="20/s")
 async def metered():
     record("metered")
+
+
+tokens = Limit("tokens", rate=["100/h"], weight="1")
+
+
+@registry.tool(effect="read", limits=[tokens], **QUICK)
+async def complete(ctx: Context, used: int):
+    if ctx.attempt == 1:
+        raise RetryLater(after=0.001, limit=tokens)
+    ctx.report_usage(tokens, used)
+    ctx.report_usage("tokns", used)
+
+
+@registry.tool(effect="read", max_attempts=1)
+def spare_login(token: str):
+    raise ToolError(f"{token} is not valid")
+
+
+@registry.tool(effect="read", max_attempts=1, fallback="spare_login", **QUICK)
+def login(token: SecretStr):
+    raise RetryLater
 
 
 def lookup(ctx, arguments):
