@@ -37,7 +37,7 @@ class RetryLater(PoolError):
         alone: bool = False,
     ) -> None:
         super().__init__(message)
-        self.after, self.limit, self.alone = _seconds(after), limit and limit_name(limit), alone
+        self.after, self.limit, self.alone = _seconds(after), limit_name(limit) if limit else None, alone
 
 
 class OutcomeUnknown(PoolError):

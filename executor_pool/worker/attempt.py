@@ -110,7 +110,7 @@ class Attempt:
     async def _call(self) -> Any:
         call: Callable[[], Awaitable[Any]] = partial(self._invoke, self.tool.bind(self.ctx, self._arguments))
         if middleware := self._engine.middleware:
-            self._check_claim()  # here, or slow middleware would make every claim stale
+            self._check_claim()  # here, or slow middleware would make every claim stale; `_enter` reports its delay
             for wrapper in reversed(middleware):
                 call = partial(wrapper, self.ctx, call)
         return await call()
@@ -119,16 +119,28 @@ class Attempt:
         if self.tool.is_async:
             value = await self._enter(bound)
         else:
-            context = contextvars.copy_context()
-            value = await _to_the_end(self._engine.threads.submit(context.run, self._enter, bound))
+            value = await _to_the_end(self._on_thread(bound))
             if asyncio.iscoroutine(value):  # an async function behind a plain decorator
                 value = await value
         self._has_returned = True
         return value
 
+    def _on_thread(self, bound: Callable[[], Any]) -> Future[Any]:
+        once = [bound]
+        try:
+            return self._engine.threads.submit(contextvars.copy_context().run, lambda: self._enter(once.pop()))
+        except RuntimeError:  # no thread could be started, but the call stays queued for the next that comes free
+            try:
+                once.pop()
+            except IndexError:
+                self._called = True
+            raise
+
     def _enter(self, bound: Callable[[], Any]) -> Any:
         if not self._engine.middleware:
             self._check_claim()
+        elif "start_by" in self._action and self.claim.is_overdue():
+            self._note("late_start", str(self.claim.margin_ms))
         self._called = True
         return bound()
 

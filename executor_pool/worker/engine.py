@@ -52,6 +52,8 @@ class Claim:
     """On our own clock, and before the request left, so its age is never underestimated."""
     lease_seconds: float
     allowed: float
+    margin_ms: int
+    """For the way from a start to the provider."""
     allowance: StartAllowance
     done: asyncio.Future[None]
     unreported: int = 0
@@ -62,6 +64,9 @@ class Claim:
             return False
         self.allowance.saw(age)
         return not rate_limited or age <= self.allowed
+
+    def is_overdue(self) -> bool:
+        return time.monotonic() - self.asked_at > self.allowed
 
 
 def _nothing(*_: object) -> None:
@@ -76,6 +81,8 @@ class Hooks:
     """The ledger's next timer falls due in this many seconds."""
     on_room: Callable[[], object] = _nothing
     """A slot has come free."""
+    on_broken: Callable[[], object] = _nothing
+    """The lifespan has ended while tools were still being served."""
     prepare_thread: Callable[[], object] = _nothing
     guard: Callable[[Attempt], AbstractContextManager[object]] = lambda attempt: _UNGUARDED
     """Is entered around each attempt."""
@@ -115,16 +122,12 @@ class Engine:
         """
         settings = self._member.settings
         slots = min(self.free, MOST_ITEMS) if take else 0
-        allowed = self._allowance.next()
-        claim = Claim(
-            lease, time.monotonic(), settings.lease_seconds, allowed, self._allowance, self.loop.create_future()
-        )
+        allowed, margin_ms, done = self._allowance.next(), settings.rate_margin_ms, self.loop.create_future()
+        claim = Claim(lease, time.monotonic(), settings.lease_seconds, allowed, margin_ms, self._allowance, done)
         claimed: list[dict[str, Any]] = []
         self.free -= slots
         try:
-            claimed, due_in = await self._ledger.claim(
-                lease, slots, math.ceil(allowed * 1000) + settings.rate_margin_ms
-            )
+            claimed, due_in = await self._ledger.claim(lease, slots, math.ceil(allowed * 1000) + margin_ms)
             self._start(claim, claimed)
         finally:
             self.free += slots - len(claimed)

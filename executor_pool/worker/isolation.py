@@ -81,9 +81,8 @@ class ProcessSlots(Slots):
 
     def after_upkeep(self, upkeep: Upkeep, abandoned: list[str]) -> None:
         self._dead.difference_update(abandoned)
-        if self._lifespan_failed[0] and not self.broken:
-            self.broken = True
-            os.kill(os.getpid(), signal.SIGTERM)
+        if self._lifespan_failed[0]:
+            self.break_down()
         for lease in upkeep.stops.values():
             self._stop(lease, "cancelled")
 
@@ -113,18 +112,20 @@ class ProcessSlots(Slots):
     # What follows runs in a child.
 
     def _open_child(self, **_: object) -> None:
+        hooks = Hooks(on_broken=self._tell_parent, prepare_thread=self._hooks.prepare_thread, guard=self._confine)
         try:
-            self._child = Runtime(
-                self._member, 1, Hooks(prepare_thread=self._hooks.prepare_thread, guard=self._confine)
-            )
+            self._child = Runtime(self._member, 1, hooks)
         except Exception:
             _log.exception("The lifespan failed, so this worker cannot start.")
-            self._lifespan_failed[0] = 1
+            self._tell_parent()
         else:
             self._child.engine.threads.submit(int).result()  # or the thread's stack would count toward a cap
 
+    def _tell_parent(self) -> None:
+        self._lifespan_failed[0] = 1
+
     def work(self, lease: str) -> None:
-        if (child := self._child) is None:
+        if (child := self._child) is None or self._lifespan_failed[0]:
             return
         for why, number in _STOP_SIGNALS.items():  # only now, since Celery resets signals after `_open_child`
             signal.signal(number, partial(_stop_call, child, why))

@@ -45,12 +45,15 @@ class Runtime:
             async with engine.open():
                 opened.set_result(engine)
                 await self._closing.wait()
-        except Exception as error:
+        except BaseException as error:  # also `sys.exit`, and the cancel by which a task group ends its host
             if opened.done():
                 _log.exception("The lifespan failed.")
             else:
-                opened.set_exception(error)
+                opened.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
         finally:
+            if not (self._closing.is_set() or opened.exception()):
+                _log.critical("The lifespan has ended, so this worker can run no more tools and leaves.")
+                hooks.on_broken()
             await store.close()
 
     def check_pulse(self) -> None:

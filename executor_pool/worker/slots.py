@@ -1,5 +1,7 @@
 """A node's slots, and the usual kind: one engine for all the threads of Celery's threads pool."""
 
+import os
+import signal
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -33,6 +35,11 @@ class Slots(ABC):
 
     def leases(self) -> tuple[list[str], list[str]]:
         return list(self.tasks), []
+
+    def break_down(self) -> None:
+        if not self.broken:
+            self.broken = True
+            os.kill(os.getpid(), signal.SIGTERM)
 
     def stuck(self) -> list[str]:
         """The leases of code that still runs in this process, though its task has ended."""
@@ -72,7 +79,8 @@ class ThreadSlots(Slots):
         self._unclaimed: set[str] = set()
 
     def open(self) -> None:
-        self._runtime = Runtime(self._member, self.count, replace(self._hooks, on_room=self._offer_room))
+        hooks = replace(self._hooks, on_room=self._offer_room, on_broken=self.break_down)
+        self._runtime = Runtime(self._member, self.count, hooks)
         self._engine = self._runtime.engine
 
     def received(self, request: Any) -> None:

@@ -2,6 +2,8 @@
 
 import asyncio
 import datetime
+import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -49,6 +51,16 @@ async def test_a_write_is_retried_when_middleware_fails_before_it_but_not_after(
     after = await client.call("send", {"to": "second"}, tenant="commit-fails")
     assert (before.status, before.attempts, after.status, after.attempts) == ("succeeded", 2, "unknown", 1)
     assert [sent["to"] for sent in served.effects("sent")] == ["first", "second"]
+
+
+async def test_a_start_that_middleware_delayed_counts_from_when_it_came(client):
+    began = (await client.call("hourly", tenant="slow-vault")).output
+    held_back = await client.submit("hourly")
+
+    async def left():
+        return re.search(r"for ([\d.]+) s more", (await held_back.state()).waiting)
+
+    assert float((await eventually(left))[1]) + time.time() > began + 3600 - 0.06  # it is rounded to tenths
 
 
 async def test_a_tool_given_as_a_schema(client):

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import os
 import sys
+import time
 from contextlib import asynccontextmanager
 from decimal import Decimal
 from typing import Any
@@ -31,6 +32,8 @@ registry = Registry(lifespan=lifespan)
 async def per_tenant(ctx, call_next):
     if ctx.tenant == "vault-down" and ctx.attempt == 1:
         raise ConnectionError("no credentials yet")
+    if ctx.tenant == "slow-vault":
+        await asyncio.sleep(0.2)
     session.set(f"session of {ctx.tenant}")
     output = await call_next()
     if ctx.tenant == "commit-fails":
@@ -166,6 +169,11 @@ def render():
 @registry.tool(effect="read", rate="20/s")
 async def metered():
     record("metered")
+
+
+@registry.tool(effect="read", rate="1/h")
+def hourly():
+    return time.time()
 
 
 tokens = Limit("tokens", rate=["100/h"], weight="1")

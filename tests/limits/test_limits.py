@@ -134,6 +134,18 @@ def test_a_higher_true_weight_is_charged_even_after_its_window(simulate, takes, 
     assert times(pool.run(3000)) == [next_start]
 
 
+@pytest.mark.parametrize(("used", "starts"), [(100, [1335]), (40, [300])])
+def test_a_late_start_counts_once_from_when_it_came_and_can_still_be_corrected(simulate, used, starts):
+    pool = simulate(ask={"limits": [Limit("tokens", rate="100/s", weight="size")]})
+    pool.add_many(1, "ask", {"size": 100})
+    lease, (late,) = pool.claim(1)
+    pool.advance(300)
+    note = {"id": late["id"], "lease": lease, "late_start": "35"}
+    pool.finish_together([note, note, pool.report(late["id"], lease, "returned", usage={"tokens": used})])
+    pool.add_many(1, "ask", {"size": 60})
+    assert times(pool.run(2000)) == starts
+
+
 def test_a_long_log_is_walked_in_steps_to_its_end(simulate):
     pool = simulate(chat={"limits": [Limit("tokens", rate=["300/s", "10000/h"], weight="size")]})
     for _ in range(250):

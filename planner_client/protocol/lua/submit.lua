@@ -23,7 +23,8 @@ local function memory_shortage()
   write_even_if_full()
   set_meta('journal_room', math.floor(most / 8))
   if tonumber(string.match(info, '\nused_memory:(%d+)')) + 3 * #ARGV[2] > most * MEMORY_SHARE then
-    return 'Redis has used ' .. MEMORY_SHARE * 100 .. '% of its maxmemory. Let the backlog drain, or give Redis more memory.'
+    return 'Redis has used ' .. MEMORY_SHARE * 100 .. '% of its maxmemory. Let the backlog drain, give Redis more '
+      .. 'memory, or keep results for less time with EXECUTOR_POOL_KEEP_SUCCEEDED_SECONDS on the workers.'
   end
 end
 local shortage = memory_shortage()

@@ -183,6 +183,20 @@ do
     end
   end
 
+  -- Counts a start that came late from when it came, so that the next window cannot crowd in on it.
+  function gates.recount(action, start_by)
+    if not (action.logged and catalog.rules(lanes.tool_of(action))) then return end
+    for _, pass in ipairs(gates.of(action)) do
+      local gate = pass.gate
+      local number = action.logged[gate.limit_name]
+      if number and gate.limit.windows[1] then
+        windows.reweigh(gate, number, action.start_by, -pass.weight)
+        action.logged[gate.limit_name] = windows.log(gate, pass.weight, start_by)
+      end
+    end
+    action.start_by = start_by
+  end
+
   -- Cools down the limit `named`; without a name the action's keyed limits, or else all of them.
   function gates.cool(action, ms, named)
     if not catalog.rules(lanes.tool_of(action)) then return end

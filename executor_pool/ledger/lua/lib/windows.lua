@@ -128,11 +128,20 @@ do
   function windows.log(gate, weight, start_by)
     local state = gate.state
     if not gate.has_new_entry then
-      state.last, state.start_by = state.last + 1, math.max(start_by, state.start_by or 0)
+      state.last = state.last + 1
       gate.entries[state.last], gate.has_new_entry = {start_by = start_by, weight = 0}, true
     end
+    local shared = gate.entries[state.last]
+    shared.start_by, state.start_by = math.max(start_by, shared.start_by), math.max(start_by, state.start_by or 0)
     add(gate, state.last, weight)
     return state.last
+  end
+
+  -- Changes an entry's weight, if the log still holds that very entry.
+  function windows.reweigh(gate, number, start_by, change)
+    if number < gate.state.first or entry(gate, number).start_by ~= start_by then return end
+    add(gate, number, change)
+    write(gate, number)
   end
 
   -- Changes the weight of a start. More weight for one that has left a window counts from now.
@@ -141,9 +150,8 @@ do
     if not shortest then return end
     if change > 0 and start_by + shortest.ms <= now then
       windows.log(gate, change, now)
-    elseif number >= state.first and entry(gate, number).start_by == start_by then
-      add(gate, number, change)
-      write(gate, number)
+    else
+      windows.reweigh(gate, number, start_by, change)
     end
     if gate.pace > 0 and state.next_at and not state.gap then
       state.next_at = state.next_at + change * gate.pace
