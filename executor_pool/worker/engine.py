@@ -73,7 +73,7 @@ def _nothing(*_: object) -> None:
     pass
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Hooks:
     """How an engine fits into the process around it."""
 

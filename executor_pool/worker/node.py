@@ -62,7 +62,7 @@ class Node:
         self.wake_hub: Callable[[], object] = lambda: None
         self._keeper: Keeper | None = None
         self._chores: list[asyncio.Task[None]] = []
-        hooks = Hooks(self._due_in, lambda: self.wake_hub(), app.restore_host_app)
+        hooks = Hooks(on_due=self._due_in, on_room=lambda: self.wake_hub(), prepare_thread=app.restore_host_app)
         if pool == "prefork":
             from .isolation import ProcessSlots
 
