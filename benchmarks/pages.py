@@ -3,16 +3,17 @@
 import argparse
 import asyncio
 import statistics
-import subprocess
-import tempfile
 import time
 
 import httpx
+import psutil
 
 from planner_client import Client
 from tests.monitor.support import address_of, start_flower
 from tests.support.pool import Pool
-from tests.support.processes import CLI, RedisServer, wait_for
+from tests.support.processes import CLI, wait_for
+
+from .stage import print_table, stage
 
 TOOLS = "deploy/app/tools.py"
 REQUESTS = 7
@@ -65,12 +66,10 @@ def measure(pool: Pool, queued: int) -> None:
     with httpx.Client(base_url=address, timeout=60) as http:
         wait_for(lambda: http.get("/pool/runs/tester/ticket").is_success, 600)  # the recorder has caught up
         wait_for(lambda: http.get(f"/api/task/info/{action_id}").status_code != 404, 600)
-        print("| page | ms |\n|---|---|")
-        for name, path in pages.items():
-            print(f"| {name} | {median_ms(http, path):,.0f} |", flush=True)
+        print_table(("page", "ms"), ((name, f"{median_ms(http, path):,.0f}") for name, path in pages.items()))
         listed = http.get(pages["The Tasks list's rows"]).json()["recordsTotal"]
-    kilobytes = int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(flower.pid)]))
-    print(f"\nFlower's resident memory is {kilobytes / 1024:,.0f} MiB, with {listed:,} rows.")
+    resident = psutil.Process(flower.pid).memory_info().rss
+    print(f"Flower's resident memory is {resident / 2**20:,.0f} MiB, with {listed:,} rows.")
     print(pool.cli("status").stdout.splitlines()[0])
 
 
@@ -78,15 +77,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--queued", type=int, default=100_000)
     queued = parser.parse_args().queued
-    with tempfile.TemporaryDirectory() as folder:
-        redis = RedisServer(folder)
-        pool = Pool(redis.url, folder, database_url=f"sqlite:///{folder}/audit.db")
+    with stage() as (pool, _):
         pool.env["FLOWER_UNAUTHENTICATED_API"] = "true"
-        try:
-            measure(pool, queued)
-        finally:
-            for process in (*pool.processes, redis):
-                process.kill()
+        measure(pool, queued)
 
 
 if __name__ == "__main__":

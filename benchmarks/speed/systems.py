@@ -24,7 +24,7 @@ _CELERY = "celery -A benchmarks.speed.peer_celery worker -P solo --without-gossi
 SYSTEMS = {
     "pool": System("executor-pool", f"executor_pool worker {TOOLS} --concurrency 256", " ready."),
     "celery": System("Celery", _CELERY, "[queues]"),
-    "dramatiq": System("dramatiq", "dramatiq benchmarks.speed.peer_dramatiq -p 1 -t 4", "is ready for action"),
+    "dramatiq": System("dramatiq", "dramatiq benchmarks.speed.peer_dramatiq -p 1 -t 32", "is ready for action"),
     "taskiq": System(
         "taskiq",
         "taskiq worker benchmarks.speed.peer_taskiq:broker --workers 1 --max-async-tasks 256 --log-level WARNING",

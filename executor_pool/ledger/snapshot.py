@@ -126,8 +126,8 @@ def _tool(name: str, tool: dict[str, Any], counts: dict[str, int], limits: list[
     waiting = describe_wait(tool["waiting"]) if counts["queued"] else None
     if waiting and tool["waiting"]["reason"] == "slot" and not tool["startable"]:
         keyed = ", ".join(limit.name for limit in own if limit.keyed) or "for calls that lost a worker"
-        if blocked := counts.get("parked_lanes"):
-            waiting = f"it waits on the limit {keyed}, in {blocked} {'lane' if blocked == 1 else 'lanes'}"
+        if counts.get("parked_lanes"):
+            waiting = f"it waits on the limit {keyed}"
         elif not tool["ready"]:
             waiting = describe_wait({"reason": "backoff"})
     breaker = "closed" if "open_till" not in health else "open" if health["open_till"] > now else "probing"

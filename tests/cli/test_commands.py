@@ -12,7 +12,7 @@ from executor_pool.cli import output
 from executor_pool.servers import free_port
 
 from ..support.pool import Pool
-from ..support.processes import CLI, RedisServer, wait_for
+from ..support.processes import CLI, ROOT, RedisServer, wait_for
 
 ECHO = '{"tool": "echo", "arguments": {"text": "é"}}'
 
@@ -183,3 +183,7 @@ def test_the_command_starts_without_its_heavy_libraries():
     heavy = {"celery", "sqlalchemy", "flower", "httpx", "fakeredis"}
     code = f"import sys, executor_pool.cli; print({heavy} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_the_version_is_the_projects(pool):
+    assert f'version = "{pool.cli("--version").stdout.strip()}"' in (ROOT / "pyproject.toml").read_text()

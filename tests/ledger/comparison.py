@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from .model import DAY, HOUR, OPEN, RUNS
 
-CALLER_KEYS = [(planner, key) for planner in ("ann", "bob") for key in ("k1", "k2")]
+CALLER_KEYS = [(planner, key) for planner in ("agent", "billing") for key in ("k1", "k2")]
 _STATUSES = (*OPEN, "succeeded", "failed", "rejected", "cancelled", "expired", "unknown")
 
 
@@ -15,7 +15,7 @@ def compare(rig, model):
     _compare_keys(rig, model.caller_keys)
     _compare_news(rig, model)
     _compare_lists(rig, model, actions)
-    for name, run in zip(RUNS, rig.runs(f"ann/{name}" for name in RUNS), strict=True):
+    for name, run in zip(RUNS, rig.runs(f"agent/{name}" for name in RUNS), strict=True):
         spent = run["spent"] if run else {"calls": 0, "cost": 0}
         assert spent["calls"] == spent["cost"] / 1e6 == model.spent(name)
         assert (run["open"] if run else 0) == sum(action.status in OPEN for action in model.in_run(name))
@@ -45,7 +45,7 @@ def _compare_keys(rig, holders):
 def _compare_news(rig, model):
     heard = Counter(
         (client, item["action"]["id"], item["action"]["status"], item.get("output"))
-        for client in ("ann", "bob", "watcher")
+        for client in ("agent", "billing", "watcher")
         for item in rig.heard(client)
     )
     assert heard == Counter(model.news)

@@ -42,7 +42,7 @@ calls = st.fixed_dictionaries(
         "tool": one_of(["refund", *figures.EFFECTS]),
         "order": one_of([1, 1, 1, 2, 2, "invalid"]),
         "amount": one_of([1, 1, 1, 2]),
-        "planner": one_of(["ann", "bob"]),
+        "planner": one_of(["agent", "billing"]),
         "key": one_of([None, None, None, "k1", "k2"]),
         "run": one_of([None, None, None, *RUNS]),
         "expires_in": one_of([None, None, 2]),
@@ -57,7 +57,7 @@ reports = st.fixed_dictionaries(
 
 def specs(run):
     budgets = {"root": {"budget": {"calls": figures.BUDGET_CALLS}}}
-    return [{"planner": "ann", "id": name, **budgets.get(name, {})} for name in reversed(RUNS.get(run, ()))] or None
+    return [{"planner": "agent", "id": name, **budgets.get(name, {})} for name in reversed(RUNS.get(run, ()))] or None
 
 
 class Machine(RuleBasedStateMachine):
@@ -87,8 +87,8 @@ class Machine(RuleBasedStateMachine):
         assert (view["action"]["id"], view.get("duplicate", False)) == (expected.id, expected is not new)
         self.sent.append(self.rig.store.last)
 
-    def _prepare(self, tool, order=1, amount=1, planner="ann", key=None, run=None, expires_in=None, priority=0):
-        now, planner = self.rig.now, "ann" if run else planner
+    def _prepare(self, tool, order=1, amount=1, planner="agent", key=None, run=None, expires_in=None, priority=0):
+        now, planner = self.rig.now, "agent" if run else planner
         call = Call(tool, {"order": order, "amount": amount}, key=key, expires_in=expires_in, priority=priority)
         submission = Submission(call, planner, waiter=planner, runs=specs(run))
         expires_at = expires_in and now + expires_in * SECOND
@@ -105,7 +105,7 @@ class Machine(RuleBasedStateMachine):
         for view, action in zip(self.rig.submit_together(submissions), actions, strict=True):
             self._compare_submit(view, action)
 
-    @rule(call=calls, planners=one_of([("ann", "bob"), ("ann", "ann", "ann")]), twice=twice)
+    @rule(call=calls, planners=one_of([("agent", "billing"), ("agent", "agent", "agent")]), twice=twice)
     def submit_alike(self, call, planners, twice):
         self.submit_together([{**call, "planner": planner} for planner in planners], twice)
 
@@ -253,7 +253,7 @@ class Machine(RuleBasedStateMachine):
     @rule(pick=picks, owner=one_of([True, True, False]), twice=twice)
     def cancel(self, pick=0, owner=True, twice=False):
         action = self._pick(pick, *OPEN)
-        planner = action.planner if owner else "eve"
+        planner = action.planner if owner else "stranger"
         self._send(twice)
         assert self.rig.cancel(action.id, planner=planner) == self.model.cancel(action, planner)
         self.sent.append(self.rig.store.last)

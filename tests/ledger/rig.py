@@ -104,7 +104,7 @@ class Rig:
         self.redis.eval(_AGE, 0, self.prefix, ms)
         complete(self._work.publish(only_if_empty=True))
 
-    def submit(self, tool, arguments=None, *, planner="ann", runs=None, replay=None, **options):
+    def submit(self, tool, arguments=None, *, planner="agent", runs=None, replay=None, **options):
         """The view of the action that the call became or joined, or a refusal. `asked` is the call's own id."""
         submission = Submission(Call(tool, arguments, **options), planner, waiter=planner, runs=runs, replay=replay)
         return self.submit_together([submission])[0]
@@ -204,7 +204,7 @@ class Rig:
     def wake_ups(self):
         return self.redis.lrange(f"{self.prefix}wake:{self.group}", 0, -1)
 
-    def find(self, key, planner="ann"):
+    def find(self, key, planner="agent"):
         """The id that a caller's key leads to."""
         return self.redis.get(f"{self.prefix}key:{caller_key(planner, None, key)}")
 

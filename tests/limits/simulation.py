@@ -61,10 +61,10 @@ class Simulation(Rig):
     def elapsed(self):
         return self.now - self.began
 
-    def add_many(self, count, tool, arguments=None, *, planner="ann", **options):
+    def add_many(self, count, tool, arguments=None, *, planner="agent", **options):
         return self.add_calls([Call(tool, arguments, **options)] * count, planner)
 
-    def add_calls(self, calls, planner="ann"):
+    def add_calls(self, calls, planner="agent"):
         submissions = [Submission(call, planner) for call in calls]
         for first in range(0, len(calls), 64):
             items = [each.prepare(self.catalog) for each in submissions[first : first + 64]]

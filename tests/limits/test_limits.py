@@ -86,7 +86,7 @@ def test_a_blocked_key_holds_back_no_other(simulate, per, call):
     quiet = pool.add_many(2, "search", **call("a"))
     assert [start.id for start in pool.run()] == busy[:2] + quiet
     assert pool.why(busy[-1]) == "it waits on the rate limit customer for a|b *, for 60.0 s more"
-    assert pool.tool_status("search").waiting == "it waits on the limit customer, in 1 lane"
+    assert pool.tool_status("search").waiting == "it waits on the limit customer"
 
 
 def test_calls_without_a_key_share_one(simulate):
@@ -217,7 +217,7 @@ def test_pacing_follows_true_weights(simulate):
 def test_a_raised_concurrency_starts_waiting_calls_at_once(simulate):
     pool = simulate(export={"limits": [Limit("account", concurrency=1, per="ctx.tenant")]}, plain={"concurrency": 1})
     pool.takes = lambda start: HOUR
-    for planner in ("ann", "bob"):
+    for planner in ("agent", "billing"):
         pool.add_many(5, "plain", planner=planner)
         pool.add_many(5, "export", planner=planner, tenant="a")
         pool.add_many(5, "export", planner=planner, tenant="b")

@@ -10,7 +10,7 @@ from executor_pool.tools.limits import parse_rate
 
 from .simulation import MARGIN, busiest
 
-TOOLS, PLANNERS, TENANTS = ("a", "b", "c"), ("ann", "bob", "cat"), ("x", "y", "z")
+TOOLS, PLANNERS, TENANTS = ("a", "b", "c"), ("agent", "billing", "crm"), ("x", "y", "z")
 
 
 def random_limit(chance, name):

@@ -49,11 +49,11 @@ def test_a_single_call_behind_a_backlog_is_among_the_next_few_starts(simulate, w
 @pytest.mark.parametrize("what", SCARCE)
 def test_planners_take_turns_by_weight(simulate, what, weights):
     pool, mine, yours = short_of(simulate, what)
-    pool.weigh(ann=weights[0], bob=weights[1])
-    pool.add_many(64, mine, planner="ann")
-    pool.add_many(64, yours, planner="bob")
+    pool.weigh(agent=weights[0], billing=weights[1])
+    pool.add_many(64, mine, planner="agent")
+    pool.add_many(64, yours, planner="billing")
     starts = count_by("planner", next_starts(pool, 40))
-    assert starts["bob"] == pytest.approx(40 * weights[1] / sum(weights), abs=2)
+    assert starts["billing"] == pytest.approx(40 * weights[1] / sum(weights), abs=2)
 
 
 def test_priority_orders_a_planners_calls_across_tools_and_keys(simulate):
@@ -67,11 +67,11 @@ def test_priority_orders_a_planners_calls_across_tools_and_keys(simulate):
 def test_priority_takes_no_turns_from_another_planner(simulate):
     pool = simulate(search={"rate": "1/s"}, fetch={})
     pool.slots, pool.takes = 1, lambda start: 200
-    pool.add_many(100, "fetch", planner="ann")
-    pool.add_many(20, "search", planner="ann", priority=9)
-    pool.add_many(20, "search", planner="bob")
+    pool.add_many(100, "fetch", planner="agent")
+    pool.add_many(20, "search", planner="agent", priority=9)
+    pool.add_many(20, "search", planner="billing")
     starts = count_by("planner", [start for start in pool.run(20_000) if start.tool == "search"])
-    assert starts["bob"] >= starts["ann"] - 2 >= 5
+    assert starts["billing"] >= starts["agent"] - 2 >= 5
 
 
 @pytest.mark.parametrize("busy", [False, True], ids=["idle workers", "full workers"])
@@ -82,11 +82,11 @@ def test_small_calls_do_not_starve_a_large_one(simulate, rival, busy):
     pool.takes = lambda start: 130
     if busy:
         pool.slots = 1
-        pool.add_many(64, "filler", planner="cat")
-    small = {"planner": "zed" if rival == "same planner" else "ann", "arguments": {"size": 20}}
+        pool.add_many(64, "filler", planner="crm")
+    small = {"planner": "writer" if rival == "same planner" else "agent", "arguments": {"size": 20}}
     for tick in range(40):
         if tick == 5:
-            large = pool.add("chat", {"size": 100}, planner="zed")
+            large = pool.add("chat", {"size": 100}, planner="writer")
         pool.add("alpha" if rival == "other tool" else "chat", **small)
         pool.run(100)
     (started,) = [start.at for start in pool.starts if start.id == large]
@@ -96,10 +96,10 @@ def test_small_calls_do_not_starve_a_large_one(simulate, rival, busy):
 def test_a_large_call_is_not_starved_between_its_key_and_a_busy_shared_limit(simulate):
     tokens = Limit("tokens", rate="100/s", weight="size", per="ctx.tenant")
     pool = simulate(chat={"limits": [tokens], "rate": "1/200ms"})
-    pool.add_many(40, "chat", {"size": 10}, planner="ann", tenant="a")
-    pool.add_many(40, "chat", {"size": 10}, planner="bob", tenant="b")
+    pool.add_many(40, "chat", {"size": 10}, planner="agent", tenant="a")
+    pool.add_many(40, "chat", {"size": 10}, planner="billing", tenant="b")
     pool.run(500)
-    large = pool.add("chat", {"size": 100}, planner="zed", tenant="a")
+    large = pool.add("chat", {"size": 100}, planner="writer", tenant="a")
     assert large in [start.id for start in pool.run(3000)]
 
 
