@@ -11,7 +11,7 @@ from celery import Celery
 from . import provider
 
 app = Celery("peer", broker=os.environ.get("BENCH_URL"), set_as_current=False)
-app.conf.update(worker_prefetch_multiplier=0, broker_transport_options={"ack_emulation": False})
+app.conf.update(broker_transport_options={"ack_emulation": False})
 
 
 def _pause(retry_after: float, retries: int, window: float) -> float:

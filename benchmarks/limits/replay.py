@@ -147,7 +147,7 @@ async def _through_peers(plan: Plan) -> list[Run]:
         celery_port, loop_port = _start_provider(pool, plan), _start_provider(pool, plan)
         share = f"{plan.requests / plan.window / WORKERS}/s"  # Celery's limit is for each worker, and knows no tokens
         env = {"BENCH_URL": server.url, "BENCH_PORT": str(celery_port), "BENCH_RATE_LIMIT": share}
-        command = (sys.executable, "-m", "celery", "-A", peers.__name__, "worker", "-P", "threads", "-c", SLOTS)
+        command = (sys.executable, "-m", "celery", "-A", peers.__name__, "worker", "-c", SLOTS)
         flags = ("-l", "info", "--without-mingle", "--without-gossip")
         pool.env.pop("CELERY_BROKER_URL", None)
         for worker in [pool.start(*command, *flags, "-n", f"peer{n}", env=env) for n in range(WORKERS)]:

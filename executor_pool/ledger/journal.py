@@ -12,7 +12,7 @@ from planner_client.protocol.store import Store
 _log = logging.getLogger(__name__)
 
 _RECORDER_SILENCE_SECONDS = 20
-_STRETCH_ENTRIES, _STRETCH_BYTES = 2000, 4 << 20
+_STRETCH_ENTRIES, _STRETCH_BYTES = 2000, 1 << 20  # Redis serves nobody else while it reads them
 _LAST_ID = 2**64 - 1
 _HEAD = 8  # an entry's first four fields, with their values
 
@@ -47,6 +47,10 @@ async def read_journal(store: Store, after: str = "0", *, count: int = 100, bloc
     return [_entry(entry_id.decode(), flat) for entry_id, flat in (await _read(store, after, count, block_ms)).items()]
 
 
+def _offset(entry_id: bytes) -> int:
+    return int(entry_id.partition(b"-")[0])
+
+
 async def _stretch(
     store: Store, after: str | bytes, count: int, block_ms: int | None = None
 ) -> dict[bytes, list[bytes]]:
@@ -54,7 +58,7 @@ async def _stretch(
     entries = await _read(store, after, 1, block_ms)
     if entries and count > 1:
         (first,) = entries
-        end = min(int(first.partition(b"-")[0]) + _STRETCH_BYTES, _LAST_ID)
+        end = min(_offset(first) + _STRETCH_BYTES, _LAST_ID)
         entries.update(await store.command("XRANGE", store.key("journal"), first, end, "COUNT", count))
     return entries
 
@@ -116,16 +120,20 @@ class Feed:
         self._store, self._reader = store, reader
         self._turn, self._cursor = store.key(f"feed-turn:{name}"), store.key(f"feed:{name}")
 
-    async def read(self, count: int) -> dict[bytes, list[bytes]]:
-        """The entries after the last `advance`, by id and as stored; none while it is another reader's turn."""
+    async def read(self, count: int) -> tuple[dict[bytes, list[bytes]], bool]:
+        """The entries after the last `advance`, by id and as stored, and whether a bound cut them short.
+
+        There are none while it is another reader's turn.
+        """
+        written = int(await self._store.command("HGET", self._store.key("meta"), "journal_offset") or 0)
         turn, cursor = await self._store.command("MGET", self._turn, self._cursor)
         if turn not in (None, self._reader.encode()):
-            return {}
+            return {}, False
         entries = await _stretch(self._store, cursor or "0", count if turn else 1)
         if entries and not turn:
             taken = await self._store.command("SET", self._turn, self._reader, "NX", "PX", self._TURN_MS)
-            return await self.read(count) if taken else {}
-        return entries
+            return await self.read(count) if taken else ({}, False)
+        return entries, bool(entries) and _offset(next(reversed(entries))) < written
 
     async def advance(self, entry_id: bytes) -> None:
         await self._store.command("SET", self._cursor, entry_id, "EX", 30 * 86400)

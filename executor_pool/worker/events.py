@@ -116,27 +116,26 @@ class EventPublisher:
 
     async def run(self) -> None:
         while True:
-            count = await self.publish_some()
-            await asyncio.sleep(0 if count == _ENTRIES else _BUSY_PAUSE if count else _IDLE_PAUSE)
+            await asyncio.sleep(await self._publish_some())
 
-    async def publish_some(self) -> int:
-        """Returns how many journal entries that was. What could not be sent is sent next time."""
+    async def _publish_some(self) -> float:
+        """Returns how long to pause, which is 0 while it is behind. What could not be sent is sent next time."""
         try:
             async with self._lock:
-                entries = await self._feed.read(_ENTRIES)
+                entries, has_more = await self._feed.read(_ENTRIES)
                 if entries:
                     await asyncio.to_thread(self._publish, entries.values())
                     await self._feed.advance(next(reversed(entries)))
-            return len(entries)
+            return 0 if has_more else _BUSY_PAUSE if entries else _IDLE_PAUSE
         except PoolError:
-            return 0  # the keeper reports outages
+            return _IDLE_PAUSE  # the keeper reports outages
         except Exception as error:
             _log.warning("Could not publish task events, and will try again: %r", error)
             self._producer = None
-            return 0
+            return _IDLE_PAUSE
 
     async def close(self) -> None:
-        while await self.publish_some() == _ENTRIES:
+        while not await self._publish_some():
             pass
         await self._feed.leave()
 

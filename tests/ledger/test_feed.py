@@ -4,13 +4,14 @@ from ..limits.simulation import Simulation
 from .rig import complete
 
 
-def test_the_feed_reads_a_backlog_of_large_entries_a_few_megabytes_at_a_time(redis_server):
+def test_the_feed_reads_a_backlog_of_large_entries_a_megabyte_at_a_time(redis_server):
     with redis_server.client() as redis:
         pool = Simulation(redis, upload={})
         for _ in range(12):
-            pool.add_many(1, "upload", {"account": "x" * 1_000_000})
-        feed, counts = Feed(pool.store, "events", "reader"), []
-        while entries := complete(feed.read(200)):
+            pool.add_many(1, "upload", {"account": "x" * 250_000})
+        feed, counts, has_more = Feed(pool.store, "events", "reader"), [], True
+        while has_more:
+            entries, has_more = complete(feed.read(200))
             counts.append(len(entries))
             complete(feed.advance(max(entries)))
         pool.clear()
