@@ -2,21 +2,24 @@
 
 import asyncio
 import gc
+import itertools
 import logging
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
 from celery import Celery
 from celery.exceptions import WorkerShutdown
+from celery.worker.state import maybe_shutdown
 
 from planner_client.protocol.address import SOCKET_TIMEOUT
 from planner_client.protocol.errors import ConfigError, PoolError, did_you_mean
 from planner_client.protocol.loop_thread import LoopThread
-from planner_client.protocol.store import Store
+from planner_client.protocol.store import Store, will_pass
 
 from ..ledger.admin import AdminLedger, signed
 from ..ledger.checkup import check_server
@@ -34,6 +37,7 @@ _log = logging.getLogger(__name__)
 
 _EXIT_SECONDS = 8  # after the grace period, for hard kills, the last reports and the end of the lifespan
 _SIGN_OFF_SECONDS = 2
+_RETRY_SECONDS, _TRIES_TO_A_WARNING = 0.25, 120
 _YOUNG_OBJECTS = 20_000  # more than a batch of attempts holds, so that they are freed before they are ever walked
 _GONE_MS = 250  # by when a process that is about to exit has done so
 
@@ -82,11 +86,10 @@ class Node:
             raise WorkerShutdown(1) from None
         self._thread = LoopThread("keeper")
         try:
-            self._thread.run(self._join())
-        except PoolError as error:
-            _log.critical("%s", error)
+            self._wait_to_join()
+        except BaseException:
             self.slots.close()
-            raise WorkerShutdown(1) from None
+            raise
         gc.freeze()  # or each full collection would walk every imported module
         gc.set_threshold(_YOUNG_OBJECTS)
         names = [name for name, tool in self.member.tools.items() if not tool.spec.hidden]
@@ -141,9 +144,24 @@ class Node:
     def after_upkeep(self, upkeep: Upkeep, abandoned: list[str]) -> None:
         self.slots.after_upkeep(upkeep, abandoned)
 
-    async def _join(self) -> None:
+    def _wait_to_join(self) -> None:
+        """Waits out an outage, as a running worker does. A wrong password or policy ends the worker."""
         settings = self.member.settings
         store = Store(settings.address, patience=0, timeout=_keeper_timeout(settings.lease_seconds))
+        for tries in itertools.count():
+            try:
+                return self._thread.run(self._join(store))
+            except PoolError as error:
+                if not will_pass(error.__cause__):
+                    _log.critical("%s", error)
+                    raise WorkerShutdown(1) from None
+                if tries % _TRIES_TO_A_WARNING == 0:
+                    _log.warning("%s This worker keeps trying.", error)
+            time.sleep(_RETRY_SECONDS)
+            maybe_shutdown()
+
+    async def _join(self, store: Store) -> None:
+        settings = self.member.settings
         self._ledger, self._admin = WorkLedger(store, self.member), AdminLedger(store)
         await self._ledger.publish()
         for finding in await check_server(store):

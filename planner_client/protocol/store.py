@@ -22,7 +22,7 @@ _MOST_CONNECTIONS = 8
 _PASSING_REPLIES = ("BUSY ", "MISCONF ", "NOREPLICAS ", "UNBLOCKED ", "MASTERDOWN ", "READONLY ")
 
 
-def _will_pass(error: BaseException) -> bool:
+def will_pass(error: BaseException | None) -> bool:
     if isinstance(error, redis_errors.AuthenticationError):
         return False
     if isinstance(error, redis_errors.ReadOnlyError | redis_errors.MasterDownError):
@@ -120,10 +120,10 @@ class Store:
             except Exception as error:
                 if patience is None:
                     patience = self._patience if self.has_answered or self._patience == FOREVER else 0
-                if not (patience and _will_pass(error)):
+                if not (patience and will_pass(error)):
                     raise
                 async for attempt in AsyncRetrying(
-                    retry=retry_if_exception(_will_pass),
+                    retry=retry_if_exception(will_pass),
                     wait=wait_random_exponential(multiplier=0.02, max=0.25),
                     stop=stop_after_delay(patience),
                     reraise=True,
@@ -144,7 +144,7 @@ class Store:
                 f"The certificate of Redis at {where} is not trusted: {error.__context__.verify_message}. "
                 "Use the host name that it bears, and name its authority with ?ssl_ca_certs=FILE in the URL."
             )
-        if _will_pass(error):
+        if will_pass(error):
             return RedisUnavailable(
                 f"Redis at {where} is out of reach: {str(error).rstrip('.')}. Start it, or set EXECUTOR_POOL_REDIS_URL."
             )

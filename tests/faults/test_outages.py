@@ -41,6 +41,20 @@ def test_workers_and_clients_ride_out_a_restart_and_a_kill_9_longer_than_the_lea
         assert all(worker.alive and "Traceback" not in worker.log for worker in workers)
 
 
+def test_a_worker_that_starts_in_an_outage_waits_but_not_for_a_wrong_password(start_redis, tmp_path):
+    server = start_redis("--requirepass", "right")
+    server.kill()
+    with Pool(server.url.replace("//", "//:right@"), tmp_path) as pool:
+        patient, stopped = (pool.worker(TOOLS, wait=False) for _ in range(2))
+        wrong = pool.worker(TOOLS, wait=False, redis_url=server.url.replace("//", "//:wrong@"))
+        for worker in (patient, stopped, wrong):
+            worker.wait_for_log("is out of reach")
+        assert stopped.stop() == 0
+        server.start()
+        assert wrong.popen.wait(60) == 1 and "refused access" in wrong.log
+        patient.wait_for_log(" ready.")
+
+
 def test_a_redis_that_comes_back_empty_is_served_again_and_waits_are_told(start_redis, tmp_path):
     server = start_redis()
     with Pool(server.url, tmp_path) as pool, pool.sync_client() as client:
