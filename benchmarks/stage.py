@@ -30,8 +30,8 @@ def stage(*redis_options: str) -> Iterator[tuple[Pool, RedisServer]]:
                 pool.__exit__()
             pool.processes.clear()
         finally:
-            pool.__exit__()
             server.kill()
+            pool.__exit__()
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -16,7 +16,7 @@ _NAMES = ["race", *_OTHERS]
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=summary)
     add = parser.add_argument
-    add("names", nargs="*", metavar="SCENARIO", help=f"{', '.join(_NAMES)}; default: all, in about 20 minutes")
+    add("names", nargs="*", metavar="SCENARIO", help=f"{', '.join(_NAMES)}; default: all, in about 12 minutes")
     add("--rounds", type=int, default=5, help="of the race; default: 5")
     add("--scale", type=float, default=1, help="the share of each scenario to run, for a quick look")
     add("--plot", type=Path, metavar="PNG", help="draw the race")
