@@ -39,12 +39,14 @@ def test_after_kill_9_reads_run_elsewhere_and_writes_end_unknown_until_settled(p
 
 def test_a_frozen_worker_overwrites_nothing_starts_nothing_stale_and_keeps_a_late_outcome(pool, client, redis_server):
     with Relay(redis_server.port) as relay:
+        other = pool.worker(TOOLS)
+        other.freeze()  # so that it stands ready: after a long freeze, a claim's reply counts as lost
         frozen = pool.worker(TOOLS, redis_url=relay.url)
         read, write = begin(pool, client, "sync_read"), begin(pool, client, "write")
-        relay.before_reply(b"never-begun", lambda: frozen.signal(signal.SIGSTOP))
+        relay.before_reply(b"never-begun", frozen.freeze)
         claimed = client.submit("append", {"name": "never-begun"})
         wait_for(lambda: relay.has_struck)
-        other = pool.worker(TOOLS)
+        other.signal(signal.SIGCONT)
         assert ending(write) == ending(claimed) == ("unknown", "worker_lost", 1)
         pool.release("sync_read")
         pool.release("write")

@@ -71,6 +71,11 @@ class Process:
     def signal(self, number):
         os.kill(self.pid, number)
 
+    def freeze(self):
+        """Returns once every thread has stopped, which is some time after the signal is sent."""
+        self.signal(signal.SIGSTOP)
+        os.waitpid(self.pid, os.WUNTRACED)
+
     def stop(self, timeout=60):
         """SIGTERM; returns the exit code."""
         self.popen.terminate()
