@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, inspect
 from sqlalchemy.dialects import postgresql, sqlite
+from tenacity import retry, retry_if_exception_message, stop_after_delay, wait_random
 
 from planner_client.protocol.errors import ConfigError
 
@@ -67,8 +68,8 @@ class Database:
         from alembic import command, config, util
 
         with self.reading() as connection:
-            if self.is_sqlite:  # readers and the recorder then never wait for each other
-                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            if self.is_sqlite:
+                _turn_on_wal(connection)
             elif (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) not in _ANY_TEXT:
                 raise ConfigError(
                     f"The database at {self.location.shown} has the encoding {encoding}, which cannot hold all text. "
@@ -96,6 +97,17 @@ class Database:
                 f"The audit at {self.location.shown} cannot be used: {cause}. "
                 "Check the database, or EXECUTOR_POOL_DATABASE_URL."
             ) from error
+
+
+@retry(
+    retry=retry_if_exception_message(match=".*database is locked"),
+    wait=wait_random(0.005, 0.05),
+    stop=stop_after_delay(_BUSY_SECONDS),
+    reraise=True,
+)
+def _turn_on_wal(connection: Connection) -> None:
+    """Readers and the recorder then never wait for each other. SQLite does not wait for this statement's lock."""
+    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
 
 
 def _sqlite(file: Path) -> Engine:
