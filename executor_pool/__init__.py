@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from planner_client.protocol.files import File, Image
+from planner_client.core.files import File, Image
 
 from .tools.context import Context
 from .tools.limits import Limit

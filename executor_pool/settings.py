@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from planner_client.protocol.address import Address
-from planner_client.protocol.blobs import checked_url
-from planner_client.protocol.codec import present
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.codec import present
+from planner_client.core.errors import ConfigError
+from planner_client.files.blobs import checked_url
+from planner_client.redis.address import Address
 
 _Seconds = Annotated[float, Field(gt=0, lt=1e9)]
 _HOUR, _DAY = 3600, 86400

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from planner_client import Client, Result, SyncClient, SyncHandle
-from planner_client.protocol.calls import Arguments, CallOptions
-from planner_client.protocol.errors import ConfigError, PoolError
-from planner_client.protocol.submission import new_id
+from planner_client.core.calls import Arguments, CallOptions
+from planner_client.core.errors import ConfigError, PoolError
+from planner_client.judging.submission import new_id
 
 from .ledger.clock import next_timer, set_clock
 from .ledger.connection import connect

@@ -2,22 +2,18 @@
 
 from ._client import Client
 from ._handle import Handle
-from ._loop.agent import Agent, Delegate
-from ._loop.chat import ChatMessage, Conversation
-from ._loop.events import RunEvent
-from ._loop.prompt import Prompt
-from ._loop.states import RunState
-from ._loop.steps import Stop
-from ._loop.trace import TraceLine
-from ._loop.transcript import RunBusy
 from ._run import Run, Spent
 from ._sync import SyncClient, SyncHandle, SyncRun
-from ._turns.formats import Reply, ToolCall
-from ._turns.history import Message
-from ._turns.turn import Turn
-from .protocol.calls import Budget, Call
-from .protocol.catalog import ToolSpec
-from .protocol.errors import (
+from .agent.agent import Agent, Delegate
+from .agent.chat import ChatMessage, Conversation
+from .agent.events import RunEvent
+from .agent.prompt import Prompt
+from .agent.states import RunState
+from .agent.steps import Stop
+from .agent.trace import TraceLine
+from .agent.transcript import RunBusy
+from .core.calls import Budget, Call
+from .core.errors import (
     ConfigError,
     FilesUnavailable,
     NotFound,
@@ -27,8 +23,12 @@ from .protocol.errors import (
     Refused,
     WaitTimeout,
 )
-from .protocol.files import File, Image
-from .protocol.results import ActionFailed, ActionState, Error, Progress, Result, Status
+from .core.files import File, Image
+from .core.results import ActionFailed, ActionState, Error, Progress, Result, Status
+from .judging.catalog import ToolSpec
+from .providers.formats import Reply, ToolCall
+from .providers.history import Message
+from .turns.turn import Turn
 
 __all__ = [
     "ActionFailed",

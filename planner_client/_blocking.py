@@ -8,8 +8,8 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from concurrent.futures import Future
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
-from .protocol.errors import PoolError
-from .protocol.loop_thread import LoopThread
+from .core.errors import PoolError
+from .core.loop_thread import LoopThread
 
 P = ParamSpec("P")
 T = TypeVar("T")

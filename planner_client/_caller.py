@@ -7,11 +7,11 @@ from itertools import islice
 from typing import Any, Unpack
 
 from ._handle import Handle
-from .protocol.calls import Arguments, Call, CallOptions, check_label
-from .protocol.errors import ConfigError
-from .protocol.file_store import FileStore, Owner
-from .protocol.files import id_of
-from .protocol.results import Result
+from .core.calls import Arguments, Call, CallOptions, check_label
+from .core.errors import ConfigError
+from .core.files import id_of
+from .core.results import Result
+from .files.file_store import FileStore, Owner
 
 
 class Caller(ABC):

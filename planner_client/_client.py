@@ -8,23 +8,23 @@ from typing import Any, Self, Unpack
 from ._caller import Caller
 from ._connection import Connection
 from ._handle import Handle
-from ._loop.agent import Agent
-from ._loop.driver import OnTrace
-from ._loop.serving import CONCURRENCY, GRACE_SECONDS, Server
-from ._loop.states import RunLister
 from ._run import Run
 from ._scope import RunOptions, RunScope
-from .protocol import operations
-from .protocol.address import Address
-from .protocol.calls import Arguments, Call, check_planner
-from .protocol.catalog import ToolSpec
-from .protocol.codec import clean
-from .protocol.completed_files import with_stored_files
-from .protocol.errors import NotFound, RedisUnavailable, WaitTimeout, did_you_mean
-from .protocol.file_store import FileStore, Owner
-from .protocol.schedules import ScheduleOptions, check_schedule, schedule_of
-from .protocol.store import Store
-from .protocol.submission import Submission, caller_key
+from .agent.agent import Agent
+from .agent.driver import OnTrace
+from .agent.serving import CONCURRENCY, GRACE_SECONDS, Server
+from .agent.states import RunLister
+from .core.calls import Arguments, Call, check_planner
+from .core.codec import clean
+from .core.errors import NotFound, RedisUnavailable, WaitTimeout, did_you_mean
+from .files.file_store import FileStore, Owner
+from .judging.catalog import ToolSpec
+from .judging.schedules import ScheduleOptions, check_schedule, schedule_of
+from .judging.submission import Submission, caller_key
+from .ledger import operations
+from .redis.address import Address
+from .redis.store import Store
+from .submitting.completed_files import with_stored_files
 
 
 class Client(Caller, RunLister):

@@ -6,16 +6,16 @@ from itertools import groupby
 from ._handle import Handle, Tracking
 from ._inbox import Inbox
 from ._link import Link
-from .protocol import operations
-from .protocol.batcher import Batcher
-from .protocol.catalog import ToolSpec
-from .protocol.codec import clean, present
-from .protocol.errors import ConfigError, PoolError
-from .protocol.store import Store
-from .protocol.submission import Submission
-from .protocol.submitter import Submitter
-from .protocol.tracing import current_trace
-from .protocol.wire import CancelAnswer, RunSpec
+from .core.batcher import Batcher
+from .core.codec import clean, present
+from .core.errors import ConfigError, PoolError
+from .core.tracing import current_trace
+from .core.wire import CancelAnswer, RunSpec
+from .judging.catalog import ToolSpec
+from .judging.submission import Submission
+from .ledger import operations
+from .redis.store import Store
+from .submitting.submitter import Submitter
 
 _WEIGHT_OF_A_TOOL = 500  # in bytes of a batch, so that one asks about 2,000 tools or so
 

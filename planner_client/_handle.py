@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ._inbox import Expected, Inbox, Wait
-from .protocol.errors import FilesUnavailable, NotFound, PoolError, WaitTimeout
-from .protocol.file_store import FileStore, Owner
-from .protocol.files import is_stowed
-from .protocol.results import ActionState, Error, Progress, Result, Status
-from .protocol.store import FOREVER
-from .protocol.wire import CancelAnswer, View, has_result
+from .core.errors import FilesUnavailable, NotFound, PoolError, WaitTimeout
+from .core.files import is_stowed
+from .core.results import ActionState, Error, Progress, Result, Status
+from .core.wire import CancelAnswer, View, has_result
+from .files.file_store import FileStore, Owner
+from .redis.store import FOREVER
 
 _EXPLAIN_SECONDS = 2
 

@@ -9,13 +9,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from .protocol import operations
-from .protocol.batcher import Batcher
-from .protocol.codec import loads
-from .protocol.errors import NotFound, PoolError
-from .protocol.results import Progress
-from .protocol.store import Store
-from .protocol.wire import View, has_result, read_items
+from .core.batcher import Batcher
+from .core.codec import loads
+from .core.errors import NotFound, PoolError
+from .core.results import Progress
+from .core.wire import View, has_result, read_items
+from .ledger import operations
+from .redis.store import Store
 
 Wait = asyncio.Future[View | None]
 """Ends with the view of the ended action, or with None if its caller gave up."""

@@ -7,11 +7,11 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from .protocol import operations
-from .protocol.batcher import Batcher
-from .protocol.codec import present
-from .protocol.errors import PoolError, PoolFull, RedisUnavailable
-from .protocol.store import Store
+from .core.batcher import Batcher
+from .core.codec import present
+from .core.errors import PoolError, PoolFull, RedisUnavailable
+from .ledger import operations
+from .redis.store import Store
 
 Json = dict[str, Any]
 

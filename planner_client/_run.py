@@ -8,25 +8,25 @@ from typing import Any, Unpack
 
 from ._caller import Caller
 from ._handle import Handle
-from ._loop import chat
-from ._loop.agent import Agent
-from ._loop.driver import Driver, OnTrace
-from ._loop.events import RunEvent, follow
-from ._loop.states import RunState, state_of
-from ._loop.trace import TraceLine, read_trace
 from ._scope import RunOptions, RunScope
-from ._turns.definitions import definitions
-from ._turns.formats import Format, Reply, check_format
-from ._turns.message_files import MessageContent, as_text
-from ._turns.search import MAX_TOOLS, check_max_tools, within
-from ._turns.turn import Execution, OnProgress, Turn, names_for, offered
-from ._turns.wording import OUTPUT_CHARS, PAGER
-from .protocol.calls import Call, check_label
-from .protocol.catalog import ToolSpec
-from .protocol.codec import NotJSON, encode
-from .protocol.errors import ConfigError
-from .protocol.file_store import FileStore, Owner
-from .protocol.results import MILLIONTHS, Error, Result, Status
+from .agent import chat
+from .agent.agent import Agent
+from .agent.driver import Driver, OnTrace
+from .agent.events import RunEvent, follow
+from .agent.states import RunState, state_of
+from .agent.trace import TraceLine, read_trace
+from .core.calls import Call, check_label
+from .core.codec import NotJSON, encode
+from .core.errors import ConfigError
+from .core.results import MILLIONTHS, Error, Result, Status
+from .files.file_store import FileStore, Owner
+from .judging.catalog import ToolSpec
+from .providers.definitions import definitions
+from .providers.formats import Format, Reply, check_format
+from .providers.wording import OUTPUT_CHARS, PAGER
+from .turns.message_files import MessageContent, as_text
+from .turns.search import MAX_TOOLS, check_max_tools, within
+from .turns.turn import Execution, OnProgress, Turn, names_for, offered
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from typing import Any, TypedDict, Unpack
 from ._connection import Connection
 from ._handle import Handle
 from ._stored_run import StoredRun
-from .protocol.calls import Budget, Call, check_label, check_planner, subjects_in
-from .protocol.catalog import ToolSpec
-from .protocol.codec import present
-from .protocol.errors import ConfigError
-from .protocol.file_store import FileStore, Owner
-from .protocol.submission import Submission
+from .core.calls import Budget, Call, check_label, check_planner, subjects_in
+from .core.codec import present
+from .core.errors import ConfigError
+from .files.file_store import FileStore, Owner
+from .judging.catalog import ToolSpec
+from .judging.submission import Submission
 
 _MAX_DEPTH = 16
 

@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
 
-from .protocol import operations
-from .protocol.batcher import MOST_ITEMS
-from .protocol.codec import clean, loads, present
-from .protocol.store import Store
-from .protocol.wire import RunSpec
+from .core.batcher import MOST_ITEMS
+from .core.codec import clean, loads, present
+from .core.wire import RunSpec
+from .ledger import operations
+from .redis.store import Store
 
 _MEMORY_BYTES = 64 << 10
 

@@ -7,13 +7,13 @@ from ._blocking import Blocking, Closing, Portal, blocking, iterating
 from ._caller import Caller
 from ._client import Client
 from ._handle import Handle
-from ._loop.agent import Agent
-from ._loop.driver import OnTrace
-from ._loop.serving import CONCURRENCY, GRACE_SECONDS, Server
-from ._loop.states import RunLister
 from ._run import Run
 from ._scope import RunOptions
-from .protocol.calls import Arguments, CallOptions
+from .agent.agent import Agent
+from .agent.driver import OnTrace
+from .agent.serving import CONCURRENCY, GRACE_SECONDS, Server
+from .agent.states import RunLister
+from .core.calls import Arguments, CallOptions
 
 AnyCaller = TypeVar("AnyCaller", Client, Run)
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import AsyncIterable, Callable
 from typing import Any
 
-from ._loop.agent import invoke
-from ._loop.prompt import Prompt
-from ._loop.streams import STREAMS
-from ._turns.formats import Format, Reply
-from .protocol.codec import digest
-from .protocol.errors import ConfigError
+from .agent.agent import invoke
+from .agent.prompt import Prompt
+from .core.codec import digest
+from .core.errors import ConfigError
+from .providers.formats import Format, Reply
+from .providers.streams import STREAMS
 
 __all__ = ["AnthropicMessages", "OpenAIChat", "OpenAIResponses", "Scripted"]
 

@@ -14,8 +14,8 @@ from executor_pool import Filter
 from executor_pool.audit.database import Database
 from executor_pool.audit.location import Location
 from executor_pool.operations.recorder import Recorder
-from planner_client.protocol.address import Address
-from planner_client.protocol.store import Store
+from planner_client.redis.address import Address
+from planner_client.redis.store import Store
 from tests.support.pool import Pool
 from tests.support.processes import CLI
 

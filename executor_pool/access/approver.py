@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from planner_client import NotFound, Status
-from planner_client.protocol.calls import Arguments
+from planner_client.core.calls import Arguments
 
 from ..audit.filter import Filter
 from ..ledger.admin import Verdict, signed

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from planner_client import Client, NotFound
-from planner_client.protocol.operations import completion_token, is_own_token
+from planner_client.ledger.operations import completion_token, is_own_token
 
 
 @dataclass(slots=True)

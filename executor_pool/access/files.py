@@ -4,10 +4,10 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
 from planner_client import File, NotFound
-from planner_client.protocol.codec import TooLarge
-from planner_client.protocol.errors import PoolError
-from planner_client.protocol.file_store import FileStore, Owner
-from planner_client.protocol.files import Reference, is_id
+from planner_client.core.codec import TooLarge
+from planner_client.core.errors import PoolError
+from planner_client.core.files import Reference, is_id
+from planner_client.files.file_store import FileStore, Owner
 
 
 class FileTooLarge(PoolError):

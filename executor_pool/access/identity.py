@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from planner_client.protocol.codec import clean
-from planner_client.protocol.errors import ConfigError, PoolError
+from planner_client.core.codec import clean
+from planner_client.core.errors import ConfigError, PoolError
 
 Role = Literal["planner", "approver"]
 

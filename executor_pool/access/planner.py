@@ -23,14 +23,14 @@ from planner_client import (
     ToolSpec,
 )
 from planner_client._scope import RunOptions
-from planner_client._turns.definitions import definitions
-from planner_client._turns.formats import Format, Json
-from planner_client._turns.names import Names
-from planner_client._turns.turn import BUILT_IN
-from planner_client.protocol import codec
-from planner_client.protocol.calls import Arguments, CallOptions, check_label
-from planner_client.protocol.file_store import Owner
-from planner_client.protocol.submission import new_id
+from planner_client.core import codec
+from planner_client.core.calls import Arguments, CallOptions, check_label
+from planner_client.files.file_store import Owner
+from planner_client.judging.submission import new_id
+from planner_client.providers.definitions import definitions
+from planner_client.providers.formats import Format, Json
+from planner_client.providers.names import Names
+from planner_client.turns.turn import BUILT_IN
 
 from .files import Files
 from .identity import Identity

@@ -9,7 +9,7 @@ from contextlib import suppress
 import uvicorn
 from starlette.types import ASGIApp
 
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.errors import ConfigError
 
 from .pool import Access
 

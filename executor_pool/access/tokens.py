@@ -7,8 +7,8 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
-from planner_client.protocol.calls import check_label, check_planner
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.calls import check_label, check_planner
+from planner_client.core.errors import ConfigError
 
 from .identity import Identity, Role
 

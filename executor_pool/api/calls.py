@@ -6,7 +6,7 @@ import fastapi
 from fastapi import APIRouter, Request
 from pydantic import Field
 
-from planner_client.protocol.calls import MAX_PRIORITY, MAX_SECONDS
+from planner_client.core.calls import MAX_PRIORITY, MAX_SECONDS
 
 from ..access.planner import Ticket, start_time
 from .callers import KEY, access_of, key_of, planner_of, while_connected

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from typing_extensions import TypedDict
 
 from planner_client import File
-from planner_client.protocol.files import STOWED, UNTYPED, download_headers, given_type
+from planner_client.core.files import STOWED, UNTYPED, download_headers, given_type
 
 from .callers import planner_of
 from .gate import FILES

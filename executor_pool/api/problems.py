@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import compile_path
 
 from planner_client import PoolError
-from planner_client.protocol.codec import clean
+from planner_client.core.codec import clean
 
 from ..access.trouble import Code, explain
 

@@ -10,7 +10,7 @@ from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 from starlette.types import Receive, Scope, Send
 
 from planner_client import PoolError
-from planner_client.protocol.codec import dumps
+from planner_client.core.codec import dumps
 
 from .callers import access_of
 from .gate import IS_STILL_VALID

@@ -8,7 +8,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from planner_client import ToolSpec
-from planner_client._turns.formats import Format
+from planner_client.providers.formats import Format
 
 from .callers import planner_of
 from .shapes import Json, Query, Tenant, described

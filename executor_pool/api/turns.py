@@ -9,8 +9,8 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from planner_client import ConfigError, NotFound, Reply, Result
-from planner_client._turns.formats import Format
-from planner_client._turns.wording import OUTPUT_CHARS
+from planner_client.providers.formats import Format
+from planner_client.providers.wording import OUTPUT_CHARS
 
 from ..access.planner import Planner
 from ..access.waits import Lost

@@ -9,7 +9,7 @@ from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc
 from sqlalchemy.dialects import postgresql, sqlite
 from tenacity import retry, retry_if_exception_message, stop_after_delay, wait_random
 
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.errors import ConfigError
 
 from .location import AuditUnavailable, Location
 from .tables import REVISION, VERSION_TABLE

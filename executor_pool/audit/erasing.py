@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, select, update
 
-from planner_client.protocol.codec import dumps, loads
+from planner_client.core.codec import dumps, loads
 
 from .history import PRIVATE
 from .tables import ACTIONS, EVENTS, TAGS, TEXT_KEY, TEXTS

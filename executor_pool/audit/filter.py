@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from planner_client.protocol.codec import clean, dumps
-from planner_client.protocol.errors import ConfigError, did_you_mean
-from planner_client.protocol.results import Status
+from planner_client.core.codec import clean, dumps
+from planner_client.core.errors import ConfigError, did_you_mean
+from planner_client.core.results import Status
 
 TEXT_FIELDS = ("tool", "planner", "tenant", "run_id", "error", "message")
 SEARCH_FIELDS = ("key", "subject", "text")

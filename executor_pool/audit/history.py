@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from planner_client.protocol.results import Error
+from planner_client.core.results import Error
 
 PRIVATE: dict[str, Any] = {
     "fields": ["subjects", "key", "uses", "fallback", "borrows", "lines", "logged", "question", "changed"],

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from planner_client.protocol.errors import ConfigError, PoolError
+from planner_client.core.errors import ConfigError, PoolError
 
 DEFAULT_FILE = "executor-pool.db"
 _SQLITE = "sqlite:///"

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Executable, Select, UnaryExpression, custom_op, func, literal_column, or_, select
 
-from planner_client.protocol.codec import loads
-from planner_client.protocol.results import Error, Status
+from planner_client.core.codec import loads
+from planner_client.core.results import Error, Status
 
 from .database import Database
 from .filter import Filter, Match, Place, needle

@@ -10,7 +10,7 @@ from sqlalchemy import BigInteger, Double, Index, PrimaryKeyConstraint, Text, te
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
-from planner_client.protocol.codec import digest
+from planner_client.core.codec import digest
 
 REVISION = "0002"
 VERSION_TABLE = "audit_version"

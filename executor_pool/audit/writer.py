@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, and_, bindparam, delete, exists, func, or_, select, update
 
-from planner_client.protocol.codec import dumps, loads
-from planner_client.protocol.results import MILLIONTHS, Status
+from planner_client.core.codec import dumps, loads
+from planner_client.core.results import MILLIONTHS, Status
 
 from .database import Database
 from .erasing import erase

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from planner_client.protocol.errors import PoolError
+from planner_client.core.errors import PoolError
 
 from . import (
     actions,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from planner_client.protocol import codec
+from planner_client.core import codec
 
 from ..audit.filter import Filter
 from ..ledger.records import ActionRecord

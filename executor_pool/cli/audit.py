@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 import typer
 
-from planner_client.protocol.address import Address
-from planner_client.protocol.errors import ConfigError, NotFound, PoolError, RedisUnavailable
-from planner_client.protocol.store import Store
+from planner_client.core.errors import ConfigError, NotFound, PoolError, RedisUnavailable
+from planner_client.redis.address import Address
+from planner_client.redis.store import Store
 
 from ..audit.filter import Filter
 from ..audit.history import Event, Gap

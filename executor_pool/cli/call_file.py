@@ -10,10 +10,10 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import IO, Any
 
-from planner_client.protocol import codec
-from planner_client.protocol.calls import Call
-from planner_client.protocol.errors import ConfigError, did_you_mean
-from planner_client.protocol.submission import Submission
+from planner_client.core import codec
+from planner_client.core.calls import Call
+from planner_client.core.errors import ConfigError, did_you_mean
+from planner_client.judging.submission import Submission
 
 _FIELDS = [field.name for field in fields(Call)]
 _ONE_A_LINE = "Write one whole JSON object on each line; `jq -c '.[]'` does so for an array."

@@ -12,9 +12,9 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from planner_client import ActionState, Call, Client, Handle, Result
-from planner_client.protocol import codec
-from planner_client.protocol.calls import Arguments
-from planner_client.protocol.errors import ConfigError, PoolError, WaitTimeout
+from planner_client.core import codec
+from planner_client.core.calls import Arguments
+from planner_client.core.errors import ConfigError, PoolError, WaitTimeout
 
 from ..operations.finder import OPEN
 from ..operations.showing import counted, public_fields

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from planner_client.protocol.errors import PoolError
+from planner_client.core.errors import PoolError
 
 from ..local.servers import free_port, is_listening
 

@@ -11,8 +11,8 @@ from typing import Annotated
 
 import typer
 
-from planner_client.protocol import codec
-from planner_client.protocol.errors import ConfigError, NotFound, Refused, WaitTimeout
+from planner_client.core import codec
+from planner_client.core.errors import ConfigError, NotFound, Refused, WaitTimeout
 
 from ..audit.filter import Filter
 from ..ledger.records import ActionRecord

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 
 import typer
 
-from planner_client.protocol.address import DEFAULT_URL, Address
-from planner_client.protocol.errors import ConfigError, NotFound, PoolError
+from planner_client.core.errors import ConfigError, NotFound, PoolError
+from planner_client.redis.address import DEFAULT_URL, Address
 
 from ..local.servers import is_listening, local_redis
 from ..settings import Settings

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.errors import ConfigError
 
 from ..audit.filter import Filter
 

@@ -5,7 +5,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from planner_client.protocol.errors import ConfigError, did_you_mean
+from planner_client.core.errors import ConfigError, did_you_mean
 
 from ..tools.registry import Registry
 

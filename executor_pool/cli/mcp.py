@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from planner_client.protocol.calls import check_planner
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.calls import check_planner
+from planner_client.core.errors import ConfigError
 
 from ..settings import Settings
 from .options import Namespace, RedisUrl

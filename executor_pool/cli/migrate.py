@@ -2,7 +2,7 @@
 
 import typer
 
-from planner_client.protocol.address import Address
+from planner_client.redis.address import Address
 
 from ..ledger import FORMAT, migration
 from ..operations.showing import counted

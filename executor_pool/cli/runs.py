@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from planner_client import ConfigError, NotFound, RunState
-from planner_client._loop.states import list_runs, state_of
-from planner_client._loop.trace import read_trace
 from planner_client._stored_run import StoredRun
-from planner_client.protocol.address import Address
-from planner_client.protocol.store import Store
+from planner_client.agent.states import list_runs, state_of
+from planner_client.agent.trace import read_trace
+from planner_client.redis.address import Address
+from planner_client.redis.store import Store
 
 from ..operations.reports import exact
 from ..operations.showing import public_fields, standing

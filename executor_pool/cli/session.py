@@ -7,8 +7,8 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from planner_client.protocol.address import Address
-from planner_client.protocol.store import Store
+from planner_client.redis.address import Address
+from planner_client.redis.store import Store
 
 from ..ledger.connection import connect
 from ..operations.operator import Operator

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 from rich.console import Group, RenderableType
 
-from planner_client.protocol.address import Address
-from planner_client.protocol.errors import PoolError, RedisUnavailable
+from planner_client.core.errors import PoolError, RedisUnavailable
+from planner_client.redis.address import Address
 
 from ..ledger.admin import AdminLedger
 from ..ledger.snapshot import LimitStatus, PoolStatus, ToolStatus, WorkerStatus

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from planner_client.protocol.errors import ConfigError, NotFound, Refused, did_you_mean
+from planner_client.core.errors import ConfigError, NotFound, Refused, did_you_mean
 
 from ..ledger.snapshot import LimitStatus
 from ..operations.operator import Operator

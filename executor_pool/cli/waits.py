@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from planner_client.protocol import codec, operations
-from planner_client.protocol.address import Address
-from planner_client.protocol.errors import ConfigError
+from planner_client.core import codec
+from planner_client.core.errors import ConfigError
+from planner_client.ledger import operations
+from planner_client.redis.address import Address
 
 from ..operations.operator import Operator
 from .options import AsJson, By, Namespace, Reason, RedisUrl

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.errors import ConfigError
 
 from ..settings import Settings
 from .loading import load_registry

@@ -20,7 +20,7 @@ from celery.worker import control, state
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
-from planner_client.protocol.errors import Refused
+from planner_client.core.errors import Refused
 
 from .check import require
 

@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Mapping
 from importlib.metadata import version
 
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.errors import ConfigError
 
 Parts = Mapping[str, str]
 """For each "module" or "module:Class", the names that it must have, with spaces between them."""

@@ -6,15 +6,16 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from planner_client.protocol import codec, operations
-from planner_client.protocol.batcher import MOST_ITEMS
-from planner_client.protocol.calls import Arguments, Call
-from planner_client.protocol.errors import ConfigError, NotFound, Refused, did_you_mean
-from planner_client.protocol.results import Status
-from planner_client.protocol.store import Store
-from planner_client.protocol.submission import Submission, new_id
-from planner_client.protocol.submitter import Submitter
-from planner_client.protocol.wire import CancelAnswer, View
+from planner_client.core import codec
+from planner_client.core.batcher import MOST_ITEMS
+from planner_client.core.calls import Arguments, Call
+from planner_client.core.errors import ConfigError, NotFound, Refused, did_you_mean
+from planner_client.core.results import Status
+from planner_client.core.wire import CancelAnswer, View
+from planner_client.judging.submission import Submission, new_id
+from planner_client.ledger import operations
+from planner_client.redis.store import Store
+from planner_client.submitting.submitter import Submitter
 
 from .policy import set_policy
 from .record import declared, run_specs, unpack

@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from planner_client.protocol.codec import loads
-from planner_client.protocol.errors import PoolError
-from planner_client.protocol.store import Store
+from planner_client.core.codec import loads
+from planner_client.core.errors import PoolError
+from planner_client.redis.store import Store
 
 from . import FORMAT
 from .admin import AdminLedger

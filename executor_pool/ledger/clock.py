@@ -1,6 +1,6 @@
 """The ledger's clock and timers, for `executor_pool.testing`, which controls time."""
 
-from planner_client.protocol.store import Store
+from planner_client.redis.store import Store
 
 _WAITS = (b"backoff ", b"gate ", b"tool ")  # the timers of backoffs, limits and breakers; not those that expire things
 

@@ -2,8 +2,8 @@
 
 from redis.exceptions import ResponseError
 
-from planner_client.protocol.address import Address
-from planner_client.protocol.store import Store
+from planner_client.redis.address import Address
+from planner_client.redis.store import Store
 
 from . import library
 

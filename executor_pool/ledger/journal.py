@@ -5,9 +5,9 @@ import logging
 from dataclasses import dataclass
 from typing import Any, Literal, Required, TypedDict
 
-from planner_client.protocol.codec import loads
-from planner_client.protocol.store import Store
-from planner_client.protocol.wire import Input, read_items
+from planner_client.core.codec import loads
+from planner_client.core.wire import Input, read_items
+from planner_client.redis.store import Store
 
 from .record import Record, unpack
 

@@ -9,8 +9,8 @@ import re
 from functools import cache
 from pathlib import Path
 
-from planner_client.protocol import PROTOCOL
-from planner_client.protocol.address import Address
+from planner_client.core import PROTOCOL
+from planner_client.redis.address import Address
 
 from . import FORMAT
 from .record import CODES
@@ -43,9 +43,7 @@ redis.register_function{{function_name = '{name}_full', callback = entry(true), 
 
 @cache
 def _body() -> str:
-    modules = {
-        path.stem: path for folder in ("lib", "holds", "follow_ups") for path in (_FOLDER / folder).glob("*.lua")
-    }
+    modules = {path.stem: path for path in _FOLDER.glob("*/*.lua") if path.parent.name != "operations"}
     parts: dict[str, str] = {}
 
     def add(name: str) -> None:

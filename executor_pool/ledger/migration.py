@@ -3,11 +3,11 @@
 import logging
 from typing import Any
 
-from planner_client.protocol import codec
-from planner_client.protocol.catalog import ToolSpec
-from planner_client.protocol.defaults import defaults_of
-from planner_client.protocol.errors import Refused
-from planner_client.protocol.store import Store
+from planner_client.core import codec
+from planner_client.core.errors import Refused
+from planner_client.judging.catalog import ToolSpec
+from planner_client.judging.defaults import defaults_of
+from planner_client.redis.store import Store
 
 from ..tools.tool import RECONCILE_SUFFIX
 from . import FORMAT

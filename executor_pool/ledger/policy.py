@@ -4,10 +4,10 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from planner_client.protocol import codec
-from planner_client.protocol.errors import ConfigError, Refused
-from planner_client.protocol.operations import checked
-from planner_client.protocol.store import Store
+from planner_client.core import codec
+from planner_client.core.errors import ConfigError, Refused
+from planner_client.ledger.operations import checked
+from planner_client.redis.store import Store
 
 from ..tools.policy import parse_policy
 

@@ -5,7 +5,7 @@ from contextlib import aclosing, suppress
 
 from redis.exceptions import RedisError
 
-from planner_client.protocol.address import Address
+from planner_client.redis.address import Address
 
 _PING_SECONDS = 5
 

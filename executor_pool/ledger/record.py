@@ -6,8 +6,8 @@ library refuses to store a field that is not declared. A field may be added; a c
 
 from typing import Annotated, Any, Literal, NotRequired, Required, TypedDict, get_args, get_type_hints
 
-from planner_client.protocol.catalog import Effect
-from planner_client.protocol.wire import Fault, RunSpec, StatusName, Use
+from planner_client.core.wire import Fault, RunSpec, StatusName, Use
+from planner_client.judging.catalog import Effect
 
 
 class Signed(TypedDict, total=False):
@@ -23,7 +23,7 @@ class Signed(TypedDict, total=False):
 
 class Hold(TypedDict):
     reason: Literal["backoff", "approval", "review", "later", "ordered", "deferred", "poll"]
-    """The files in lua/holds define them."""
+    """The files in lua/features define them."""
     till: NotRequired[int]
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from planner_client.protocol.defaults import filled, pinned_for
-from planner_client.protocol.results import MILLIONTHS, Error, Status, describe_wait
+from planner_client.core.results import MILLIONTHS, Error, Status, describe_wait
+from planner_client.judging.defaults import filled, pinned_for
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterator, Collection, Sequence
 from typing import Any, Literal
 
-from planner_client.protocol import codec
-from planner_client.protocol.batcher import MOST_ITEMS
-from planner_client.protocol.calls import Call
-from planner_client.protocol.submission import Submission
+from planner_client.core import codec
+from planner_client.core.batcher import MOST_ITEMS
+from planner_client.core.calls import Call
+from planner_client.judging.submission import Submission
 
 from .admin import AdminLedger
 from .journal import read_journal

@@ -2,7 +2,7 @@
 
 import logging
 
-from planner_client.protocol.address import Address
+from planner_client.redis.address import Address
 
 _log = logging.getLogger(__name__)
 

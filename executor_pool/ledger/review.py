@@ -3,17 +3,17 @@
 from dataclasses import replace
 from typing import Any, Required, TypedDict
 
-from planner_client.protocol import codec
-from planner_client.protocol.calls import Arguments, Call
-from planner_client.protocol.catalog import Catalog, ToolSpec
-from planner_client.protocol.defaults import Defaults, as_accepted, defaults_of, filled, is_same_call, pinned_for
-from planner_client.protocol.errors import ConfigError
-from planner_client.protocol.expressions import Unworkable
-from planner_client.protocol.file_store import MOST_STOWED
-from planner_client.protocol.schemas import parse_arguments
-from planner_client.protocol.submission import Submission, unworkable
-from planner_client.protocol.terms import Judge
-from planner_client.protocol.wire import Fault, Input, Use
+from planner_client.core import codec
+from planner_client.core.calls import Arguments, Call
+from planner_client.core.errors import ConfigError
+from planner_client.core.wire import Fault, Input, Use
+from planner_client.files.file_store import MOST_STOWED
+from planner_client.judging.catalog import Catalog, ToolSpec
+from planner_client.judging.defaults import Defaults, as_accepted, defaults_of, filled, is_same_call, pinned_for
+from planner_client.judging.expressions import Unworkable
+from planner_client.judging.schemas import parse_arguments
+from planner_client.judging.submission import Submission, unworkable
+from planner_client.judging.terms import Judge
 
 from ..tools.tool import RECONCILE_SUFFIX
 from .record import Record, tool_of

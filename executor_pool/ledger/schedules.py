@@ -6,15 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
-from planner_client.protocol import codec
-from planner_client.protocol.calls import Call
-from planner_client.protocol.catalog import Catalog
-from planner_client.protocol.errors import Refused
-from planner_client.protocol.schedules import StoredSchedule, Timetable
-from planner_client.protocol.schemas import mask_all
-from planner_client.protocol.store import Store
-from planner_client.protocol.submission import Submission
-from planner_client.protocol.submitter import Submitter
+from planner_client.core import codec
+from planner_client.core.calls import Call
+from planner_client.core.errors import Refused
+from planner_client.judging.catalog import Catalog
+from planner_client.judging.schedules import StoredSchedule, Timetable
+from planner_client.judging.schemas import mask_all
+from planner_client.judging.submission import Submission
+from planner_client.redis.store import Store
+from planner_client.submitting.submitter import Submitter
 
 _log = logging.getLogger(__name__)
 

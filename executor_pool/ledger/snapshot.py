@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from planner_client.protocol.codec import loads
-from planner_client.protocol.results import Status, describe_wait
+from planner_client.core.codec import loads
+from planner_client.core.results import Status, describe_wait
 
 from ..tools.limits import format_window
 from .records import Decision

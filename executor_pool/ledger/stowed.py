@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from planner_client.protocol import codec
-from planner_client.protocol.file_store import FileStore, NoSuchFile, Owner, may_refer
-from planner_client.protocol.files import is_stowed
-from planner_client.protocol.wire import Input
+from planner_client.core import codec
+from planner_client.core.files import is_stowed
+from planner_client.core.wire import Input
+from planner_client.files.file_store import FileStore, NoSuchFile, Owner, may_refer
 
 from .record import Record, run_specs
 

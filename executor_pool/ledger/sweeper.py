@@ -3,9 +3,9 @@
 import asyncio
 import logging
 
-from planner_client.protocol.errors import PoolError
-from planner_client.protocol.file_store import FileStore
-from planner_client.protocol.store import Store
+from planner_client.core.errors import PoolError
+from planner_client.files.file_store import FileStore
+from planner_client.redis.store import Store
 
 _log = logging.getLogger(__name__)
 

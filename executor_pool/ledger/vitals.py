@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from planner_client.protocol.store import Store
+from planner_client.redis.store import Store
 
 from .checkup import server_info
 

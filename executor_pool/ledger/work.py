@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NotRequired, Required, TypedDict
 
-from planner_client.protocol import blobs, codec
-from planner_client.protocol.catalog import Catalog
-from planner_client.protocol.errors import ConfigError
-from planner_client.protocol.store import Store
-from planner_client.protocol.wire import Fault, Input
+from planner_client.core import codec
+from planner_client.core.errors import ConfigError
+from planner_client.core.wire import Fault, Input
+from planner_client.files import blobs
+from planner_client.judging.catalog import Catalog
+from planner_client.redis.store import Store
 
 from ..settings import Settings
 from ..tools.registry import Registry

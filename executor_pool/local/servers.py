@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from planner_client.protocol.errors import PoolError
+from planner_client.core.errors import PoolError
 
 
 def free_port() -> int:

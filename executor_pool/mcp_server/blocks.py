@@ -8,9 +8,9 @@ import mcp_types as types
 from pydantic import TypeAdapter, ValidationError
 
 from planner_client import Handle, NotFound
-from planner_client.protocol import codec
-from planner_client.protocol.file_store import FileStore, Found, Owner
-from planner_client.protocol.files import PICTURES, ids_in, is_reference
+from planner_client.core import codec
+from planner_client.core.files import PICTURES, ids_in, is_reference
+from planner_client.files.file_store import FileStore, Found, Owner
 
 from ..toolkit._mcp_results import BLOCKS
 

@@ -13,9 +13,9 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 
 from planner_client import ConfigError, Handle, PoolError, Progress, Result, Status
-from planner_client.protocol import codec
-from planner_client.protocol.calls import CallOptions
-from planner_client.protocol.errors import did_you_mean
+from planner_client.core import codec
+from planner_client.core.calls import CallOptions
+from planner_client.core.errors import did_you_mean
 
 from ..access.identity import Identity
 from ..access.planner import Planner, Ticket, start_time

@@ -6,7 +6,7 @@ from ipaddress import ip_address
 
 from mcp.server.transport_security import TransportSecuritySettings
 
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.errors import ConfigError
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _HOST = re.compile(r"(?:https?://)?([\w.-]+|\[[\da-f:.]+\])(:\d+)?(?:/.*)?", re.ASCII | re.IGNORECASE)

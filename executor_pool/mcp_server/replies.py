@@ -6,8 +6,8 @@ from typing import Any
 import mcp_types as types
 
 from planner_client import ActionState, Handle, Result, Status, ToolSpec
-from planner_client._turns.wording import next_step
-from planner_client.protocol import codec
+from planner_client.core import codec
+from planner_client.providers.wording import next_step
 
 from ..access.trouble import Trouble
 from .blocks import blocks_of

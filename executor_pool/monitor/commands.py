@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from typing import Any
 
-from planner_client.protocol import codec
-from planner_client.protocol.errors import ConfigError, Refused
+from planner_client.core import codec
+from planner_client.core.errors import ConfigError, Refused
 
 from ..audit.filter import Filter
 from ..operations.bulk import BulkReport

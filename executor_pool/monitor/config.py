@@ -6,7 +6,7 @@ from typing import Any
 
 from tornado.options import Error as OptionError
 
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.errors import ConfigError
 
 from ..internals import flower
 

@@ -3,7 +3,7 @@
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from tornado.web import HTTPError, authenticated
 
-from planner_client.protocol.errors import NotFound, PoolError, did_you_mean
+from planner_client.core.errors import NotFound, PoolError, did_you_mean
 
 from ..internals.flower import WorkerShutDown
 from ..ledger.admin import signed

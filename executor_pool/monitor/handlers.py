@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from tornado.web import HTTPError, RequestHandler
 
-from planner_client.protocol.errors import ConfigError, NotFound, PoolError, Refused
+from planner_client.core.errors import ConfigError, NotFound, PoolError, Refused
 
 from ..internals.flower import BaseHandler, Rows
 from ..operations.console import Console

@@ -7,7 +7,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from planner_client.protocol.results import Status
+from planner_client.core.results import Status
 
 from ..ledger.snapshot import LimitStatus, ToolStatus
 from .trends import LATENCY_BUCKETS_MS

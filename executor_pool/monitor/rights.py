@@ -6,7 +6,7 @@ from enum import IntEnum
 from fnmatch import fnmatchcase
 from typing import Any, Self
 
-from planner_client.protocol.errors import ConfigError, did_you_mean
+from planner_client.core.errors import ConfigError, did_you_mean
 
 from .config import has_login
 

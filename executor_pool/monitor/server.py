@@ -12,7 +12,7 @@ from tornado.httputil import HTTPServerRequest
 from tornado.ioloop import IOLoop
 from tornado.web import StaticFileHandler
 
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.errors import ConfigError
 
 from ..internals.flower import BaseFlower
 from ..ledger.connection import connect

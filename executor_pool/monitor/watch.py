@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from planner_client.protocol.errors import PoolError
-from planner_client.protocol.store import Store
+from planner_client.core.errors import PoolError
+from planner_client.redis.store import Store
 
 from ..ledger.admin import AdminLedger
 from ..ledger.checkup import Finding, check_server

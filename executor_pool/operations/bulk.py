@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from planner_client.protocol.errors import NotFound, Refused
+from planner_client.core.errors import NotFound, Refused
 
 from ..ledger.admin import AdminLedger
 from ..ledger.records import ActionRecord

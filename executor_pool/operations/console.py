@@ -3,12 +3,12 @@
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 
-from planner_client._loop.states import RunState, list_runs, state_of
-from planner_client._loop.trace import TraceLine, read_trace
 from planner_client._stored_run import StoredRun
-from planner_client.protocol.calls import Arguments
-from planner_client.protocol.catalog import ToolSpec
-from planner_client.protocol.errors import NotFound, did_you_mean
+from planner_client.agent.states import RunState, list_runs, state_of
+from planner_client.agent.trace import TraceLine, read_trace
+from planner_client.core.calls import Arguments
+from planner_client.core.errors import NotFound, did_you_mean
+from planner_client.judging.catalog import ToolSpec
 
 from ..audit.filter import Filter, Match, Place
 from ..audit.history import Event

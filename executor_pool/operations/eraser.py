@@ -11,8 +11,8 @@ from itertools import pairwise
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
-from planner_client.protocol.catalog import ToolSpec
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.errors import ConfigError
+from planner_client.judging.catalog import ToolSpec
 
 from ..audit.filter import Filter, source_of
 from ..audit.history import PRIVATE

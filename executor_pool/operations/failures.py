@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from planner_client.protocol.codec import digest
-from planner_client.protocol.results import Status
+from planner_client.core.codec import digest
+from planner_client.core.results import Status
 
 from ..audit.filter import Filter, Match
 from ..ledger.records import ActionRecord

@@ -7,8 +7,8 @@ from dataclasses import replace
 from operator import methodcaller
 from typing import Any
 
-from planner_client.protocol import codec
-from planner_client.protocol.results import Status
+from planner_client.core import codec
+from planner_client.core.results import Status
 
 from ..audit.filter import TEXT_FIELDS, Filter, Match, Place, needle
 from ..ledger.admin import AdminLedger, no_such_action

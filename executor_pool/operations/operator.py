@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, Literal, Self, TextIO
 
 from planner_client import TraceLine
-from planner_client.protocol.address import Address
-from planner_client.protocol.calls import Arguments
-from planner_client.protocol.codec import encode, loads, present
-from planner_client.protocol.errors import ConfigError, NotFound, Refused, WaitTimeout, did_you_mean
+from planner_client.core.calls import Arguments
+from planner_client.core.codec import encode, loads, present
+from planner_client.core.errors import ConfigError, NotFound, Refused, WaitTimeout, did_you_mean
+from planner_client.redis.address import Address
 
 from ..audit.filter import Filter
 from ..audit.history import Event, Gap, History, attempts_in

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from planner_client.protocol.errors import ConfigError, PoolError
-from planner_client.protocol.store import Store
+from planner_client.core.errors import ConfigError, PoolError
+from planner_client.redis.store import Store
 
 from ..audit.database import Database
 from ..audit.history import cause_of_gap

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from planner_client.protocol import codec
-from planner_client.protocol.calls import Arguments, Call
-from planner_client.protocol.errors import ConfigError, NotFound, PoolError, PoolFull, Refused
-from planner_client.protocol.schemas import parse_arguments
-from planner_client.protocol.submission import Submission
+from planner_client.core import codec
+from planner_client.core.calls import Arguments, Call
+from planner_client.core.errors import ConfigError, NotFound, PoolError, PoolFull, Refused
+from planner_client.judging.schemas import parse_arguments
+from planner_client.judging.submission import Submission
 
 from ..audit.history import effect_key
 from ..audit.location import AuditUnavailable

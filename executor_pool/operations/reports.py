@@ -11,8 +11,8 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, TextIO
 
-from planner_client.protocol.codec import clean
-from planner_client.protocol.errors import ConfigError, NotFound
+from planner_client.core.codec import clean
+from planner_client.core.errors import ConfigError, NotFound
 
 from ..audit.filter import Filter
 from ..audit.history import Gap, RecordedRun

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from planner_client.protocol.store import Store
+from planner_client.redis.store import Store
 
 from ..audit.history import Gap, cause_of_gap
 from ..audit.location import AuditUnavailable, Location

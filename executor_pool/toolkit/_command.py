@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Unpack
 
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.errors import ConfigError
 
 from ..tools.context import Context
 from ..tools.options import ToolOptions

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
 
-from planner_client.protocol import codec
-from planner_client.protocol.errors import ConfigError, PoolError
+from planner_client.core import codec
+from planner_client.core.errors import ConfigError, PoolError
 
 from ..tools.context import Context
 from ..tools.signals import OutcomeUnknown, RetryLater, ToolError

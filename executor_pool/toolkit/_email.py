@@ -14,9 +14,9 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import Field
 
-from planner_client.protocol import codec
-from planner_client.protocol.errors import ConfigError
-from planner_client.protocol.files import UNTYPED, File
+from planner_client.core import codec
+from planner_client.core.errors import ConfigError
+from planner_client.core.files import UNTYPED, File
 
 from ..tools.context import Context
 from ..tools.options import ToolOptions

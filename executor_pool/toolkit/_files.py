@@ -12,7 +12,7 @@ from typing import Annotated, Any, BinaryIO, Literal, Unpack
 
 from pydantic import Field
 
-from planner_client.protocol.files import PICTURES, UNTYPED, File, guess_type, is_id
+from planner_client.core.files import PICTURES, UNTYPED, File, guess_type, is_id
 
 from ..tools.context import Context
 from ..tools.options import ToolOptions

@@ -8,7 +8,7 @@ from typing import Self
 
 import httpx
 
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.errors import ConfigError
 
 from ..tools.context import Context
 from ..tools.signals import RetryLater, ToolError

@@ -8,9 +8,9 @@ from typing import Any, Literal, Unpack
 
 import httpx
 
-from planner_client.protocol import codec
-from planner_client.protocol.errors import PoolError
-from planner_client.protocol.files import File
+from planner_client.core import codec
+from planner_client.core.errors import PoolError
+from planner_client.core.files import File
 
 from ..tools.context import Context
 from ..tools.options import ToolOptions

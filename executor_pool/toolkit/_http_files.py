@@ -9,7 +9,7 @@ from typing import Any
 
 import httpx
 
-from planner_client.protocol.files import PIECE, UNTYPED, File, given_type, guess_type, name_for
+from planner_client.core.files import PIECE, UNTYPED, File, given_type, guess_type, name_for
 
 from ..tools.signals import ToolError
 

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from planner_client.protocol import codec
-from planner_client.protocol.catalog import Effect
-from planner_client.protocol.errors import ConfigError, did_you_mean
+from planner_client.core import codec
+from planner_client.core.errors import ConfigError, did_you_mean
+from planner_client.judging.catalog import Effect
 
 from ..tools.context import Context
 from ..tools.limits import Limit

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from planner_client.protocol.errors import ConfigError, did_you_mean
+from planner_client.core.errors import ConfigError, did_you_mean
 
 from ._hosts import checked_headers
 from ._mcp_variables import Variables

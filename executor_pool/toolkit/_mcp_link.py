@@ -19,7 +19,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import ValidationError
 
-from planner_client.protocol.errors import PoolError
+from planner_client.core.errors import PoolError
 
 from ..tools.context import Context
 from ..tools.signals import OutcomeUnknown, RetryLater, ToolError

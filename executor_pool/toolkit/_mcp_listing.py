@@ -9,8 +9,8 @@ from mcp.client import MCPMessage, SendNext
 from mcp_types.methods import validate_server_result
 from pydantic import ValidationError
 
-from planner_client.protocol import codec
-from planner_client.protocol.errors import ConfigError
+from planner_client.core import codec
+from planner_client.core.errors import ConfigError
 
 from ..tools.tool import Tool
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from planner_client.protocol import codec
-from planner_client.protocol.files import UNTYPED, File, given_type, name_for
+from planner_client.core import codec
+from planner_client.core.files import UNTYPED, File, given_type, name_for
 
 from ._secrets import GivenSecrets
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Container, Mapping
 from pathlib import Path
 
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.errors import ConfigError
 
 from ._secrets import secrets_among
 

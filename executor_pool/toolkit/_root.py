@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from planner_client.protocol import codec
-from planner_client.protocol.errors import ConfigError
-from planner_client.protocol.files import File
+from planner_client.core import codec
+from planner_client.core.errors import ConfigError
+from planner_client.core.files import File
 
 from ..tools.signals import OutcomeUnknown, ToolError
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import unquote
 
-from planner_client.protocol.files import PIECE, File
-from planner_client.protocol.masking import Secrets
+from planner_client.core.files import PIECE, File
+from planner_client.core.masking import Secrets
 
 PAST_THE_CUT = 8192
 """Bytes to read beyond a limit, so that the cut cannot leave half a credential unmasked."""

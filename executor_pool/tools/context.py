@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Protocol, Unpack
 
-from planner_client.protocol import codec
-from planner_client.protocol.calls import Arguments, Call, CallOptions
-from planner_client.protocol.errors import ConfigError
+from planner_client.core import codec
+from planner_client.core.calls import Arguments, Call, CallOptions
+from planner_client.core.errors import ConfigError
 
 from .limits import Limit, limit_name
 from .signals import ApprovalNeeded

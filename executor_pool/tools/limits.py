@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from planner_client.protocol.codec import present
-from planner_client.protocol.errors import ConfigError, did_you_mean
-from planner_client.protocol.expressions import Expression
+from planner_client.core.codec import present
+from planner_client.core.errors import ConfigError, did_you_mean
+from planner_client.judging.expressions import Expression
 
 Rate = str | Sequence[str]
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self, TypedDict
 
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError, field_validator
 
-from planner_client.protocol.calls import MAX_SECONDS
-from planner_client.protocol.catalog import Effect
-from planner_client.protocol.errors import ConfigError, did_you_mean
+from planner_client.core.calls import MAX_SECONDS
+from planner_client.core.errors import ConfigError, did_you_mean
+from planner_client.judging.catalog import Effect
 
 from .limits import NAME, Limit, Rate
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from planner_client.protocol.calls import Budget, check_planner
-from planner_client.protocol.codec import present
-from planner_client.protocol.errors import ConfigError, did_you_mean
+from planner_client.core.calls import Budget, check_planner
+from planner_client.core.codec import present
+from planner_client.core.errors import ConfigError, did_you_mean
 
 from .limits import NAME, parse_duration
 

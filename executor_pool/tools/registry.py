@@ -13,11 +13,11 @@ from contextlib import (
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar, Unpack, overload
 
-from planner_client.protocol.calls import Arguments
-from planner_client.protocol.catalog import Catalog
-from planner_client.protocol.defaults import filled
-from planner_client.protocol.errors import ConfigError, did_you_mean
-from planner_client.protocol.schedules import ScheduleOptions, StoredSchedule, check_schedule, schedule_of
+from planner_client.core.calls import Arguments
+from planner_client.core.errors import ConfigError, did_you_mean
+from planner_client.judging.catalog import Catalog
+from planner_client.judging.defaults import filled
+from planner_client.judging.schedules import ScheduleOptions, StoredSchedule, check_schedule, schedule_of
 
 from . import celery_tasks, django_connections
 from .context import Context

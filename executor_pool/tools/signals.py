@@ -4,8 +4,8 @@ import math
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 
-from planner_client.protocol.calls import MAX_SECONDS, check_label
-from planner_client.protocol.errors import ConfigError, PoolError
+from planner_client.core.calls import MAX_SECONDS, check_label
+from planner_client.core.errors import ConfigError, PoolError
 
 from .limits import Limit, limit_name
 

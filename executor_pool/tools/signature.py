@@ -11,11 +11,11 @@ from pydantic import AliasChoices, ConfigDict, Field, PydanticUserError, create_
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
-from planner_client.protocol import codec
-from planner_client.protocol.errors import ConfigError
-from planner_client.protocol.files import ID_PATTERN
-from planner_client.protocol.schema_faults import DECIMAL_PATTERN
-from planner_client.protocol.schemas import without_secret_values
+from planner_client.core import codec
+from planner_client.core.errors import ConfigError
+from planner_client.core.files import ID_PATTERN
+from planner_client.judging.schema_faults import DECIMAL_PATTERN
+from planner_client.judging.schemas import without_secret_values
 
 from .context import Context
 from .docstrings import read_docstring

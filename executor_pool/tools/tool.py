@@ -6,10 +6,10 @@ from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
 
-from planner_client.protocol import codec
-from planner_client.protocol.catalog import ToolSpec
-from planner_client.protocol.errors import ConfigError, did_you_mean
-from planner_client.protocol.expressions import Expression, Template
+from planner_client.core import codec
+from planner_client.core.errors import ConfigError, did_you_mean
+from planner_client.judging.catalog import ToolSpec
+from planner_client.judging.expressions import Expression, Template
 
 from .context import Context
 from .limits import Limit

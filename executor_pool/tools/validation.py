@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import SchemaValidator, ValidationError, to_json
 
-from planner_client.protocol.schema_faults import field_name
+from planner_client.judging.schema_faults import field_name
 
 Core = dict[str, Any]
 

@@ -11,10 +11,10 @@ from celery.worker.control import inspect_command
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from planner_client.protocol.address import DEFAULT_NAMESPACE, SOCKET_TIMEOUT, Address
-from planner_client.protocol.errors import ConfigError
-from planner_client.protocol.loop_thread import LoopThread
-from planner_client.protocol.store import Store
+from planner_client.core.errors import ConfigError
+from planner_client.core.loop_thread import LoopThread
+from planner_client.redis.address import DEFAULT_NAMESPACE, SOCKET_TIMEOUT, Address
+from planner_client.redis.store import Store
 
 from ..internals import celery, kombu
 from ..ledger.admin import AdminLedger, signed

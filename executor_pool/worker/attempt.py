@@ -13,10 +13,10 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Protocol
 
-from planner_client.protocol import codec
-from planner_client.protocol.errors import FilesUnavailable, did_you_mean
-from planner_client.protocol.files import fetched, ids_in
-from planner_client.protocol.results import MILLIONTHS
+from planner_client.core import codec
+from planner_client.core.errors import FilesUnavailable, did_you_mean
+from planner_client.core.files import fetched, ids_in
+from planner_client.core.results import MILLIONTHS
 
 from ..ledger.record import tool_of
 from ..ledger.stowed import has_stowed

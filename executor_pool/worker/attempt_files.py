@@ -5,12 +5,12 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from planner_client.protocol import codec
-from planner_client.protocol.errors import FilesUnavailable, NotFound, PoolError, PoolFull, RedisUnavailable
-from planner_client.protocol.file_store import MOST_STOWED, STOW_FROM, FileStore, NoSuchFile, may_refer
-from planner_client.protocol.files import File, ids_in
-from planner_client.protocol.store import FOREVER, Store
-from planner_client.protocol.wire import Input
+from planner_client.core import codec
+from planner_client.core.errors import FilesUnavailable, NotFound, PoolError, PoolFull, RedisUnavailable
+from planner_client.core.files import File, ids_in
+from planner_client.core.wire import Input
+from planner_client.files.file_store import MOST_STOWED, STOW_FROM, FileStore, NoSuchFile, may_refer
+from planner_client.redis.store import FOREVER, Store
 
 from ..ledger.record import Record
 from ..ledger.stowed import owner_of, unstowed

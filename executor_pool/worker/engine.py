@@ -18,8 +18,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from planner_client.protocol.defaults import as_accepted, filled, pinned_for
-from planner_client.protocol.errors import PoolError
+from planner_client.core.errors import PoolError
+from planner_client.judging.defaults import as_accepted, filled, pinned_for
 
 from ..ledger.record import tool_of
 from ..ledger.review import defaults_to_keep, review

@@ -15,9 +15,9 @@ from celery.events import get_exchange
 from kombu import Producer
 from pydantic_core import to_json
 
-from planner_client.protocol import codec
-from planner_client.protocol.errors import PoolError
-from planner_client.protocol.wire import read_items
+from planner_client.core import codec
+from planner_client.core.errors import PoolError
+from planner_client.core.wire import read_items
 
 from ..ledger.journal import Feed, StoredEvent, action_of
 from ..ledger.record import Record

@@ -7,7 +7,7 @@ following wake-ups from the queue itself, and Celery's consumer takes none.
 import asyncio
 from collections.abc import Callable
 
-from planner_client.protocol.errors import PoolError
+from planner_client.core.errors import PoolError
 
 from .engine import Engine
 

@@ -9,7 +9,7 @@ import logging
 import time
 from typing import Any, Protocol
 
-from planner_client.protocol.errors import PoolError
+from planner_client.core.errors import PoolError
 
 from ..ledger.work import Upkeep, WorkLedger
 

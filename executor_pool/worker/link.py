@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from planner_client import Client, Handle, Result, Status
-from planner_client.protocol import codec, operations
-from planner_client.protocol.address import Address
-from planner_client.protocol.calls import Call
-from planner_client.protocol.errors import ConfigError, PoolError
-from planner_client.protocol.store import FOREVER
-from planner_client.protocol.submission import Submission
-from planner_client.protocol.submitted_files import identified
+from planner_client.core import codec
+from planner_client.core.calls import Call
+from planner_client.core.errors import ConfigError, PoolError
+from planner_client.judging.submission import Submission
+from planner_client.ledger import operations
+from planner_client.redis.address import Address
+from planner_client.redis.store import FOREVER
+from planner_client.submitting.submitted_files import identified
 
 from ..ledger.record import run_specs, tool_of
 from ..ledger.work import Claimed

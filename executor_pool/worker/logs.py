@@ -11,8 +11,8 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
-from planner_client.protocol import codec
-from planner_client.protocol.masking import Secrets
+from planner_client.core import codec
+from planner_client.core.masking import Secrets
 
 from ..tools.context import Context
 

@@ -15,10 +15,10 @@ from typing import Any
 from celery import Celery
 from celery.exceptions import WorkerShutdown
 
-from planner_client.protocol.address import SOCKET_TIMEOUT
-from planner_client.protocol.errors import ConfigError, PoolError, did_you_mean
-from planner_client.protocol.loop_thread import LoopThread
-from planner_client.protocol.store import Store, will_pass
+from planner_client.core.errors import ConfigError, PoolError, did_you_mean
+from planner_client.core.loop_thread import LoopThread
+from planner_client.redis.address import SOCKET_TIMEOUT
+from planner_client.redis.store import Store, will_pass
 
 from ..internals.celery import exit_if_signalled
 from ..ledger.admin import AdminLedger, signed

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
-from planner_client.protocol.batcher import MOST_ITEMS
+from planner_client.core.batcher import MOST_ITEMS
 
 MOST_WAITING = 256
 """Attempts of one tool that may wait for inner calls on one worker. They hold no slot, but memory or a thread."""

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from planner_client.protocol.batcher import MOST_ITEMS
+from planner_client.core.batcher import MOST_ITEMS
 
 from ..ledger.work import Report
 

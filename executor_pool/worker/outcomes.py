@@ -9,9 +9,9 @@ from typing import Any
 
 from tenacity import RetryCallState, Retrying, wait_random_exponential
 
-from planner_client.protocol import codec
-from planner_client.protocol.files import File, gathered
-from planner_client.protocol.submission import invalid_arguments
+from planner_client.core import codec
+from planner_client.core.files import File, gathered
+from planner_client.judging.submission import invalid_arguments
 
 from ..tools.signals import ApprovalNeeded, Deferred, OutcomeUnknown, RetryLater, ToolError
 from ..tools.signature import InvalidArguments

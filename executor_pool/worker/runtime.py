@@ -7,8 +7,8 @@ import threading
 import time
 from concurrent.futures import Future
 
-from planner_client.protocol.loop_thread import LoopThread
-from planner_client.protocol.store import FOREVER
+from planner_client.core.loop_thread import LoopThread
+from planner_client.redis.store import FOREVER
 
 from ..ledger.connection import connect
 from ..ledger.work import Membership, WorkLedger

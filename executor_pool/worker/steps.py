@@ -12,7 +12,7 @@ from celery.utils.functional import maybe_list
 from celery.worker import control
 from kombu import Queue
 
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.errors import ConfigError
 
 from ..internals import celery, kombu
 from . import logs

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from planner_client.protocol.codec import present
+from planner_client.core.codec import present
 
 from .attempt import Attempt
 

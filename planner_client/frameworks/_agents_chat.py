@@ -11,9 +11,9 @@ from typing import Any
 
 from agents import FunctionTool, OpenAIChatCompletionsModel
 
-from .._turns.endings import MISSING, Ending, ending_of
-from ..protocol.codec import NotJSON
-from ..protocol.schemas import parse_arguments
+from ..core.codec import NotJSON
+from ..judging.schemas import parse_arguments
+from ..providers.endings import MISSING, Ending, ending_of
 from ._agents_files import for_chat
 
 _MARK = "_not_whole"

@@ -5,7 +5,7 @@ from typing import Any
 
 from agents import OpenAIResponsesModel
 
-from .._turns.attachments import FROM_TOOLS, LEFT_OUT, attached_to, noted, too_old
+from ..providers.attachments import FROM_TOOLS, LEFT_OUT, attached_to, noted, too_old
 
 
 @cache

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 from .._blocking import Blocking
 from .._run import Run
-from .._turns.endings import Ending, ending_of
-from .._turns.formats import ToolCall
-from .._turns.search import check_max_tools, within
-from .._turns.turn import Answer, Execution, names_for, offered
-from .._turns.wording import PAGER, check_budget
-from ..protocol.catalog import ToolSpec
-from ..protocol.errors import ConfigError
+from ..core.errors import ConfigError
+from ..judging.catalog import ToolSpec
+from ..providers.endings import Ending, ending_of
+from ..providers.formats import ToolCall
+from ..providers.wording import PAGER, check_budget
+from ..turns.search import check_max_tools, within
+from ..turns.turn import Answer, Execution, names_for, offered
 
 T = TypeVar("T")
 

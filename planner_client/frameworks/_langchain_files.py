@@ -6,9 +6,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
 from .._run import Run
-from .._turns.attachments import FROM_TOOLS, LEFT_OUT, attached_to, encoded, label, noted, pdf_name
-from .._turns.turn import viewer
-from .._turns.viewable import PDF, Attachment
+from ..providers.attachments import FROM_TOOLS, LEFT_OUT, attached_to, encoded, label, noted, pdf_name
+from ..providers.viewable import PDF, Attachment
+from ..turns.turn import viewer
 
 
 async def with_files(messages: list[AnyMessage], run: Run) -> list[AnyMessage]:

@@ -11,9 +11,9 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
 from langchain_core.tracers.context import register_configure_hook
 
-from .._turns.endings import MISSING, Ending, ending_of
-from ..protocol.codec import NotJSON
-from ..protocol.schemas import parse_arguments
+from ..core.codec import NotJSON
+from ..judging.schemas import parse_arguments
+from ..providers.endings import MISSING, Ending, ending_of
 
 _MARK = "executor_pool_stop_reason"
 _NAMES = (_MARK, "finish_reason", "stop_reason", "stopReason", "done_reason", "status")

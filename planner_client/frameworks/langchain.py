@@ -16,14 +16,14 @@ from .._client import Client
 from .._run import Run
 from .._scope import RunOptions
 from .._sync import SyncClient, SyncRun
-from .._turns.definitions import definitions
-from .._turns.formats import ToolCall
-from .._turns.search import MAX_TOOLS, unwrapped
-from .._turns.turn import Answer
-from .._turns.wording import OUTPUT_CHARS
-from ..protocol.codec import digest
-from ..protocol.errors import ConfigError
-from ..protocol.results import Status
+from ..core.codec import digest
+from ..core.errors import ConfigError
+from ..core.results import Status
+from ..providers.definitions import definitions
+from ..providers.formats import ToolCall
+from ..providers.wording import OUTPUT_CHARS
+from ..turns.search import MAX_TOOLS, unwrapped
+from ..turns.turn import Answer
 from ._bridge import Bridge
 from ._langchain_files import with_files
 from ._langchain_turns import stop_reason, watching

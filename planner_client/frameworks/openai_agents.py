@@ -8,12 +8,12 @@ from agents.tool_context import ToolContext
 
 from .._run import Run
 from .._sync import SyncRun
-from .._turns.attachments import data_url, label, pdf_name
-from .._turns.definitions import definitions
-from .._turns.formats import ToolCall
-from .._turns.search import MAX_TOOLS
-from .._turns.viewable import PDF, Attachment
-from .._turns.wording import OUTPUT_CHARS
+from ..providers.attachments import data_url, label, pdf_name
+from ..providers.definitions import definitions
+from ..providers.formats import ToolCall
+from ..providers.viewable import PDF, Attachment
+from ..providers.wording import OUTPUT_CHARS
+from ..turns.search import MAX_TOOLS
 from ._agents_chat import PoolTool, disowned, watch_chat_models
 from ._agents_files import watch_responses_models
 from ._bridge import Bridge

@@ -10,14 +10,14 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 from .._run import Run
 from .._sync import SyncRun
-from .._turns.attachments import LEFT_OUT, attached_to, label, noted, too_old
-from .._turns.definitions import portable
-from .._turns.endings import Ending, ending_of
-from .._turns.formats import ToolCall
-from .._turns.search import MAX_TOOLS
-from .._turns.wording import OUTPUT_CHARS
-from ..protocol.codec import NotJSON
-from ..protocol.schemas import parse_arguments
+from ..core.codec import NotJSON
+from ..judging.schemas import parse_arguments
+from ..providers.attachments import LEFT_OUT, attached_to, label, noted, too_old
+from ..providers.definitions import portable
+from ..providers.endings import Ending, ending_of
+from ..providers.formats import ToolCall
+from ..providers.wording import OUTPUT_CHARS
+from ..turns.search import MAX_TOOLS
 from ._bridge import Bridge
 
 __all__ = ["PoolToolset"]

@@ -8,7 +8,7 @@ from executor_pool.audit.location import Location
 from executor_pool.ledger.connection import connect, install
 from executor_pool.operations.operator import Operator
 from executor_pool.operations.recorder import Recorder
-from planner_client.protocol.address import Address
+from planner_client.redis.address import Address
 from tests.support.command import command
 from tests.support.pool import Pool
 from tests.support.postgres import PostgresServer

@@ -14,7 +14,7 @@ from executor_pool.audit.tables import AuditTable
 from executor_pool.audit.writer import Batch, Cursor, Writer
 from executor_pool.operations.failures import pattern
 from executor_pool.operations.finder import place_of
-from planner_client.protocol.errors import NotFound, Refused
+from planner_client.core.errors import NotFound, Refused
 
 from .conftest import both_databases
 

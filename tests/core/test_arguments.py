@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from planner_client import Call
-from planner_client.protocol import codec
-from planner_client.protocol.catalog import Catalog
-from planner_client.protocol.expressions import Expression, Template, Unworkable
-from planner_client.protocol.submission import Submission
+from planner_client.core import codec
+from planner_client.judging.catalog import Catalog
+from planner_client.judging.expressions import Expression, Template, Unworkable
+from planner_client.judging.submission import Submission
 
 from .tools import registry
 

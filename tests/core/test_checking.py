@@ -11,10 +11,10 @@ from pydantic import AfterValidator, BaseModel, SecretStr
 from executor_pool.tools.policy import parse_policy
 from executor_pool.tools.signature import InvalidArguments, Signature
 from planner_client import ConfigError
-from planner_client.protocol import codec
-from planner_client.protocol.expressions import Expression
-from planner_client.protocol.schema_parts import Parts
-from planner_client.protocol.schemas import Schema
+from planner_client.core import codec
+from planner_client.judging.expressions import Expression
+from planner_client.judging.schema_parts import Parts
+from planner_client.judging.schemas import Schema
 
 visits = []
 

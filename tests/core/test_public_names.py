@@ -10,7 +10,7 @@ from executor_pool.cli import app
 from executor_pool.settings import Settings
 from executor_pool.tools.options import ToolOptions
 from planner_client._scope import RunOptions
-from planner_client.protocol.calls import CallOptions
+from planner_client.core.calls import CallOptions
 
 PINNED = Path(__file__).with_name("public_names.txt")
 MODULES = [

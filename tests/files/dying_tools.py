@@ -2,7 +2,7 @@
 
 import os
 
-from planner_client.protocol.blobs import _Bucket
+from planner_client.files.blobs import _Bucket
 
 from .tools import registry
 

@@ -9,8 +9,8 @@ from executor_pool.ledger.admin import AdminLedger
 from executor_pool.ledger.connection import connect
 from executor_pool.local.servers import free_port, is_listening
 from planner_client import File, FilesUnavailable, NotFound
-from planner_client.protocol.address import Address
-from planner_client.protocol.file_store import Owner
+from planner_client.files.file_store import Owner
+from planner_client.redis.address import Address
 from tests.support.pool import Pool
 from tests.support.processes import eventually, wait_for
 

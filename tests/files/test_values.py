@@ -13,7 +13,7 @@ import pytest
 from executor_pool.access import waits
 from executor_pool.settings import Settings
 from planner_client import ConfigError, File, Image, NotFound
-from planner_client.protocol.file_store import MOST_FILES, MOST_IN_STORE
+from planner_client.files.file_store import MOST_FILES, MOST_IN_STORE
 from tests.support.processes import eventually
 from tests.toolkit.helpers import outcome
 

@@ -1,7 +1,7 @@
 import pytest
 from pydantic import SecretStr
 
-from planner_client.protocol.masking import Secrets
+from planner_client.core.masking import Secrets
 
 from .tools import Login
 

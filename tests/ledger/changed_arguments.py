@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from hypothesis.stateful import precondition, rule
 
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.errors import ConfigError
 
 from .machine import Machine, one_of, picks, twice
 from .model import RUNS

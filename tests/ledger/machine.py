@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from executor_pool.ledger.review import defaults_to_keep
-from planner_client.protocol.calls import Call
-from planner_client.protocol.defaults import as_accepted
-from planner_client.protocol.submission import Submission
+from planner_client.core.calls import Call
+from planner_client.judging.defaults import as_accepted
+from planner_client.judging.submission import Submission
 
 from . import releases as figures
 from .comparison import compare, compare_journal, compare_retention

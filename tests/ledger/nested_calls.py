@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import precondition, rule
 
 from executor_pool.worker.link import Link
-from planner_client.protocol.calls import Call
+from planner_client.core.calls import Call
 
 from .machine import Machine, one_of, picks, twice
 from .model import OPEN, RUNS, Action

@@ -17,13 +17,13 @@ from executor_pool.ledger.review import change, review
 from executor_pool.ledger.work import Membership, WorkLedger
 from executor_pool.settings import Settings
 from planner_client._stored_run import StoredRun
-from planner_client.protocol import PROTOCOL, codec
-from planner_client.protocol.address import Address
-from planner_client.protocol.calls import Call
-from planner_client.protocol.catalog import Catalog
-from planner_client.protocol.operations import completion_token
-from planner_client.protocol.submission import Submission, caller_key
-from planner_client.protocol.wire import read_items, read_reply
+from planner_client.core import PROTOCOL, codec
+from planner_client.core.calls import Call
+from planner_client.core.wire import read_items, read_reply
+from planner_client.judging.catalog import Catalog
+from planner_client.judging.submission import Submission, caller_key
+from planner_client.ledger.operations import completion_token
+from planner_client.redis.address import Address
 
 SECOND, HOUR, DAY = 1000, 3_600_000, 86_400_000
 LEASE = 10 * SECOND

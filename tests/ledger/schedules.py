@@ -7,7 +7,7 @@ from datetime import datetime
 from hypothesis.stateful import invariant, precondition, rule
 
 from executor_pool.ledger.schedules import submit_due
-from planner_client.protocol.schedules import schedule_of
+from planner_client.judging.schedules import schedule_of
 
 from .machine import Machine, one_of, twice
 from .model import OPEN, Action

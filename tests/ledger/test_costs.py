@@ -3,8 +3,8 @@
 import pytest
 
 from executor_pool import Limit
-from planner_client.protocol.calls import Call
-from planner_client.protocol.submission import Submission
+from planner_client.core.calls import Call
+from planner_client.judging.submission import Submission
 
 from ..limits.simulation import Simulation, registry_of
 from ..support.processes import RedisServer

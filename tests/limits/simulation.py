@@ -12,9 +12,9 @@ from executor_pool.ledger.snapshot import PoolStatus
 from executor_pool.ledger.work import reopen_gates
 from executor_pool.tools.limits import parse_rate
 from executor_pool.tools.policy import parse_policy
-from planner_client.protocol.calls import Call
-from planner_client.protocol.results import describe_wait
-from planner_client.protocol.submission import Submission
+from planner_client.core.calls import Call
+from planner_client.core.results import describe_wait
+from planner_client.judging.submission import Submission
 
 from ..ledger.rig import LEASE, Rig, complete
 

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from executor_pool import Limit
-from planner_client.protocol.calls import Call
-from planner_client.protocol.submission import Submission
+from planner_client.core.calls import Call
+from planner_client.judging.submission import Submission
 
 from .simulation import busiest, times
 

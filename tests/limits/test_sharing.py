@@ -3,7 +3,7 @@
 import pytest
 
 from executor_pool import Limit
-from planner_client.protocol.calls import Call
+from planner_client.core.calls import Call
 
 from .simulation import MARGIN, count_by, registry_of
 

@@ -15,7 +15,7 @@ from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_sockets
 from tornado.web import Application, RequestHandler
 
-from planner_client.protocol.loop_thread import LoopThread
+from planner_client.core.loop_thread import LoopThread
 
 _AUTHORITY = trustme.CA()
 _CERTIFICATE = _AUTHORITY.issue_cert("127.0.0.1")

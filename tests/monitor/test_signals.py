@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from executor_pool.monitor.trends import LATENCY_BUCKETS_MS, Chart
 from executor_pool.worker.tracing import traced
-from planner_client.protocol.tracing import current_trace
+from planner_client.core.tracing import current_trace
 from tests.support.processes import ROOT
 
 RULES = ROOT / "deploy/prometheus"
@@ -106,7 +106,7 @@ def test_each_alert_is_seen_to_fire_and_has_a_remedy():
 
 
 def test_the_histogram_has_the_ledgers_buckets():
-    source = (ROOT / "executor_pool/ledger/lua/lib/outcomes.lua").read_text()
+    source = (ROOT / "executor_pool/ledger/lua/core/outcomes.lua").read_text()
     assert f"BUCKETS = {{{', '.join(map(str, LATENCY_BUCKETS_MS))}}}" in source
 
 

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from planner_client import Agent, ConfigError, Delegate, NotFound, Refused, Reply, Stop, ToolCall, WaitTimeout
-from planner_client._loop.prompt import Context
+from planner_client.agent.prompt import Context
 from planner_client.models import Scripted
 
 from .chats import ask, events_until, parrot, said, serving, users

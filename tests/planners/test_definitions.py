@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 from executor_pool import Registry
 from executor_pool.testing import LocalPool
 from planner_client import Agent, Stop, ToolSpec
-from planner_client._turns.definitions import definitions
 from planner_client.models import Scripted
+from planner_client.providers.definitions import definitions
 
 from . import providers
 from .turns import calling, last_reply, repeat_output, replies

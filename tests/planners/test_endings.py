@@ -13,14 +13,14 @@ from openai.types.responses import ResponseStatus
 from openai.types.responses.response import IncompleteDetails
 
 from planner_client import Agent, ConfigError, Error, Reply, Result, Status, Stop, ToolCall
-from planner_client._loop.trace import secrets_in
-from planner_client._turns.endings import Ending, ending_of
-from planner_client._turns.formats import kept_native
-from planner_client._turns.history import History, Message
-from planner_client._turns.turn import signature
-from planner_client._turns.wording import describe
+from planner_client.agent.trace import secrets_in
+from planner_client.core.masking import Mask
 from planner_client.models import Scripted
-from planner_client.protocol.masking import Mask
+from planner_client.providers.endings import Ending, ending_of
+from planner_client.providers.formats import kept_native
+from planner_client.providers.history import History, Message
+from planner_client.providers.wording import describe
+from planner_client.turns.turn import signature
 
 from .turns import Endless, calling, chat
 

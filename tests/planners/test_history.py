@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from planner_client import Agent, Stop
-from planner_client._loop.transcript import Transcript
+from planner_client.agent.transcript import Transcript
 from planner_client.models import AnthropicMessages, OpenAIChat, OpenAIResponses
 
 from . import providers

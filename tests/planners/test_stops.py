@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from planner_client import Agent, Budget, ConfigError, Reply, Stop
-from planner_client._loop.prompt import Context
+from planner_client.agent.prompt import Context
 from planner_client.models import Scripted
 
 from .turns import Endless, calling, last_reply, repeat_output

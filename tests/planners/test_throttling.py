@@ -9,7 +9,7 @@ from executor_pool import Limit
 from executor_pool.ledger.clock import set_clock
 from executor_pool.ledger.connection import connect, install
 from planner_client import Agent
-from planner_client.protocol.address import Address
+from planner_client.redis.address import Address
 from tests.support.processes import eventually
 
 from .chats import ask, parrot, serving

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from executor_pool import Registry
 from executor_pool.testing import LocalPool
 from planner_client import ConfigError, Progress, Result, Status
-from planner_client._turns.names import Names
-from planner_client._turns.wording import describe
+from planner_client.providers.names import Names
+from planner_client.providers.wording import describe
 from tests.support.processes import eventually
 
 from .tools import ODD_NAMES

@@ -10,7 +10,7 @@ from executor_pool.ledger.checkup import check_server
 from executor_pool.ledger.connection import connect
 from executor_pool.monitor.metrics import Metrics
 from executor_pool.monitor.watch import Watch
-from planner_client.protocol.address import Address
+from planner_client.redis.address import Address
 from tests.faults.conftest import start_redis
 from tests.support.command import command
 from tests.support.pool import Pool

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from planner_client.protocol.loop_thread import LoopThread
+from planner_client.core.loop_thread import LoopThread
 
 
 class Lag:

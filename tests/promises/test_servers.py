@@ -10,7 +10,7 @@ from executor_pool.ledger.connection import connect
 from executor_pool.local.servers import free_port
 from planner_client import Agent, ConfigError, PoolError
 from planner_client.models import Scripted
-from planner_client.protocol.address import Address
+from planner_client.redis.address import Address
 from tests.support.processes import CLI, wait_for
 
 from .conftest import TOOLS, ask, finding, opened

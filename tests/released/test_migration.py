@@ -9,7 +9,7 @@ from executor_pool.ledger import library
 from executor_pool.ledger.connection import connect, install
 from executor_pool.ledger.migration import migrate
 from planner_client import RedisUnavailable
-from planner_client.protocol.address import Address
+from planner_client.redis.address import Address
 from tests.promises.conftest import ask, finding, opened, start_redis
 from tests.promises.lag import Lag
 from tests.support.processes import CLI, wait_for

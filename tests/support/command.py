@@ -5,7 +5,7 @@ import json
 from typer.testing import CliRunner
 
 from executor_pool.cli import app
-from planner_client.protocol.errors import PoolError
+from planner_client.core.errors import PoolError
 
 
 def command(*words, code=0, **options):

@@ -11,7 +11,7 @@ from executor_pool import Registry, toolkit
 from executor_pool.local.servers import free_port
 from executor_pool.testing import LocalPool
 from planner_client import ConfigError
-from planner_client.protocol.codec import MASK
+from planner_client.core.codec import MASK
 
 from ..support.docs import examples
 from ..support.processes import ROOT, wait_for

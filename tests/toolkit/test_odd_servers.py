@@ -10,7 +10,7 @@ import pytest
 from executor_pool import Registry, toolkit
 from executor_pool.testing import LocalPool
 from planner_client import ConfigError
-from planner_client.protocol.codec import MASK
+from planner_client.core.codec import MASK
 
 from .helpers import outcome
 

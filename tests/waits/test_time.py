@@ -9,7 +9,7 @@ import pytest
 from executor_pool import Context, Deferred, Limit, Registry
 from executor_pool.testing import LocalPool
 from planner_client import Call, ConfigError
-from planner_client.protocol.schedules import Timetable
+from planner_client.judging.schedules import Timetable
 from tests.support.processes import wait_for
 
 HOUR, DAY = 3600, 86400

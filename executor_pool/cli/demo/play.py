@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from planner_client import Client, PoolError
-from planner_client.protocol.address import DEFAULT_NAMESPACE
+from planner_client.redis.address import DEFAULT_NAMESPACE
 
 from ...local.servers import free_port, is_listening, local_redis
 from ...operations.operator import Operator

@@ -1,7 +1,7 @@
 """Finding actions, and one action's page."""
 
-from planner_client.protocol.errors import ConfigError, NotFound
-from planner_client.protocol.results import Status
+from planner_client.core.errors import ConfigError, NotFound
+from planner_client.core.results import Status
 
 from ...audit.filter import Filter
 from ...operations.console import SEARCHED

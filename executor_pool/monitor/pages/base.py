@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
-from planner_client.protocol.codec import digest
-from planner_client.protocol.errors import ConfigError
+from planner_client.core.codec import digest
+from planner_client.core.errors import ConfigError
 
 from ...audit.filter import Filter, Match, Place
 from ...ledger.records import ActionRecord, Decision

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from tornado.iostream import StreamClosedError
 
-from planner_client.protocol.errors import NotFound
-from planner_client.protocol.file_store import Owner
-from planner_client.protocol.files import download_headers, ids_in
+from planner_client.core.errors import NotFound
+from planner_client.core.files import download_headers, ids_in
+from planner_client.files.file_store import Owner
 
 from .base import Page
 

@@ -1,6 +1,6 @@
 """The list of runs, and one run with its conversation and its calls."""
 
-from planner_client.protocol.errors import NotFound
+from planner_client.core.errors import NotFound
 
 from ...operations.showing import standing
 from ..timeline import Scale, stretches

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from planner_client.protocol.errors import NotFound
+from planner_client.core.errors import NotFound
 
 from .base import Page
 

@@ -7,7 +7,7 @@ from alembic import op
 from sqlalchemy import BigInteger, Column, PrimaryKeyConstraint, Text, text
 
 from executor_pool.audit.search import SearchRows
-from planner_client.protocol.codec import loads
+from planner_client.core.codec import loads
 
 revision = "0002"
 down_revision = "0001"

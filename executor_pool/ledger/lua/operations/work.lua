@@ -8,7 +8,7 @@ local put_off = request.reports and reports.take(request.reports, not request.ur
 local pieces = {}
 if request.claim then
   claims.open(request.claim)
-  if not (claims.repeat_earlier() or server.lacks_replicas()) then turns.take() end
+  if not (claims.repeat_earlier() or server.lacks_replicas()) then fairness.take() end
   pieces = claims.close()
 end
 if #put_off > 0 then pieces[#pieces + 1] = member('put_off', array(put_off)) end

@@ -1,0 +1,25 @@
+--@include base
+-- Follow-ups: a change to one action creates another, or changes it, in the same call of the ledger.
+-- Each is a file in features/, which listens for one of these moments:
+--
+--   accepted         (action)           it is new, or was judged again; it is saved afterwards
+--   awaits_approval  (action)           it has begun to wait for a person
+--   approved         (action)           a person has approved it
+--   in_doubt         (action)           it is `unknown`, and its attempt has ended or was given up
+--   answered         (action, outcome)  an internal action's tool has given its verdict
+--   ended            (action)           it has ended, or its end has changed; it is saved afterwards
+--   replayed         (action, replay)   another action takes its place
+
+local follow_ups = {}
+do
+  local listeners = {accepted = {}, awaits_approval = {}, approved = {}, in_doubt = {}, answered = {}, ended = {}, replayed = {}}
+
+  function follow_ups.on(moment, listener) table.insert(listeners[moment], listener) end
+
+  -- Returns true as soon as a listener does, which then has dealt with the action itself.
+  function follow_ups.announce(moment, action, outcome)
+    for _, listener in ipairs(listeners[moment]) do
+      if listener(action, outcome) then return true end
+    end
+  end
+end

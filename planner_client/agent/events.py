@@ -1,0 +1,125 @@
+"""A run's events: how a loop tells them, and how others follow them."""
+
+import re
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .._link import Json, Link
+from .._stored_run import StoredRun
+from ..core.codec import clean, dumps, present
+from ..core.errors import ConfigError, NotFound
+from ..core.masking import Mask
+from ..core.results import Status
+from ..providers.formats import ToolCall, arguments_text
+from ..turns.search import unwrapped
+from .agent import ASK_USER
+from .steps import CallOutcome, Step, Stop, Thought, calls_of
+from .trace import outcome_text, respelled
+
+START = "0"
+
+_CURSOR = re.compile(r"0|[0-9]{1,18}-[0-9]{1,18}")
+_SHOWN_CHARS = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class RunEvent:
+    """Something that happened in a run. The fields that its kind does not use are None."""
+
+    cursor: str
+    """Pass it as `after` to go on from here."""
+    kind: Literal["message", "text", "reset", "call", "progress", "result", "stop"]
+    text: str = ""
+    turn: int | None = None
+    """The model's turn that a piece of text belongs to, or whose text a `reset` takes back."""
+    key: str | None = None
+    """The one that a message was sent with."""
+    call_id: str | None = None
+    """The same in a call's `call`, `progress` and `result`."""
+    tool: str | None = None
+    status: Status | None = None
+    action_id: str | None = None
+    stop: Stop | None = None
+
+    @classmethod
+    def _of(cls, cursor: str, told: Json) -> "RunEvent":
+        known = {name: value for name, value in told.items() if name in cls.__dataclass_fields__}
+        typed: Json = {name: kind(known[name]) for name, kind in (("status", Status), ("stop", Stop)) if name in known}
+        return cls(cursor, **known | typed)
+
+
+async def follow(link: Link, run: StoredRun, after: str | None) -> AsyncGenerator[RunEvent]:
+    cursor = after or START
+    if not (isinstance(cursor, str) and _CURSOR.fullmatch(cursor)):
+        raise ConfigError("after must be the cursor of an earlier event, or that of run.messages().")
+    with link.bell(f"events {run.ref}") as bell:
+        while True:
+            page = await link.follow(run.specs, cursor)
+            for place, previous, told in page["events"]:
+                if cursor not in (START, previous):
+                    raise NotFound(
+                        f"The events after {cursor} are no longer kept. Read run.messages(), and go on from its cursor."
+                    )
+                cursor = place
+                yield RunEvent._of(place, told)
+            if not page["more"]:
+                await bell.rung()
+
+
+def event(kind: str, text: str = "", *, once: str | None = None, **fields: Any) -> Json:
+    """As the ledger takes it. Of the events with one `once`, only the first is told."""
+    return present(json=dumps(present(kind=kind, text=text, **fields)), once=once)
+
+
+def call_id(turn: int, position: int) -> str:
+    return f"{turn}.{position + 1}"
+
+
+def shown_calls(thought: Thought) -> Iterator[tuple[str, ToolCall]]:
+    """A question to the user is shown as text, and not as a call."""
+    for position, call in enumerate(map(unwrapped, calls_of(thought))):
+        if call.name != ASK_USER.name:
+            yield call_id(thought["turn"], position), call
+
+
+def shown_arguments(call: ToolCall, mask: Mask) -> str:
+    return clean(mask(respelled(arguments_text(call))), _SHOWN_CHARS)
+
+
+def shown_outcome(seen: CallOutcome, mask: Mask) -> str:
+    return clean(mask(outcome_text(seen)), _SHOWN_CHARS)
+
+
+def standing(seen: CallOutcome, mask: Mask) -> list[Json]:
+    """The call's `result`, or the `progress` that says what it waits for."""
+    if seen["name"] == ASK_USER.name:
+        return []
+    kind = "result" if Status(seen["status"]).ended or not seen["action_id"] else "progress"
+    about = {"call_id": seen["id"], "tool": seen["name"], "action_id": seen["action_id"] or None}
+    once = f"{seen['id']} {seen['status']}"
+    return [event(kind, shown_outcome(seen, mask), once=once, status=seen["status"], **about)]
+
+
+def events_of(steps: Sequence[Step], written: str, turn: int, mask: Mask) -> Iterator[Json]:
+    """What saving these steps tells. `written` is the text that was streamed in this turn."""
+    for step in steps:
+        if step["kind"] == "thought":
+            if not step["text"].startswith(written):
+                yield event("reset", turn=turn)
+                written = ""
+            if rest := step["text"][len(written) :]:
+                yield event("text", rest, turn=turn)
+            for name, call in shown_calls(step):
+                yield event("call", shown_arguments(call, mask), turn=turn, call_id=name, tool=call.name)
+        elif step["kind"] == "observation" or step["kind"] == "outcome":
+            yield from (told for seen in step["seen"] if "id" in seen for told in standing(seen, mask))
+        elif step["kind"] == "user" and "sent" not in step:
+            yield event("message", step["text"])
+        elif step["kind"] == "stop":
+            if question := step.get("question"):
+                yield event(
+                    "text", question, turn=turn, once=f"{call_id(turn, step['position'])} {clean(question, 200)}"
+                )
+            once = "cancelled" if step["reason"] == Stop.CANCELLED else None
+            yield event("stop", mask(step["detail"]), stop=step["reason"], once=once)

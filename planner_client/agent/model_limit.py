@@ -1,0 +1,32 @@
+"""What an agent takes as a limit on its model's requests."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, Protocol
+
+from ..core.errors import ConfigError
+from ..judging.expressions import Expression
+
+TOKEN_NAMES = ("tokens", "input_tokens", "output_tokens")
+expression = cache(Expression)
+
+
+class ModelLimit(Protocol):
+    """An `executor_pool.Limit`, which this package may not import."""
+
+    @property
+    def name(self) -> str: ...
+    def _figures(self) -> dict[str, Any]: ...
+    def _use(self) -> dict[str, str]: ...
+
+
+def check_limits(limits: Sequence[ModelLimit]) -> None:
+    if not (isinstance(limits, list | tuple) and all(hasattr(limit, "_figures") for limit in limits)):
+        raise ConfigError("limits takes a list, as in limits=[Limit('model', rate='200000/min', weight='tokens')].")
+    for limit in limits:
+        texts = [text for part, text in limit._use().items() if part != "name"]
+        if limit._figures().get("ordered") or any(expression(text).arguments - set(TOKEN_NAMES) for text in texts):
+            raise ConfigError(
+                f"An agent's limits cannot be ordered, and can read only ctx, {', '.join(TOKEN_NAMES)}. "
+                f"Change {limit.name}."
+            )

@@ -1,0 +1,94 @@
+"""The catalog: what workers publish about their tools, and what planners read."""
+
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from ..core.codec import digest, dumps, loads, present
+from ..ledger.operations import ask
+from ..redis.store import Store
+from .expressions import Expression, Template
+from .schemas import Schema
+
+Effect = Literal["read", "idempotent", "write"]
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """A tool as planners see it."""
+
+    name: str
+    description: str
+    schema: dict[str, Any]
+    effect: Effect = "write"
+    queue: str = "default"
+    revision: str = ""
+    """Changes whenever anything about the tool does."""
+    key: str | None = None
+    limits: list[dict[str, str]] = field(default_factory=list)
+    """The limits that depend on the call, as {name, per, weight}."""
+    cost: str | None = None
+    approval: str | None = None
+    notifier: str | None = None
+    fallback: str | None = None
+    expires_in: float | None = None
+    hidden: bool = False
+    """Only the pool calls it: a notifier, or a reconcile function."""
+    breaker_per: str | None = None
+    subject: list[str] | None = None
+    cache_for: float | None = None
+    approvers: str | None = None
+    _unknown: list[str] | None = field(default=None, repr=False)
+    """Options of a later release. They are published only where a tool uses them."""
+
+    @classmethod
+    def _read(cls, published: str) -> Self:
+        given, known = loads(published), {entry.name for entry in fields(cls)}
+        own = {name: value for name, value in given.items() if name in known}
+        return cls(**own, _unknown=sorted(given.keys() - known) or None)
+
+    @cached_property
+    def _terms(self) -> str | None:
+        """Stands for all that a call is judged by; None if nothing depends on its arguments."""
+        options = [self.key, self.limits, self.cost, self.approval, self.breaker_per]
+        return digest(self.schema, options)[:8] if any(options) else None
+
+    @cached_property
+    def _schema(self) -> Schema:
+        return Schema(self.schema)
+
+    @cached_property
+    def _key(self) -> Template | None:
+        return Template(self.key) if self.key else None
+
+    @cached_property
+    def _subjects(self) -> dict[str, Template]:
+        return {text: Template(text) for text in self.subject or ()}
+
+    @cached_property
+    def _has_defaults(self) -> bool:
+        return '"default":' in dumps(self.schema)
+
+    @cached_property
+    def _expressions(self) -> dict[str, Expression]:
+        of_limits = (limit.get(part) for limit in self.limits for part in ("per", "weight"))
+        texts = [self.cost, self.approval, self.breaker_per, *of_limits]
+        return {text: Expression(text) for text in texts if text}
+
+
+@dataclass(frozen=True)
+class Catalog:
+    version: str
+    salt: str = field(repr=False)
+    tools: dict[str, ToolSpec]
+
+    @classmethod
+    async def load(cls, store: Store, known: Self | None = None) -> Self:
+        """`known` itself, if it is still current."""
+        reply = await ask(store, "catalog", present(known=known and known.version), {"version": "", "salt": ""})
+        if known and known.version == reply["version"]:
+            return known
+        published = reply.get("tools") or {}
+        return cls(
+            reply["version"], reply["salt"], {name: ToolSpec._read(published[name]) for name in sorted(published)}
+        )

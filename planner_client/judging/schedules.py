@@ -1,0 +1,103 @@
+"""A call that is made again and again, at the times of a cron line."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, NotRequired, TypedDict
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from cronsim import CronSim, CronSimError
+
+from ..core import codec
+from ..core.calls import Arguments, Call, check_label, check_planner
+from ..core.errors import ConfigError, did_you_mean
+from .catalog import Catalog
+from .schemas import parse_arguments
+from .submission import Submission
+
+_MOST_BYTES = 64 << 10
+_FORM = "Write minute, hour, day, month and weekday, like '0 2 * * *' or '*/15 9-17 * * mon-fri'."
+_NICKNAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+
+
+class ScheduleOptions(TypedDict, total=False):
+    priority: int
+    expires_in: float | None
+    tenant: str | None
+    metadata: Mapping[str, Any] | None
+    subject: str | list[str] | None
+
+
+class StoredSchedule(TypedDict):
+    planner: str
+    name: str
+    tool: str
+    call: str
+    """{arguments, options, cron, timezone} as JSON."""
+    version: str
+    times: str
+    """A digest of the cron line and its zone."""
+    declared: NotRequired[bool]
+    since: NotRequired[int]
+    next_at: NotRequired[int]
+    last: NotRequired[str]
+
+
+class Timetable:
+    """Times are Unix milliseconds. At a change of daylight saving, a fixed time of day comes exactly once."""
+
+    def __init__(self, cron: str, timezone: str) -> None:
+        try:
+            self._zone = ZoneInfo(timezone)
+        except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
+            hint = did_you_mean(str(timezone), available_timezones())
+            raise ConfigError(f"There is no time zone {timezone!r}.{hint} Name one like 'Europe/Oslo'.") from None
+        self._cron = _NICKNAMES.get(str(cron).strip(), str(cron))
+        try:
+            next(CronSim(self._cron, datetime.now(self._zone)))
+        except CronSimError as error:
+            raise ConfigError(f"The cron line {cron!r} is wrong, or never fires: {error}. {_FORM}") from None
+        except StopIteration:
+            raise ConfigError(f"The cron line {cron!r} never fires. {_FORM}") from None
+
+    def after(self, at: int) -> int:
+        times = (round(each.timestamp() * 1000) for each in CronSim(self._cron, self._local(at)))
+        return next(each for each in times if each > at)
+
+    def latest(self, at: int) -> int:
+        times = (round(each.timestamp() * 1000) for each in CronSim(self._cron, self._local(at + 1000), reverse=True))
+        return next((each for each in times if each <= at), 0)
+
+    def shown(self, at: int) -> str:
+        return self._local(at).isoformat()
+
+    def _local(self, at: int) -> datetime:
+        return datetime.fromtimestamp(at // 1000, UTC).astimezone(self._zone)
+
+
+def schedule_of(
+    planner: str, name: str, tool: str, arguments: Arguments, cron: str, timezone: str, options: ScheduleOptions
+) -> StoredSchedule:
+    check_planner(planner)
+    check_label("A schedule's name", name)
+    for option in options.keys() - ScheduleOptions.__annotations__.keys():
+        raise ConfigError(f"A schedule has no option {option!r}. It has: {', '.join(ScheduleOptions.__annotations__)}.")
+    Timetable(cron, timezone)
+    Call(tool, **options)
+    stated = {option: value for option, value in options.items() if value}
+    try:
+        call = {"arguments": parse_arguments(arguments), "options": stated, "cron": cron, "timezone": timezone}
+        text = codec.encode(call, most=_MOST_BYTES)
+    except codec.NotJSON as error:
+        raise ConfigError(f"The schedule's arguments and metadata {error}.") from None
+    times, version = codec.digest(cron, timezone)[:12], codec.digest(tool, text)[:12]
+    return StoredSchedule(planner=planner, name=name, tool=tool, call=text, version=version, times=times)
+
+
+def check_schedule(schedule: StoredSchedule, catalog: Catalog) -> None:
+    """Refuses a schedule whose every call would be rejected."""
+    call = codec.loads(schedule["call"])
+    request = Submission(Call(schedule["tool"], call["arguments"], **call["options"]), schedule["planner"]).prepare(
+        catalog
+    )
+    if rejection := request.get("rejection"):
+        raise ConfigError(f"The schedule {schedule['name']!r} cannot run. {rejection['message']}")

@@ -1,0 +1,249 @@
+"""Turns a call into what the ledger takes: validated, and judged by its tool's terms."""
+
+import math
+import os
+import time
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from typing import Any
+
+from ..core import codec
+from ..core.calls import Call, subjects_in
+from ..core.errors import ConfigError
+from ..core.wire import CallRequest, Fault, Input, RunSpec
+from .catalog import Catalog, ToolSpec
+from .defaults import as_accepted, is_same_call, likeness, pinned_for
+from .expressions import Unworkable
+from .schemas import mask_all, parse_arguments
+from .terms import Judge
+
+_MAX_METADATA_BYTES = 64 << 10
+_MOST_SUGGESTED = 32
+
+
+def new_id() -> str:
+    """Unguessable, and in the order of submission to the millisecond, which suits an SQL index."""
+    return f"{time.time_ns() // 1_000_000:011x}{os.urandom(8).hex()}"
+
+
+def caller_key(planner: str, tenant: str | None, key: str) -> str:
+    """None of the parts can hold a line break."""
+    return codec.digest_text(f"caller\n{planner}\n{tenant or ''}\n{key}")
+
+
+@dataclass(slots=True)
+class Submission:
+    """A call on its way. It keeps its id when it has to be worked out again."""
+
+    call: Call
+    planner: str
+    waiter: str | None = None
+    runs: list[RunSpec] | None = None
+    """The call's run and its ancestors, root first."""
+    any_arguments: bool = False
+    """The key was derived from the call itself, so it leads to its action whatever the catalog says now."""
+    trace: dict[str, str] | None = None
+    replay: dict[str, Any] | None = None
+    """{original, allow_unknown, by, reason}, where `original` is the record of the action to replay."""
+    occurrence: dict[str, Any] | None = None
+    within: dict[str, Any] | None = None
+    """For a call that a tool makes: {parent, awaited}."""
+    replayed_input: Input | None = None
+    most_bytes: int = codec.MAX_BYTES
+    is_too_large: bool = False
+    fault: Fault | None = None
+    holds_files: bool = False
+    stowed: dict[str, Any] = field(default_factory=dict)
+    """The references that stand in for large arguments in the ledger; and the same for their masked forms."""
+    shown_stowed: dict[str, Any] = field(default_factory=dict)
+    id: str = field(default_factory=new_id)
+    _request: CallRequest | None = field(default=None, repr=False)
+    _catalog: Catalog | None = field(default=None, repr=False)
+
+    def prepare(self, catalog: Catalog) -> CallRequest:
+        if self._request is None or self._catalog is not catalog:
+            self._request, self._catalog = self._build(catalog), catalog
+        return self._request
+
+    def answer(self, reply: Any) -> bool:
+        """Takes in a question from the ledger, after which the call is sent again. False for any other reply."""
+        assert self._request and self._catalog
+        if "tenant" in reply:  # its run's, which is part of its keys
+            self.call, self._request = replace(self.call, tenant=reply["tenant"]), None
+        elif "compare" in reply:
+            spec, arguments = self._catalog.tools.get(self.call.tool), codec.loads(self._request["input"])["arguments"]
+            same = likeness(spec, arguments, reply["input"]) if spec else arguments == reply["input"]["arguments"]
+            self._request.setdefault("compared", {})[reply["compare"]] = same
+            pinned = pinned_for(reply["input"], self.call.tool)
+            if same is True and spec and not self.replayed_input and as_accepted(spec, arguments, pinned) != arguments:
+                self.replayed_input, self._request = reply["input"], None  # it may run again, and then as that did
+        else:
+            return False
+        return True
+
+    def refuse(self, error: codec.NotJSON) -> Fault:
+        self.is_too_large = isinstance(error, codec.TooLarge)
+        remedy = "Send less." if self.is_too_large else "Send one complete JSON object."
+        self.fault = Fault(code="invalid_arguments", message=f"The arguments {error}. {remedy}")
+        return self.fault
+
+    def _build(self, catalog: Catalog) -> CallRequest:
+        call = self.call
+        spec = catalog.tools.get(call.tool)
+        if spec and spec.hidden:
+            spec = None
+        action = codec.present(
+            id=self.id,
+            tool=call.tool if spec else codec.clean(call.tool, 128).replace("|", "?"),
+            planner=self.planner,
+            waiter=self.waiter,
+            tenant=call.tenant,
+            priority=call.priority or None,
+            key=call.key,
+            caller_key=call.key and caller_key(self.planner, call.tenant, call.key),
+            run_id=self.runs and self.runs[-1]["id"],
+            subjects=subjects_in(call.subject) or None,
+            files=self.holds_files or None,
+        )
+        request: CallRequest = {"action": action, "input": ""}
+        if call.start_at is not None or call.delay is not None:
+            request.update(call._start())  # type: ignore[typeddict-item]
+        if self.occurrence:
+            request["occurrence"] = self.occurrence
+        if self.within:
+            action.update(self.within)
+        if self.runs:
+            request["runs"], request["any_arguments"] = self.runs, self.any_arguments
+        arguments, rejection = self._validate(spec, catalog)
+        is_uncorrected = False
+        if spec and not rejection and self.replayed_input and is_same_call(spec, arguments, self.replayed_input):
+            is_uncorrected, arguments = True, as_accepted(spec, arguments, pinned_for(self.replayed_input, spec.name))
+        given: Input = {"arguments": arguments}
+        if call.metadata:
+            given["metadata"] = self._metadata()
+        if self.trace:
+            given["trace"] = self.trace
+        if spec and not rejection:
+            context = {"tenant": call.tenant, "planner": self.planner, "metadata": given.get("metadata")}
+            judge = Judge(spec, arguments, context, catalog.salt)
+            shown, rejection = judge.shown, self._apply_terms(request, judge, given)
+            if spec.fallback and not rejection:
+                _add_fallback(action, given, catalog.tools.get(spec.fallback), context, catalog.salt)
+        else:
+            shown = spec._schema.mask(arguments) if spec else mask_all(arguments)
+        if rejection:
+            request["rejection"], action["fingerprint"] = rejection, codec.digest(catalog.salt, arguments)
+        if self.stowed:
+            given["arguments"] = arguments = arguments | self.stowed
+            shown = shown | self.shown_stowed
+        request["input"] = codec.dumps(given)
+        if shown is not arguments and shown != arguments:
+            request["shown_input"] = codec.dumps({**given, "arguments": shown, "masked": True})
+        if self.replay:
+            _continue_lineage(request, self.replay, is_uncorrected)
+        return request
+
+    def _metadata(self) -> dict[str, Any]:
+        try:
+            text = codec.encode(dict(self.call.metadata or {}), most=_MAX_METADATA_BYTES)
+        except codec.NotJSON as error:
+            raise ConfigError(f"The metadata {error}.") from None
+        metadata: dict[str, Any] = codec.loads(text)
+        return metadata
+
+    def _validate(self, spec: ToolSpec | None, catalog: Catalog) -> tuple[Any, Fault | None]:
+        arguments, rejection = None, self.fault
+        try:
+            arguments = parse_arguments(self.call.arguments, self.most_bytes)
+        except codec.NotJSON as error:
+            rejection = self.refuse(error)
+        if spec is None:
+            return arguments, _unknown_tool(self.call.tool, catalog)
+        if spec._unknown:
+            return arguments, too_old(spec.name, spec._unknown[0])
+        if rejection is None:
+            arguments, faults = spec._schema.check(arguments)
+            if faults:
+                rejection = Fault(code="invalid_arguments", message=invalid_arguments(spec.name, faults))
+        return arguments, rejection
+
+    def _apply_terms(self, request: CallRequest, judge: Judge, given: Input) -> Fault | None:
+        action, spec = request["action"], judge.spec
+        action["revision"], action["fingerprint"] = spec.revision, judge.fingerprint()
+        if judge.defaults:
+            given["defaults"] = {spec.name: judge.defaults}
+        if expires_in := self.call.expires_in or spec.expires_in:
+            request["expires_in"] = math.ceil(expires_in * 1000)
+        try:
+            if spec.key:
+                (action["tool_key"], *request["other_keys"]), request["exact_keys"] = judge.tool_keys()
+            elif spec.cache_for and not (self.replay or "start_at" in request or "delay" in request):
+                action["tool_key"], action["cached"] = judge.cache_key(), math.ceil(spec.cache_for * 1000)
+            if spec.cost:
+                action["cost"] = judge.cost()
+            if spec._terms or self.call.tenant:
+                action.update(judge.place())
+            if spec.subject and (subjects := [*action.get("subjects", ()), *judge.subjects()]):
+                action["subjects"] = list(dict.fromkeys(subjects))
+            if spec.approval and judge.needs_approval():
+                request["needs_approval"] = True
+        except Unworkable as error:
+            return unworkable(spec.name, error)
+        except ConfigError:  # the pool has checked its expressions, so this one is of a later release
+            return too_old(spec.name, "an expression")
+        if scope_of_key := (spec.key and action["tool_key"]) or action.get(
+            "caller_key"
+        ):  # without a key, the id serves
+            action["idempotency_key"] = codec.digest_text(f"{scope_of_key} {spec.name} {action['fingerprint']}")
+        return None
+
+
+def invalid_arguments(tool: str, faults: str) -> str:
+    ending = "" if faults.endswith((".", "?")) else "."
+    return f"Invalid arguments for {tool}: {faults}{ending} Correct them and call it again."
+
+
+def unworkable(tool: str, error: Unworkable) -> Fault:
+    faults = f"{error} cannot be worked out from them, and must be a number from 0 up where it is an amount"
+    return Fault(code="invalid_arguments", message=invalid_arguments(tool, faults))
+
+
+def too_old(tool: str, option: str) -> Fault:
+    message = f"The tool {tool} uses {option}, which this release of planner_client cannot honour. Upgrade it."
+    return Fault(code="planner_too_old", message=message)
+
+
+def _unknown_tool(name: str, catalog: Catalog) -> Fault:
+    """The ledger ends the message, since only it knows which of the near names the caller may call."""
+    message = f"There is no tool named {codec.clean(name, 128)!r}."
+    if known := [spec.name for spec in catalog.tools.values() if not spec.hidden]:
+        return Fault(code="unknown_tool", message=message, near=get_close_matches(name[:200], known, _MOST_SUGGESTED))
+    hint = "No worker has published any tool yet: start one, and use wait_ready() to wait for it."
+    return Fault(code="unknown_tool", message=f"{message} {hint}")
+
+
+def _add_fallback(action: dict[str, Any], given: Input, spec: ToolSpec | None, context: Any, salt: str) -> None:
+    """Only if the fallback takes these very arguments without approval."""
+    arguments = given["arguments"]
+    if spec is None or spec._unknown or spec._schema.check(arguments) != (arguments, None):
+        return
+    judge = Judge(spec, arguments, context, salt)
+    try:
+        place = judge.place()
+    except Unworkable:
+        return
+    if not judge.needs_approval():
+        action["fallback"] = {"tool": spec.name, "revision": spec.revision, **place}
+        if judge.defaults:
+            given.setdefault("defaults", {})[spec.name] = judge.defaults
+
+
+def _continue_lineage(request: CallRequest, replay: dict[str, Any], is_uncorrected: bool) -> None:
+    """A replay shows providers the original's key, unless its arguments were corrected."""
+    action, original = request["action"], replay["original"]
+    request["replay"] = replay
+    action["replay_of"], action["replay"] = original["id"], codec.present(by=replay["by"], reason=replay.get("reason"))
+    key = original.get("idempotency_key", original["id"])
+    can_compare = action.get("revision") == original.get("revision") and "changed" not in original
+    same = is_uncorrected or (can_compare and action["fingerprint"] == original.get("fingerprint"))
+    action["idempotency_key"] = key if same else codec.digest(key, action["fingerprint"])

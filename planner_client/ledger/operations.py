@@ -1,0 +1,106 @@
+"""The ledger's operations that a planner calls on actions and tools. Those on runs are in `StoredRun`.
+
+Where no pool has ever started, there is no ledger to ask, and the answers are those of an empty one.
+"""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from ..core.calls import check_label
+from ..core.codec import NotJSON, clean, digest_text, encode, present
+from ..core.errors import ConfigError, NotFound, Refused
+from ..core.wire import CallRequest, CancelAnswer, Offer, View
+from ..redis.store import NoLedger, Store
+
+_OWN_TOKEN = "ep1-"
+
+
+async def ask(store: Store, operation: str, request: object, empty: Any, patience: float | None = None) -> Any:
+    try:
+        return checked(await store.run(operation, request, patience=patience))
+    except NoLedger:
+        return empty
+
+
+def checked(reply: Any) -> Any:
+    if isinstance(reply, dict) and "error" in reply:
+        raise Refused(reply["error"]["message"])
+    return reply
+
+
+async def submit(store: Store, catalog: str, calls: list[CallRequest]) -> list[Any] | None:
+    """A reply for each call, or None if the catalog has changed."""
+    replies = await store.run("submit", {"catalog": catalog, "calls": calls})
+    return replies if isinstance(replies, list) else None
+
+
+async def watch(store: Store, ids: list[str], waiter: str | None = None) -> list[View | None]:
+    """With `waiter`, large outputs come too, and that client's stream gets the results still to come."""
+    views: list[View | None] = []
+    while rest := ids[len(views) :]:
+        views += await ask(store, "watch", present(ids=rest, waiter=waiter), [None] * len(rest))
+    return views
+
+
+async def cancel(store: Store, ids: Sequence[str], **who: str | None) -> list[CancelAnswer]:
+    """`who` is `by` and `reason`, and the `planner` or `run` whose actions alone may be cancelled."""
+    answers: list[CancelAnswer] = await ask(store, "cancel", present(ids=ids, **who), ["missing"] * len(ids))
+    return answers
+
+
+async def find(store: Store, digest: str) -> str | None:
+    found: str | None = await ask(store, "find", {"digest": digest}, None)
+    return found
+
+
+async def offers(store: Store, asked: list[dict[str, Any]], patience: float | None = None) -> list[Offer]:
+    """Each request is {planner, runs}. Each answer has yet to be `checked`."""
+    return list(await ask(store, "offer", asked, [Offer(catalog="", workers=0, tools={})] * len(asked), patience))
+
+
+async def offer(store: Store, planner: str, patience: float | None = None) -> Offer:
+    return (await offers(store, [{"planner": planner}], patience))[0]
+
+
+def completion_token(action_id: str, salt: str) -> str:
+    """complete.lua checks it, and has no other hash."""
+    signature = hashlib.sha1(f"{salt}{action_id}{salt}".encode(), usedforsecurity=False).hexdigest()[:32]
+    return f"{_OWN_TOKEN}{action_id}.{signature}"
+
+
+def is_own_token(token: str) -> bool:
+    """As opposed to a provider's job id, which may be easy to guess."""
+    return token.startswith(_OWN_TOKEN)
+
+
+async def complete(store: Store, token: str, output: Any, error: str | None) -> Literal["counted", "kept", "late"]:
+    check_label("The token", token)
+    if error is not None and output is not None:
+        raise ConfigError("Give an output or an error, not both.")
+    completion: dict[str, Any] = {"token": os.urandom(8).hex()}
+    if error is not None:
+        completion["error"] = {"code": "tool_error", "message": clean(str(error), 4000)}
+    else:
+        try:
+            completion["output"] = encode(output)
+        except NotJSON as fault:
+            raise ConfigError(f"The output {fault}.") from None
+    action_id, _, signature = token.removeprefix(_OWN_TOKEN).partition(".")
+    which = {"id": action_id, "signature": signature} if is_own_token(token) else {"digest": digest_text(token)}
+    answer = await ask(store, "complete", {**which, "completion": completion}, "missing")
+    if answer == "missing":
+        raise NotFound("No call has this completion token, or it is no longer kept.")
+    if answer == "ambiguous":
+        raise Refused("Several deferred calls have given this job id. Complete each by its ctx.completion_token.")
+    return answer  # type: ignore[no-any-return]
+
+
+async def unschedule(store: Store, ref: str, **signature: str) -> bool:
+    return bool((await ask(store, "schedule", {"drop": ref, **signature}, {"done": False}))["done"])
+
+
+def result_stream(store: Store, client: str) -> str:
+    """The one key that a planner reads by itself, since a function cannot block."""
+    return store.key(f"results:{client}")

@@ -1,4 +1,0 @@
-"""What planners and the pool share. Nothing here is public."""
-
-PROTOCOL = 1
-"""Raised when a planner asks for what earlier ledgers do not know. A ledger serves every earlier protocol."""

@@ -1,0 +1,1 @@
+"""The shapes in which models' providers take tools and messages, and give turns."""

@@ -1,0 +1,226 @@
+"""A model's turn, read from the wire shapes of OpenAI Chat Completions, OpenAI Responses and Anthropic Messages."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Literal, Self, get_args
+
+from ..core.calls import Arguments
+from ..core.codec import clean, encode, loads
+from ..core.errors import ConfigError, did_you_mean
+from ..judging.schemas import parse_arguments
+from .endings import MISSING, Ending, ending_of
+
+Format = Literal["openai-chat", "openai-responses", "anthropic"]
+Json = dict[str, Any]
+
+UNREADABLE = "{"
+"""Stands in for arguments that must not run. The pool records them as incomplete JSON."""
+
+_INPUT_TOKENS = ("prompt_tokens", "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_OUTPUT_TOKENS = ("completion_tokens", "output_tokens")
+_LONGEST_REASON = 500
+
+
+class NoTurn(ConfigError):
+    """A provider's response that holds no turn. The provider is at fault, and not the program."""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A call as a model made it. `id` only labels the reply, so it may be empty or reused."""
+
+    name: str
+    arguments: Arguments = None
+    id: str = ""
+    _: KW_ONLY
+    cut_off: bool = False
+    """Its turn did not end whole, so it is rejected even if its arguments look whole."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One turn of a model: what it said, and the calls it made."""
+
+    text: str = ""
+    calls: Sequence[ToolCall] = ()
+    _: KW_ONLY
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+    stop_reason: str | None = None
+    """Why the turn ended, in the provider's word. Unless that means a whole turn, none of the calls runs."""
+    _format: Format | None = field(default=None, repr=False, compare=False)
+    _native: Any = field(default=None, repr=False, compare=False)
+    """The provider's own messages, which hold reasoning that it wants back unchanged."""
+
+    @classmethod
+    def _read(cls, turn: Any) -> Self:
+        """From a response, its message or its list of items, as SDK objects or as dicts."""
+        reply = turn if isinstance(turn, cls) else cls._from_any(turn)
+        if ending_of(reply.stop_reason) is Ending.WHOLE:
+            return reply
+        return replace(reply, calls=[replace(call, cut_off=True) for call in reply.calls])
+
+    @classmethod
+    def _from_any(cls, turn: Any) -> Self:
+        if isinstance(turn, list | tuple):
+            if not all(_get(item, "type") and _get(item, "type") != "function" for item in turn):
+                raise ConfigError("A list must hold one turn's output items or content blocks. Pass the message.")
+            is_responses = any(_get(item, "type") in ("function_call", "message", "reasoning") for item in turn)
+            return cls._from_responses({"output": turn}) if is_responses else cls._from_anthropic({"content": turn})
+        if _get(turn, "type") in ("function_call", "tool_use"):
+            return cls._from_any([turn])
+        if _has(turn, "choices"):
+            choice = next(iter(_list(turn, "choices")), None)
+            if _get(choice, "message") is None and not _get(choice, "finish_reason"):
+                raise NoTurn(_reason("The completion has no choices that hold a turn of the model", turn))
+            reply = cls._from_chat(choice)
+        elif _has(turn, "output"):
+            reply = cls._from_responses(turn)
+        elif _get(turn, "message") is not None:
+            reply = cls._from_chat(turn)
+        elif _has(turn, "stop_reason") or (isinstance(_get(turn, "content"), list) and not _get(turn, "tool_calls")):
+            reply = cls._from_anthropic(turn)
+        elif _get(turn, "role") == "assistant" or _get(turn, "tool_calls"):
+            reply = cls._from_chat({"message": turn})
+        elif _get(turn, "error"):
+            raise NoTurn(_reason("The response is an error", turn))
+        else:
+            raise ConfigError(
+                f"This {type(turn).__name__} is not a model's turn. Pass a response or an assistant message of "
+                "OpenAI Chat Completions, OpenAI Responses or Anthropic Messages."
+            )
+        usage = _get(turn, "usage")
+        return replace(reply, input_tokens=_sum(usage, _INPUT_TOKENS), output_tokens=_sum(usage, _OUTPUT_TOKENS))
+
+    @classmethod
+    def _from_chat(cls, choice: Any) -> Self:
+        message, calls = _get(choice, "message"), []
+        for call in _list(message, "tool_calls"):
+            function = _get(call, "function") or _get(call, "custom")
+            if function is None:
+                raise NoTurn("A tool call has no `function`. Pass the message as the provider returned it.")
+            arguments = _get(function, "arguments" if _get(call, "function") else "input")
+            calls.append(_call(_get(function, "name"), arguments, _get(call, "id")))
+        refusal = _words(message, "refusal")
+        text = _words(message, "content") or _text(_list(message, "content")) or refusal
+        # Ollama's own API has the reason beside the message too, under another name.
+        reason = "refusal" if refusal else _get(choice, "finish_reason") or _get(choice, "done_reason")
+        if not reason and calls and _has(choice, "finish_reason"):
+            reason = MISSING
+        stop_reason = _reason(reason, choice) if reason else None
+        return cls(text, calls, stop_reason=stop_reason, _format="openai-chat", _native=[message])
+
+    @classmethod
+    def _from_responses(cls, response: Any) -> Self:
+        items = _list(response, "output")
+        made = [item for item in items if _get(item, "type") == "function_call"]
+        calls = [_call(_get(item, "name"), _get(item, "arguments"), _get(item, "call_id")) for item in made]
+        said = [item for item in items if _get(item, "type") == "message"]
+        parts = [part for item in said for part in _list(item, "content")]
+        reasons = [
+            any(_get(part, "type") == "refusal" for part in parts) and "refusal",
+            _get(response, "error") and "failed",
+            _get(_get(response, "incomplete_details"), "reason"),
+            _get(response, "status"),
+            *(_get(item, "status") for item in made + said),
+        ]
+        given = [_reason(reason) for reason in reasons if reason]
+        reason = next((each for each in given if ending_of(each) is not Ending.WHOLE), given[0] if given else None)
+        reason = reason and _reason(reason, response)
+        return cls(_text(parts), calls, stop_reason=reason, _format="openai-responses", _native=items)
+
+    @classmethod
+    def _from_anthropic(cls, message: Any) -> Self:
+        blocks = _list(message, "content")
+        made = [block for block in blocks if _get(block, "type") == "tool_use"]
+        calls = [_call(_get(block, "name"), _get(block, "input"), _get(block, "id")) for block in made]
+        # The SDK completes the JSON of a stream that broke off, and only the lack of a reason shows it.
+        is_response = _get(message, "type") == "message" and _has(message, "stop_reason")
+        reason = _get(message, "stop_reason") or (MISSING if calls and is_response else None)
+        native = [{"role": "assistant", "content": blocks}]
+        return cls(_text(blocks), calls, stop_reason=reason and _reason(reason), _format="anthropic", _native=native)
+
+
+def check_format(format: str) -> None:
+    if format not in (known := get_args(Format)):
+        hint = did_you_mean(str(format), known)
+        raise ConfigError(f"There is no format {format!r}.{hint} The formats are: {', '.join(known)}.")
+
+
+def arguments_text(call: ToolCall) -> str:
+    given = {} if call.arguments is None else call.arguments
+    try:
+        return sendable(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False, default=_jsonable))
+    except (ValueError, TypeError, RecursionError):
+        return UNREADABLE
+
+
+def sendable(text: str) -> str:
+    """Both SDKs raise on a lone surrogate, so it is spelled as its escape."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def kept_native(reply: Reply) -> list[Json] | None:
+    """The provider's own messages as JSON that can be saved and sent back, or None if they are no such thing."""
+    try:
+        native: list[Json] | None = loads(encode(_plain(reply._native)))
+    except (ValueError, RecursionError):
+        return None
+    return native if native and all(isinstance(each, dict) for each in native) else None
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        value = value.model_dump(by_alias=True, exclude_none=True, warnings=False)
+    if isinstance(value, Mapping):
+        return {sendable(str(name)): _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return sendable(value) if isinstance(value, str) else value
+
+
+def _jsonable(value: object) -> Any:
+    return dict(value) if isinstance(value, Mapping) else parse_arguments([value])[0]
+
+
+def _has(holder: Any, name: str) -> bool:
+    return name in holder if isinstance(holder, Mapping) else hasattr(holder, name)
+
+
+def _get(holder: Any, name: str) -> Any:
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+
+
+def _list(holder: Any, name: str) -> Sequence[Any]:
+    return found if isinstance(found := _get(holder, name), list | tuple) else ()
+
+
+def _words(holder: Any, name: str) -> str:
+    return found if isinstance(found := _get(holder, name), str) else ""
+
+
+def _label(value: object) -> str:
+    return sendable(str(value)) if isinstance(value, str | int) else ""
+
+
+def _call(name: object, arguments: Any, label: object) -> ToolCall:
+    return ToolCall(_label(name), arguments, _label(label))
+
+
+def _reason(reason: object, holder: Any = None) -> str:
+    """With the words of the error that `holder` has, if any."""
+    said = _words(holder, "error") or _words(_get(holder, "error"), "message")
+    return clean(": ".join(filter(None, (_label(reason) or "unreadable", said))), _LONGEST_REASON)
+
+
+def _text(parts: Sequence[Any]) -> str:
+    return "".join(_words(part, "text") or _words(part, "refusal") for part in parts)
+
+
+def _sum(usage: Any, names: Sequence[str]) -> int:
+    """Some compatible servers give a count under both of OpenAI's names for it."""
+    given = (_get(usage, name) for name in names)
+    first, *others = (int(count) if isinstance(count, int | float) and 0 < count < 1e12 else 0 for count in given)
+    return first or sum(others)

@@ -1,0 +1,1 @@
+"""Sends calls and completions to the ledger, after storing their files."""

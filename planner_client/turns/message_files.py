@@ -1,0 +1,64 @@
+"""Files in a run's messages. A transcript holds only their references, and each prompt gets the bytes anew."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from .._scope import RunScope
+from ..core.codec import NotJSON, dumps
+from ..core.errors import ConfigError
+from ..core.files import File, Reference, is_reference
+from ..files.file_store import NoSuchFile
+from ..providers.attachments import LEFT_OUT, attached_to, mentioned_in, noted
+from ..providers.history import Message
+from .turn import viewer
+
+Part = str | File | Reference
+MessageContent = Part | Sequence[Part]
+"""Text, a file, or a list of both."""
+
+
+async def as_text(run: RunScope, said: MessageContent) -> str:
+    """Each file becomes its reference on a line of its own, and is kept for as long as the run."""
+    if isinstance(said, str) or not (isinstance(said, File | list | tuple) or is_reference(said)):
+        return said  # type: ignore[return-value]  # the loop words the error for what is no message
+    parts = list(said) if isinstance(said, list | tuple) else [said]
+    for part in parts:
+        if not (isinstance(part, str | File) or is_reference(part)):
+            raise ConfigError(f"A message holds text, files and references to files, not {type(part).__name__}.")
+    files, owner = run.files(None)
+    new, known = [part for part in parts if isinstance(part, File)], [p["file_id"] for p in parts if is_reference(p)]
+    try:
+        kept = await files.keep(new, known, {"run": True}, owner) if new or known else {}
+    except NotJSON as error:
+        raise ConfigError(f"The message {error}.") from None
+    for file_id in set(known) - kept.keys():
+        raise NoSuchFile(file_id)
+    ids = (part._id if isinstance(part, File) else None if isinstance(part, str) else part["file_id"] for part in parts)
+    return "\n".join(dumps(kept[each]) if each else str(part) for part, each in zip(parts, ids, strict=True))
+
+
+async def with_files(run: RunScope, messages: list[Message], most: int, *, is_tight: bool) -> list[Message]:
+    """Pictures and PDFs take only the room that the text leaves of `most` characters, so old ones leave first.
+
+    Those since the model's last turn stay in any case, unless its context has overflowed and `is_tight`.
+    """
+    wanted = list(map(_wanted, messages))
+    if not any(wanted):
+        return messages
+    last_turn = max((at for at, message in enumerate(messages) if message.role == "assistant"), default=0)
+    spare = most - sum(message._size for message in messages)
+    chosen = await viewer(run).for_prompt(wanted, spare_chars=spare, sure=len(messages) if is_tight else last_turn)
+    return [
+        replace(message, text=_with_note(message) if left_out else message.text, attachments=files)
+        for message, (files, left_out) in zip(messages, chosen, strict=True)
+    ]
+
+
+def _with_note(message: Message) -> str:
+    return noted(message.text, LEFT_OUT) if message.role == "tool" else f"{message.text}\n[{LEFT_OUT}]"
+
+
+def _wanted(message: Message) -> list[str]:
+    if message.role == "assistant":
+        return []
+    return attached_to(message.text) if message.role == "tool" else mentioned_in(message.text)
