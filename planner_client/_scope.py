@@ -26,6 +26,8 @@ class RunOptions(TypedDict, total=False):
     metadata: Mapping[str, Any] | None
     subject: str | Sequence[str] | None
     """What all of its calls are about."""
+    user: str | None
+    """For whom the calls and messages of this `Run` object are. The pool does not keep it with the run."""
 
 
 class RunScope:
@@ -49,26 +51,36 @@ class RunScope:
         if budget is not None and not isinstance(budget, Budget):
             raise ConfigError("budget takes a Budget, as in Budget(calls=50).")
         self.id, self.planner = run_id, planner
-        self.connection, self.ref = connection, f"{planner}/{run_id}"
-        self.tenant: str | None = options.get("tenant") or (parent.tenant if parent else None)
+        self.connection = connection
+        for name in ("tenant", "user"):
+            if options.get(name) is not None:
+                check_label(name, options.get(name))
+        self.user: str | None = options.get("user") or (parent.user if parent else None)
         self.metadata: dict[str, Any] = {**(parent.metadata if parent else {}), **(options.get("metadata") or {})}
         self.subjects: list[str] = [*(parent.subjects if parent else ()), *subjects_in(options.get("subject"))]
         spec = present(
             id=run_id,
             planner=planner,
-            tenant=self.tenant,
+            tenant=options.get("tenant") or (parent.tenant if parent else None),
             subjects=self.subjects or None,
             allow=None if allow is None else " ".join(sorted(allow)),
             read_only=options.get("read_only") or None,
             budget=budget and budget._wire(),
         )
         self.specs: list[Any] = [*(parent.specs if parent else ()), spec]
-        if self.tenant is not None:
-            check_label("tenant", self.tenant)
         if len(self.specs) > _MAX_DEPTH:
             raise ConfigError(f"Runs nest at most {_MAX_DEPTH} deep.")
         self.stored = StoredRun(connection.store, self.specs)
         self.on_submit: Callable[[Handle], object] | None = None
+
+    @property
+    def ref(self) -> str:
+        return self.stored.ref
+
+    @property
+    def tenant(self) -> str | None:
+        """The one that was given, or that the run has been found to have."""
+        return self.specs[-1].get("tenant") or None
 
     def child(self, run_id: str, *, planner: str | None = None, **options: Unpack[RunOptions]) -> "RunScope":
         return RunScope(self.connection, run_id, planner or self.planner, self, **options)
@@ -78,7 +90,7 @@ class RunScope:
 
     async def submit(self, call: Call, *, any_arguments: bool = False) -> Handle:
         metadata = {**self.metadata, **(call.metadata or {})}
-        call = replace(call, tenant=call.tenant or self.tenant, metadata=metadata)
+        call = replace(call, tenant=call.tenant or self.tenant, user=call.user or self.user, metadata=metadata)
         handle = await self.connection.send(
             Submission(call, self.planner, runs=self.specs, any_arguments=any_arguments)
         )

@@ -1,7 +1,4 @@
-"""The ledger's operations on one run: its rules, its memory, its actions and its loop.
-
-Each refuses a run that belongs to another tenant.
-"""
+"""The ledger's operations on one run: its rules, its memory, its actions and its loop."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -9,6 +6,7 @@ from typing import Any
 
 from .core.batcher import MOST_ITEMS
 from .core.codec import clean, loads, present
+from .core.refs import Ref
 from .core.wire import RunSpec
 from .ledger import operations
 from .redis.store import Store
@@ -24,7 +22,18 @@ class StoredRun:
 
     @property
     def ref(self) -> str:
-        return f"{self.specs[-1]['planner']}/{self.specs[-1]['id']}"
+        """The ledger's name for the run. If no tenant was given, that holds only after `pin` or `locate`."""
+        spec = self.specs[-1]
+        return str(Ref(spec["planner"], spec["id"], spec.get("tenant")))
+
+    def pin(self, ref: str) -> None:
+        """Keeps to the run that the ledger has found under this id, even if another tenant takes the id later."""
+        self.specs[-1]["tenant"] = Ref.read(ref).tenant or ""
+
+    async def locate(self) -> None:
+        """Pins the run if it exists, and no tenant was given."""
+        if "tenant" not in self.specs[-1] and (ref := await self._read("ref")):
+            self.pin(ref)
 
     async def memory(self) -> dict[str, Any]:
         return {name: loads(value) for name, value in (await self._read("memory") or {}).items()}
@@ -81,12 +90,13 @@ class StoredRun:
 
     async def _family(self) -> AsyncIterator["StoredRun"]:
         """This run, and every run below it."""
+        await self.locate()
         yield self
         cursor = None
         while cursor != "0":
             cursor, refs = await self._read("children", cursor=cursor or "0") or ("0", [])
-            for planner, _, run_id in (ref.partition("/") for ref in refs):
-                async for run in StoredRun(self.store, [RunSpec(planner=planner, id=run_id)])._family():
+            for ref in refs:
+                async for run in StoredRun(self.store, [Ref.read(ref).spec])._family():
                     yield run
 
     async def _read(self, part: str, **request: Any) -> Any:

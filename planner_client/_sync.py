@@ -174,9 +174,9 @@ class SyncClient(_SyncCaller[Client], Closing):
         """A handle on an action that any process submitted."""
         return SyncHandle(self._inner.handle(action_id), self._portal)
 
-    def find(self, key: str, *, tenant: str | None = None) -> SyncHandle:
+    def find(self, key: str, *, tenant: str | None = None, user: str | None = None) -> SyncHandle:
         """A handle on the action that this planner's idempotency key leads to. Raises `NotFound`."""
-        return SyncHandle(self._portal.run(self._inner.find(key, tenant=tenant)), self._portal)
+        return SyncHandle(self._portal.run(self._inner.find(key, tenant=tenant, user=user)), self._portal)
 
     def run(self, run_id: str, **options: Unpack[RunOptions]) -> SyncRun:
         """This planner's run of that id. Rights and budgets given for it earlier still hold."""

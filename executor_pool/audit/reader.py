@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Executable, Select, UnaryExpression, custom_op, func, literal_column, or_, select
 
 from planner_client.core.codec import loads
+from planner_client.core.refs import Ref
 from planner_client.core.results import Error, Status
 
 from .database import Database
@@ -85,7 +86,7 @@ class Reader:
         """`planner` tells apart runs of the same id."""
 
         def is_meant(ref: str) -> bool:
-            return ref.partition("/")[2] == run_id and planner in (None, ref.partition("/")[0])
+            return Ref.read(ref).id == run_id and planner in (None, Ref.read(ref).planner)
 
         below = select(SUB_RUNS.c.run_id).where(
             SUB_RUNS.c.namespace == self._namespace, SUB_RUNS.c.ancestor_id == label(run_id)

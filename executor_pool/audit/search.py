@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from planner_client.core.refs import Ref
+
 from .filter import searchable, source_of, tags_of
 from .tables import TEXT_KEY, label
 
@@ -18,7 +20,7 @@ class SearchRows:
         place = (namespace, int(state["submitted_at"]), int(state["order"]), label(state["id"]))
         tags = [*tags_of(state), ("source", source_of(state))]
         if joiner:
-            tags += [("key", joiner.get("key")), ("joined", (joiner.get("run") or "").partition("/")[2])]
+            tags += [("key", joiner.get("key")), ("joined", Ref.read(joiner.get("run") or "").id)]
         self._tags.update({(*place, kind, label(value)): None for kind, value in tags if value})
         if isinstance(given, dict) and given.get("arguments") is not None:
             self._texts[place] = searchable(given["arguments"])

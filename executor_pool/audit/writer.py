@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, and_, bindparam, delete, exists, func, or_, select, update
 
 from planner_client.core.codec import dumps, loads
+from planner_client.core.refs import Ref
 from planner_client.core.results import MILLIONTHS, Status
 
 from .database import Database
@@ -80,7 +81,7 @@ class Batch:
         for name in ("input", "output", "report"):
             action[name] = dumps(event[name]) if name in event else earlier.get(name)
         for ref in state.get("ancestors", ()):
-            self.sub_runs.add((label(ref.partition("/")[2]), label(state["run_id"])))
+            self.sub_runs.add((label(Ref.read(ref).id), label(state["run_id"])))
         if kind in ("joined", "ended") or "input" in event:  # its end too, in case a gap hid its start
             joiner = event.get("data") if kind == "joined" else None
             self.search.add(self._namespace, state, given=event.get("input"), joiner=joiner)

@@ -6,6 +6,7 @@ library refuses to store a field that is not declared. A field may be added; a c
 
 from typing import Annotated, Any, Literal, NotRequired, Required, TypedDict, get_args, get_type_hints
 
+from planner_client.core.refs import Ref
 from planner_client.core.wire import Fault, RunSpec, StatusName, Use
 from planner_client.judging.catalog import Effect
 
@@ -45,7 +46,9 @@ class Record(TypedDict, total=False):
     planner: Required[Annotated[str, "p"]]
     """Who asked."""
     tenant: Annotated[str, "te"]
-    """For whom."""
+    """For which customer or account."""
+    user: Annotated[str, "ur"]
+    """For which person of that tenant."""
     subjects: Annotated[list[str], "su"]
     """What it is about, for searches."""
     priority: Annotated[int, "pr"]
@@ -53,7 +56,7 @@ class Record(TypedDict, total=False):
     run_id: Annotated[str, "ri"]
     """The id of its run."""
     run: Annotated[str, "ru"]
-    """The run that it is charged to, as "<planner>/<id>"."""
+    """The ref of the run that it is charged to."""
     ancestors: Annotated[list[str], "an"]
     """That run's ancestors, nearest first."""
     waiter: Annotated[str, "wa"]
@@ -246,7 +249,7 @@ def tool_of(action: Record) -> str:
 def run_specs(action: Record) -> list[RunSpec] | None:
     """The action's run and its ancestors, root first. The ledger has their rules."""
     refs = [*reversed(action.get("ancestors", ())), action["run"]] if "run" in action else []
-    return [RunSpec(planner=ref.partition("/")[0], id=ref.partition("/")[2]) for ref in refs] or None
+    return [Ref.read(ref).spec for ref in refs] or None
 
 
 def declared(state: dict[str, Any]) -> dict[str, Any]:

@@ -68,6 +68,7 @@ class ActionRecord:
     """The action whose tool made this call."""
     undoes: str | None = None
     undone_by: str | None = None
+    user: str | None = None
     _behind: str | None = field(default=None, repr=False, compare=False)
     """The action ahead of it in an ordered line."""
     _state: dict[str, Any] = field(repr=False, compare=False)
@@ -92,6 +93,7 @@ class ActionRecord:
             masked=given.get("masked", False),
             output=view.get("output"),
             tenant=state.get("tenant"),
+            user=state.get("user"),
             run_id=state.get("run_id"),
             key=state.get("key"),
             idempotency_key=state.get("idempotency_key", state["id"]),

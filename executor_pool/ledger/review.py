@@ -13,7 +13,7 @@ from planner_client.judging.defaults import Defaults, as_accepted, defaults_of, 
 from planner_client.judging.expressions import Unworkable
 from planner_client.judging.schemas import parse_arguments
 from planner_client.judging.submission import Submission, unworkable
-from planner_client.judging.terms import Judge
+from planner_client.judging.terms import Judge, context_of
 
 from ..tools.tool import RECONCILE_SUFFIX
 from .record import Record, tool_of
@@ -64,7 +64,7 @@ def defaults_to_keep(action: Record, given: Input) -> Defaults:
 def review(action: Record, given: Input, shown: Input | None, own: ToolSpec, catalog: Catalog) -> Review:
     """By the catalog's terms. `own` is the tool as this worker has it, whose approval rule holds as well."""
     spec = catalog.tools.get(own.name, own)
-    context = {"tenant": action.get("tenant"), "planner": action["planner"], "metadata": given.get("metadata")}
+    context = context_of(action, given)
     arguments, pinned = given["arguments"], defaults_to_keep(action, given)
     judges = [Judge(each, as_accepted(each, arguments, pinned), context, catalog.salt) for each in (spec, own)]
     judge, known = judges[0], {*arguments, *(path[0] for path, _ in pinned)}
@@ -110,7 +110,7 @@ def change(action: Record, given: Input, arguments: Arguments, catalog: Catalog)
     if codec.MASK in codec.dumps(stated):
         raise ConfigError(f"A changed argument still holds the mask {codec.MASK}. Put the real value in its place.")
     call = Call(spec.name, before | stated, tenant=action.get("tenant"), metadata=given.get("metadata"))
-    call = replace(call, subject=action.get("subjects"))
+    call = replace(call, user=action.get("user"), subject=action.get("subjects"))
     request = Submission(call, action["planner"], most_bytes=MOST_STOWED).prepare(catalog)
     if "rejection" in request:
         raise ConfigError(request["rejection"]["message"].removesuffix(" Correct them and call it again."))

@@ -12,6 +12,7 @@ from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 from planner_client.core.errors import ConfigError
+from planner_client.core.refs import Ref
 from planner_client.judging.catalog import ToolSpec
 
 from ..audit.filter import Filter, source_of
@@ -82,7 +83,7 @@ class Eraser:
         """For an action or a run. `runs` are the refs of the runs that it is, or is within."""
         which = self._which
         if which.run_id:
-            owners = [planner for planner, _, run_id in (ref.partition("/") for ref in runs) if run_id == which.run_id]
+            owners = [ref.planner for ref in map(Ref.read, runs) if ref.id == which.run_id]
         else:
             owners = [state.get("planner", "")]
         return (
@@ -237,7 +238,7 @@ def _place(state: State) -> tuple[int, int]:
 
 
 def _runs_of(state: State) -> list[str]:
-    own = state.get("run") or (state.get("run_id") and f"{state.get('planner')}/{state['run_id']}")
+    own = state.get("run") or (state.get("run_id") and str(Ref(state["planner"], state["run_id"], state.get("tenant"))))
     return [own, *state.get("ancestors", ())] if own else []
 
 

@@ -183,6 +183,7 @@ class Replayer:
             key=original.key,
             priority=original.priority,
             tenant=original.tenant,
+            user=original.user,
             metadata=given.get("metadata") if given else original.metadata,
         )
 

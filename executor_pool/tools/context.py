@@ -80,6 +80,8 @@ class Context:
     attempt: int = 1
     run_id: str | None = None
     tenant: str | None = None
+    user: str | None = None
+    """The person for whom the call is made. The planner vouches for it, and no model can set it."""
     metadata: dict[str, Any] = field(default_factory=dict)
     state: Any = None
     """What the registry's lifespan yielded. Middleware may replace it for one attempt."""
@@ -120,7 +122,7 @@ class Context:
     ) -> Any:
         """Calls another tool and gives its `Result`. An async tool awaits this, and a sync tool just calls it.
 
-        The inner call has this one's planner, tenant and run, and a retry of this call joins it.
+        The inner call has this one's planner, tenant, user and run, and a retry of this call joins it.
         """
         return self._linked().call(Call(tool, arguments, **options), timeout)
 

@@ -45,6 +45,7 @@ class ToolOptions(TypedDict, total=False):
     approvers: str | None
     cache_for: float | None
     undo: Callable[..., Any] | None
+    shared: bool
 
 
 class Options(BaseModel):
@@ -76,6 +77,7 @@ class Options(BaseModel):
     approvers: _Name | None = None
     cache_for: _Seconds | None = None
     undo: Callable[..., Any] | None = None
+    shared: Annotated[bool, Field(strict=True)] = False
 
     @field_validator("retry_on", "limits", "subject", mode="before")
     @classmethod
@@ -107,6 +109,8 @@ class Options(BaseModel):
             raise ConfigError("cache_for is for effect='read'. To run a write only once, give it key=.")
         if options.cache_for and (options.key or options.approval):
             raise ConfigError("cache_for cannot go with key= or approval=, since a cached call would pass them by.")
+        if options.shared and not options.cache_for:
+            raise ConfigError("shared=True shares a read's cached outputs, so it needs cache_for.")
         if options.undo and options.effect == "read":
             raise ConfigError("A read changes nothing, so it has nothing to undo. Remove undo=.")
         if options.breaker_per and not options.breaker:

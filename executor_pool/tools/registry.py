@@ -49,6 +49,7 @@ class ApprovalRequest:
     """What the tool asks, if it called `ctx.require_approval`."""
     role: str | None = None
     """Who may decide."""
+    user: str | None = None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 from planner_client.core import codec
 from planner_client.core.errors import ConfigError, did_you_mean
 from planner_client.judging.catalog import ToolSpec
-from planner_client.judging.expressions import Expression, Template
+from planner_client.judging.expressions import CONTEXT_FIELDS, Expression, Template
 
 from .context import Context
 from .limits import Limit
@@ -60,6 +60,7 @@ class Tool:
             expires_in=options.expires_in,
             hidden=hidden,
             cache_for=options.cache_for,
+            shared=options.shared or None,
             approvers=options.approvers,
             breaker_per=options.breaker_per,
             subject=list(options.subject) or None,
@@ -72,7 +73,7 @@ class Tool:
         readers: list[Expression | Template] = [*spec._expressions.values(), *filter(None, [spec._key])]
         readers += spec._subjects.values()
         for name in sorted({name for reader in readers for name in reader.arguments} - names):
-            hint = f" Did you mean 'ctx.{name}'?" if name in ("tenant", "planner", "metadata") else ""
+            hint = f" Did you mean 'ctx.{name}'?" if name in CONTEXT_FIELDS else ""
             raise ConfigError(f"An option reads {name!r}, which is no argument.{hint or did_you_mean(name, names)}")
 
     @cached_property

@@ -82,6 +82,7 @@ class Attempt:
             attempt=action["attempts"],
             run_id=action.get("run_id"),
             tenant=action.get("tenant"),
+            user=action.get("user"),
             metadata=given.get("metadata", {}),
             state=engine.state,
             checkpoint=claimed.get("checkpoint"),

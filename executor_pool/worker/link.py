@@ -107,8 +107,8 @@ class Link:
     def _keyed(self, call: Call) -> Call:
         """The same call, as the same one of its kind, has the same key on every attempt and replay."""
         action, given = self._claimed["action"], self._claimed["input"]
-        if call.tenant not in (None, action.get("tenant")):
-            raise ConfigError("An inner call is for the tenant of the call that makes it.")
+        if call.tenant not in (None, action.get("tenant")) or call.user not in (None, action.get("user")):
+            raise ConfigError("An inner call is for the tenant and the user of the call that makes it.")
         self._made = self._made or Counter()
         try:
             what = codec.digest(call.tool, identified(call.arguments))
@@ -121,6 +121,7 @@ class Link:
             call,
             key=call.key or key,
             tenant=action.get("tenant"),
+            user=action.get("user"),
             priority=call.priority or action.get("priority", 0),
             metadata={**given.get("metadata", {}), **(call.metadata or {})},
             subject=call.subject or action.get("subjects"),

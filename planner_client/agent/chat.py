@@ -71,10 +71,11 @@ async def send(run: RunScope, text: str, agent: str | None, key: str | None, dri
 async def wait(run: RunScope, timeout: float | None) -> RunState:
     link, state = run.connection.link, None
     try:
-        with link.bell(f"state {run.ref}") as bell:
-            # The first look is always taken, so that a timeout of 0 means "if it has stopped".
-            async with asyncio.timeout(None if timeout is None else max(timeout, 2)) as limit:
-                deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
+        # The first look is always taken, so that a timeout of 0 means "if it has stopped".
+        async with asyncio.timeout(None if timeout is None else max(timeout, 2)) as limit:
+            deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
+            await run.stored.locate()
+            with link.bell(f"state {run.ref}") as bell:
                 while view := (await link.follow(run.specs)).get("loop"):
                     state = RunState._of(view)
                     if state.stop and not state.running and (view["cancelled"] or not view["due"]):
@@ -94,7 +95,7 @@ async def conversation(run: RunScope) -> Conversation:
     while view := await stored.loop():
         if (unread := await stored.unread(view["read"], view["sent"])) is None:
             continue  # some have been read meanwhile
-        steps = await steps_of(stored.store, stored.ref, 0, view["steps"])
+        steps = await steps_of(stored.store, view["ref"], 0, view["steps"])
         drawn = _Drawing(steps)
         drawn.add_events(await _events_between(run, view["mark"], view["last_event"]), view["head"]["turns"])
         drawn.messages += [ChatMessage("user", sent["text"], sent["key"]) for sent in unread]

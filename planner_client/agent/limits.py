@@ -55,7 +55,7 @@ def _use(limit: ModelLimit, saved: Transcript, tokens: Tokens) -> dict[str, Any]
     scope: dict[str, Any] = dict(
         zip(TOKEN_NAMES, (tokens.input + tokens.output, tokens.input, tokens.output), strict=True)
     )
-    scope["ctx"] = {"tenant": run.tenant, "planner": run.planner, "metadata": run.metadata}
+    scope["ctx"] = {"tenant": run.tenant, "user": run.user, "planner": run.planner, "metadata": run.metadata}
     try:
         weight = max(0, math.ceil(number(expression(use.get("weight", "1"))(scope))))
         key = expression(use["per"])(scope) if "per" in use else None

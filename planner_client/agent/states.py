@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 from .._stored_run import StoredRun
 from ..core.codec import present
 from ..core.errors import ConfigError, NotFound
+from ..core.refs import Ref
 from ..core.results import MILLIONTHS
 from ..ledger import operations
 from ..redis.store import Store
@@ -54,7 +55,7 @@ class RunState:
 
     @classmethod
     def _of(cls, view: dict[str, Any]) -> Self:
-        head, (planner, _, run_id) = view["head"], view["ref"].partition("/")
+        head, (planner, run_id, _) = view["head"], Ref.read(view["ref"])
         stop = head["stop"] if head["stop"] and view["sent"] == view["read"] else {}
         if view["driven"] and stop.get("reason") in (Stop.AWAITING_APPROVAL, Stop.WAITING):
             stop = {}  # it has been resumed, and has saved nothing since
@@ -94,7 +95,9 @@ class RunLister:
         """Yields each run that is ready to resume, once for each time that it becomes so. It never ends."""
         told: set[tuple[str, int]] = set()
         while True:
-            ready = {(state.id, state._view["drives"]): state for state in await self.runs(ready=True, limit=None)}
+            ready = {
+                (state._view["ref"], state._view["drives"]): state for state in await self.runs(ready=True, limit=None)
+            }
             for mark, state in ready.items():
                 if mark not in told:
                     yield state
@@ -107,7 +110,7 @@ def new_head() -> dict[str, Any]:
 
 
 def no_loop(ref: str) -> NotFound:
-    planner, _, run_id = ref.partition("/")
+    planner, run_id, _ = Ref.read(ref)
     return NotFound(f"The planner {planner} has started no loop in the run {run_id!r}, or it is no longer kept.")
 
 
@@ -118,8 +121,7 @@ async def state_of(run: StoredRun) -> RunState:
 
 
 async def steps_of(store: Store, ref: str, after: int, count: int) -> list[Step]:
-    planner, _, run_id = ref.partition("/")
-    run, steps = StoredRun(store, [{"planner": planner, "id": run_id}]), list[Step]()
+    run, steps = StoredRun(store, [Ref.read(ref).spec]), list[Step]()
     while after + len(steps) < count:
         if not (more := await run.steps(after + len(steps), count)):
             raise no_loop(ref)

@@ -103,10 +103,10 @@ def secrets_in(calls: Iterable[ToolCall], tools: Mapping[str, ToolSpec]) -> list
 
 
 async def read_trace(run: StoredRun, follow: bool) -> AsyncGenerator[TraceLine]:
-    tracer, read = Tracer(run.ref.partition("/")[2]), 0
+    tracer, read = Tracer(run.specs[-1]["id"]), 0
     while True:
         state = await state_of(run)
-        steps = await steps_of(run.store, run.ref, read, state._view["steps"])
+        steps = await steps_of(run.store, state._view["ref"], read, state._view["steps"])
         read += len(steps)
         for line in tracer.lines(steps):
             yield line

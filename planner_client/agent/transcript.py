@@ -76,10 +76,9 @@ class Transcript:
         self._clock = time.monotonic() - self.head["seconds"]
 
     async def load(self) -> None:
-        await self._load_rest()
-        # The tenant is part of each call's key, so a resumed run must use the one it began with.
         run = self.run
-        run.tenant = self.head.setdefault("tenant", self.view.get("tenant"))
+        run.stored.pin(self.view["ref"])
+        await self._load_rest()
         run.metadata = self.head["metadata"] = {**self.head.get("metadata", {}), **run.metadata}
         self.tracer.turn = self.head["turns"]
 

@@ -30,6 +30,7 @@ class CallOptions(TypedDict, total=False):
     subject: str | Sequence[str] | None
     start_at: datetime | None
     delay: float | timedelta | None
+    user: str | None
 
 
 @dataclass(slots=True)
@@ -47,6 +48,7 @@ class Call:
     subject: str | Sequence[str] | None = None
     start_at: datetime | None = None
     delay: float | timedelta | None = None
+    user: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.tool, str):
@@ -55,6 +57,8 @@ class Call:
             check_label("key", self.key)
         if self.tenant is not None:
             check_label("tenant", self.tenant)
+        if self.user is not None:
+            check_label("user", self.user)
         if type(self.priority) is not int or abs(self.priority) > MAX_PRIORITY:
             raise ConfigError(f"priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
         if self.expires_in is not None and not (

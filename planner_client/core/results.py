@@ -138,6 +138,7 @@ class ActionState:
     tenant: str | None = None
     summary: str | None = None
     """What the tool has asked a person to approve."""
+    user: str | None = None
     _reason: str | None = field(default=None, repr=False, compare=False)
     """`waiting` as the ledger names it."""
 
@@ -154,6 +155,7 @@ class ActionState:
             Progress(**progress) if progress else None,
             action.get("tenant"),
             action.get("summary"),
+            action.get("user"),
             view["waiting"]["reason"] if "waiting" in view else None,
         )
 

@@ -31,6 +31,7 @@ class RunSpec(TypedDict, total=False):
     id: Required[str]
     planner: Required[str]
     tenant: str
+    """Empty for the run that has none. Without it, the id may also mean the only tenant's run of that id."""
     subjects: list[str]
     allow: str
     """Names separated by spaces."""
@@ -93,6 +94,7 @@ class Summary(TypedDict):
     tool: str
     planner: str
     tenant: NotRequired[str]
+    user: NotRequired[str]
     status: StatusName
     attempts: int
     submitted_at: int

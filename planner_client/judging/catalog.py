@@ -38,6 +38,8 @@ class ToolSpec:
     subject: list[str] | None = None
     cache_for: float | None = None
     approvers: str | None = None
+    shared: bool | None = None
+    """Its cached outputs go to all planners and users of a tenant."""
     _unknown: list[str] | None = field(default=None, repr=False)
     """Options of a later release. They are published only where a tool uses them."""
 

@@ -1,7 +1,7 @@
 """Expressions and key templates: how a tool's options depend on a call, as data.
 
 They are worked out before the claim, where no tool code is at hand. An expression is a small part
-of Python: argument names, `ctx.tenant`, `ctx.planner`, `ctx.metadata`, `a.b`, `a[0]`, constants,
+of Python: argument names, `ctx.tenant`, `ctx.user`, `ctx.planner`, `ctx.metadata`, `a.b`, `a[0]`, constants,
 arithmetic, comparisons, `in`, `and`, `or`, `not`, `min`, `max`, `abs`, `len`, and `chars`, which
 is the length of any value as text.
 """
@@ -19,7 +19,7 @@ from ..core.errors import ConfigError
 Scope = Mapping[str, Any]
 _Compiled = Callable[[Scope], Any]
 
-CONTEXT_FIELDS = ("tenant", "planner", "metadata")
+CONTEXT_FIELDS = ("tenant", "user", "planner", "metadata")
 
 
 class Unworkable(ValueError):

@@ -15,7 +15,7 @@ from .catalog import Catalog, ToolSpec
 from .defaults import as_accepted, is_same_call, likeness, pinned_for
 from .expressions import Unworkable
 from .schemas import mask_all, parse_arguments
-from .terms import Judge
+from .terms import Judge, context_of
 
 _MAX_METADATA_BYTES = 64 << 10
 _MOST_SUGGESTED = 32
@@ -26,9 +26,9 @@ def new_id() -> str:
     return f"{time.time_ns() // 1_000_000:011x}{os.urandom(8).hex()}"
 
 
-def caller_key(planner: str, tenant: str | None, key: str) -> str:
-    """None of the parts can hold a line break."""
-    return codec.digest_text(f"caller\n{planner}\n{tenant or ''}\n{key}")
+def caller_key(planner: str, tenant: str | None, key: str, user: str | None = None) -> str:
+    """The digest under which a caller's key is stored. None of the parts can hold a line break."""
+    return codec.digest_text(f"caller\n{planner}\n{tenant or ''}\n{key}" + (f"\n{user}" if user else ""))
 
 
 @dataclass(slots=True)
@@ -98,9 +98,10 @@ class Submission:
             planner=self.planner,
             waiter=self.waiter,
             tenant=call.tenant,
+            user=call.user,
             priority=call.priority or None,
             key=call.key,
-            caller_key=call.key and caller_key(self.planner, call.tenant, call.key),
+            caller_key=call.key and caller_key(self.planner, call.tenant, call.key, call.user),
             run_id=self.runs and self.runs[-1]["id"],
             subjects=subjects_in(call.subject) or None,
             files=self.holds_files or None,
@@ -124,7 +125,7 @@ class Submission:
         if self.trace:
             given["trace"] = self.trace
         if spec and not rejection:
-            context = {"tenant": call.tenant, "planner": self.planner, "metadata": given.get("metadata")}
+            context = context_of(action, given)
             judge = Judge(spec, arguments, context, catalog.salt)
             shown, rejection = judge.shown, self._apply_terms(request, judge, given)
             if spec.fallback and not rejection:

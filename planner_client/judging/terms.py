@@ -4,7 +4,7 @@ A planner judges a call when it submits it. A worker judges it again if a deploy
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from functools import cached_property
 from itertools import chain, combinations, islice, product
@@ -13,7 +13,7 @@ from typing import Any
 
 from ..core import codec
 from ..core.results import MILLIONTHS
-from ..core.wire import Use
+from ..core.wire import Input, Use
 from .catalog import ToolSpec
 from .defaults import defaults_of, filled
 from .expressions import Unworkable, number
@@ -21,6 +21,11 @@ from .schemas import Schema
 
 _NO_SCHEMA = Schema({})
 _MOST_SPELLINGS = 16
+
+
+def context_of(action: Mapping[str, Any], given: Input) -> dict[str, Any]:
+    """What expressions read as `ctx`."""
+    return {name: action.get(name) for name in ("tenant", "user", "planner")} | {"metadata": given.get("metadata")}
 
 
 class Judge:
@@ -80,9 +85,11 @@ class Judge:
             yield template({**schema.defaults, **schema.canonical(earlier), "ctx": self._context})
 
     def cache_key(self) -> str:
+        """A tool can read all of `ctx`, so its output is only for calls with the same, unless it is `shared`."""
+        audience = self._context["tenant"] if self.spec.shared else self._context
         arguments = {name: value for name, value in self._scope.items() if name != "ctx"}
         salt = self._salt if self._secrets else None
-        return codec.digest("cache", salt, self.spec.name, self.spec.revision, self._context["tenant"], arguments)
+        return codec.digest("cache", salt, self.spec.name, self.spec.revision, audience, arguments)
 
     def cost(self) -> int | None:
         return self._amount(self.spec.cost, MILLIONTHS) if self.spec.cost else None

@@ -4,7 +4,7 @@
 local views = {}
 do
   function views.summary(action)
-    return encode({id = action.id, tool = action.tool, planner = action.planner, tenant = action.tenant,
+    return encode({id = action.id, tool = action.tool, planner = action.planner, tenant = action.tenant, user = action.user,
       status = action.deferred and action.status == 'queued' and 'running' or action.status,
       attempts = action.attempts, error = action.error, submitted_at = action.submitted_at,
       first_started_at = action.first_started_at, ended_at = action.ended_at, via = action.via, cost = action.cost,

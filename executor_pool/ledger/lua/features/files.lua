@@ -22,8 +22,9 @@ do
     local planners, tenant, seen = {request.planner}, request.tenant, {[request.planner or ''] = true}
     for _, spec in ipairs(request.runs or NONE) do
       if not seen[spec.planner] then planners[#planners + 1], seen[spec.planner] = spec.planner, true end
-      tenant = tenant or (runs.get(runs.ref(spec)) or NONE).tenant
     end
+    local ref = not tenant and request.runs and runs.find(request.runs)
+    if ref then tenant = select(3, refs.parts(ref)) end
     return {planners = planners, tenant = tenant}
   end
 

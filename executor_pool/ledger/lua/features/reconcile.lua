@@ -13,8 +13,8 @@ do
     local tool = (catalog.rules(lanes.tool_of(action)) or NONE).reconcile
     if not (tool and catalog.rules(tool)) or action.replayed_by or actions.load(action.id .. '-r') then return end
     lifecycle.create(
-      {id = action.id .. '-r', tool = tool, planner = action.planner, tenant = action.tenant, run_id = action.run_id,
-        internal = true, reconciles = action.id, lost_worker = action.lease and action.worker,
+      {id = action.id .. '-r', tool = tool, planner = action.planner, tenant = action.tenant, user = action.user,
+        run_id = action.run_id, internal = true, reconciles = action.id, lost_worker = action.lease and action.worker,
         idempotency_key = action.idempotency_key or action.id,
         revision = catalog.rules(tool).revision, uses = action.uses, lane = action.lane, circuit = action.circuit,
         subjects = action.subjects},

@@ -34,9 +34,9 @@ local function save(loop, saved, run)
 end
 
 local function drive(asked)
-  local spec, refusal = asked.runs[#asked.runs], runs.refusal(asked.runs)
+  local ref, refusal = runs.find(asked.runs)
   if refusal then return encode({error = refusal}) end
-  local loop = loops.load(runs.ref(spec))
+  local loop = loops.load(ref)
 
   if asked.take then
     if not (loop.head or asked.create) then return '{"missing":true}' end

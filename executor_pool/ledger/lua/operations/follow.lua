@@ -6,7 +6,7 @@
 local room, replies = 1048576, {}
 
 local function follow(asked)
-  local ref, refusal = runs.ref(asked.runs[#asked.runs]), runs.refusal(asked.runs)
+  local ref, refusal = runs.find(asked.runs)
   if refusal then return encode({error = refusal}) end
   if not asked.after then
     local loop = loops.load(ref)

@@ -10,7 +10,7 @@ local index = is_by_age and loops.open_key(request.planner) or prefix .. 'loops'
 local page = call(is_by_age and 'ZRANGE' or 'ZREVRANGE', index, request.from, request.from + PAGE - 1)
 local found, dropped = {}, 0
 for _, ref in ipairs(page) do
-  local planner, id = string.match(ref, '^([^/]*)/(.*)')
+  local planner, id = refs.parts(ref)
   local loop = (request.planner or planner) == planner and (request.run_id or id) == id and loops.load(ref)
   if loop and not loop.head then
     loops.unlist(ref)

@@ -1,6 +1,7 @@
 -- Reads one part of a run, without opening it.
 --
 -- Request: {runs = specs from the root down, part, ...}. Reply: {error}, or {found} by `part`:
+--   ref      its ref, or null if it does not exist
 --   loop     its loop's view, or null
 --   steps    with `after` and `till`, those steps of its transcript; fewer once they are large
 --   inbox    the same of its messages, which are there only until they are read
@@ -11,11 +12,13 @@
 --   children with `cursor`, [the next cursor, refs of sub-runs]
 
 local PAGE = 64
-local error, ref = runs.refusal(request.runs), runs.ref(request.runs[#request.runs])
+local ref, error = runs.find(request.runs)
 if error then return encode({error = error}) end
 
 local function texts(list) return #list > 0 and encode(list) or '[]' end
 local parts = {}
+
+function parts.ref() return runs.get(ref) and encode(ref) or 'null' end
 
 function parts.loop()
   local loop = loops.load(ref)

@@ -7,7 +7,7 @@
 local MEMORY_SHARE = 0.8  -- the rest is for the runs that were accepted to finish in
 
 local function send(sent)
-  local ref, refusal = runs.ref(sent.runs[#sent.runs]), runs.refusal(sent.runs)
+  local ref, refusal = runs.find(sent.runs)
   if refusal then return {error = refusal} end
   local loop, key = loops.load(ref), loops.key(ref)
   local earlier = call('HGET', key, 'key ' .. sent.key)

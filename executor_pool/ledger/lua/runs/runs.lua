@@ -1,6 +1,11 @@
---@include base
+--@include refs
 -- Runs: their rules, what they have spent, and when they are forgotten.
--- A run's `ref` is "<planner>/<id>".
+--   run:<ref>                    its record
+--   run-children:<ref>           the refs of its sub-runs
+--   run-tenants:<planner>/<id>   the tenants that have a run of that id. With "\n<parent's ref>" after it,
+--                                those whose run is a sub-run of that run, which has no tenant.
+--
+-- A request names a run by `specs`: a `RunSpec` (see wire.py) for it and for each ancestor, root first.
 
 local runs = {}
 do
@@ -51,58 +56,73 @@ do
     end
   end
 
-  function runs.ref(spec) return spec.planner .. '/' .. spec.id end
-
-  -- A run belongs to the first tenant that it is opened for, and a sub-run to its parent's. A loop
-  -- that began without one has made its keys without one.
-  local function is_for_another(spec, run, tenant)
-    if not (tenant and run) then return false end
-    if run.tenant then return run.tenant ~= tenant end
-    if spec.tenant and run.used_for and run.used_for ~= tenant then return true end
-    return spec.tenant and call('EXISTS', prefix .. 'run-data:' .. run.ref) == 1
+  local function tenants_key(run, parent)
+    return 'run-tenants:' .. refs.of(run.planner, run.id) .. (parent and '\n' .. parent or '')
   end
 
-  -- The error that keeps these specs from their runs, if any. They describe a run and its ancestors, root first.
-  function runs.refusal(specs)
-    local parent, tenant
-    for _, spec in ipairs(specs) do
-      local run = runs.get(runs.ref(spec))
-      if is_for_another(spec, run, spec.tenant or tenant) or (tenant and spec.tenant and spec.tenant ~= tenant) then
-        return {code = 'forbidden', message = 'The run ' .. spec.id
-          .. " was started for another tenant. Give each tenant's runs their own ids."}
-      end
-      if run and parent and run.parent ~= parent then
-        return {code = 'forbidden', message = 'The run ' .. spec.id
+  -- `command` is SADD or SREM.
+  local function index(command, run)
+    if not run.tenant then return end
+    call(command, prefix .. tenants_key(run), run.tenant)
+    if run.parent and not select(3, refs.parts(run.parent)) then call(command, prefix .. tenants_key(run, run.parent), run.tenant) end
+  end
+
+  -- A sub-run has its parent's tenant. An id alone means the run without a tenant, or else the only tenant's.
+  local function tenant_of(spec, parent)
+    local inherited = parent and select(3, refs.parts(parent))
+    if inherited and (spec.tenant or inherited) ~= inherited then
+      return nil, {code = 'forbidden', message = 'The sub-run ' .. spec.id .. ' is for another tenant than its parent.'}
+    end
+    if inherited or spec.tenant then return inherited or (spec.tenant ~= '' and spec.tenant) or nil end
+    if runs.get(refs.of(spec.planner, spec.id)) then return nil end
+    return refs.only_tenant(tenants_key(spec, parent), 'a run ' .. spec.id)
+  end
+
+  -- The ref for each of the specs; or nil and an error.
+  local function refs_of(specs)
+    local found = {}
+    for i, spec in ipairs(specs) do
+      local tenant, error = tenant_of(spec, found[i - 1])
+      if error then return nil, error end
+      found[i] = refs.of(spec.planner, spec.id, tenant)
+      local run = runs.get(found[i])
+      if run and i > 1 and run.parent ~= found[i - 1] then
+        return nil, {code = 'forbidden', message = 'The run ' .. spec.id
           .. ' already exists outside this parent. Give the sub-run an id of its own.'}
       end
-      parent, tenant = runs.ref(spec), tenant or spec.tenant or (run and run.tenant)
     end
+    return found
   end
 
-  -- A run without a tenant remembers whose work it holds, or `true` for several, so that no other can claim it.
-  function runs.note_tenant(ref, tenant)
-    for _, run in ipairs(tenant and runs.chain(ref) or NONE) do
-      if not run.tenant then run.used_for = (run.used_for or tenant) ~= tenant or tenant end
-    end
+  -- The ref of the run that the specs name, whether or not it exists; or nil and an error. It changes nothing.
+  function runs.find(specs)
+    local found, error = refs_of(specs)
+    return found and found[#found], error
   end
 
-  -- Returns the run that the specs describe, or nil and an error.
+  -- Returns the run that the specs name, which it creates if need be; or nil and an error.
   function runs.open(specs)
-    local error, run = runs.refusal(specs), nil
+    local found, error = refs_of(specs)
     if error then return nil, error end
-    for _, spec in ipairs(specs) do
-      local ref, parent = runs.ref(spec), run
-      run = runs.get(ref) or {ref = ref, id = spec.id, planner = spec.planner, parent = parent and parent.ref,
-        opened_at = now, open = 0, spent = {calls = 0, cost = 0, ms = 0}}
-      loaded[ref], run.tenant = run, run.tenant or spec.tenant or (parent and parent.tenant)
+    local run
+    for i, spec in ipairs(specs) do
+      local ref, parent = found[i], found[i - 1]
+      run = runs.get(ref)
+      if not run then
+        run = {ref = ref, id = spec.id, planner = spec.planner, tenant = select(3, refs.parts(ref)), parent = parent,
+          opened_at = now, open = 0, spent = {calls = 0, cost = 0, ms = 0}}
+        loaded[ref] = run
+        index('SADD', run)
+      end
       -- Also for a sub-run that exists: its parent may have been forgotten and opened again.
-      if parent then call('SADD', prefix .. 'run-children:' .. parent.ref, ref) end
+      if parent then call('SADD', prefix .. 'run-children:' .. parent, ref) end
       narrow(run, spec)
       runs.touch(run)
     end
-    runs.note_tenant(run.parent, run.tenant)
     return run
   end
+
+  function runs.note_tenant() end
 
   function runs.count_open(ref, amount)
     for _, run in ipairs(runs.chain(ref)) do
@@ -116,9 +136,10 @@ do
   end
 
   function runs.forget(ref)
-    if (runs.get(ref) or NONE).files then set_due('files', 'run ' .. ref, now) end
-    local parent = (runs.get(ref) or {}).parent
-    if parent then call('SREM', prefix .. 'run-children:' .. parent, ref) end
+    local run = runs.get(ref) or NONE
+    if run.files then set_due('files', 'run ' .. ref, now) end
+    if run.parent then call('SREM', prefix .. 'run-children:' .. run.parent, ref) end
+    index('SREM', run)
     runs.drop_data(ref)  -- in loops.lua
     call('UNLINK', prefix .. 'run:' .. ref, prefix .. 'run-children:' .. ref)
     loaded[ref], changed[ref] = false, nil
