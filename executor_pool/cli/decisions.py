@@ -18,7 +18,7 @@ from ..audit.filter import Filter
 from ..ledger.records import ActionRecord
 from ..operations.bulk import BulkReport
 from ..operations.operator import Operator
-from ..operations.showing import counted
+from ..operations.showing import counted, sampled
 from .options import AsJson, By, Reason
 from .output import complain, print_json, print_rows, progress_bar, say, status_text, tally, to_json, when
 from .session import operating
@@ -48,10 +48,10 @@ async def failures(operator: Operator, which: Filter, as_json: AsJson = False) -
         print_json(groups)
     elif groups:
         rows = (
-            (g.group, g.count, g.tool, status_text(g.status), g.code, when(g.last_at), (g.exception or g.message)[:200])
+            (g.group, g.count, g.tool, status_text(g.status), g.code, when(g.last_at), " | ".join(sampled(g.messages)))
             for g in groups
         )
-        print_rows(("group", "count", "tool", "status", "error", "last", "last message"), rows)
+        print_rows(("group", "count", "tool", "status", "error", "last", "messages"), rows)
         say("To replay a group: executor-pool replay --group GROUP --dry-run", "dim")
     else:
         say("No failures.")

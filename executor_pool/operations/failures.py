@@ -1,6 +1,7 @@
 """Failed and unknown actions, grouped by cause."""
 
-import re
+import sys
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,13 +10,11 @@ from planner_client.core.results import Status
 
 from ..audit.filter import Filter, Match
 from ..ledger.records import ActionRecord
+from .causes import exceptions_in, may_quote_arguments, pattern
 from .finder import FAILURES, READ_AT_ONCE, Finder
 
-_COMPARED_CHARACTERS = 500
+_KEPT_CHARACTERS = 2000
 _MOST_REMEMBERED = 200_000
-_UNEXPECTED = re.compile(r"unexpected (\w+)\.")
-_WORD = re.compile(r"(?P<status>(?i:\b(?:HTTP|status|code|errno|error|answered)\W{1,3})\d{1,3}\b)|[\w@.,:/+%=-]*\w")
-_VARIES = re.compile(r"[\d@]|://|_[a-z]*[A-Z]+[a-z]|^[a-f]{8,}$")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +34,9 @@ class Failure:
     message: str
     """The error message of the example, which is the last of them."""
     exception: str | None
-    """What the example's tool raised, if that was unexpected."""
+    """What the example's tool raised, if that was unexpected, with the exceptions that led to it."""
+    messages: dict[str, int]
+    """Each distinct exception or message, with how many have it. The most common comes first."""
     _matches: list[Match] = field(repr=False, compare=False)
 
     @property
@@ -50,63 +51,48 @@ class _Cause(NamedTuple):
     exception: str | None
 
 
-def pattern(message: str) -> str:
-    """The message without its ids, numbers and addresses. A status code stays, since it names a cause."""
-    return _WORD.sub(
-        lambda word: word[0] if word["status"] or not _VARIES.search(word[0]) else "#", message[:_COMPARED_CHARACTERS]
-    )
+def raised_by(record: ActionRecord) -> str | None:
+    """The exception that ended the last attempt, if there was one."""
+    has_traceback = record.error and record.error.code != "resolved" and "\n  " in (record.detail or "")
+    return exceptions_in(record.detail or "") if has_traceback else None
 
 
-def _exception_class(record: ActionRecord) -> str:
-    found = record.error and record.error.code != "tool_error" and _UNEXPECTED.search(record.error.message)
-    return found[1] if found else ""
+def _needs_whole(brief: ActionRecord) -> bool:
+    """Whether its cause depends on what a brief record lacks: the traceback or the arguments."""
+    error = brief.error
+    return bool(error and (error.code in ("tool_exception", "retries_exhausted") or may_quote_arguments(error.message)))
 
 
 def _cause(record: ActionRecord) -> _Cause:
     code, message = (record.error.code, record.error.message) if record.error else (None, "")
-    name = _exception_class(record)
-    lines = re.findall(rf"^(?:\S*\.)?({name}(?:: .*)?)$", record.detail or "", re.MULTILINE) if name else []
-    raised = lines[-1][:_COMPARED_CHARACTERS] if lines else name
-    group = digest(record.tool, record.status, code, pattern(message), name, pattern(raised))[:10]
-    return _Cause(group, message, raised or None)
+    raised = raised_by(record)
+    group = digest(record.tool, record.status, code, pattern(f"{message}\n{raised}", record.arguments))[:10]
+    return _Cause(group, _kept(message), raised and _kept(raised))
+
+
+def _kept(text: str) -> str:
+    """Many failures share a text, so it is held once. A long one loses its middle."""
+    half = _KEPT_CHARACTERS // 2
+    return sys.intern(text if len(text) <= _KEPT_CHARACTERS else f"{text[:half]} … {text[-half:]}")
 
 
 class Grouper:
-    """Remembers each failure's group, so that a page that stays open reads only the new ones."""
+    """Remembers each failure's cause, so that a page that stays open reads only the new ones."""
 
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
-        self._groups: dict[Match, str] = {}
+        self._known: dict[Match, _Cause] = {}
 
-    async def failures(self, which: Filter) -> list[Failure]:
+    async def failures(self, which: Filter, words: str = "") -> list[Failure]:
+        """With `words`, only the actions whose tool, code, message or exception has them, in any case."""
         matches = await self._finder.matches(which._or_status(*FAILURES)._unsettled())
-        known = self._groups = self._groups if len(self._groups) < len(matches) + _MOST_REMEMBERED else {}
-        new = await self._causes([match for match in matches if match not in known])
-        known.update((match, cause.group) for match, cause in new.items())
+        known = self._known = self._known if len(self._known) < len(matches) + _MOST_REMEMBERED else {}
+        known.update(await self._causes([match for match in matches if match not in known]))
         groups: dict[str, list[Match]] = {}
         for match in matches:
-            if match in known:
-                groups.setdefault(known[match], []).append(match)
-        examples = new | await self._causes([group[-1] for group in groups.values() if group[-1] not in new])
-        failures = []
-        for name, group in groups.items():
-            last = group[-1]
-            example = examples.get(last, _Cause(name, "", None))
-            failures.append(
-                Failure(
-                    group=name,
-                    tool=last.tool,
-                    status=Status(last.status),
-                    code=last.error_code,
-                    count=len(group),
-                    first_at=group[0].submitted_at / 1000,
-                    last_at=last.submitted_at / 1000,
-                    example_id=last.id,
-                    message=example.message,
-                    exception=example.exception,
-                    _matches=group,
-                )
-            )
+            if (cause := known.get(match)) and (not words or _mentions(match, cause, words)):
+                groups.setdefault(cause.group, []).append(match)
+        failures = (_failure(group, [known[match] for match in group]) for group in groups.values())
         return sorted(failures, key=lambda failure: (-failure.count, failure.tool, failure.group))
 
     async def _causes(self, matches: list[Match]) -> dict[Match, _Cause]:
@@ -114,8 +100,31 @@ class Grouper:
         for start in range(0, len(matches), READ_AT_ONCE):
             page = matches[start : start + READ_AT_ONCE]
             records = await self._finder.read([match.id for match in page], brief=True)
-            records |= await self._finder.read([id_ for id_, record in records.items() if _exception_class(record)])
+            records |= await self._finder.read([id_ for id_, record in records.items() if _needs_whole(record)])
             for match in page:
                 if (record := records.get(match.id)) and record.status == match.status:
                     causes[match] = _cause(record)
         return causes
+
+
+def _mentions(match: Match, cause: _Cause, words: str) -> bool:
+    texts = (match.tool, match.error_code, cause.message, cause.exception)
+    return any(words.casefold() in text.casefold() for text in texts if text)
+
+
+def _failure(matches: list[Match], causes: list[_Cause]) -> Failure:
+    last, example = matches[-1], causes[-1]
+    return Failure(
+        group=example.group,
+        tool=last.tool,
+        status=Status(last.status),
+        code=last.error_code,
+        count=len(matches),
+        first_at=matches[0].submitted_at / 1000,
+        last_at=last.submitted_at / 1000,
+        example_id=last.id,
+        message=example.message,
+        exception=example.exception,
+        messages=dict(Counter(cause.exception or cause.message for cause in causes).most_common()),
+        _matches=matches,
+    )

@@ -1,6 +1,7 @@
 """What commands, pages and exports write in the same way."""
 
 import dataclasses
+from itertools import islice
 from typing import Any
 
 from planner_client import RunState
@@ -8,6 +9,16 @@ from planner_client import RunState
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def sampled(messages: dict[str, int], most: int = 3) -> list[str]:
+    """A line for each of a group's first distinct messages, and one that counts the rest."""
+    lines = [
+        text if len(messages) == 1 else f"{count:,} \u00d7 {text}" for text, count in islice(messages.items(), most)
+    ]
+    if len(messages) > most:
+        lines.append(f"and {len(messages) - most:,} more, with other ids or figures in the same words")
+    return lines
 
 
 def standing(run: RunState) -> str:

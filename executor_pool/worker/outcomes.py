@@ -4,7 +4,9 @@ import math
 import re
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from tenacity import RetryCallState, Retrying, wait_random_exponential
@@ -18,6 +20,7 @@ from ..tools.signature import InvalidArguments
 from ..tools.tool import Tool
 
 _RUNNERS = ("executor_pool.worker.", "executor_pool.tools.", "concurrent.futures.")
+_CODE_ATTRIBUTES = ("status_code", "http_status", "code", "error.decline_code")
 _WRITE_HINT = (
     "This tool is a write, so the action ends unknown. If the tool is safe to repeat, give it effect='read' or "
     "'idempotent'. If this exception means that nothing happened, list it in retry_on= or raise ToolError."
@@ -168,7 +171,19 @@ def _traceback(error: BaseException) -> str:
     frame = error.__traceback__
     while frame and frame.tb_next and frame.tb_frame.f_globals.get("__name__", "").startswith(_RUNNERS):
         frame = frame.tb_next
-    return "".join(traceback.format_exception(type(error), error, frame))
+    return "".join(traceback.format_exception(type(error), error, frame)) + _unsaid_codes(error)
+
+
+def _unsaid_codes(error: BaseException) -> str:
+    """A line with the provider's codes that an SDK's exception holds, and its text leaves out."""
+    codes = []
+    for name in _CODE_ATTRIBUTES:
+        with suppress(Exception):
+            if isinstance(code := attrgetter(name)(error), int | str) and not re.search(
+                rf"\b{re.escape(str(code))}\b", str(error)
+            ):
+                codes.append(f"{name}={code}")
+    return f"({', '.join(codes)})\n" if codes else ""
 
 
 def _hinted(tool: Tool, detail: str) -> str | None:

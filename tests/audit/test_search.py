@@ -12,7 +12,6 @@ from executor_pool import Filter
 from executor_pool.audit import database
 from executor_pool.audit.tables import AuditTable
 from executor_pool.audit.writer import Batch, Cursor, Writer
-from executor_pool.operations.failures import pattern
 from executor_pool.operations.finder import place_of
 from planner_client.core.errors import NotFound, Refused
 
@@ -143,22 +142,6 @@ async def test_pages_of_actions_miss_none_whatever_order_they_ended_in(desk):
     await desk.operator.cancel_many(ids)
 
 
-@pytest.mark.parametrize(
-    ("one", "other", "is_same"),
-    [
-        ("Order A17 is over 1,200.50", "Order B-9 is over 3", True),
-        ("No customer cus_NffrFeUfNV.", "No customer cus_9s6XKzkNRi.", True),
-        ("a@example.com bounced", "b.c@example.org bounced", True),
-        ("Job 3f2b8c1e-aaaa-4bbb-8ccc-0123456789ab died", "Job deadbeef died", True),
-        ("Order 7 is declined", "Order 7 is shipped", False),
-        ("HTTP 429 for order 1", "HTTP 500 for order 1", False),
-        ("The field 'iban' is missing", "The field 'card_number' is missing", False),
-    ],
-)
-def test_ids_and_numbers_do_not_make_another_cause(one, other, is_same):
-    assert (pattern(one) == pattern(other)) == is_same
-
-
 async def test_exceptions_are_grouped_by_class_and_text_and_a_group_is_replayed_alone(desk):
     kinds = [("OSError", "disk 1 is full"), ("OSError", "disk 2 is full"), ("OSError", "no route"), ("EOFError", "x")]
     ids = [(await desk.client.call("throw", {"kind": kind, "text": text})).id for kind, text in kinds]
@@ -167,6 +150,8 @@ async def test_exceptions_are_grouped_by_class_and_text_and_a_group_is_replayed_
     groups = await desk.operator.failures(Filter(planner=desk.name))
     assert sorted(group.ids for group in groups) == sorted([ids[:2], ids[2:3], ids[3:]])
     assert groups[0].exception == "OSError: disk 2 is full"
+    assert groups[0].messages == {"OSError: disk 1 is full": 1, "OSError: disk 2 is full": 1}
+    assert "disk 1 is full" in await desk.cli("failures", "--planner", desk.name)
     assert groups[0].group in await desk.cli("failures", "--planner", desk.name)
     assert (await desk.cli("replay", "--group", groups[0].group, "--dry-run", "--json"))["done"] == ids[:2]
     assert "No failure is in a group" in await desk.cli("replay", "--group", "nothing", code=1)
