@@ -34,7 +34,7 @@ GUARDS = {
         "a call joins the action that holds its key",
         "repeated writes",
         "holder, digest = tool_key_holder(item)",
-        "holder = nil",
+        "holder, digest",
     ),
     "rate-window": Guard("a full window holds calls back", "limit overruns", "if excess > 0 then", "if false then"),
     "lease-token": Guard(

@@ -3,6 +3,7 @@
 -- Each is a file in features/, which listens for one of these moments:
 --
 --   accepted         (action)           it is new, or was judged again; it is saved afterwards
+--   joined           (action, item)     a call joins it, by `item.joined_by`; it is saved afterwards
 --   awaits_approval  (action)           it has begun to wait for a person
 --   approved         (action)           a person has approved it
 --   in_doubt         (action)           it is `unknown`, and its attempt has ended or was given up
@@ -12,7 +13,8 @@
 
 local follow_ups = {}
 do
-  local listeners = {accepted = {}, awaits_approval = {}, approved = {}, in_doubt = {}, answered = {}, ended = {}, replayed = {}}
+  local listeners = {accepted = {}, joined = {}, awaits_approval = {}, approved = {}, in_doubt = {}, answered = {}, ended = {},
+    replayed = {}}
 
   function follow_ups.on(moment, listener) table.insert(listeners[moment], listener) end
 

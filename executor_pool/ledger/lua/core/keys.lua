@@ -27,7 +27,7 @@ do
     if left then call('SET', key_of(digest), action.id, 'PX', left) else call('SET', key_of(digest), action.id) end
   end
 
-  -- One that has succeeded after all is its own last word, and its replay may lead back to it.
+  -- The action's replay, unless the action has succeeded after all: its replay may then point back to it.
   local function replay_of(action) return action and action.status ~= 'succeeded' and actions.load(action.replayed_by) or nil end
 
   -- The last of the replays that follow one another from this action, or itself.
@@ -43,7 +43,7 @@ do
   -- A caller's key leads to the replay of its action, also before the steps have reached it.
   function keys.callers_action(digest) return keys.last_replay(keys.holder(digest)) end
 
-  -- The record must be saved afterwards, as after the next two.
+  -- The record must be saved afterwards. So it must after `keys.add_callers` and `keys.pin`.
   local function add_join(action, entry)
     call('RPUSH', joins_of(action.id), entry)
     action.joined = true
@@ -69,18 +69,18 @@ do
     return action.status == 'succeeded' or action.status == 'unknown' or action.doubt
   end
 
-  -- An action may only borrow the tool's key from one whose outcome is in doubt. This is whom it goes back to.
+  -- The action to which a borrowed tool's key goes back: the nearest of its lenders that may have taken effect.
   function keys.lender(action)
     local lender = actions.load(action.key_from)
     while lender and not may_have_taken_effect(lender) do lender = actions.load(lender.key_from) end
     return lender
   end
 
-  -- Leaves the tool's key with `heir`, which has ended, or frees it.
-  function keys.bequeath(action, heir)
+  -- If the action holds its tool's key, gives that to `keeper`, which has ended, or else frees it.
+  function keys.pass_on(action, keeper)
     if not keys.holds(action.id, action.tool_key) then return end
-    if heir then
-      call('SET', key_of(action.tool_key), heir.id, 'PX', actions.time_left(heir))
+    if keeper then
+      call('SET', key_of(action.tool_key), keeper.id, 'PX', actions.time_left(keeper))
     else
       call('DEL', key_of(action.tool_key))
     end
@@ -119,12 +119,16 @@ do
     return update_joins(id, actions.load(id), tonumber(from))
   end
 
+  function keys.retain_payloads(action)
+    if action.spilled then keep(actions.payload_key(action.id), actions.expiry(action)) end
+  end
+
   -- Brings all that belongs to an ended action in line with its status and its expiry.
   function keys.retain(action)
     if action.files then set_due('files', 'action ' .. action.id, now) end
-    if action.spilled then keep(actions.payload_key(action.id), actions.expiry(action)) end
+    keys.retain_payloads(action)
     if action.caller_key then update_callers(action.id, action, replay_of(action), action.caller_key) end
     if action.joined then update_joins(action.id, action, 0) end
-    if action.tool_key then keys.bequeath(action, may_have_taken_effect(action) and action or keys.lender(action)) end
+    if action.tool_key then keys.pass_on(action, may_have_taken_effect(action) and action or keys.lender(action)) end
   end
 end

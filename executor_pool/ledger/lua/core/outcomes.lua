@@ -4,6 +4,7 @@
 --@include backoff
 --@include approval
 --@include deferred
+--@include fallback
 -- What follows from the way an attempt ended: the `effect` table.
 --
 -- An outcome is {kind, error, output, shown_output, report, delay, cool, limit, usage, cost, memory}.
@@ -31,19 +32,11 @@ do
     journal.attach_payload('report', outcome.report, action.report_at)
   end
 
-  -- A change that may have happened must not be made again through another provider.
-  function outcomes.can_fall_back(action)
-    return action.fallback and not action.doubt and not action.deferred and catalog.rules(action.fallback.tool)
-  end
-
+  -- Sends the action to its fallback, if it may go there. Says whether it did.
   function outcomes.fall_back(action, outcome)
-    local fallback = action.fallback
-    lanes.remove(action)
-    lifecycle.set_status(action, 'queued', fallback.tool)
-    action.uses, action.lane, action.revision = fallback.uses, fallback.lane, fallback.revision
-    action.terms, action.circuit = fallback.terms, fallback.circuit
-    action.fallback, action.earlier_attempts = nil, action.attempts
+    if not fallback.switch(action) then return false end
     requeue(action, outcome, 'fell_back')
+    return true
   end
 
   -- The tool's word that nothing happened covers its own attempt, and no earlier one.
@@ -65,9 +58,7 @@ do
     if left > 0 then
       journal.count(lanes.tool_of(action), 'retries', 1)
       requeue(action, outcome, 'retrying', outcome.delay)
-    elseif outcomes.can_fall_back(action) then
-      outcomes.fall_back(action, outcome)
-    else
+    elseif not outcomes.fall_back(action, outcome) then
       give_up(action, outcome)
     end
   end
@@ -209,7 +200,7 @@ do
     local holder = keys.holder(action.tool_key)
     if not holder then
       keys.hold(action.tool_key, action)
-      keys.bequeath(action, action)
+      keys.pass_on(action, action)
     elseif holder ~= action then
       holder.key_from = action.id
       actions.save(holder)
@@ -239,7 +230,7 @@ do
   end
 
   -- Whether a completion can still change the action's end. A success outranks a verdict that was reached without it.
-  function outcomes.heeds(action, completion)
+  function outcomes.takes_completion(action, completion)
     local by = (action.resolution or NONE).by
     return not action.completed
       and (action.status == 'unknown' or (action.status == 'failed' and by and by ~= 'late outcome' and not completion.error))
@@ -257,7 +248,7 @@ do
     local took_effect = outcome.kind == 'returned' or outcome.kind == 'bad_output'
     if outcome.kind == 'deferred' then
       local early = outcome.defer.digest and deferred.learn_token(action, outcome.defer.digest, actions.time_left(action))
-      return early and outcomes.heeds(action, early) and outcomes.complete_late(action, early)
+      return early and outcomes.takes_completion(action, early) and outcomes.complete_late(action, early)
     end
     if DOUBTFUL[outcome.kind] or action.status == 'succeeded' or not (took_effect or action.status == 'unknown') then return end
     if action.deferred and not (took_effect or outcome.kind == 'refused') then return end

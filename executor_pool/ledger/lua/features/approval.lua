@@ -1,3 +1,4 @@
+--@include hooks
 --@include lifecycle
 -- The wait for a person's decision. It ends the action if nobody decides in time.
 
@@ -57,4 +58,13 @@ do
     local because = decision.reason and ': ' .. decision.reason or '.'
     lifecycle.refuse(action, {code = 'denied', message = 'A person denied this call' .. because})
   end
+
+  hooks.add('needs_approval', {
+    admits = function(item)
+      if not item.action.hold then approval.ask(item.action) end
+    end,
+    recorded = function(item)
+      if item.action.status == 'awaiting_approval' then follow_ups.announce('awaits_approval', item.action) end
+    end,
+  })
 end

@@ -1,4 +1,5 @@
 --@include actions
+--@include follow_ups
 --@include runs
 -- Files: whose each is, and what keeps it. Their bytes are elsewhere, and only Python touches them.
 --
@@ -137,8 +138,9 @@ do
     set_due('files', holder, now + (left < 0 and DAY or left + 1))
   end
 
-  -- A call has joined `holder`, whose output it will get. The holder must be saved afterwards.
-  function files.join(holder, action)
+  -- A call that joins an action may read the files of its output.
+  follow_ups.on('joined', function(holder, item)
+    local action = item.action
     if action.files then files.release('action', action.id) end
     if action.planner == holder.planner then return end
     for _, name in ipairs(holder.files and call('SRANDMEMBER', blobs_of('action ' .. holder.id), MOST_FILES) or NONE) do
@@ -150,7 +152,7 @@ do
       if planner == action.planner then return end
     end
     if #holder.sharers < MOST_SHARERS then table.insert(holder.sharers, action.planner) end
-  end
+  end)
 
   function files.are_due_for_deletion()
     local _, at = first('blobs-dropped')

@@ -1,3 +1,4 @@
+--@include hooks
 --@include ordered
 -- Calls that a tool makes. An inner call is kept for as long as the outer one may run again.
 --
@@ -55,13 +56,6 @@ do
     end
   end
 
-  -- Returns the error that keeps the call from being made.
-  function inner.admit(action)
-    local chain = outer_calls(action)
-    if #chain > DEEPEST then return {code = 'too_deep', message = 'Calls nest at most ' .. DEEPEST .. ' deep.'} end
-    return action.awaited and borrow(action, chain) or nil
-  end
-
   -- An outer call begins to wait for an open call that it has submitted earlier, or has joined.
   function inner.await(action, outer_id)
     local is_held_in_line = (action.hold or NONE).reason == 'ordered'
@@ -97,6 +91,22 @@ do
     local left = outer.ended_at and actions.time_left(outer) + 0 or 0
     set_due('inner', id, now + math.max(left + SECOND, (outer.pins or not outer.ended_at) and HOUR or 0))
   end
+
+  hooks.add('parent', {
+    objects = function(item)
+      local chain = outer_calls(item.action)
+      if #chain > DEEPEST then return {code = 'too_deep', message = 'Calls nest at most ' .. DEEPEST .. ' deep.'} end
+      return item.action.awaited and borrow(item.action, chain)
+    end,
+    meets = function(item, holder)
+      return inner.is_within(item.action, holder)
+        and {code = 'would_deadlock', message = "The tool's key belongs to a call that this one is part of."}
+    end,
+  })
+
+  follow_ups.on('joined', function(holder, item)
+    if item.action.parent then inner.keep(holder, item.action.parent) end
+  end)
 
   follow_ups.on('accepted', function(action)
     if action.parent then inner.keep(action, action.parent) end

@@ -1,4 +1,4 @@
---@include lifecycle
+--@include admission
 -- Replays. `replayed:<id>` names an action's replay, for longer than most actions are kept.
 
 local replays = {}
@@ -35,4 +35,24 @@ do
     journal.add('replayed', original, actions.pack(original))
     journal.attach('data', encode(signature))
   end
+
+  hooks.add('replay_of', {
+    arrives = function(item)
+      local original, earlier, why = replays.original(item)
+      item.original = original
+      if original then return nil end
+      return earlier and views.for_planner(earlier, ',"duplicate":true') or admission.refused('not_replayable', why)
+    end,
+    frees_key = function(item, holder) return holder.id == item.original.id end,
+    borrows_key = function(item, holder)
+      return holder.status ~= 'succeeded' and (holder.id == item.original.id or holder == keys.lender(item.original))
+    end,
+    recorded = function(item)
+      if item.action.status ~= 'rejected' then replays.take_over(item.original, item.action, item.action.replay) end
+    end,
+  })
+
+  follow_ups.on('joined', function(holder, item)
+    if item.original and item.joined_by ~= 'caller_key' then replays.take_over(item.original, holder, item.action.replay) end
+  end)
 end

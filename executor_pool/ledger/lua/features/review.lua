@@ -37,7 +37,7 @@ do
 
   local function move_key(action, digest)
     if digest == action.tool_key or not (digest or action.cached) then return end
-    keys.bequeath(action, keys.lender(action))
+    keys.pass_on(action, keys.lender(action))
     action.tool_key, action.cached = digest, nil
     if digest then keys.hold(digest, action) end
   end

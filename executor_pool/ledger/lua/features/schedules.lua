@@ -1,4 +1,4 @@
---@include lifecycle
+--@include admission
 -- Schedules. `schedules` holds each by "<planner>/<name>" as {planner, name, tool, version, times, declared, call, since,
 -- next_at, last}, where `call` is opaque and also holds the cron line.
 --
@@ -76,4 +76,17 @@ do
     store(occurrence.ref, schedule)
     return true
   end
+
+  hooks.add('occurrence', {
+    arrives = function(item)
+      local is_due, open = schedules.is_due(item.occurrence)
+      if not is_due then return admission.refused('not_due', 'Another worker has submitted this occurrence.') end
+      item.objection = open and {code = 'skipped', message = 'The occurrence before it, ' .. open.id .. ', had not ended.'} or nil
+    end,
+    recorded = function(item) schedules.move_on(item.occurrence, item.action.id) end,
+  })
+
+  follow_ups.on('joined', function(holder, item)
+    if item.occurrence then schedules.move_on(item.occurrence, holder.id) end
+  end)
 end

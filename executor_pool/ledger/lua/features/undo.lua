@@ -71,15 +71,20 @@ do
   follow_ups.on('ended', function(undoer)
     local action = undoer.undoes and undoer.status == 'succeeded' and actions.load(undoer.undoes)
     if not (action and action.tool_key) then return end
-    keys.bequeath(action, nil)
+    keys.pass_on(action, nil)
     call('SET', prefix .. 'undone:' .. action.tool_key, undoer.id, 'PX', config.keep_unknown)
   end)
 
   -- Under the key of the call that was undone, a provider would only repeat its old answer.
-  function undo.renew_provider_key(action)
-    local undoer = action.tool_key and catalog.rules(action.tool).undo and call('GET', prefix .. 'undone:' .. action.tool_key)
+  hooks.add('tool_key', {prepares = function(item)
+    local action = item.action
+    if action.replay_of or action.key_from or not catalog.rules(action.tool).undo then return end
+    local undoer = call('GET', prefix .. 'undone:' .. action.tool_key)
     if undoer then action.idempotency_key = string.sub(redis.sha1hex(action.idempotency_key .. undoer), 1, 32) end
-  end
+  end})
 
-  function undo.is_done(action) return (actions.load(action.undone_by) or NONE).status == 'succeeded' end
+  -- An outer call that runs anew makes again the inner calls that were undone.
+  hooks.add('parent', {frees_key = function(item, holder)
+    return holder.parent ~= item.action.parent and (actions.load(holder.undone_by) or NONE).status == 'succeeded'
+  end})
 end

@@ -25,7 +25,7 @@ local action = actions.load(id)
 if not action then return reply('"missing"') end
 lifecycle.expire_if_late(action)
 if action.completed then return reply(action.completed == completion.token and '"counted"' or '"late"') end
-if not action.first_started_at or (action.ended_at and not outcomes.heeds(action, completion)) then return reply('"late"') end
+if not action.first_started_at or (action.ended_at and not outcomes.takes_completion(action, completion)) then return reply('"late"') end
 if action.status == 'running' and action.lease then
   action.completed = completion.token
   actions.set_payload(action, 'completion', encode(completion))

@@ -104,8 +104,7 @@ do
       return true
     end
     local obstacle = not has_way and health.obstacle(action, 1)
-    if obstacle == 'breaker' and outcomes.can_fall_back(action) then
-      outcomes.fall_back(action, {})
+    if obstacle == 'breaker' and outcomes.fall_back(action, {}) then
       return true
     elseif obstacle then
       health.park(action, obstacle)
