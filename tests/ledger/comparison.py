@@ -4,7 +4,9 @@ import json
 from collections import Counter, defaultdict
 from itertools import product
 
-from .model import DAY, HOUR, OPEN, RUNS
+from planner_client.core.refs import Ref
+
+from .model import DAY, HOUR, OPEN, RUNS, TENANT_OF_RUN
 
 CALLER_KEYS = list(product(("agent", "billing"), (None, "acme"), ("k1", "k2")))
 _STATUSES = (*OPEN, "succeeded", "failed", "rejected", "cancelled", "expired", "unknown")
@@ -16,7 +18,7 @@ def compare(rig, model):
     _compare_keys(rig, model, {key: model.holder_of(key) for key in model.caller_keys})
     _compare_news(rig, model)
     _compare_lists(rig, model, actions)
-    for name, run in zip(RUNS, rig.runs(f"agent/{name}" for name in RUNS), strict=True):
+    for name, run in zip(RUNS, rig.runs(Ref("agent", name, TENANT_OF_RUN.get(name)) for name in RUNS), strict=True):
         spent = run["spent"] if run else {"calls": 0, "cost": 0}
         undos = sum(action.is_internal for action in model.in_run(name))  # they cost nothing
         assert spent["calls"] == spent["cost"] / 1e6 + undos == model.spent(name)

@@ -22,7 +22,7 @@ TOOLS = {
     "send": {"effect": "write"},
     "refund": {"effect": "write", "key": "{order}"},
     "wire": {"effect": "write", "key": "{order}", "approval": True},
-    "quote": {"effect": "read", "cache_for": CACHED_FOR / 1000},
+    "quote": {"effect": "read", "cache_for": CACHED_FOR / 1000, "shared": True},
     "step": {"effect": "write", "limits": [Limit("line", ordered=True)]},
 }
 GUARDED = ("refund", "save")

@@ -111,7 +111,7 @@ do
 
     if action.tool_key and not rejection then
       holder, question, rejection = matching.by_tool_key(item)
-      if holder or question then return question or join(holder, item, 'tool_key') end
+      if holder or question then return question or hooks.ask('would_join', item, holder) or join(holder, item, 'tool_key') end
     end
     if has_features and not rejection then
       holder, question = hooks.ask('finds', item)

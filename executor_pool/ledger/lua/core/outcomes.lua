@@ -83,7 +83,9 @@ do
     end
     approval.ask(action, outcome.question)
     if lifecycle.deadline(action) then set_due('expire', action.id, action.expires_at) end
+    lifecycle.set_report(action, outcome.report)
     journal.add('held', action, actions.save(action))
+    journal.attach_payload('report', outcome.report, action.report_at)
     follow_ups.announce('awaits_approval', action)
   end
 

@@ -36,6 +36,16 @@ do
     journal.attach('data', encode(signature))
   end
 
+  -- Whether corrected arguments have given the replay another key than its original's.
+  local function has_other_key(item)
+    local action, original = item.action, item.original
+    if action.fingerprint == original.fingerprint or action.tool_key == original.tool_key or not original.tool_key then return false end
+    for _, digest in ipairs(item.other_keys or NONE) do
+      if digest == original.tool_key then return false end
+    end
+    return true
+  end
+
   hooks.add('replay_of', {
     arrives = function(item)
       local original, earlier, why = replays.original(item)
@@ -46,6 +56,10 @@ do
     frees_key = function(item, holder) return holder.id == item.original.id end,
     borrows_key = function(item, holder)
       return holder.status ~= 'succeeded' and (holder.id == item.original.id or holder == keys.lender(item.original))
+    end,
+    would_join = function(item, holder)
+      return has_other_key(item) and admission.refused('not_replayable', 'Nothing ran: these arguments are those of the call '
+        .. holder.id .. ' (' .. holder.status .. '). The failure stays open.')
     end,
     recorded = function(item)
       if item.action.status ~= 'rejected' then replays.take_over(item.original, item.action, item.action.replay) end
