@@ -1,6 +1,5 @@
 """Ready models for an `Agent`. Each takes the SDK's client, sync or async, so no SDK is imported here."""
 
-import re
 from collections.abc import AsyncIterable, Callable
 from typing import Any
 
@@ -14,11 +13,6 @@ from .providers.streams import STREAMS
 __all__ = ["AnthropicMessages", "OpenAIChat", "OpenAIResponses", "Scripted"]
 
 
-# As OpenAI, Anthropic, Gemini, Mistral, vLLM and llama.cpp word it.
-_TOO_LONG = re.compile(
-    "context_length_exceeded|prompt is too long|exceeds the maximum number of tokens|maximum context length"
-    "|exceeds the available context size"
-)
 _MAX_TOKENS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -51,15 +45,9 @@ class _Provider:
             request |= {"stream": True} | (
                 {"stream_options": {"include_usage": True}} if format == "openai-chat" else {}
             )
-        try:
-            response = await invoke(create, **{**request, **self._options, **choice})
-            if streams:
-                response = await _gathered(response, prompt, format)
-        except Exception as error:
-            # Asking again would fail in the same way for ever, so the loop must hear of it.
-            if getattr(error, "status_code", None) == 400 and _TOO_LONG.search(f"{error} {getattr(error, 'body', '')}"):
-                return Reply(stop_reason="model_context_window_exceeded")
-            raise
+        response = await invoke(create, **{**request, **self._options, **choice})
+        if streams:
+            response = await _gathered(response, prompt, format)
         # The SDKs return a body that is not JSON as text, which would pass for the model's answer.
         return Reply(stop_reason="error: the response was not JSON") if isinstance(response, str) else response
 

@@ -11,7 +11,7 @@ from ..providers.endings import Ending, ending_of
 from .agent import Agent
 from .steps import Note, Step, Stop, Stopped, Thought
 
-_TRIES = 3
+TRIES = 3
 """The turns in a row that may be empty, cut off or failed."""
 DISCARDED = (Ending.FAILED, Ending.OVERFLOWED)
 FINAL = (Ending.REFUSED, Ending.UNKNOWN)
@@ -20,11 +20,11 @@ _EMPTY = "[Your reply was empty. Call a tool, or give your answer.]"
 _CUT = "[Your reply was cut off. Go on from exactly where it stopped, and repeat nothing.]"
 _UNFIT = "[Your answer does not fit the schema: {faults}. Give it again, as JSON alone.]"
 _CAUSES = {
-    Ending.WHOLE: f"the model's reply was empty {_TRIES} times in a row",
-    Ending.PAUSED: f"the model's reply was empty {_TRIES} times in a row",
-    Ending.CUT: f"the model could not finish its reply in {_TRIES} turns, so any answer is not whole",
+    Ending.WHOLE: f"the model's reply was empty {TRIES} times in a row",
+    Ending.PAUSED: f"the model's reply was empty {TRIES} times in a row",
+    Ending.CUT: f"the model could not finish its reply in {TRIES} turns, so any answer is not whole",
     Ending.OVERFLOWED: "the conversation does not fit the model's context window",
-    Ending.FAILED: f"the model failed {_TRIES} times in a row",
+    Ending.FAILED: f"the model failed {TRIES} times in a row",
     Ending.REFUSED: "the model refused",
     Ending.UNKNOWN: "the model stopped for a reason that is not known to mean a whole turn",
 }
@@ -42,11 +42,11 @@ def aftermath(steps: Sequence[Step], mask: Mask, agent: Agent) -> list[Step]:
         except ValidationError as error:
             each = (f"{'.'.join(map(str, fault['loc'])) or 'it'}: {fault['msg']}" for fault in error.errors()[:10])
             faults = clean("; ".join(each), 2000)
-        if sum(step["kind"] == "note" and step["text"].startswith(_UNFIT[:20]) for step in steps) + 1 < _TRIES:
+        if sum(step["kind"] == "note" and step["text"].startswith(_UNFIT[:20]) for step in steps) + 1 < TRIES:
             return [Note(kind="note", text=_UNFIT.format(faults=faults))]
-        detail = mask(f"the model's answer did not fit answer_type {_TRIES} times ({faults})")
+        detail = mask(f"the model's answer did not fit answer_type {TRIES} times ({faults})")
         return [Stopped(kind="stop", reason=Stop.MODEL_ERROR, detail=detail)]
-    if ending in FINAL or len(list(takewhile(_is_wasted, [thought, *before]))) >= _TRIES:
+    if ending in FINAL or len(list(takewhile(_is_wasted, [thought, *before]))) >= TRIES:
         thought["calls"], thought["native"] = [], None  # no reply will follow them
         reason = thought.get("stop_reason")
         detail = mask(_CAUSES[ending] + (f" ({reason})" if reason else ""))

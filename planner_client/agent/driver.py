@@ -20,6 +20,7 @@ from . import guards
 from .acting import Acting, call_outcome, outcomes_of
 from .aftermath import aftermath, last_word
 from .agent import Agent, Delegate, invoke
+from .asking import Attempt
 from .chat import checked_text, send
 from .events import call_id, event, standing
 from .failures import Backoff, is_of_the_pool, will_pass
@@ -219,17 +220,18 @@ class Driver:
         return waits.waking(stop)
 
     async def _reason(self, waits: Waits) -> None:
-        saved = self.saved
+        saved, root = self.saved, self._root
+        tries = root.saved.view["tries"] if root._is_served else 0
+        attempt = Attempt(tries, is_last=not root._is_served or tries + 1 >= root._agent.max_attempts)
         try:
             if summary := await self._thinker.summary(self._seconds_left()):
                 return await saved.add(summary)
-            thought = await self._thinker.think(self._seconds_left(), must_answer=False)
+            thought = await self._thinker.think(self._seconds_left(), attempt, must_answer=False)
         except Exception as error:
-            root = self._root
             if not root._is_served or is_of_the_pool(error):
                 raise
-            if will_pass(error) and root.saved.view["tries"] + 1 < root._agent.max_attempts:
-                raise Backoff(error, root.saved.view["tries"]) from error
+            if will_pass(error) and not attempt.is_last:
+                raise Backoff(error, tries) from error
             _log.warning("The run %r stops, because its model raised %s.", self._run.id, type(error).__name__)
             stop = Stopped(kind="stop", reason=Stop.MODEL_ERROR, detail=f"the model raised {self._cause(error)}")
             return await saved.add(self._stopping(stop, waits))
@@ -240,7 +242,7 @@ class Driver:
 
     async def _conclude(self, note: Note) -> None:
         try:
-            thought = await self._thinker.think(_LAST_WORD_SECONDS, must_answer=True)
+            thought = await self._thinker.think(_LAST_WORD_SECONDS, Attempt(), must_answer=True)
         except Exception as error:
             _log.warning("The run %r stops with no answer: its model raised %s.", self._run.id, type(error).__name__)
             thought = None

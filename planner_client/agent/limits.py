@@ -6,7 +6,6 @@ import os
 import random
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 
 from ..core.codec import digest, dumps, present
@@ -15,12 +14,7 @@ from ..judging.expressions import Unworkable, number
 from .failures import asked_pause, status_of
 from .model_limit import TOKEN_NAMES, ModelLimit, expression
 from .transcript import Transcript
-
-
-@dataclass
-class Tokens:
-    input: int
-    output: int
+from .usage import Tokens
 
 
 @asynccontextmanager

@@ -1,20 +1,30 @@
 """What a model is asked: the transcript, trimmed to the context budget."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..core.codec import digest, dumps
 from ..judging.catalog import ToolSpec
+from ..providers.attachments import noted
 from ..providers.definitions import definitions
-from ..providers.formats import Format, ToolCall
+from ..providers.formats import Format, Reply, ToolCall
 from ..providers.history import History, Message
 from ..providers.wording import PAGER, trimmed
+from .ladder import Fit
 from .steps import CallOutcome, Step, Thought, calls_of
 
 _DROPPED = "[Earlier turns were dropped to save space. The calls made in them did happen; do not repeat them.]"
 _SUMMARY = "[My summary of the earlier turns. The calls made in them did happen.]"
+_SKIPPED = (
+    "[Some messages are left out here, because the request was refused with them. "
+    "Any calls made in them did happen; do not repeat them.]"
+)
+_WITHHELD = "The output is left out, because the request was refused with it. Do not repeat the call."
+_SHORTENED = "\n[{count:,} characters are left out here to save space. Say so if they may matter.]\n"
+_NOT_SHOWN = "You are not shown {files}, because the request was refused with that. Say so if it matters."
 _STEPS_TO_A_BUDGET = 4
+_LEAST_KEPT = 300
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,10 @@ class Prompt:
     """Sends a piece of the turn's text to the run's followers, from any thread. The reply still holds all of it."""
     _is_chat: bool = field(default=False, repr=False, compare=False)
     """The run gets its messages through `send`."""
+    _without: Collection[str] = field(default=(), repr=False, compare=False)
+    """The fields that a ready model must not add unasked, because its server has refused them."""
+    _report: Callable[[Reply], None] = field(default=lambda so_far: None, repr=False, compare=False)
+    """Takes the tokens that a stream has been billed for, in case it does not come to its end."""
 
     def to_tools(self, format: Format, *, strict: bool = False) -> list[Any]:
         """The tools as a provider takes them. `strict` has it hold the model to each schema that allows it."""
@@ -68,24 +82,36 @@ class _Group:
 class Context:
     """The transcript as messages, within a budget of characters.
 
-    Old outputs go first, then whole old turns. The goal, a summary, the latest request and the last turn always stay.
-    Once the model's context has overflowed, the budget is smaller, and the last turn's outputs can go too.
+    Old outputs go first, then whole old turns. The goal, a summary, the latest request and the last turn stay, though
+    a message that would crowd out the rest loses its middle. Once the model has refused a prompt for its size, the
+    budget is smaller, and the last turn's outputs can go too.
     """
 
-    def __init__(self, steps: Sequence[Step], most: int, source: str = "") -> None:
-        rooms = [s["room"] for s in steps if s["kind"] == "thought" and "room" in s and s["source"] == source]
-        self.most, self._groups = min([most, *rooms]), list[_Group]()
+    def __init__(self, steps: Sequence[Step], most: int, source: str = "", fit: Fit | None = None) -> None:
+        """`source` stands for the model, and `fit` is what it has refused."""
+        self._fit = fit = fit or Fit()
+        self.most, self._groups = min([most, *fit.room]), list[_Group]()
         self._stand_ins: list[tuple[int, int, str]] = []
-        self._request = self._last_turn = 0
-        summary = next((step for step in reversed(steps) if step["kind"] == "summary"), None)
+        self._request = self._last_turn = self._skipped = 0
+        self._shortened: list[int] = []
+        self._is_tight = self.most < most
+        summaries = (step for at, step in enumerate(steps) if step["kind"] == "summary" and not self._is_skipped(at))
+        summary = next(reversed(list(summaries)), None)
         self._first_old = 2 if summary else 1
         for at, step in enumerate(steps):
             if not summary or not 0 < at < summary["until"]:
-                self._add(at, step, source)
+                self._skip(at, step) if self._is_skipped(at) else self._add(at, step, source)
             if summary and at == 0:
                 self._groups.append(_Group(at, [Message("assistant", f"{_SUMMARY}\n{summary['text']}")]))
-        self.has_overflowed = bool(rooms)
-        self._trim_outputs(even_the_last=self.has_overflowed)
+        self._shorten()
+        self._trim_outputs(even_the_last=self._is_tight)
+
+    def left_out(self) -> list[str]:
+        """For the trace: what is missing, other than the old turns and outputs that any long run loses."""
+        said = [f"the middle of a message of {length:,} characters" for length in self._shortened]
+        said += [f"what does not fit in {self.most:,} characters"] * self._is_tight
+        said += [f"{self._skipped} of the conversation's messages"] * bool(self._skipped)
+        return said + ["the model's earlier reasoning"] * bool(self._fit.reasoning)
 
     def messages(self) -> list[Message]:
         groups = [group.messages for group in self._groups]
@@ -109,6 +135,35 @@ class Context:
             return None
         return [message for group in self._groups[:end] for message in group.messages], self._groups[end].step
 
+    def _is_skipped(self, at: int) -> bool:
+        return any(start <= at < end for start, end in self._fit.steps)
+
+    def _skip(self, at: int, step: Step) -> None:
+        """Puts a note in the step's place. A call that is shown still gets a reply."""
+        groups = self._groups
+        if step["kind"] in ("stop", "summary", "note", "answer"):
+            return
+        self._skipped += 1
+        if step["kind"] == "observation" and groups and groups[-1].messages[0].calls and len(groups[-1].messages) == 1:
+            for seen in step["seen"]:
+                text = dumps({"tool": seen["name"], "status": seen["status"], "note": _WITHHELD})
+                groups[-1].messages.append(Message("tool", text, (), seen["label"], seen["is_error"]))
+        elif not groups or groups[-1].messages[0].text != _SKIPPED:
+            groups.append(_Group(at, [Message("user", _SKIPPED)]))
+
+    def _shorten(self) -> None:
+        """The latest request may fill three quarters of the budget, and another message one quarter."""
+        if self._excess() <= 0:
+            return
+        for at, group in enumerate(self._groups):
+            message, kept = group.messages[0], max(self.most * (3 if at == self._request else 1) // 4, _LEAST_KEPT)
+            is_spared = message._is_note or (message.role == "assistant" and not self._is_tight)
+            if len(message.text) > kept + len(_SHORTENED) and not is_spared:
+                text = message.text
+                text = text[: kept // 2] + _SHORTENED.format(count=len(text) - kept // 2 * 2) + text[-(kept // 2) :]
+                group.messages[0] = replace(message, text=text, _native=None)
+                self._shortened.append(len(message.text))
+
     def _add(self, at: int, step: Step, source: str) -> None:
         groups = self._groups
         if step["kind"] == "user" or step["kind"] == "note":
@@ -117,7 +172,8 @@ class Context:
         elif step["kind"] == "thought":
             if step["calls"] or step["text"].strip() or step["native"]:
                 self._last_turn = len(groups)
-                groups.append(_Group(at, [_said(step, source)]))
+                is_own = step.get("source", source) == source and at >= max(self._fit.reasoning, default=0)
+                groups.append(_Group(at, [_said(step, is_own)]))
         elif step["kind"] == "observation":
             for seen in step["seen"]:
                 self._add_reply(seen, seen["label"])
@@ -157,9 +213,22 @@ class Context:
         return [at for at in range(self._first_old, self._last_turn) if at != self._request]
 
 
-def _said(thought: Thought, source: str) -> Message:
+def _said(thought: Thought, is_own: bool) -> Message:
     """Reasoning and signatures mean nothing to another model, and its provider may refuse them."""
     said = Message("assistant", thought["text"], calls_of(thought))
-    if thought.get("source", source) != source:
+    if not is_own:
         return said
     return replace(said, _format=thought["format"], _native=thought["native"], _seal=thought.get("seal"))
+
+
+def without_files(messages: list[Message], ids: Collection[str]) -> tuple[list[Message], list[str]]:
+    """The messages with a note in place of those attachments, and the names of the files that this took out."""
+    kept, names = list[Message](), list[str]()
+    for message in messages:
+        if refused := [file for file in message.attachments if file.file_id in ids]:
+            names += [file.name for file in refused]
+            note = _NOT_SHOWN.format(files=", ".join(f"the file {file.file_id}" for file in refused))
+            text = noted(message.text, note) if message.role == "tool" else f"{message.text}\n[{note}]"
+            message = replace(message, text=text, attachments=[f for f in message.attachments if f not in refused])
+        kept.append(message)
+    return kept, names

@@ -79,8 +79,8 @@ class Thought(TypedDict):
     """Stands for the model that wrote it. No other is sent `native`."""
     seal: NotRequired[str]
     """Stands for the request that it answered, to which Anthropic binds its thinking."""
-    room: NotRequired[int]
-    """The context overflowed, so this is the budget of this model's later prompts."""
+    left_out: NotRequired[str]
+    """What its request went without, if that differs from the request before."""
 
 
 class CallOutcome(TypedDict):

@@ -61,6 +61,8 @@ class Tracer:
         if step["kind"] == "thought":
             self.turn = step["turn"]
             is_whole = ending_of(step.get("stop_reason")) is Ending.WHOLE
+            if (left_out := step.get("left_out")) is not None:
+                yield self.line("NOTE", f"Left out of the model's request: {left_out or 'nothing any more'}.")
             if step["text"]:
                 yield self.line("ANSWER" if is_whole and not step["calls"] else "THOUGHT", step["text"])
             if not is_whole:

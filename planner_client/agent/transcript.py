@@ -115,6 +115,13 @@ class Transcript:
         if self._teller:
             await self._teller
 
+    async def take_back(self) -> None:
+        """Has the followers drop the text that has been told of this turn."""
+        await self.told()
+        self._written = []
+        self.tell(event("reset", turn=self.head["turns"] + 1))
+        await self.told()
+
     async def add(self, *steps: Step, read: int = 0) -> None:
         """Saves the steps together or not at all. They hold the first `read` of the unread messages."""
         await self.told()

@@ -1,39 +1,46 @@
 """How many tokens a request may use, and what those that it used cost."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from ..core.codec import dumps
-from .limits import Tokens
+from ..providers.formats import Reply, arguments_text
 from .prompt import Prompt
 
-CHARS_PER_TOKEN = 4
-
-_FEWEST_CHARS_PER_TOKEN = 3
+_CHARS_PER_TOKEN, _FEWEST_CHARS_PER_TOKEN = 4, 3
 _USUAL_OUTPUT_TOKENS = 1000
+
+
+@dataclass
+class Tokens:
+    input: int
+    output: int
 
 
 def most_tokens(model: object, prompt: Prompt) -> Tokens:
     """A generous estimate, for a limit to hold back until the true count is known."""
-    tools = sum(len(tool.name) + len(tool.description) + len(dumps(tool.schema)) for tool in prompt.tools)
-    chars = len(prompt.instructions) + tools + sum(message._size for message in prompt.messages)
-    return Tokens(chars // _FEWEST_CHARS_PER_TOKEN, getattr(model, "_max_tokens", None) or _USUAL_OUTPUT_TOKENS)
+    output = getattr(model, "_max_tokens", None) or _USUAL_OUTPUT_TOKENS
+    return Tokens(_chars(prompt) // _FEWEST_CHARS_PER_TOKEN, output)
 
 
-def cost_of(response: object, tokens: Tokens, price: Sequence[float]) -> float:
-    """`tokens.input` includes what the provider's response says it read from its cache, or wrote to it."""
+def counted(reply: Reply, prompt: Prompt) -> Reply:
+    """The reply, with estimates if the provider gave no count of its tokens."""
+    if reply.input_tokens or reply.output_tokens:
+        return reply
+    wrote = len(reply.text) + sum(len(arguments_text(call)) for call in reply.calls)
+    return replace(reply, input_tokens=_chars(prompt) // _CHARS_PER_TOKEN, output_tokens=wrote // _CHARS_PER_TOKEN)
+
+
+def cost_of(reply: Reply, price: Sequence[float]) -> float:
+    """Its `input_tokens` include those that the provider read from its cache, or wrote to it."""
+    if reply.cost is not None:
+        return reply.cost
     plain, output, read_price, write_price = (*price, price[0], price[0])[:4]
-    read = (
-        _count(response, "prompt_tokens_details", "cached_tokens")
-        or _count(response, "input_tokens_details", "cached_tokens")
-        or _count(response, "cache_read_input_tokens")
-    )
-    written = _count(response, "cache_creation_input_tokens")
-    uncached = max(0, tokens.input - read - written)
-    return (uncached * plain + tokens.output * output + read * read_price + written * write_price) / 1e6
+    read, written = reply._cache_read, reply._cache_written
+    uncached = max(0, reply.input_tokens - read - written)
+    return (uncached * plain + reply.output_tokens * output + read * read_price + written * write_price) / 1e6
 
 
-def _count(holder: Any, *path: str) -> int:
-    for name in ("usage", *path):
-        holder = holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
-    return holder if isinstance(holder, int) and 0 < holder < 1e12 else 0
+def _chars(prompt: Prompt) -> int:
+    tools = sum(len(tool.name) + len(tool.description) + len(dumps(tool.schema)) for tool in prompt.tools)
+    return len(prompt.instructions) + tools + sum(message._size for message in prompt.messages)

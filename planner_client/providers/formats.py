@@ -9,6 +9,7 @@ from ..core.calls import Arguments
 from ..core.codec import clean, encode, loads
 from ..core.errors import ConfigError, did_you_mean
 from ..judging.schemas import parse_arguments
+from .counts import counts_of
 from .endings import MISSING, Ending, ending_of
 
 Format = Literal["openai-chat", "openai-responses", "anthropic"]
@@ -17,8 +18,6 @@ Json = dict[str, Any]
 UNREADABLE = "{"
 """Stands in for arguments that must not run. The pool records them as incomplete JSON."""
 
-_INPUT_TOKENS = ("prompt_tokens", "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-_OUTPUT_TOKENS = ("completion_tokens", "output_tokens")
 _LONGEST_REASON = 500
 
 
@@ -53,6 +52,9 @@ class Reply:
     _format: Format | None = field(default=None, repr=False, compare=False)
     _native: Any = field(default=None, repr=False, compare=False)
     """The provider's own messages, which hold reasoning that it wants back unchanged."""
+    _cache_read: int = field(default=0, repr=False, compare=False)
+    _cache_written: int = field(default=0, repr=False, compare=False)
+    """Both are part of `input_tokens`."""
 
     @classmethod
     def _read(cls, turn: Any) -> Self:
@@ -91,8 +93,12 @@ class Reply:
                 f"This {type(turn).__name__} is not a model's turn. Pass a response or an assistant message of "
                 "OpenAI Chat Completions, OpenAI Responses or Anthropic Messages."
             )
-        usage = _get(turn, "usage")
-        return replace(reply, input_tokens=_sum(usage, _INPUT_TOKENS), output_tokens=_sum(usage, _OUTPUT_TOKENS))
+        return reply._billed(_get(turn, "usage"))
+
+    def _billed(self, usage: Any) -> Self:
+        """With the counts of a response's `usage`."""
+        asked, wrote, read, written = counts_of(usage)
+        return replace(self, input_tokens=asked, output_tokens=wrote, _cache_read=read, _cache_written=written)
 
     @classmethod
     def _from_chat(cls, choice: Any) -> Self:
@@ -217,10 +223,3 @@ def _reason(reason: object, holder: Any = None) -> str:
 
 def _text(parts: Sequence[Any]) -> str:
     return "".join(_words(part, "text") or _words(part, "refusal") for part in parts)
-
-
-def _sum(usage: Any, names: Sequence[str]) -> int:
-    """Some compatible servers give a count under both of OpenAI's names for it."""
-    given = (_get(usage, name) for name in names)
-    first, *others = (int(count) if isinstance(count, int | float) and 0 < count < 1e12 else 0 for count in given)
-    return first or sum(others)
