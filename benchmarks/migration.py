@@ -1,4 +1,4 @@
-"""Times the migration of a ledger of format 1: `python -m benchmarks.migration`.
+"""Times the migration of a ledger of an earlier format: `python -m benchmarks.migration`.
 
 The ledger is the pinned data in tests/released, with copies of its ended actions. Redis serves nobody
 else during a step, so the longest step is as important as the total.
@@ -8,7 +8,7 @@ import argparse
 import statistics
 import time
 
-from tests.released.load import load, multiply
+from tests.released.load import RELEASES
 from tests.support.processes import CLI
 
 from .stage import print_table, stage
@@ -20,12 +20,14 @@ _SHARES = {"digest-3": 0.6, "digest-7": 0.349, "failed": 0.05, "large-output": 0
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--actions", type=int, default=1_000_000)
-    count = parser.parse_args().actions
+    parser.add_argument("--format", type=int, choices=(1, 2), default=2)
+    options = parser.parse_args()
+    count, release = options.actions, RELEASES[options.format - 1]
     with stage("--slowlog-log-slower-than", "1000", "--slowlog-max-len", "1000000") as (pool, server):
         redis = server.client()
-        load(redis, namespace=pool.namespace, seconds_ago=10)
+        release.load(redis, namespace=pool.namespace, seconds_ago=10)
         for name, share in _SHARES.items():
-            multiply(redis, pool.namespace, name, round(count * share))
+            release.multiply(redis, pool.namespace, name, round(count * share))
         before = redis.info("memory")["used_memory"]
         redis.slowlog_reset()
 

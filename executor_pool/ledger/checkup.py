@@ -11,7 +11,7 @@ from planner_client.redis.store import Store
 
 from . import FORMAT
 from .admin import AdminLedger
-from .connection import stored_format
+from .connection import is_older, stored_format
 from .replication import exposure
 from .snapshot import PoolStatus
 
@@ -36,7 +36,7 @@ async def check_all(store: Store) -> list[Finding]:
     if written_in not in (None, str(FORMAT)):  # no operation would run
         message = f"The ledger is in format {written_in}, and this release reads format {FORMAT}."
         older = "Stop the old workers, then start a new one or run `executor-pool migrate`."
-        remedy = older if str(written_in).startswith("1") else "Run a release that knows this format."
+        remedy = older if is_older(written_in) else "Run a release that knows this format."
         return [*findings, Finding("format", "problem", message, remedy)]
     status = await AdminLedger(store).status()
     return [*findings, _format(status), *_served(status), _slots(status), *await _agreement(store, status)]

@@ -3,9 +3,9 @@
 from redis.exceptions import ResponseError
 
 from planner_client.redis.address import Address
-from planner_client.redis.store import Store
+from planner_client.redis.store import OlderLedger, Store
 
-from . import library
+from . import FORMAT, library
 
 
 class _InstallingStore(Store):
@@ -24,12 +24,21 @@ def connect(address: Address, **options: float) -> Store:
 
 async def install(store: Store) -> None:
     """Puts this release's functions in force, unless a later release's are."""
-    about = await store.run("about", {})
-    if about["revision"] <= library.REVISION and about["digest"] != library.digest():
+    try:
+        about = await store.run("about", {})
+        is_needed = about["revision"] <= library.REVISION and about["digest"] != library.digest()
+    except OlderLedger:
+        is_needed = True
+    if is_needed:
         await store.command("FUNCTION", "LOAD", "REPLACE", library.source(store.address))
 
 
 async def stored_format(store: Store) -> str | None:
     """In words while a migration is under way; None for an empty namespace."""
-    found: str | None = (await store.run("about", {})).get("format")
-    return found
+    found: bytes | None = await store.command("HGET", store.key("meta"), "format")
+    return None if found is None else found.decode()
+
+
+def is_older(format: str | None) -> bool:
+    """Whether data of this `stored_format` is to be migrated."""
+    return format is not None and format.partition(",")[0] in map(str, range(1, FORMAT))

@@ -1,7 +1,7 @@
 """The ledger's Lua, put together as one library of Redis functions for one namespace.
 
-Each file in lua/operations is the body of an operation. Every other file is a module, which is run
-once. A line `--@include x` puts the module x ahead of the one that says so.
+Each file in lua/operations is the body of an operation. A file in another folder is a module, which is run
+once. A line `--@include x` puts the module x ahead of the one that says so. The migration has a library of its own.
 """
 
 import hashlib
@@ -15,10 +15,11 @@ from planner_client.redis.address import Address
 from . import FORMAT
 from .record import CODES
 
-REVISION = 1
+REVISION = 2
 """Raise it with each release that changes the Lua. Of the workers' libraries, the highest is in force."""
 
 _FOLDER = Path(__file__).parent / "lua"
+_NO_MODULES = ("operations", "migration")
 _INCLUDE = re.compile(r"^--@include (\w+)$", re.MULTILINE)
 _COMMENT_OR_INDENT = re.compile(r"^[ ]*(--.*)?", re.MULTILINE)
 
@@ -42,8 +43,8 @@ redis.register_function{{function_name = '{name}_full', callback = entry(true), 
 
 
 @cache
-def _body() -> str:
-    modules = {path.stem: path for path in _FOLDER.glob("*/*.lua") if path.parent.name != "operations"}
+def _body(migrates: bool = False) -> str:
+    modules = {path.stem: path for path in _FOLDER.glob("*/*.lua") if path.parent.name not in _NO_MODULES}
     parts: dict[str, str] = {}
 
     def add(name: str) -> None:
@@ -60,6 +61,9 @@ def _body() -> str:
     texts += [*parts.values(), "local operations = {}\n"]
     for path in sorted((_FOLDER / "operations").glob("*.lua")):
         texts.append(f"function operations.{path.stem}()\n{path.read_text(encoding='utf-8')}end\n")
+    if migrates:
+        texts.append((_FOLDER / "migrate.lua").read_text(encoding="utf-8"))
+        texts += [f"do\n{path.read_text(encoding='utf-8')}end\n" for path in sorted(_FOLDER.glob("migration/*.lua"))]
     return _COMMENT_OR_INDENT.sub("", "".join([*texts, (_FOLDER / "entry.lua").read_text(encoding="utf-8")]))
 
 
@@ -70,3 +74,11 @@ def digest() -> str:
 
 def source(address: Address) -> str:
     return _FRAME.format(name=address.function, prefix=address.prefix, digest=digest(), body=_body())
+
+
+def migration_name(address: Address) -> str:
+    return f"{address.function}_migration"
+
+
+def migration_source(address: Address) -> str:
+    return _FRAME.format(name=migration_name(address), prefix=address.prefix, digest=digest(), body=_body(True))

@@ -1,17 +1,20 @@
-"""Upgrading a ledger of format 1 in place. Any number of processes may do so at once, and any may be killed."""
+"""Upgrading an older ledger in place. Any number of processes may do so at once, and any may be killed."""
 
 import logging
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from planner_client.core import codec
-from planner_client.core.errors import Refused
+from planner_client.core import PROTOCOL, codec
+from planner_client.core.errors import PoolError, Refused
+from planner_client.core.wire import read_reply
 from planner_client.judging.catalog import ToolSpec
 from planner_client.judging.defaults import defaults_of
 from planner_client.redis.store import Store
 
 from ..tools.tool import RECONCILE_SUFFIX
-from . import FORMAT
-from .connection import install
+from . import FORMAT, library
+from .connection import install, is_older, stored_format
 
 _log = logging.getLogger(__name__)
 
@@ -22,22 +25,42 @@ class OldWorkers(Refused):
 
 async def migrate(store: Store) -> int | None:
     """Returns how many actions this process converted, or None if there was nothing to migrate."""
-    await install(store)
-    reply = await store.run("migrate", {})
-    if "done" in reply:
+    if not is_older(await stored_format(store)):
+        await install(store)
         return None
+    await _load(store)
+    reply = await _step(store, {})
     if "waits_for" in reply:
         names = ", ".join(name.partition("#")[0] for name in reply["waits_for"])
         raise OldWorkers(f"The ledger cannot be upgraded while workers of an earlier release are alive. Stop {names}.")
     _log.warning("Upgrading the ledger to format %d. Planners wait until that is done.", FORMAT)
+    await install(store)
     # No worker publishes until the migration ends, so these are still the tools that the calls were judged by.
     tools = {name: ToolSpec._read(text.decode()) for name, text in (await store.hash("tools")).items()}
     converted = 0
     while "done" not in reply:
-        pinned = {action["id"]: _pinned(action, tools) for action in reply.get("open", ())}
+        answers = {name: _ANSWERS[reply["walk"]](asked, tools) for name, asked in reply.get("questions", {}).items()}
         converted += reply.get("converted", 0)
-        reply = await store.run("migrate", codec.present(cursor=reply.get("cursor"), open=pinned or None))
+        reply = await _step(store, codec.present(place=reply.get("place"), answers=answers or None))
+    with suppress(PoolError):  # another migrator may have done so
+        await store.command("FUNCTION", "DELETE", library.migration_name(store.address))
     return converted + int(reply.get("converted", 0))
+
+
+async def _load(store: Store) -> None:
+    await store.command("FUNCTION", "LOAD", "REPLACE", library.migration_source(store.address))
+
+
+async def _step(store: Store, request: dict[str, Any]) -> Any:
+    """See migrate.lua. Its library is missing once another migrator has ended."""
+    name = f"{library.migration_name(store.address)}_full"  # the one that also runs past maxmemory
+    while True:
+        try:
+            return read_reply(await store.command("FCALL", name, 0, "migrate", PROTOCOL, codec.dumps(request)))
+        except PoolError as error:
+            if not str(error.__cause__).startswith("Function not found"):
+                raise
+            await _load(store)
 
 
 def _pinned(action: dict[str, Any], tools: dict[str, ToolSpec]) -> dict[str, str]:
@@ -52,3 +75,7 @@ def _pinned(action: dict[str, Any], tools: dict[str, ToolSpec]) -> dict[str, str
     }
     inputs = (name for name in ("input", "shown_input") if defaults and name in action)
     return {name: codec.dumps({**codec.loads(action[name]), "defaults": defaults}) for name in inputs}
+
+
+_ANSWERS: dict[str, Callable[[Any, dict[str, ToolSpec]], Any]] = {"actions": _pinned}
+"""By the name of a walk, what answers its questions."""

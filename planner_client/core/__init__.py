@@ -1,4 +1,4 @@
 """The types, errors and JSON that planners and the pool share. Nothing here is public."""
 
-PROTOCOL = 1
-"""Raised when a planner asks for what earlier ledgers do not know. A ledger serves every earlier protocol."""
+PROTOCOL = 2
+"""Raised when a planner asks for what earlier ledgers do not know. A ledger serves all since its format began."""

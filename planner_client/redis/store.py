@@ -34,6 +34,10 @@ class NoLedger(RedisUnavailable):
     """No pool has started in this namespace."""
 
 
+class OlderLedger(RedisUnavailable):
+    """The ledger's functions are those of a release that does not know this one's requests."""
+
+
 def will_pass(error: BaseException | None) -> bool:
     if isinstance(error, redis_errors.AuthenticationError | PoolError):
         return False
@@ -243,5 +247,5 @@ class Store:
         if kind == "FORMAT":
             return PoolError(f"At {where}, {said}. Run a release that knows this format.")
         if kind == "RELEASE":
-            return PoolError(f"At {where}, {said}.")
+            return OlderLedger(f"At {where}, {said}. With no worker up, run `executor-pool migrate`.")
         return PoolError(f"Redis at {where} answered: {error}")

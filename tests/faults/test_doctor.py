@@ -42,8 +42,8 @@ def test_the_doctor_follows_a_pool_from_sick_to_well(start_redis, tmp_path):
         code, found = doctor(pool.url, pool.namespace)
         assert code == 0, found
 
-        redis.hset(f"{pool.namespace}:meta", "format", "3")
-        assert doctor(pool.url, pool.namespace)[1]["format"].startswith("problem: The ledger is in format 3")
+        redis.hset(f"{pool.namespace}:meta", "format", "4")
+        assert doctor(pool.url, pool.namespace)[1]["format"].startswith("problem: The ledger is in format 4")
 
 
 def test_the_doctor_names_a_worker_of_another_format(start_redis):

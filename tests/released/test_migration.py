@@ -2,23 +2,25 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 import pytest
+from redis import ResponseError
 
 from executor_pool.ledger import library
 from executor_pool.ledger.connection import connect, install
-from executor_pool.ledger.migration import migrate
+from executor_pool.ledger.migration import OldWorkers, migrate
 from planner_client import RedisUnavailable
 from planner_client.redis.address import Address
 from tests.promises.conftest import ask, finding, opened, start_redis
 from tests.promises.lag import Lag
 from tests.support.processes import CLI, wait_for
 
-from .load import FOLDER, load, manifest, multiply
+from .load import FORMAT_1, FORMAT_2, RELEASES
 
 __all__ = ["start_redis"]
 
-TOOLS = "tests.released.tools"
+TOOLS = FORMAT_1.tools
 COPIES = 3000
 
 
@@ -28,9 +30,14 @@ def server(start_redis):
 
 
 @pytest.fixture
-def pool(server, tmp_path):
+def release():
+    return FORMAT_1
+
+
+@pytest.fixture
+def pool(server, tmp_path, release):
     with opened(server.url, tmp_path) as pool:
-        load(server.client(), namespace=pool.namespace, seconds_ago=10)
+        release.load(server.client(), files=tmp_path / "files", namespace=pool.namespace, seconds_ago=10)
         yield pool
 
 
@@ -45,16 +52,16 @@ class Killed(Exception):
 async def migrate_in_process(pool, steps=None):
     """Dies after that many steps. A migrator keeps nothing between two steps but its last reply."""
     store = connect(Address.resolve(pool.url, pool.namespace))
-    run, taken = store.run, 0
+    command, taken = store.command, 0
 
-    async def counted(operation, request):
+    async def counted(*words):
         nonlocal taken
-        reply = await run(operation, request)
-        if (taken := taken + 1) == steps:
+        reply = await command(*words)
+        if words[0] == "FCALL" and (taken := taken + 1) == steps:
             raise Killed
         return reply
 
-    store.run = counted
+    store.command = counted
     try:
         return await migrate(store)
     finally:
@@ -77,6 +84,57 @@ def test_nothing_is_migrated_while_an_old_worker_lives_and_a_new_worker_waits_fo
     assert "nothing to migrate" in ask(pool, "migrate")
 
 
+def install_earlier_library(server, pool):
+    """As far as a later release can tell, this is the library of format 2."""
+    name = Address.resolve(pool.url, pool.namespace).function
+    refusal = "RELEASE the workers have an older release than this program. Upgrade them first"
+    answer = f"function(_, given) return given[2] == '1' and 'served' or redis.error_reply('{refusal}') end"
+    server.client().function_load(f"#!lua name={name}\nredis.register_function('{name}', {answer})", replace=True)
+    return lambda: server.client().fcall(name, 0, "work", 1, "{}")
+
+
+@pytest.mark.parametrize("release", [FORMAT_2])
+async def test_old_workers_keep_their_functions_until_they_stop_and_are_refused_afterwards(pool, server):
+    old_request, workers = install_earlier_library(server, pool), f"{pool.namespace}:workers"
+    server.client().zadd(workers, {"old@host#1": time.time() * 1000 + 600_000})
+    with pytest.raises(OldWorkers):
+        await migrate_in_process(pool)
+    async with pool.client("support") as client:
+        with pytest.raises(RedisUnavailable, match="executor-pool migrate"):
+            await client.submit("send", {"to": "a"})
+    assert old_request() == "served"
+
+    server.client().zrem(workers, "old@host#1")
+    await migrate_in_process(pool)
+
+    with pytest.raises(ResponseError, match="FORMAT the ledger is of format 3, and this program is of an earlier"):
+        old_request()
+    assert len(server.client().function_list()) == 1
+
+
+def contents(redis, namespace):
+    """The ledger's keys with their types and sizes."""
+    sizes = {"hash": redis.hlen, "list": redis.llen, "set": redis.scard, "zset": redis.zcard, "stream": redis.xlen}
+    kinds = {key: redis.type(key) for key in redis.scan_iter(f"{namespace}:*", 5000)}
+    return {key.partition(":")[2]: (kind, sizes.get(kind, redis.exists)(key)) for key, kind in kinds.items()}
+
+
+@pytest.mark.parametrize("release", RELEASES)
+async def test_a_migrator_that_dies_after_every_step_leaves_what_an_undisturbed_one_does(server, tmp_path, release):
+    left = []
+    for steps in (None, 2):
+        with opened(server.url, tmp_path) as pool:
+            server.client().flushall()
+            release.load(server.client(), namespace=pool.namespace, seconds_ago=200)
+            for _ in range(200):
+                with suppress(Killed):
+                    await migrate_in_process(pool, steps)
+                    break
+            assert server.client().hget(f"{pool.namespace}:meta", "format") == "3"
+            left.append(contents(server.client(), pool.namespace))
+    assert left[0] == left[1]
+
+
 async def test_a_new_planner_and_the_commands_are_told_to_migrate(pool):
     for _ in ("without the ledger's functions", "with them"):
         async with pool.client("support", patience=0) as client:
@@ -87,20 +145,20 @@ async def test_a_new_planner_and_the_commands_are_told_to_migrate(pool):
 
 
 def test_a_pool_that_is_scaled_to_zero_takes_calls_and_shows_its_demand(pool):
-    assert "now in format 2" in ask(pool, "migrate")
+    assert "now in format 3" in ask(pool, "migrate")
 
     with pool.sync_client("support") as client:
         handle = client.submit("send", {"to": "new@example.com"})
-        assert client.submit("refund", {"order_id": "A1"}).id == manifest()["actions"]["digest-4"]["id"]
+        assert client.submit("refund", {"order_id": "A1"}).id == FORMAT_1.manifest["actions"]["digest-4"]["id"]
         assert [tool.startable for tool in pool.ops.status().tools if tool.name == "send"] == [1]
         pool.worker(TOOLS)
         assert handle.result(60).output == "Hello to new@example.com"
 
 
 def test_an_upgrade_that_also_changes_a_default_runs_old_calls_as_they_were_accepted(pool):
-    source = (FOLDER / "tools.py").read_text()
+    source = (FORMAT_1.folder / "tools.py").read_text()
     (pool.folder / "changed.py").write_text(source.replace('"USD"', '"EUR"'))
-    awaiting = manifest()["actions"]["awaiting"]["id"]
+    awaiting = FORMAT_1.manifest["actions"]["awaiting"]["id"]
     pool.worker("changed", cwd=pool.folder)
 
     assert pool.ops.approve(awaiting).arguments["currency"] == "USD"
@@ -112,7 +170,7 @@ def test_an_upgrade_that_also_changes_a_default_runs_old_calls_as_they_were_acce
 
 def test_a_migration_goes_on_after_kill_9(pool, server):
     redis, meta = server.client(), f"{pool.namespace}:meta"
-    multiply(redis, pool.namespace, "digest-3", COPIES)
+    FORMAT_1.multiply(redis, pool.namespace, "digest-3", COPIES)
     with Lag(server.port, 0.1) as lag:
         migrator = pool.start(*CLI, "migrate", redis_url=f"redis://127.0.0.1:{lag.port}/0")
         wait_for(lambda: (redis.hget(meta, "migration") or "0").split()[-1] != "0")
@@ -120,12 +178,12 @@ def test_a_migration_goes_on_after_kill_9(pool, server):
     assert unconverted(server, pool)
     assert finding(pool, "format")[0] == "problem"
 
-    assert "now in format 2" in ask(pool, "migrate")
+    assert "now in format 3" in ask(pool, "migrate")
     assert unconverted(server, pool) == []
 
 
 async def test_a_migration_misses_nothing_when_redis_restarts_in_the_middle(pool, server):
-    multiply(server.client(), pool.namespace, "digest-3", COPIES)
+    FORMAT_1.multiply(server.client(), pool.namespace, "digest-3", COPIES)
     with pytest.raises(Killed):
         await migrate_in_process(pool, steps=7)
     server.stop()
@@ -140,8 +198,8 @@ async def test_a_migration_misses_nothing_when_redis_restarts_in_the_middle(pool
 async def test_migrators_that_race_convert_each_action_once(pool, server):
     redis = server.client()
     for name in ("digest-3", "failed"):
-        multiply(redis, pool.namespace, name, COPIES // 2)
-    multiply(redis, pool.namespace, "large-output", COPIES // 4)
+        FORMAT_1.multiply(redis, pool.namespace, name, COPIES // 2)
+    FORMAT_1.multiply(redis, pool.namespace, "large-output", COPIES // 4)
     count = sum(redis.hexists(key, "state") for key in unconverted(server, pool))
 
     converted = await asyncio.gather(*(migrate_in_process(pool) for _ in range(3)))

@@ -2,18 +2,19 @@
 --
 -- A reply is JSON, whole or in pieces. If the caller must then wait for replicas, it is [how many, that reply].
 
-local ANY_FORMAT = {about = true, migrate = true}
+local ANY_FORMAT, OLDEST_PROTOCOL = {about = true, migrate = true}, 2
 
 return function(arguments, is_full)
   local name = arguments[1]
-  if not operations[name] or arguments[2] + 0 > PROTOCOL then
+  if arguments[2] + 0 < OLDEST_PROTOCOL then
+    return redis.error_reply('FORMAT the ledger is of format ' .. FORMAT .. ', and this program is of an earlier release')
+  elseif not operations[name] or arguments[2] + 0 > PROTOCOL then
     return redis.error_reply('RELEASE the workers have an older release than this program. Upgrade them first')
   end
   begin(arguments[3])
   server.is_full = is_full
   if meta.format and meta.format ~= FORMAT and not ANY_FORMAT[name] then
-    if string.sub(meta.format, 1, 1) == '1' then return redis.error_reply('OLDFORMAT the ledger has format ' .. meta.format) end
-    return redis.error_reply('FORMAT the ledger has format ' .. meta.format .. ', this release has ' .. FORMAT)
+    return select(2, older_format())
   end
   if not ANY_FORMAT[name] and server.may_be_replaced() then  -- the caller asks Sentinel again
     return redis.error_reply('READONLY a replica has left, and may be the master now')

@@ -1,6 +1,6 @@
 """Made the data in this folder, once. It is kept to show what the data holds; do not make the data anew.
 
-It runs only on commit 9954e3d: copy this folder into a checkout of it, and run `python -m tests.released.make`.
+It runs only on commit 9954e3d: copy tests/released into a checkout of it, and run this module.
 """
 
 import json
@@ -14,8 +14,8 @@ from planner_client import Budget
 from tests.support.pool import Pool
 from tests.support.processes import ROOT, RedisServer, wait_for
 
+from ..load import FORMAT_1, NAMESPACE
 from .agent import GOAL, agent
-from .load import FOLDER, NAMESPACE
 from .tools import MAKING
 
 DIGESTED = [
@@ -42,6 +42,8 @@ DIGESTED = [
 
 
 class Maker:
+    digested = DIGESTED
+
     def __init__(self, pool, operator, redis):
         self.pool, self.operator, self.redis = pool, operator, redis
         self.clients = {name: pool.sync_client(name) for name in ("support", "billing", "researcher")}
@@ -65,7 +67,7 @@ class Maker:
 
     def digests(self):
         cases = []
-        for number, (tool, arguments, options) in enumerate(DIGESTED):
+        for number, (tool, arguments, options) in enumerate(self.digested):
             action_id = self.submit(f"digest-{number}", "succeeded", tool, arguments, **options)
             state = self.operator.show(action_id)._state
             found = {name: state.get(name) for name in ("caller_key", "tool_key", "idempotency_key", "fingerprint")}
@@ -190,9 +192,9 @@ def _score(text):
     return int(float(text)) if float(text).is_integer() else str(text)
 
 
-def write(name, content):
+def write(name, content, release=FORMAT_1):
     text = content if isinstance(content, str) else json.dumps(content, indent=1, ensure_ascii=False)
-    (FOLDER / name).write_text(text.replace(str(ROOT), "/app").replace(sys.prefix, "/usr") + "\n")
+    (release.folder / name).write_text(text.replace(str(ROOT), "/app").replace(sys.prefix, "/usr") + "\n")
 
 
 def main(folder):
@@ -200,8 +202,8 @@ def main(folder):
     pool, redis = Pool(server.url, folder, NAMESPACE, database_url=database, lease_seconds=3), server.client()
     try:
         with pool, SyncOperator(server.url, namespace=NAMESPACE, database_url=database) as operator:
-            worker = pool.worker("tests.released.tools", "--name", "old@host", env={MAKING: "1"})
-            operator.set_policy(FOLDER / "policy.toml", by="on-call")
+            worker = pool.worker(FORMAT_1.tools, "--name", "old@host", env={MAKING: "1"})
+            operator.set_policy(FORMAT_1.folder / "policy.toml", by="on-call")
             maker = Maker(pool, operator, redis)
             digests = maker.digests()
             maker.ended()

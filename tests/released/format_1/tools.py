@@ -71,7 +71,7 @@ def pay(ctx: Context, order_id: str, amount: Decimal, currency: str = "USD", pin
 
 @registry.notifier
 def tell_people(ctx: Context, request: ApprovalRequest):
-    if _is_making and request.arguments["order_id"] == "untold":
+    if _is_making and request.arguments.get("order_id") == "untold":
         raise RetryLater(after=600, alone=True)
     record("notices", action=request.action_id, arguments=request.arguments)
 
