@@ -22,12 +22,12 @@ async def main() -> None:
             if shown.status != "awaiting_approval":
                 return
             if shown.arguments["twist"] == "deny":
-                await operator.deny(action_id, by="approver")
+                await operator.deny(action_id, request=shown.request, by="approver")
             else:
                 change = {"amount": CHANGED_AMOUNT} if shown.arguments["twist"] == "change" else None
                 seen = {"arguments": shown.arguments | (change or {}), "summary": shown.summary}
                 log.add("approval", action=action_id, **seen, at=time.time())
-                await operator.approve(action_id, arguments=change, by="approver")
+                await operator.approve(action_id, request=shown.request, arguments=change, by="approver")
 
     async with Operator() as operator:
         print("Approver ready.", flush=True)

@@ -1,17 +1,16 @@
 """What an approver's token lets a request do."""
 
-import asyncio
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, replace
 
 from planner_client import NotFound, Status
 from planner_client.core.calls import Arguments
+from planner_client.core.files import Reference
 
 from ..audit.filter import Filter
-from ..ledger.admin import Verdict, signed
 from ..ledger.records import ActionRecord
+from ..operations.console import Console
 from ..operations.finder import place_of
-from ..operations.operator import Operator
 from .identity import Forbidden, Identity
 
 _NO_SUCH_APPROVAL = "You have no approval with this id, or it is no longer kept."
@@ -19,8 +18,10 @@ _NO_SUCH_APPROVAL = "You have no approval with this id, or it is no longer kept.
 
 @dataclass(slots=True)
 class Approver:
+    """Keeps a request to its token's tenants and roles. The deciding itself is the `Operator`'s."""
+
     _identity: Identity
-    _operator: Operator
+    _operator: Console
 
     async def waiting(self, tenant: str | None, tool: str | None, limit: int) -> tuple[list[ActionRecord], bool]:
         """The newest actions that this approver may decide, and whether there are more."""
@@ -29,32 +30,36 @@ class Approver:
         for each in tenants:
             found += await self._newest(Filter(status="awaiting_approval", tenant=each, tool=tool), roles, limit + 1)
         found.sort(key=place_of, reverse=True)
-        whole = await asyncio.gather(*(self._read(record.id) for record in found[:limit]))
-        still = [each for each in whole if each and each.status is Status.AWAITING_APPROVAL and each.role in roles]
+        whole = await self._operator.read([record.id for record in found[:limit]])
+        still = [each for each in whole if each.status is Status.AWAITING_APPROVAL and each.role in roles]
         return still, len(found) > limit
 
     async def show(self, action_id: str) -> ActionRecord:
-        """An approver sees only what awaits a decision or has had one."""
+        """The call, if it awaits a decision or has had one."""
         record = await self._find(action_id)
         if not (record.status is Status.AWAITING_APPROVAL or "approval" in record.decisions):
             raise NotFound(_NO_SUCH_APPROVAL)
-        return record
+        return await self._operator.show(action_id) if record.abridged else record
 
-    async def decide(
-        self, action_id: str, verdict: Verdict, request: int, reason: str | None, arguments: Arguments = None
-    ) -> ActionRecord:
-        """The ledger checks the role again, and says why a decision comes too late."""
+    async def open_file(self, action_id: str, file_id: str) -> tuple[Reference, AsyncGenerator[bytes]]:
+        """One of the files in the call's arguments. Its output is not the approver's to see."""
+        return await self._operator.open_file(replace(await self.show(action_id), output=None), file_id)
+
+    async def approve(self, action_id: str, request: int, reason: str | None, arguments: Arguments) -> ActionRecord:
         await self._find(action_id)
-        signature = signed(self._identity.name, reason)
-        await self._operator._ledger.decide(action_id, verdict, signature, arguments=arguments, asked=request)
-        return await self._operator.show(action_id)
+        by = self._identity.name
+        return await self._operator.approve(action_id, request=request, arguments=arguments, by=by, reason=reason)
+
+    async def deny(self, action_id: str, request: int, reason: str | None) -> ActionRecord:
+        await self._find(action_id)
+        return await self._operator.deny(action_id, request=request, by=self._identity.name, reason=reason)
 
     async def _newest(self, which: Filter, roles: set[str | None], count: int) -> list[ActionRecord]:
         """Reads on past the calls of other roles, which must not hide this approver's."""
         found: list[ActionRecord] = []
         size, before = count, None
         while len(found) < count:
-            page = await self._operator._finder.newest(which, size, before)
+            page = await self._operator.newest(which, size, before)
             found += [record for record in page if record.role in roles]
             if len(page) < size:
                 break
@@ -63,19 +68,13 @@ class Approver:
 
     async def _roles(self) -> set[str | None]:
         """With None, for the calls that ask for no role."""
-        members = await self._operator._ledger.members()
-        return {None, *(role for role, names in members.items() if self._identity.name in names)}
+        return {None, *await self._operator.roles(self._identity.name)}
 
     async def _find(self, action_id: str) -> ActionRecord:
-        if not (record := await self._read(action_id)):
+        """Raises the same `NotFound` for another tenant's call as for none."""
+        record = next(iter(await self._operator.read([action_id])), None)
+        if not (record and self._identity.covers(record.tenant)):
             raise NotFound(_NO_SUCH_APPROVAL)
         if record.role and record.role not in await self._roles():
             raise Forbidden(f"This call needs the role {record.role}, which the policy does not give you.")
         return record
-
-    async def _read(self, action_id: str) -> ActionRecord | None:
-        with suppress(NotFound):
-            record = await self._operator.show(action_id)
-            if self._identity.covers(record.tenant):
-                return record
-        return None

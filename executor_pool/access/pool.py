@@ -4,7 +4,8 @@ import asyncio
 
 from planner_client import Client
 
-from ..operations.operator import Operator
+from ..operations.console import Console
+from ..settings import Settings
 from .approver import Approver
 from .completer import Completer
 from .identity import Forbidden, Identity
@@ -20,7 +21,7 @@ class Access:
     def __init__(self, url: str | None, namespace: str | None) -> None:
         self._url, self._namespace = url, namespace
         self._clients: dict[str, Client] = {}
-        self._operator: Operator | None = None
+        self._operator: Console | None = None
         self._outside: Client | None = None
         self.waits = Waits()
 
@@ -34,7 +35,7 @@ class Access:
     def approver(self, identity: Identity) -> Approver:
         if identity.role != "approver":
             raise Forbidden("This needs an approver's token, and yours is a planner's.")
-        self._operator = self._operator or Operator(self._url, namespace=self._namespace)
+        self._operator = self._operator or Console(Settings.load(redis_url=self._url, namespace=self._namespace))
         return Approver(identity, self._operator)
 
     def completer(self, token: str) -> Completer:

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 import fastapi
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from typing_extensions import TypedDict
 
@@ -11,6 +11,7 @@ from planner_client import Status
 
 from ..ledger.records import ActionRecord
 from .callers import approver_of
+from .files import DOWNLOAD, download
 from .shapes import Body, Json, Label, Query, described
 
 router = APIRouter(tags=["approvals"])
@@ -56,6 +57,8 @@ class Approval(TypedDict):
     tool: str
     arguments: Any
     """Secret arguments are masked."""
+    abridged: bool
+    """Large arguments stand here as references. Get this one approval to see them."""
     planner: str
     tenant: str | None
     run: str | None
@@ -84,18 +87,24 @@ async def get_approval(request: Request, id: str) -> Approval:
     return _approval(await approver_of(request).show(id))
 
 
+@router.get("/v1/approvals/{id}/files/{file_id}", **DOWNLOAD)
+async def download_approval_file(request: Request, id: str, file_id: str) -> Response:
+    """Gives the bytes of a file among the call's arguments."""
+    return await download(*await approver_of(request).open_file(id, file_id))
+
+
 @router.post("/v1/approvals/{id}/approve")
 async def approve(request: Request, id: str, body: Consent | None = None) -> Approval:
     """Lets the call run. The first decision stands, and a later one gets 409."""
     body = body or Consent()
-    return _approval(await approver_of(request).decide(id, "approve", body.request, body.reason, body.arguments))
+    return _approval(await approver_of(request).approve(id, body.request, body.reason, body.arguments))
 
 
 @router.post("/v1/approvals/{id}/deny")
 async def deny(request: Request, id: str, body: Verdict | None = None) -> Approval:
     """Rejects the call. The first decision stands, and a later one gets 409."""
     body = body or Verdict()
-    return _approval(await approver_of(request).decide(id, "deny", body.request, body.reason))
+    return _approval(await approver_of(request).deny(id, body.request, body.reason))
 
 
 def _approval(record: ActionRecord) -> Approval:
@@ -105,12 +114,13 @@ def _approval(record: ActionRecord) -> Approval:
     )
     return Approval(
         id=record.id,
-        request=record._state.get("asked", 1),
+        request=record.request or 1,
         summary=record.summary,
         role=record.role,
         status=record.status,
         tool=record.tool,
         arguments=record.arguments,
+        abridged=record.abridged,
         planner=record.planner,
         tenant=record.tenant,
         run=record.run_id,

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from typing_extensions import TypedDict
 
 from planner_client import File
-from planner_client.core.files import STOWED, UNTYPED, download_headers, given_type
+from planner_client.core.files import STOWED, UNTYPED, Reference, download_headers, given_type
 
 from .callers import planner_of
 from .gate import FILES
@@ -22,6 +22,7 @@ from .shapes import Json, Label, described
 router = APIRouter(tags=["files"])
 
 _BYTES: Json = {"*/*": {"schema": {"type": "string", "format": "binary"}}}
+DOWNLOAD: Json = {"response_class": Response, "responses": {200: {"content": _BYTES}}}
 _SAYS_NOTHING = (UNTYPED, "application/x-www-form-urlencoded")  # curl sends the second unless it is told another
 
 
@@ -56,10 +57,14 @@ async def upload_file(request: Request, query: Annotated[UploadQuery, fastapi.Qu
     return await files.upload(file)
 
 
-@router.get(FILES + "/{file_id}", response_class=Response, responses={200: {"content": _BYTES}})
+@router.get(FILES + "/{file_id}", **DOWNLOAD)
 async def download_file(request: Request, file_id: str, query: Annotated[RunQuery, fastapi.Query()]) -> Response:
     """Gives a file's bytes. A picture has its own type, and anything else comes as a download."""
-    reference, pieces = await planner_of(request).files(query.tenant).open(file_id)
+    return await download(*await planner_of(request).files(query.tenant).open(file_id))
+
+
+async def download(reference: Reference, pieces: AsyncIterator[bytes]) -> Response:
+    """The response that carries a file's bytes."""
     first = await anext(pieces, b"")  # before the headers, so that a store that is down gives a problem
 
     async def body() -> AsyncIterator[bytes]:

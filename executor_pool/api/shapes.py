@@ -58,6 +58,8 @@ class Call(TypedDict):
     waiting: NotRequired[str]
     """Why it has not ended, in words."""
     progress: NotRequired[CallProgress]
+    request: NotRequired[int]
+    """While it awaits approval: the number of that request."""
     summary: NotRequired[str]
     """What the tool has asked a person to approve."""
     changed_arguments: NotRequired[Json]
@@ -70,6 +72,8 @@ def call_of(call_id: str, outcome: Result | ActionState, duplicate: bool) -> Cal
         call["changed_arguments"] = outcome.changed_arguments
     if isinstance(outcome, ActionState):
         call["waiting"] = outcome.waiting or ""
+        if outcome.request:
+            call["request"] = outcome.request
         if outcome.summary:
             call["summary"] = outcome.summary
         if progress := outcome.progress:

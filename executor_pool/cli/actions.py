@@ -18,7 +18,7 @@ commands = typer.Typer()
 
 _LONGEST_VALUE = 4000
 _NEXT_STEPS = {
-    "awaiting_approval": "executor-pool approve {id}\nexecutor-pool deny {id} --reason WHY",
+    "awaiting_approval": "executor-pool approve {id}{request}\nexecutor-pool deny {id}{request} --reason WHY",
     "failed": "executor-pool replay {id}",
     "unknown": "Find out whether it took effect, then:\nexecutor-pool resolve {id} --as succeeded (or failed)",
 }
@@ -61,7 +61,9 @@ def _why(record: ActionRecord) -> str:
         return f"replayed as {record.replayed_by}"
     if record.status == "awaiting_approval":
         role = record.role and f"needs the role {record.role}"
-        return "\n".join(filter(None, (record.summary, role, codec.clean(to_json(record.arguments), 500))))
+        request = record.request != 1 and f"request {record.request}"
+        summary, arguments = (codec.clean(each, 500) for each in (record.summary or "", to_json(record.arguments)))
+        return "\n".join(filter(None, (request, summary, role, arguments)))
     links = (("called by", record.parent_id), ("undoes", record.undoes), ("undone by", record.undone_by))
     notes = [f"{name} {other}" for name, other in links if other]
     notes += [name for kind, name in (("dismissal", "dismissed"), ("erasure", "erased")) if kind in record.decisions]
@@ -74,6 +76,7 @@ def _facts(record: ActionRecord) -> Iterator[tuple[str, object]]:
     yield "answered by", record.answered_by != record.tool and record.answered_by
     yield "status", status_text(record.status)
     yield "why", record.status != "running" and record.waiting
+    yield "request", record.request
     yield "summary", record.summary
     yield "role", record.role
     yield "progress", record.progress and _json(codec.present(**record.progress))
@@ -81,7 +84,7 @@ def _facts(record: ActionRecord) -> Iterator[tuple[str, object]]:
         yield "error", f"{record.error.code}: {record.error.message}"
     elif record.error:  # its code says how the action would end if this were the last attempt
         yield "last attempt", record.error.message
-    yield "arguments", _json(record.arguments)
+    yield "arguments", (to_json if record.status == "awaiting_approval" else _json)(record.arguments)
     yield "output", record.status == "succeeded" and _json(record.output)
     yield "planner", record.planner
     yield "run", record.run_id
@@ -107,7 +110,8 @@ def _facts(record: ActionRecord) -> Iterator[tuple[str, object]]:
     yield "log", "\n".join(f"{line['level']} {line['text']}" for line in record.logs)
     yield "detail", record.detail
     is_settled = record.replayed_by or record.decisions.keys() & {"dismissal", "erasure"}
-    yield "next", not is_settled and _NEXT_STEPS.get(record.status, "").format(id=record.id)
+    request = "" if record.request == 1 else f" --request {record.request}"
+    yield "next", not is_settled and _NEXT_STEPS.get(record.status, "").format(id=record.id, request=request)
 
 
 def _json(value: object) -> str:

@@ -31,6 +31,7 @@ Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Action
 SomeIds = Annotated[list[str], typer.Argument(metavar="ID...", help="Actions that await approval.")]
 Everything = Annotated[bool, typer.Option("--all", help="Take every action that applies.", rich_help_panel="Filter")]
 Group = Annotated[str | None, typer.Option(help="A group that `failures` lists.", rich_help_panel="Filter")]
+RequestNumber = Annotated[int, typer.Option(min=1, help="Which of the call's requests for approval; `show` gives it.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
 
 
@@ -177,6 +178,7 @@ async def resolve(
 async def approve(
     operator: Operator,
     ids: SomeIds,
+    request: RequestNumber = 1,
     arguments: Annotated[str | None, typer.Option(help="For one id: those to change, as JSON; - for stdin.")] = None,
     by: By = None,
     reason: Reason = None,
@@ -186,18 +188,27 @@ async def approve(
     if arguments is not None and len(set(ids)) > 1:
         raise ConfigError("Changed arguments are for a single action. Give just its id.")
     changed = _piped() if arguments == "-" else arguments
-    await _decide(partial(operator.approve, arguments=changed, by=by, reason=reason), ids, "Approved", as_json)
+    decide = partial(operator.approve, request=request, arguments=changed, by=by, reason=reason)
+    await _decide(decide, ids, "Approved", as_json)
 
 
 @commands.command(rich_help_panel="Operate")
 @operating
-async def deny(operator: Operator, ids: SomeIds, by: By = None, reason: Reason = None, as_json: AsJson = False) -> None:
+async def deny(
+    operator: Operator,
+    ids: SomeIds,
+    request: RequestNumber = 1,
+    by: By = None,
+    reason: Reason = None,
+    as_json: AsJson = False,
+) -> None:
     """Refuse actions that await approval. The reason goes to the model."""
-    await _decide(lambda action_id: operator.deny(action_id, by=by, reason=reason), ids, "Denied", as_json)
+    await _decide(partial(operator.deny, request=request, by=by, reason=reason), ids, "Denied", as_json)
 
 
 async def _decide(decide: Callable[[str], Awaitable[ActionRecord]], ids: list[str], past: str, as_json: bool) -> None:
-    report = BulkReport(dry_run=False)
+    """Decides each action in turn, and shows what was decided."""
+    report, decided = BulkReport(dry_run=False), []
     for action_id in dict.fromkeys(ids):
         try:
             record = await decide(action_id)
@@ -206,10 +217,13 @@ async def _decide(decide: Callable[[str], Awaitable[ActionRecord]], ids: list[st
             complain(f"{action_id}: {error}")
             continue
         report.done.append(action_id)
+        decided.append(record)
         if not as_json:
             say(f"{past} {action_id}: {record.tool} {codec.clean(to_json(record.arguments), 500)}")
+            if record.summary or record.request != 1:
+                say(f"  request {record.request}: {record.summary or 'the call as a whole'}")
     if as_json:
-        print_json(report)
+        print_json({**vars(report), "decided": decided})
     raise typer.Exit(1 if report.skipped else 0)
 
 

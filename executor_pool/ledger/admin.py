@@ -4,12 +4,12 @@ import getpass
 import os
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from planner_client.core import codec
 from planner_client.core.batcher import MOST_ITEMS
 from planner_client.core.calls import Arguments, Call
-from planner_client.core.errors import ConfigError, NotFound, Refused, did_you_mean
+from planner_client.core.errors import ConfigError, FilesUnavailable, NotFound, Refused, did_you_mean
 from planner_client.core.results import Status
 from planner_client.core.wire import CancelAnswer, View
 from planner_client.judging.submission import Submission, new_id
@@ -18,18 +18,19 @@ from planner_client.redis.store import Store
 from planner_client.submitting.submitter import Submitter
 
 from .policy import set_policy
-from .record import declared, run_specs, unpack
+from .record import Record, declared, run_specs, unpack
 from .records import ActionRecord
 from .review import change
 from .schedules import Schedule
 from .snapshot import PoolStatus
-from .stowed import judged
+from .stowed import judged, owner_of
 from .work import reopen_gates
 
 Verdict = Literal["approve", "deny", "succeeded", "failed"]
 PurgeAnswer = Literal["purged", "open", "unknown", "missing"]
 
 _SIFTED_AT_ONCE = 500
+_STORE_SECONDS = 3
 _FIRST_PAGE, _LARGEST_PAGE = 100, 2000
 
 
@@ -136,47 +137,60 @@ class AdminLedger:
     async def decide(
         self,
         action_id: str,
-        verdict: Verdict,
+        verdict: Literal["approve", "deny"],
+        request: int,
         signature: dict[str, str],
-        output: Any = None,
-        *,
         arguments: Arguments = None,
-        asked: int | None = None,
+    ) -> ActionRecord:
+        """Answers one of a call's requests for approval, and returns the call as of that moment."""
+        if not (type(request) is int and 0 < request <= 10**9):
+            raise ConfigError(f"request takes the number of the call's request for approval, from 1, not {request!r}.")
+        answer = {"number": request} if arguments is None else await self._changing(action_id, request, arguments)
+        return await self._record_decision(action_id, verdict, signature | answer)
+
+    async def resolve(
+        self, action_id: str, outcome: Literal["succeeded", "failed"], signature: dict[str, str], output: Any = None
     ) -> None:
-        """With `asked`, an approval or a denial counts only for that one of the call's requests, from 1."""
+        """Records what really happened to an `unknown` write."""
         try:
             text = codec.encode(output)
         except codec.NotJSON as error:
             raise ConfigError(f"The output {error}.") from None
-        request: dict[str, Any] = {
-            "id": action_id,
-            "verdict": verdict,
-            "output": text,
-            "token": os.urandom(8).hex(),
-            **signature,
-        }
-        if arguments is not None:
-            request |= await self._changing(action_id, arguments)
-        view = operations.checked(await self.store.run("decide", request | codec.present(asked=asked)))
-        if view is None:
-            raise no_such_action(action_id)
-        if not view["applied"]:
-            view = _unpacked(view)
-            kind, needed = ("approval", "awaiting_approval") if verdict in _VERDICTS else ("resolution", "unknown")
-            if first := view["action"].get(kind):
-                done = _VERDICTS.get(first.get("verdict"), "resolved")
-                raise Refused(f"The action was already {done} by {first['by']}, and the first decision stands.")
-            raise Refused(f"The action's status is {view['action']['status']}, not {needed}.")
+        await self._record_decision(action_id, outcome, {**signature, "output": text})
 
-    async def _changing(self, action_id: str, arguments: Arguments) -> dict[str, Any]:
+    async def _record_decision(self, action_id: str, verdict: Verdict, details: dict[str, Any]) -> ActionRecord:
+        request = {"id": action_id, "verdict": verdict, "token": os.urandom(8).hex(), **details}
+        if (view := operations.checked(await self.store.run("decide", request))) is None:
+            raise no_such_action(action_id)
+        view = _unpacked(view)
+        if view["applied"]:
+            return ActionRecord._of(view)
+        kind, needed = ("approval", "awaiting_approval") if verdict in _VERDICTS else ("resolution", "unknown")
+        if first := view["action"].get(kind):
+            done = _VERDICTS.get(first.get("verdict"), "resolved")
+            raise Refused(f"The action was already {done} by {first['by']}, and the first decision stands.")
+        raise Refused(f"The action's status is {view['action']['status']}, not {needed}.")
+
+    async def _changing(self, action_id: str, request: int, arguments: Arguments) -> dict[str, Any]:
+        """The `number` and `change` of an approval with other arguments."""
         (view,) = await self._in_batches("read", [action_id], {"unmasked": True}, 1)
-        if not view or (action := _unpacked(view)["action"])["status"] != "awaiting_approval":
-            return {"asked": 0}
+        action = view and _unpacked(view)["action"]
+        if not action or action["status"] != "awaiting_approval" or action["asked"] != request:
+            return {}  # the ledger says why; with a number, it might yet approve the call unchanged
         catalog = await self.submitter.catalog(fresh=True)
         made = await judged(
             self.submitter.files, action, view["input"], lambda whole: change(action, whole, arguments, catalog)
         )
-        return codec.present(change=made, asked=action["asked"])
+        return codec.present(change=made, number=request)
+
+    async def unabridged(self, record: ActionRecord) -> ActionRecord:
+        """The record with its large arguments from the file store; as it is, if the store does not give them."""
+        files, owner = self.submitter.files.within(_STORE_SECONDS), owner_of(cast(Record, record._state))
+        try:
+            whole = {name: await files.unstowed(value, owner) for name, value in record.arguments.items()}
+        except (FilesUnavailable, NotFound):
+            return record
+        return replace(record, arguments=whole, abridged=False)
 
     async def schedules(self) -> list[Schedule]:
         catalog = await self.submitter.catalog(fresh=True)

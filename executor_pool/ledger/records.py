@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from planner_client.core.files import is_stowed
 from planner_client.core.results import MILLIONTHS, Error, Status, describe_wait
 from planner_client.judging.defaults import filled, pinned_for
 
@@ -59,6 +60,10 @@ class ActionRecord:
     """The last attempt's traceback, and a hint; for operators only."""
     logs: list[dict[str, Any]]
     subjects: list[str] = field(default_factory=list)
+    abridged: bool = False
+    """Some of `arguments` are large, and stand here as references to the file store."""
+    request: int | None = None
+    """The number of its latest request for approval, from 1. A decision names it."""
     summary: str | None = None
     """What the tool asked a person to approve."""
     role: str | None = None
@@ -116,6 +121,8 @@ class ActionRecord:
             detail=report.get("detail"),
             logs=report.get("logs", []),
             subjects=state.get("subjects", []),
+            abridged=isinstance(arguments, dict) and any(map(is_stowed, arguments.values())),
+            request=state.get("asked"),
             summary=state.get("question", {}).get("summary"),
             role=(view.get("waiting") or {}).get("role") or state.get("question", {}).get("role"),
             start_at=_seconds(state.get("start_at")),

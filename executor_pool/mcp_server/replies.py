@@ -59,9 +59,8 @@ def pending(ticket: str, state: ActionState) -> types.CallToolResult:
     why = state.waiting
     step = f'Do not repeat it. Call {RESULT.name} with {{"id": "{ticket}"}} to wait.'
     facts = {"id": ticket, "status": state.status.value, "waiting": why, "next": f"The call has not ended. {step}"}
-    return _reply(
-        f"The call has not ended: {why}. {step}", facts | codec.present(summary=state.summary), is_error=False
-    )
+    asking = codec.present(request=state.request, summary=state.summary)
+    return _reply(f"The call has not ended: {why}. {step}", facts | asking, is_error=False)
 
 
 def tell_changes(reply: types.CallToolResult, changed: dict[str, Any]) -> None:

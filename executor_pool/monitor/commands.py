@@ -8,6 +8,7 @@ from planner_client.core import codec
 from planner_client.core.errors import ConfigError, Refused
 
 from ..audit.filter import Filter
+from ..ledger.records import ActionRecord
 from ..operations.bulk import BulkReport
 from ..operations.showing import counted
 from .handlers import Command
@@ -63,14 +64,17 @@ class DecideAction(Command):
         await getattr(self, f"_{verb}")(action_id)
 
     async def _approve(self, action_id: str) -> None:
-        action = await self.operator.answer(action_id, "approve", self._asked(), self._arguments(), **self.signature)
-        self.done(f"Approved the call of {action.tool}{', with changes' if 'changed' in action._state else ''}.")
+        action = await self.operator.approve(
+            action_id, request=self._request(), arguments=self._arguments(), **self.signature
+        )
+        changes = ", with changes" if "changed" in action._state else ""
+        self.done(f"Approved the call of {action.tool}{changes}{_about(action)}")
 
     async def _deny(self, action_id: str) -> None:
         if not self.field("reason"):
             raise ConfigError("Give a reason. The model reads it, and chooses its next step by it.")
-        action = await self.operator.answer(action_id, "deny", self._asked(), None, **self.signature)
-        self.done(f"Denied the call of {action.tool}.")
+        action = await self.operator.deny(action_id, request=self._request(), **self.signature)
+        self.done(f"Denied the call of {action.tool}{_about(action)}")
 
     async def _dismiss(self, action_id: str) -> None:
         for why in (await self.operator.dismiss_many([action_id], **self.signature)).skipped.values():
@@ -107,16 +111,22 @@ class DecideAction(Command):
     def _arguments(self) -> str | None:
         return (self.field("arguments") or "") if "arguments" in self.request.body_arguments else None
 
-    def _asked(self) -> int | None:
-        if (given := self.field("asked")) and not (given.isdecimal() and len(given) < 10):
-            raise ConfigError("asked takes the number of the call's request for approval, from 1.")
-        return int(given) if given else None
+    def _request(self) -> int:
+        given = self.field("request") or "1"
+        if not (given.isdecimal() and len(given) < 10):
+            raise ConfigError("request takes the number of the call's request for approval, from 1.")
+        return int(given)
 
     def _output(self) -> Any:
         try:
             return codec.decode(self.field("output") or "null")
         except codec.NotJSON as error:
             raise ConfigError(f"The output {error}. Text goes in double quotes.") from None
+
+
+def _about(action: ActionRecord) -> str:
+    """Ends the sentence about a decision, with what the tool had asked."""
+    return f": {codec.clean(action.summary, 200)}" if action.summary else "."
 
 
 class DecideMany(Command):

@@ -1,18 +1,20 @@
-"""What the pages ask of the pool, beyond `Operator`'s public methods."""
+"""What the pages and the API ask of the pool, beyond `Operator`'s public methods."""
 
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 
 from planner_client._stored_run import StoredRun
 from planner_client.agent.states import RunState, list_runs, state_of
 from planner_client.agent.trace import TraceLine, read_trace
-from planner_client.core.calls import Arguments
 from planner_client.core.errors import NotFound, did_you_mean
+from planner_client.core.files import Reference, ids_in
+from planner_client.files.file_store import Owner
 from planner_client.judging.catalog import ToolSpec
 
 from ..audit.filter import Filter, Match, Place
 from ..audit.history import Event
-from ..ledger.admin import Verdict, signed
+from ..ledger.admin import signed
 from ..ledger.records import ActionRecord
 from ..settings import Settings
 from .finder import place_of
@@ -20,7 +22,7 @@ from .operator import Operator
 from .reports import RunSummary, summary_of
 
 SEARCHED = ("key", "subject", "run_id", "text")
-_AUDIT_SECONDS = 3
+_AUDIT_SECONDS = _STORE_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -79,19 +81,17 @@ class Console(Operator):
         by = signed(login, None)["by"]
         return {role for role, names in (await self._ledger.members()).items() if by in names}
 
-    async def answer(
-        self,
-        action_id: str,
-        verdict: Verdict,
-        asked: int | None,
-        arguments: Arguments,
-        *,
-        by: str | None,
-        reason: str | None,
-    ) -> ActionRecord:
-        """Approves or denies. With `asked`, that counts only for that one of the call's requests."""
-        await self._ledger.decide(action_id, verdict, signed(by, reason), arguments=arguments, asked=asked)
-        return await self.show(action_id)
+    async def newest(self, which: Filter, limit: int, before: Place | None) -> list[ActionRecord]:
+        """Brief records of the newest matches that are older than `before`."""
+        return await self._finder.newest(which, limit, before)
+
+    async def open_file(self, action: ActionRecord, file_id: str) -> tuple[Reference, AsyncGenerator[bytes]]:
+        """One of the files in the action's arguments or output, and its bytes."""
+        if file_id not in ids_in([action.arguments, action.output]):
+            raise NotFound("This action has no such file.")
+        files = self._ledger.submitter.files.within(_STORE_SECONDS)
+        found = await files.find(file_id, Owner(action.planner, action.tenant), any_tenant=False)
+        return found.reference, files.pieces(found)
 
     async def events(self, ids: list[str]) -> dict[str, list[Event]]:
         return await self._trail.try_ask(lambda audit: audit.events(ids)) or {}

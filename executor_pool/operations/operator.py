@@ -65,13 +65,15 @@ class Operator:
         return await self._ledger.status()
 
     async def show(self, action_id: str) -> ActionRecord:
-        """From Redis, or from the audit once Redis has forgotten it."""
-        return await self._finder.one(action_id)
+        """From Redis, or from the audit once Redis has forgotten it. One that awaits approval is not abridged."""
+        record = await self._finder.one(action_id)
+        is_to_be_read = record.abridged and record.status == "awaiting_approval"
+        return await self._ledger.unabridged(record) if is_to_be_read else record
 
     async def wait(self, action_id: str, *, timeout: float | None = None) -> ActionRecord:
         """The action, once it has ended."""
         began, pause = time.monotonic(), 0.01
-        while not (record := await self.show(action_id)).status.ended:
+        while not (record := await self._finder.one(action_id)).status.ended:
             if not await self._ledger.read([action_id], brief=True):
                 raise NotFound(f"Redis no longer has {action_id}, and the audit does not say how it ended.")
             if timeout is not None and time.monotonic() - began >= timeout:
@@ -270,19 +272,26 @@ class Operator:
         return await self.show(action_id)
 
     async def approve(
-        self, action_id: str, *, arguments: Arguments = None, by: str | None = None, reason: str | None = None
+        self,
+        action_id: str,
+        *,
+        request: int = 1,
+        arguments: Arguments = None,
+        by: str | None = None,
+        reason: str | None = None,
     ) -> ActionRecord:
-        """Raises `Refused` if somebody else decided first, or if `by` lacks the role that the call needs.
+        """Grants one of a call's requests for approval, and returns the call as it was approved.
 
-        `arguments` replace those of the same names, and the call is checked again like a new one.
+        `request` is the number of the request that was seen. `arguments` replace those of the same names, and the
+        call is checked again like a new one. Raises `Refused` if that request is not open, or if `by` lacks its role.
         """
-        await self._ledger.decide(action_id, "approve", signed(by, reason), arguments=arguments)
-        return await self.show(action_id)
+        return await self._ledger.decide(action_id, "approve", request, signed(by, reason), arguments)
 
-    async def deny(self, action_id: str, *, by: str | None = None, reason: str | None = None) -> ActionRecord:
-        """The reason goes to the model. Raises `Refused` if somebody else decided first."""
-        await self._ledger.decide(action_id, "deny", signed(by, reason))
-        return await self.show(action_id)
+    async def deny(
+        self, action_id: str, *, request: int = 1, by: str | None = None, reason: str | None = None
+    ) -> ActionRecord:
+        """Refuses one of a call's requests for approval, as `approve` grants one. The reason goes to the model."""
+        return await self._ledger.decide(action_id, "deny", request, signed(by, reason))
 
     async def pause(self, tool: str, *, by: str | None = None, reason: str | None = None) -> None:
         """Its calls are still accepted, and wait."""
@@ -339,7 +348,7 @@ class Operator:
 
     async def _resolve(self, outcome: Outcome, output: Any, signature: dict[str, str], action_id: str) -> None:
         try:
-            await self._ledger.decide(action_id, outcome, signature, output)
+            await self._ledger.resolve(action_id, outcome, signature, output)
         except NotFound:
             await self.show(action_id)  # raises unless the audit has it
             if not await self._trail.resolve(action_id, outcome, loads(encode(output)), signature):

@@ -11,7 +11,7 @@ class SyncOperator(Blocking[Operator], Closing):
     status = blocking(Operator.status)
     """The pool as it is now: its workers, its tools with their backlogs, and its limits."""
     show = blocking(Operator.show)
-    """From Redis, or from the audit once Redis has forgotten it."""
+    """From Redis, or from the audit once Redis has forgotten it. One that awaits approval is not abridged."""
     wait = blocking(Operator.wait)
     """The action, once it has ended."""
     actions = blocking(Operator.actions)
@@ -67,12 +67,13 @@ class SyncOperator(Blocking[Operator], Closing):
     resolve = blocking(Operator.resolve)
     """Records what really happened to an `unknown` write."""
     approve = blocking(Operator.approve)
-    """Raises `Refused` if somebody else decided first, or if `by` lacks the role that the call needs.
+    """Grants one of a call's requests for approval, and returns the call as it was approved.
 
-    `arguments` replace those of the same names, and the call is checked again like a new one.
+    `request` is the number of the request that was seen. `arguments` replace those of the same names, and the
+    call is checked again like a new one. Raises `Refused` if that request is not open, or if `by` lacks its role.
     """
     deny = blocking(Operator.deny)
-    """The reason goes to the model. Raises `Refused` if somebody else decided first."""
+    """Refuses one of a call's requests for approval, as `approve` grants one. The reason goes to the model."""
     pause = blocking(Operator.pause)
     """Its calls are still accepted, and wait."""
     resume = blocking(Operator.resume)

@@ -11,7 +11,7 @@ from planner_client.core.calls import Arguments, Call, CallOptions
 from planner_client.core.errors import ConfigError
 
 from .limits import Limit, limit_name
-from .signals import ApprovalNeeded
+from .signals import ApprovalNeeded, ToolError
 
 _MAX_NOTE_BYTES = 64 << 10
 
@@ -113,9 +113,15 @@ class Context:
         """
         if not (isinstance(summary, str) and summary.strip() and isinstance(role, str | None)):
             raise ConfigError("require_approval takes a text for the approver to read, and a role's name.")
+        if len(summary) > _MAX_NOTE_BYTES:  # an approver must see all of it
+            raise ToolError(
+                f"The summary for the approver has {len(summary):,} characters, and the limit is {_MAX_NOTE_BYTES:,}.",
+                code="summary_too_long",
+            )
         digest = codec.digest(summary, role)
         if self._link and not self._link.is_granted(digest):
-            raise ApprovalNeeded(codec.clean(self._mask(summary), 2000), role and codec.clean(role, 128), digest)
+            shown = self._mask(summary)
+            raise ApprovalNeeded(codec.clean(shown, len(shown)), role and codec.clean(role, 128), digest)
 
     def call(
         self, tool: str, arguments: Arguments = None, *, timeout: float | None = None, **options: Unpack[CallOptions]

@@ -50,6 +50,8 @@ class ApprovalRequest:
     role: str | None = None
     """Who may decide."""
     user: str | None = None
+    request: int = 1
+    """Which of the call's requests for approval this is. Pass it on with the decision."""
 
 
 @dataclass(frozen=True)
@@ -157,6 +159,7 @@ class Registry:
 
         def notify(ctx: Context, arguments: dict[str, Any]) -> Any:
             about: dict[str, Any] = {each.name: arguments.get(each.name) for each in fields(ApprovalRequest)}
+            about["request"] = about["request"] or 1
             about["arguments"] = filled(about["arguments"], arguments.get("defaults", {}).get(about["tool"], ()))
             return function(ctx, ApprovalRequest(**about))
 

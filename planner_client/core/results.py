@@ -139,6 +139,8 @@ class ActionState:
     summary: str | None = None
     """What the tool has asked a person to approve."""
     user: str | None = None
+    request: int | None = None
+    """While it awaits approval: the number of that request, from 1. A decision names it."""
     _reason: str | None = field(default=None, repr=False, compare=False)
     """`waiting` as the ledger names it."""
 
@@ -156,6 +158,7 @@ class ActionState:
             action.get("tenant"),
             action.get("summary"),
             action.get("user"),
+            action.get("request"),
             view["waiting"]["reason"] if "waiting" in view else None,
         )
 

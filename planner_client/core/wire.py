@@ -107,6 +107,8 @@ class Summary(TypedDict):
     doubt: NotRequired[bool]
     changed: NotRequired[str]
     """The arguments that an approver changed, as masked JSON."""
+    request: NotRequired[int]
+    """The number of the request for approval that is open."""
     summary: NotRequired[str]
     """What its tool asks a person to approve."""
     parent: NotRequired[str]

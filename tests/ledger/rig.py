@@ -218,15 +218,17 @@ class Rig:
         return self.store.send("cancel", {"ids": [action_id], "by": "someone", **who})[0]
 
     def decide(self, action_id, verdict):
+        """An approval or a denial answers the latest request."""
+        number = codec.present(number=(self.state(action_id) or {}).get("asked"))
         request = {"id": action_id, "verdict": verdict, "by": "operator", "token": uuid.uuid4().hex}
-        return self.store.send("decide", {**request, "output": '"resolved"'})["applied"]
+        return self.store.send("decide", {**request, **number, "output": '"resolved"'})["applied"]
 
     def approve_with(self, action_id, arguments):
         """The ledger's reply. Raises `ConfigError` for arguments that the tool does not take."""
         (view,) = self.read([action_id], unmasked=True)
         made = change(view["action"], view["input"], arguments, self.catalog)
         request = {"id": action_id, "verdict": "approve", "by": "operator", "token": uuid.uuid4().hex}
-        return self.store.send("decide", request | codec.present(change=made, asked=view["action"]["asked"]))
+        return self.store.send("decide", request | codec.present(change=made, number=view["action"]["asked"]))
 
     def undo(self, runs):
         return complete(StoredRun(self.store, runs).undo())

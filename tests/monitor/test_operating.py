@@ -163,10 +163,10 @@ def test_an_approval_is_for_the_request_on_screen_and_may_change_it(site, page):
     expect(first.get_by_role("alert")).to_contain_text("Invalid arguments")
     first.get_by_label("Changed arguments").fill('{"amount": 90}')
     press(first, "Approve")
-    expect(first.get_by_role("status")).to_have_text("Approved the call of credit, with changes.")
+    expect(first.get_by_role("status")).to_have_text("Approved the call of credit, with changes: Credit 900 for Q1")
     wait_for(lambda: site.operator.show(handle.id).summary == "Credit 90 for Q1")
 
-    shown = {"asked": first.locator("[name=asked]").input_value(), "reason": "late"}
+    shown = {"request": first.locator("[name=request]").input_value(), "reason": "late"}
     for verb in ("approve", "deny"):
         assert "another approval since" in post(page, f"/pool/actions/{handle.id}/{verb}", **shown)[1]
     page.mouse.move(0, 0)

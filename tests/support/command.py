@@ -17,3 +17,11 @@ def command(*words, code=0, **options):
     if isinstance(done.exception, PoolError):
         return str(done.exception)
     return json.loads(done.stdout) if "--json" in words else done.output
+
+
+def attempt(*words, **options):
+    """Returns whether it succeeded, and its output with any error."""
+    done = CliRunner().invoke(app, list(map(str, words)), **options)
+    if not isinstance(done.exception, PoolError | SystemExit | None):
+        raise done.exception
+    return done.exit_code == 0, done.output + (str(done.exception) if isinstance(done.exception, PoolError) else "")

@@ -115,7 +115,7 @@ async def test_another_summary_needs_another_approval_and_a_denial_spends_nothin
         return (await handle.state()).summary == "Refund 900"
 
     await eventually(asks_again)
-    await operator.deny(handle.id)
+    await operator.deny(handle.id, request=2)
     assert (await handle.result(30)).status == "rejected" and not served.effects("A2")
     assert (await run.spent()).cost == 0
 

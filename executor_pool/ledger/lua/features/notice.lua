@@ -7,7 +7,7 @@ follow_ups.on('awaits_approval', function(action)
   if not rules then return end
   local about = encode({action_id = action.id, tool = action.tool, planner = action.planner,
     tenant = action.tenant or cjson.null, user = action.user, run_id = action.run_id or cjson.null,
-    summary = (action.question or NONE).summary, role = approval.role_of(action)})
+    request = action.asked, summary = (action.question or NONE).summary, role = approval.role_of(action)})
   local shown = actions.payload(action, 'shown_input') or actions.payload(action, 'input')
   lifecycle.create(
     {id = action.id .. '-n' .. (action.asked > 1 and action.asked or ''), tool = notifier, planner = 'executor-pool',

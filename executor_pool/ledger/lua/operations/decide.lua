@@ -1,10 +1,10 @@
 -- Records a person's decision on one action. The first decision wins.
 --
--- Request: {id, verdict, by, reason, output, change, asked, token}. `verdict` is approve or deny for an
---   action that awaits approval, succeeded or failed for an `unknown` one. `change` is a `Change` of the
---   arguments (see review.py). With `asked`, the decision is only for that one of the action's questions.
--- Reply: null if there is no such action, {error}, or its record with `applied`. `token` tells a request
---   that was sent again from somebody else's.
+-- Request: {id, verdict, by, reason, output, change, number, token}. `verdict` is succeeded or failed for an
+--   `unknown` action. It is approve or deny for one that awaits approval, and `number` then says which of the action's
+--   requests for approval it answers. `change` is a `Change` of the arguments (see review.py).
+-- Reply: null if there is no such action, {error}, or {id, action, input, applied} as of the decision.
+--   `token` tells a request that was sent again from somebody else's.
 -- Events: approved, ended, amended.
 
 local action = actions.load(request.id)
@@ -14,10 +14,15 @@ local decision = {verdict = verdict, by = request.by, reason = request.reason, a
 server.replicate()
 lifecycle.expire_if_late(action)
 
+local function decided(is_applied)
+  local input = actions.payload(action, 'shown_input') or actions.payload(action, 'input')
+  return reply(views.for_pool(action, member('applied', tostring(is_applied)) .. member('input', is_applied and input)))
+end
+
 -- An approval that is sent again must not answer a question that was asked since.
 local is_repeat = action.decided == request.token
 if is_repeat or action.status ~= ((verdict == 'approve' or verdict == 'deny') and 'awaiting_approval' or 'unknown') then
-  return reply(views.for_pool(action, member('applied', tostring(is_repeat))))
+  return decided(is_repeat)
 end
 
 -- Whoever answers the tool's own question must not thereby pass the tool's `approval` rule without its role.
@@ -34,9 +39,15 @@ local function change_arguments(change)
   action.idempotency_key, action.fallback, action.granted = change.idempotency_key, nil, {rule = change.needs_approval}
 end
 
+local function wrong_number()
+  if request.number == action.asked then return nil end
+  local why = (request.number or 0) > action.asked and 'The call has made no request ' .. whole(request.number) .. ' for approval.'
+    or 'That request is no longer open: the call has asked for another approval since.'
+  return why .. ' Look at it again, and then decide request ' .. whole(action.asked) .. '.'
+end
+
 if action.status == 'awaiting_approval' then
-  local objection = approval.objection(approval.role_of(action), request.by)
-    or (request.asked and request.asked ~= action.asked and 'The call has asked for another approval since. Look at it again.')
+  local objection = wrong_number() or approval.objection(approval.role_of(action), request.by)
     or (request.change and change_arguments(request.change))
   if objection then return reply({error = {message = objection}}) end
 end
@@ -53,4 +64,4 @@ else
   local because = request.reason and ': ' .. request.reason or '.'
   lifecycle.amend(action, verdict, {error = {code = 'resolved', message = 'The call took no effect' .. because}}, decision)
 end
-return reply(views.for_pool(action, ',"applied":true'))
+return decided(true)
