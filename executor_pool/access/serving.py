@@ -13,7 +13,8 @@ from planner_client.core.errors import ConfigError
 
 from .pool import Access
 
-_IDLE_SECONDS = 75  # longer than proxies keep an idle connection, or they would send on one that is being closed
+# Longer than proxies keep an idle connection, or they would send on one that is being closed. Google's keep it 600 s.
+_IDLE_SECONDS = 620
 
 
 def listen(host: str, port: int) -> socket.socket:

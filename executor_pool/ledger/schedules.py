@@ -10,7 +10,7 @@ from planner_client.core import codec
 from planner_client.core.calls import Call
 from planner_client.core.errors import Refused
 from planner_client.judging.catalog import Catalog
-from planner_client.judging.schedules import StoredSchedule, Timetable
+from planner_client.judging.schedules import StoredSchedule, Timetable, occurrence_metadata
 from planner_client.judging.schemas import mask_all
 from planner_client.judging.submission import Submission
 from planner_client.redis.store import Store
@@ -80,8 +80,9 @@ async def _submit(store: Store, submitter: Submitter, schedule: StoredSchedule, 
     if missed > now:  # it is new, and only needs its first time
         await store.run("schedule", {"occurrence": occurrence})
         return
-    about = {"schedule": schedule["name"], "due_at": timetable.shown(max(missed, timetable.latest(now)))}
-    options = call["options"] | {"metadata": call["options"].get("metadata", {}) | about}
+    occurrence["at"] = at = max(missed, timetable.latest(now))
+    metadata = occurrence_metadata(call["options"].get("metadata"), schedule["name"], timetable.shown(at))
+    options = call["options"] | {"metadata": metadata}
     with suppress(Refused):  # another worker was first
         await submitter.submit(
             Submission(Call(schedule["tool"], call["arguments"], **options), schedule["planner"], occurrence=occurrence)

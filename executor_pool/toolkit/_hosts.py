@@ -13,6 +13,7 @@ from planner_client.core.errors import ConfigError
 from ..tools.context import Context
 from ..tools.signals import RetryLater, ToolError
 from ._common import listed
+from ._secrets import secrets_among
 
 Credentials = Mapping[str, Mapping[str, str] | Callable[[Context], Mapping[str, str]]]
 
@@ -54,19 +55,31 @@ class _Origin:
 class Hosts:
     """URLs are judged as httpx parsed them, so what is checked is what is connected to."""
 
-    def __init__(self, hosts: str | Iterable[str], credentials: Credentials | None) -> None:
+    def __init__(
+        self, hosts: str | Iterable[str], credentials: Credentials | None, headers: Mapping[str, str] | None = None
+    ) -> None:
         names = listed("hosts", hosts, "api.example.com")
         self.shown = ", ".join(name if "://" in name else f"https://{name}" for name in names)
         self._origins = {name: _Origin.parse(name) for name in names}
         self.are_several = len(set(self._origins.values())) > 1 or any(o.subdomains for o in self._origins.values())
         self._credentials = dict(credentials or {})
-        for name, headers in self._credentials.items():
-            if name not in self._origins or not (callable(headers) or isinstance(headers, Mapping)):
+        for name, given in self._credentials.items():
+            if name not in self._origins or not (callable(given) or isinstance(given, Mapping)):
                 raise ConfigError(
                     f"credentials maps entries of hosts to their headers, like {{{names[0]!r}: {{'X-Key': key}}}}."
                 )
-            if not callable(headers):
-                checked_headers(headers)
+            if not callable(given):
+                checked_headers(given)
+        self.headers = checked_headers(headers or {})
+        """For every host."""
+        self.secrets = list(secrets_among(self.headers))
+        """The credentials among those."""
+        if self.secrets and len(set(self._origins.values())) > 1:
+            name = next(name for name, value in self.headers.items() if any(secrets_among({name: value})))
+            raise ConfigError(
+                f"The header {name} holds a credential, and headers= go to every host. "
+                f"Give it to one, like credentials={{{names[0]!r}: {{{name!r}: ...}}}}."
+            )
 
     def admit(self, text: str, base: httpx.URL | None = None, query: str = "") -> httpx.URL:
         """The URL with `query` added, if it may be asked for. `base` is the one that redirected to it."""

@@ -17,7 +17,7 @@ from ..tools.options import ToolOptions
 from ..tools.registry import Registry
 from ..tools.signals import OutcomeUnknown, RetryLater, ToolError
 from ._common import MAX_BYTES, check_positive, register
-from ._hosts import Credentials, Hosts, checked_headers
+from ._hosts import Credentials, Hosts
 from ._http_files import download, is_file, name_of, with_files
 from ._secrets import PAST_THE_CUT, GivenSecrets
 
@@ -43,7 +43,7 @@ def http_get(
     **options: Unpack[ToolOptions],
 ) -> None:
     """Adds a `read` tool that sends GET requests to `hosts`."""
-    sender = _Sender(Hosts(hosts, credentials), headers, max_bytes, max_file_bytes, options)
+    sender = _Sender(Hosts(hosts, credentials, headers), max_bytes, max_file_bytes, options)
 
     async def get(ctx: Context, url: str, params: _Fields | None = None, as_file: bool = False) -> dict[str, Any]:
         """
@@ -70,7 +70,7 @@ def http_send(
     **options: Unpack[ToolOptions],
 ) -> None:
     """Adds a `write` tool that sends POST, PUT, PATCH and DELETE requests to `hosts`."""
-    sender = _Sender(Hosts(hosts, credentials), headers, max_bytes, max_file_bytes, options)
+    sender = _Sender(Hosts(hosts, credentials, headers), max_bytes, max_file_bytes, options)
 
     async def send(
         ctx: Context,
@@ -116,12 +116,10 @@ def push_back(status: int, headers: Mapping[str, str]) -> RetryLater | None:
 class _Sender:
     _client: httpx.AsyncClient
 
-    def __init__(
-        self, hosts: Hosts, headers: Mapping[str, str] | None, max_bytes: int, max_file_bytes: int, options: ToolOptions
-    ) -> None:
+    def __init__(self, hosts: Hosts, max_bytes: int, max_file_bytes: int, options: ToolOptions) -> None:
         check_positive(max_bytes=max_bytes, max_file_bytes=max_file_bytes)
         self._max_file_bytes = max_file_bytes
-        self.hosts, self._headers, self._max_bytes = hosts, checked_headers(headers or {}), max_bytes
+        self.hosts, self._max_bytes = hosts, max_bytes
         self._is_repeatable = options.get("effect") == "idempotent"
         # Hosts that share no limit may be strangers, and one of them must not hold up calls of the others.
         self._waits_alone = hosts.are_several and not (options.get("rate") or options.get("limits"))
@@ -151,7 +149,7 @@ class _Sender:
     async def _follow(
         self, ctx: Context, method: str, url: httpx.URL, body: dict[str, Any], as_file: bool
     ) -> dict[str, Any]:
-        secrets, asked = GivenSecrets(), list[httpx.URL]()
+        secrets, asked = GivenSecrets(self.hosts.secrets), list[httpx.URL]()
         while len(asked) <= _MOST_REDIRECTS:
             credentials = self.hosts.credentials(ctx, url)
             secrets.add_all(credentials.values())
@@ -176,7 +174,7 @@ class _Sender:
             request.headers["Content-Type"] = "text/plain; charset=utf-8"
         if method != "GET":
             request.headers["Idempotency-Key"] = ctx.idempotency_key
-        request.headers.update(self._headers)
+        request.headers.update(self.hosts.headers)
         request.headers.update(credentials)
         try:
             return await self._client.send(request, stream=True)

@@ -20,6 +20,7 @@ from ..tools.registry import Registry
 from ..tools.signals import OutcomeUnknown, ToolError
 from ._common import MAX_BYTES, check_positive, listed, register, require
 from ._mcp_config import Endpoint, read_servers
+from ._mcp_filters import ToolFilter
 from ._mcp_results import error_text, output
 
 if TYPE_CHECKING:
@@ -91,7 +92,7 @@ def _mount(registry: Registry, servers: dict[str, Endpoint], options: MountOptio
         listings = [threads.submit(asyncio.run, link.list_tools()) for link in links]
     for link, listing in zip(links, listings, strict=True):
         try:
-            _add_all(registry, link, listing.result(), servers[link.name].disabled_tools, options)
+            _add_all(registry, link, listing.result(), servers[link.name].tools, options)
         except ConnectionError as error:
             raise ConfigError(f"The MCP server {link.name!r} did not list its tools: {error}.") from None
         except ConfigError as error:
@@ -99,10 +100,8 @@ def _mount(registry: Registry, servers: dict[str, Endpoint], options: MountOptio
         registry._resources.append(link.open)
 
 
-def _add_all(
-    registry: Registry, link: "Link", listing: "Listing", disabled: Sequence[str], options: MountOptions
-) -> None:
-    known = [name for name in (*listing.tools, *listing.faults) if name not in disabled]
+def _add_all(registry: Registry, link: "Link", listing: "Listing", allowed: ToolFilter, options: MountOptions) -> None:
+    known = allowed.apply(link.name, (*listing.tools, *listing.faults))
     overrides = options.get("overrides", {})
     chosen = listed("only", options["only"], "search") if "only" in options else known
     for name in (*chosen, *overrides):

@@ -11,8 +11,9 @@ from urllib.parse import urlsplit
 from planner_client.core.errors import ConfigError, did_you_mean
 
 from ._hosts import checked_headers
+from ._mcp_filters import ToolFilter, plain, refuse_filters_outside_entries
 from ._mcp_variables import Variables
-from ._secrets import secrets_among, secrets_within
+from ._secrets import secrets_among
 
 _MAX_FILE_BYTES = 16 << 20
 _TYPES = {"stdio": "command", "http": "url", "streamablehttp": "url"}
@@ -25,7 +26,15 @@ _FIELDS: dict[str, tuple[type, str]] = {
     "url": (str, 'text, like "https://example.com/mcp"'),
     "headers": (dict, 'an object of texts, like {"Authorization": "Bearer ${TOKEN}"}'),
     "disabled": (bool, "true or false, without quotes"),
-    "disabledTools": (list, "a list of names"),
+    "enabled": (bool, "true or false, without quotes"),
+    "isActive": (bool, "true or false, without quotes"),
+}
+_NEAR_MISSES = {plain(name) + ending: name for name in _FIELDS for ending in ("", "s")} | {
+    "arg": "args",
+    "header": "headers",
+    "disable": "disabled",
+    "enable": "enabled",
+    "active": "isActive",
 }
 
 
@@ -36,7 +45,7 @@ class Endpoint:
     cwd: str | Path | None = None
     url: str | None = None
     headers: Mapping[str, str] | None = None
-    disabled_tools: Sequence[str] = field(default=())
+    tools: ToolFilter = field(default_factory=ToolFilter)
     secret_variables: Sequence[str] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
@@ -55,14 +64,13 @@ class Endpoint:
     def secrets(self) -> Iterator[str]:
         yield from (*self.secret_variables, *(self.headers or {}).values(), *secrets_among(self.env or {}))
         words = [*map(str, self.command or ()), self.url or ""]
-        for word, following in zip(words, [*words[1:], ""], strict=True):
-            yield from secrets_within(word)
-            if word.startswith("--") and "=" not in word:
-                yield from secrets_among({word: following})
+        for before, word in zip(["", *words], words, strict=False):
+            option = before if before.startswith("--") and "=" not in before else ""
+            yield from secrets_among({option: word})
 
 
 def read_servers(path: str | Path, only: str | None = None) -> dict[str, Endpoint]:
-    """The servers that are not disabled. Keys that only other programs know are passed over."""
+    """The servers that are not disabled. Other programs' keys are passed over, unless they may forbid something."""
     try:
         entries = _entries(Path(path).expanduser())
         if only is not None and only not in entries:
@@ -101,6 +109,7 @@ def _entries(path: Path) -> dict[str, Any]:
     entries = document.get("mcpServers", document.get("servers")) if isinstance(document, dict) else None
     if not (entries and isinstance(entries, dict)):
         raise ConfigError('It names no server. Write {"mcpServers": {"NAME": {"command": "...", "args": []}}}.')
+    refuse_filters_outside_entries({key: value for key, value in document.items() if value is not entries})
     return entries
 
 
@@ -115,7 +124,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _endpoint(entry: object, variables: Variables) -> Endpoint | None:
     if not isinstance(entry, dict):
         raise ConfigError('It must be an object with a "command" or a "url".')
-    if entry.get("disabled") is True or entry.get("enabled") is False:
+    if entry.get("disabled") is True or entry.get("enabled") is False or entry.get("isActive") is False:
         return None
     if "envFile" in entry:
         raise ConfigError('"envFile" is not read. Name the variables in "env", as {"NAME": "${NAME}"}.')
@@ -123,7 +132,7 @@ def _endpoint(entry: object, variables: Variables) -> Endpoint | None:
     for name, value in entry.items():
         if name in _FIELDS:
             given[name] = _checked(name, value)
-        elif (meant := name.strip().lower()) in _FIELDS or (meant := f"{meant}s") in _FIELDS:
+        elif meant := _NEAR_MISSES.get(plain(name)):
             raise ConfigError(f"{name!r} has no meaning. Did you mean {meant!r}?")
     given = _expanded(given, variables)
     if kind := given.get("type"):
@@ -135,8 +144,8 @@ def _endpoint(entry: object, variables: Variables) -> Endpoint | None:
     command = [given["command"].strip(), *(given.get("args") or ())] if given.get("command") else None
     url = given.get("url") and given["url"].strip()
     env = None if url else given.get("env")  # with a url, it only serves the entry's own variables
-    disabled = given.get("disabledTools") or ()
-    return Endpoint(command, env, given.get("cwd") or None, url, given.get("headers"), disabled, variables.secrets)
+    tools = ToolFilter.read({name: value for name, value in entry.items() if name not in _FIELDS})
+    return Endpoint(command, env, given.get("cwd") or None, url, given.get("headers"), tools, variables.secrets)
 
 
 def _checked(name: str, value: Any) -> Any:

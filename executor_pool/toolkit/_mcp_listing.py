@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import mcp_types as types
-from mcp import Client
+from mcp import Client, MCPError
 from mcp.client import MCPMessage, SendNext
 from mcp_types.methods import validate_server_result
 from pydantic import ValidationError
@@ -30,13 +30,18 @@ class Listing:
         cursor, cursors = None, set[str | None]()
         while cursor not in cursors:  # some servers give their last cursor again
             cursors.add(cursor)
-            page = await client.list_tools(cursor=cursor)
+            try:
+                page = await client.list_tools(cursor=cursor)
+            except MCPError as error:
+                if cursor == "" and error.code == types.INVALID_PARAMS:  # this server ends its list with it
+                    break
+                raise
             for tool in page.tools:
                 if self.tools.setdefault(tool.name, tool) != tool:
                     self.faults[tool.name] = "The server lists two different tools under this name."
             if len(self.tools) + len(self.faults) > _MOST_TOOLS:
                 raise ConnectionError(f"it lists more than {_MOST_TOOLS} tools")
-            cursor = page.next_cursor or None
+            cursor = page.next_cursor
         self.tools = {name: tool for name, tool in self.tools.items() if name not in self.faults}
 
     async def screen(self, message: MCPMessage[Any], call_next: SendNext) -> dict[str, Any]:

@@ -11,7 +11,14 @@ PAST_THE_CUT = 8192
 """Bytes to read beyond a limit, so that the cut cannot leave half a credential unmasked."""
 
 _SHORTEST = 8  # a shorter one would also match ordinary words
-_SECRET_NAME = re.compile("AUTH|CREDENTIAL|KEY|PASS|SECRET|TOKEN", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    "AUTH|BEARER|COOKIE|CREDENTIAL|JWT|KEY|PASS|SECRET|SIGNATURE|TOKEN"
+    "|(?<![A-Z])(?:CREDS?|DSN|PAT|PIN|PW|SALT|SESSION|SIG)(?![A-Z])|[_-]PWD",
+    re.IGNORECASE,
+)
+_PUBLIC_NAME = re.compile(r"(?<![A-Z])(?:COMMIT|IDS?|REVISION|SHA|VERSION)$", re.IGNORECASE)
+_LONG_WORD = re.compile(r"[A-Za-z0-9]{20,}")
+_HEADER = re.compile(r"""(?:^|[\s{,])"?([\w-]+)"?: *"?([^"\n]+)""")
 _PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 _PAIR = re.compile(r"(?:^|[\s;,?&])([\w.-]+)=\"?([^\s;,&\"]+)")
 
@@ -41,15 +48,22 @@ class GivenSecrets(Secrets):
 
 
 def secrets_among(variables: Mapping[str, str]) -> Iterator[str]:
-    """Not every value: variables also hold paths and the like, which a model needs to see in outputs."""
+    """The values whose name or look is a credential's. A model needs to see the others, such as paths, in outputs."""
     for name, value in variables.items():
         if _SECRET_NAME.search(name):
             yield value
-        yield from secrets_within(value)
+        if not _PUBLIC_NAME.search(name):
+            yield from secrets_within(value)
 
 
 def secrets_within(text: str) -> Iterator[str]:
-    """The password of a URL, and what follows the likes of `?api_key=` and `--token=`."""
-    named = [value for name, value in _PAIR.findall(text) if _SECRET_NAME.search(name)]
+    """The password of a URL, what follows the likes of `?api_key=` and `Authorization:`, and what looks random."""
+    named = [value for name, value in (*_PAIR.findall(text), *_HEADER.findall(text)) if _SECRET_NAME.search(name)]
     for value in (*_PASSWORD_IN_URL.findall(text), *named):
         yield from (value, unquote(value))
+    if not text.startswith(("/", "~", "./", "../")):
+        yield from filter(_looks_random, re.findall(r"[\w+-]+", text))
+
+
+def _looks_random(word: str) -> bool:
+    return any(not (run.isalpha() or run.isdigit()) for run in _LONG_WORD.findall(word))

@@ -1,6 +1,6 @@
 """A call that is made again and again, at the times of a cron line."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, NotRequired, TypedDict
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
@@ -11,12 +11,12 @@ from ..core import codec
 from ..core.calls import Arguments, Call, check_label, check_planner
 from ..core.errors import ConfigError, did_you_mean
 from .catalog import Catalog
+from .cron import read_cron
 from .schemas import parse_arguments
 from .submission import Submission
 
 _MOST_BYTES = 64 << 10
 _FORM = "Write minute, hour, day, month and weekday, like '0 2 * * *' or '*/15 9-17 * * mon-fri'."
-_NICKNAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 
 
 class ScheduleOptions(TypedDict, total=False):
@@ -47,31 +47,54 @@ class Timetable:
 
     def __init__(self, cron: str, timezone: str) -> None:
         try:
+            line = read_cron(str(cron))
+            # cronsim allows for daylight saving only in lines without seconds, so those are added here.
+            self._minutes, self._seconds = line.minutes, _seconds_in(line.seconds)
+            next(CronSim(line.minutes, datetime.now(UTC)))
+        except (CronSimError, ValueError) as error:
+            raise ConfigError(f"The cron line {cron!r:.200} is wrong, or never fires: {error}. {_FORM}") from None
+        except StopIteration:
+            raise ConfigError(f"The cron line {cron!r} never fires. {_FORM}") from None
+        if line.zone and timezone not in ("UTC", line.zone):
+            raise ConfigError(f"The cron line names the zone {line.zone}, and timezone= {timezone}. Give just one.")
+        timezone = line.zone or timezone
+        try:
             self._zone = ZoneInfo(timezone)
         except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
             hint = did_you_mean(str(timezone), available_timezones())
             raise ConfigError(f"There is no time zone {timezone!r}.{hint} Name one like 'Europe/Oslo'.") from None
-        self._cron = _NICKNAMES.get(str(cron).strip(), str(cron))
-        try:
-            next(CronSim(self._cron, datetime.now(self._zone)))
-        except CronSimError as error:
-            raise ConfigError(f"The cron line {cron!r} is wrong, or never fires: {error}. {_FORM}") from None
-        except StopIteration:
-            raise ConfigError(f"The cron line {cron!r} never fires. {_FORM}") from None
 
     def after(self, at: int) -> int:
-        times = (round(each.timestamp() * 1000) for each in CronSim(self._cron, self._local(at)))
-        return next(each for each in times if each > at)
+        return next(each for each in self._times(at - 60_000) if each > at)
 
     def latest(self, at: int) -> int:
-        times = (round(each.timestamp() * 1000) for each in CronSim(self._cron, self._local(at + 1000), reverse=True))
-        return next((each for each in times if each <= at), 0)
+        latest = next((each for each in self._times(at + 1000, reverse=True) if each <= at), 0)
+        # In the hour that comes twice, going back by the clock misses the later times of its first pass.
+        while latest and (following := self.after(latest)) <= at:
+            latest = following
+        return latest
+
+    def _times(self, start: int, *, reverse: bool = False) -> Iterator[int]:
+        for minute in CronSim(self._minutes, self._local(start), reverse=reverse):
+            for second in reversed(self._seconds) if reverse else self._seconds:
+                yield (round(minute.timestamp()) + second) * 1000
 
     def shown(self, at: int) -> str:
         return self._local(at).isoformat()
 
     def _local(self, at: int) -> datetime:
         return datetime.fromtimestamp(at // 1000, UTC).astimezone(self._zone)
+
+
+def _seconds_in(field: str) -> list[int]:
+    try:
+        return sorted(CronSim(f"{field} * * * *", datetime.now(UTC)).minutes)  # which have the same range
+    except CronSimError:
+        raise ValueError("Bad second") from None
+
+
+def occurrence_metadata(metadata: Mapping[str, Any] | None, name: str, due_at: str) -> dict[str, Any]:
+    return {**(metadata or {}), "schedule": name, "due_at": due_at}
 
 
 def schedule_of(
@@ -81,12 +104,13 @@ def schedule_of(
     check_label("A schedule's name", name)
     for option in options.keys() - ScheduleOptions.__annotations__.keys():
         raise ConfigError(f"A schedule has no option {option!r}. It has: {', '.join(ScheduleOptions.__annotations__)}.")
-    Timetable(cron, timezone)
+    timetable = Timetable(cron, timezone)
     Call(tool, **options)
     stated = {option: value for option, value in options.items() if value}
     try:
         call = {"arguments": parse_arguments(arguments), "options": stated, "cron": cron, "timezone": timezone}
         text = codec.encode(call, most=_MOST_BYTES)
+        codec.encode(occurrence_metadata(options.get("metadata"), name, timetable.shown(0)), most=_MOST_BYTES)
     except codec.NotJSON as error:
         raise ConfigError(f"The schedule's arguments and metadata {error}.") from None
     times, version = codec.digest(cron, timezone)[:12], codec.digest(tool, text)[:12]

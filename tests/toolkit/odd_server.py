@@ -1,4 +1,4 @@
-"""An MCP server on no SDK, which lists the pages in the JSON file given. A call answers with its `reply` argument."""
+"""An MCP server on no SDK, which lists the pages of a JSON file by cursor. A call answers with its `reply` argument."""
 
 import json
 import sys
@@ -12,7 +12,8 @@ for request in map(json.loads, sys.stdin):
             about = {"name": "odd", "version": "1"}
             reply = {"result": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": about}}
         case "tools/list":
-            reply = {"result": pages[int(params.get("cursor") or 0)]}
+            page = pages.get(params.get("cursor", "first"))
+            reply = {"result": page} if page else {"error": {"code": -32602, "message": "No such cursor."}}
         case "tools/call":
             text = " ".join([params["name"], *sys.argv[2:]])
             reply = params["arguments"].get("reply", {"result": {"content": [{"type": "text", "text": text}]}})

@@ -38,6 +38,7 @@ def local(sites):
     toolkit.http_send(registry, [api.url, cdn.url], credentials=keys, max_attempts=3)
     toolkit.http_send(registry, api.url, name="put", effect="idempotent")
     toolkit.http_get(registry, api.url, name="mine", credentials={api.url: lambda ctx: {"X-Tenant": ctx.tenant}})
+    toolkit.http_get(registry, api.url, name="plain", headers={**keys[api.url], "Accept": "application/json"})
     with LocalPool(registry) as pool:
         yield pool
 
@@ -53,6 +54,12 @@ def test_credentials_are_added_on_the_worker_and_never_come_back(local, api):
     assert (output["status"], output["body"], output["truncated"]) == (200, {"token": "**********"}, False)
     assert TOKEN[:6] not in local.call("http_get", url(api, body="x" * 95 + TOKEN)).output["body"]
     assert TOKEN not in local.call("http_get", url(api, status=401)).error.message
+
+
+def test_a_credential_among_the_headers_never_comes_back_either(local, api):
+    output = local.call("plain", url(api)).unwrap()
+    assert api.seen[0].headers["authorization"] == f"Bearer {TOKEN}"
+    assert (output["body"], output["headers"]) == ({"token": "**********"}, {"content-type": "application/json"})
 
 
 def test_credentials_may_depend_on_the_call(local, api):
@@ -241,6 +248,7 @@ def test_whatever_is_admitted_is_a_listed_host(parts):
         ("user:hunter2@a.test", {}, "credentials="),
         ("a.test", {"credentials": {"Authorization": "hunter2"}}, "maps entries of hosts"),
         ("a.test", {"credentials": {"a.test": {"X-Key": "hunter2\nx"}}}, "one line"),
+        (["a.test", "b.test"], {"headers": {"Authorization": "hunter2"}}, "go to every host"),
         ("a.test", {"max_bytes": 0}, "above 0"),
         ("a.test", {"rat": "1/s"}, "Did you mean 'rate'"),
     ],

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from executor_pool.toolkit._mcp_config import Endpoint, read_servers
+from executor_pool.toolkit._secrets import GivenSecrets
 from planner_client import ConfigError
 
 TOKEN = "hunter2" * 4
@@ -71,3 +72,70 @@ def test_a_wrong_entry_is_named(tmp_path, entry, said):
     with pytest.raises(ConfigError, match=said) as caught:
         read_servers(tmp_path / "f")
     assert "hunter2" not in str(caught.value)
+
+
+TOOLS = ["read_note", "read_all", "delete_note", "save"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "left"),
+    [
+        ({"excludeTools": ["delete_note"]}, "read_note read_all save"),
+        ({"disabledTools": ["Delete_Note ", "gone_since"]}, "read_note read_all save"),
+        ({"disabled_tools": "save, mcp__a__delete_note"}, "read_note read_all"),
+        ({"includeTools": ["read_*", "save"], "DisabledTools": ["a_save"]}, "read_note read_all"),
+        ({"tools": ["*"], "allowedTools": ["save"], "alwaysAllow": ["x"], "toolTimeout": 5}, "save"),
+        ({"enabledTools": []}, ""),
+    ],
+)
+def test_a_filter_of_tools_is_honoured_in_any_programs_words(tmp_path, keys, left):
+    assert read(tmp_path / "f", {"command": "x", **keys}).tools.apply("a", TOOLS) == left.split()
+
+
+@pytest.mark.parametrize(
+    ("keys", "beside", "said"),
+    [
+        ({"disabledTools": ["delete-note"]}, {}, "Did you mean 'delete_note'"),
+        ({"disabledTools": ["deleteNote"]}, {}, "Did you mean 'delete_note'"),
+        ({"disabledTools": True}, {}, "list of names"),
+        ({"tools": {"exclude": ["save"]}}, {}, "'tools' is not read"),
+        ({"toolFilters": {"rejected": ["save"]}}, {}, "'toolFilters' is not read"),
+        ({"exclude": ["save"]}, {}, "'exclude' is not read"),
+        ({"enabled": "false"}, {}, "without quotes"),
+        ({"disable": True}, {}, "Did you mean 'disabled'"),
+        ({}, {"excludeTools": ["save"]}, "'excludeTools' is not read"),
+        ({}, {"mcp": {"excluded": ["a"]}}, "'mcp.excluded' is not read"),
+        ({}, {"permissions": {"deny": ["mcp__a__save"]}}, "'permissions.deny' is not read"),
+    ],
+)
+def test_a_filter_that_would_not_hold_is_refused(tmp_path, keys, beside, said):
+    (tmp_path / "f").write_text(json.dumps({"mcpServers": {"a": {"command": "x", **keys}}, **beside}))
+    with pytest.raises(ConfigError, match=said):
+        read_servers(tmp_path / "f")["a"].tools.apply("a", TOOLS)
+
+
+RANDOM = "q7Zr" * 6
+
+
+@pytest.mark.parametrize(
+    ("entry", "secret"),
+    [
+        ({"env": {"GITHUB_PAT": "open-sesame"}}, "open-sesame"),
+        ({"env": {"MYSQL_PWD": "open-sesame"}}, "open-sesame"),
+        ({"env": {"GITHUB": f"ghp_{RANDOM}"}}, RANDOM),
+        ({"env": {"HOOK": f"https://hooks.test/T1/{RANDOM}"}}, RANDOM),
+        ({"env": {"HEADERS": '{"Accept": "a", "Authorization": "Bearer open-sesame"}'}}, "open-sesame"),
+        ({"args": ["--header", "X-Api-Key: open-sesame"]}, "open-sesame"),
+        ({"args": ["-e", "AZURE_PAT=open-sesame"]}, "open-sesame"),
+        ({"args": ["--pat", "open-sesame"]}, "open-sesame"),
+    ],
+)
+def test_a_credential_is_known_by_its_name_or_its_look(tmp_path, entry, secret):
+    secrets = GivenSecrets(read(tmp_path / "f", {"command": "x", **entry}).secrets())
+    assert secret not in secrets.mask(json.dumps(entry))
+
+
+def test_other_settings_stay_readable(tmp_path):
+    env = {"PATH": f"/nix/{RANDOM}/bin", "PWD": "/home/someone", "PAGE_ID": RANDOM, "PATTERN": "eu-central-1"}
+    entry = {"command": "x", "args": ["--project-id", RANDOM, "@scope/server-filesystem"], "env": env}
+    assert GivenSecrets(read(tmp_path / "f", entry).secrets()).mask(json.dumps(entry)) == json.dumps(entry)

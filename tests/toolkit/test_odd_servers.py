@@ -51,7 +51,7 @@ KEPT = [
 def command(tmp_path_factory):
     first = {"tools": [*LEFT_OUT.values(), None, {}, tool("plain")], "nextCursor": "1"}
     last = {"tools": [*KEPT, tool("twice", description="Another.")], "nextCursor": "1"}
-    (pages := tmp_path_factory.mktemp("odd") / "pages.json").write_text(json.dumps([first, last]))
+    (pages := tmp_path_factory.mktemp("odd") / "pages.json").write_text(json.dumps({"first": first, "1": last}))
     return [sys.executable, str(Path(__file__).with_name("odd_server.py")), str(pages)]
 
 
@@ -112,3 +112,12 @@ def test_secrets_in_a_servers_arguments_are_masked(local):
 def test_the_users_own_mistake_still_stops_the_import(command):
     with pytest.raises(ConfigError, match="no argument"):
         toolkit.mount_mcp(Registry(), "odd", command=command, overrides={"plain": {"key": "{order}"}})
+
+
+@pytest.mark.parametrize(("more", "mounted"), [({"": {"tools": [tool("b"), tool("c")]}}, ["a", "c"]), ({}, ["a"])])
+def test_an_empty_cursor_leads_to_the_next_page_if_there_is_one(command, tmp_path, more, mounted):
+    (tmp_path / "pages").write_text(json.dumps({"first": {"tools": [tool("a")], "nextCursor": ""}, **more}))
+    entry = {"command": command[0], "args": [command[1], str(tmp_path / "pages")], "excludeTools": ["B"]}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"odd": entry}}))
+    toolkit.mount_mcp_file(registry := Registry(), tmp_path / "mcp.json", prefix="")
+    assert list(registry._tools) == mounted

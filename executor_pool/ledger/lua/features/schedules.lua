@@ -83,6 +83,9 @@ do
       if not is_due then return admission.refused('not_due', 'Another worker has submitted this occurrence.') end
       item.objection = open and {code = 'skipped', message = 'The occurrence before it, ' .. open.id .. ', had not ended.'} or nil
     end,
+    prepares = function(item)  -- one that is submitted late has that much less time
+      if item.expires_in then item.action.expires_at = (item.occurrence.at or now) + item.expires_in end
+    end,
     recorded = function(item) schedules.move_on(item.occurrence, item.action.id) end,
   })
 
