@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, NotRequired
 
-from pydantic import BaseModel, ConfigDict, Field, with_config
+from pydantic import BaseModel, ConfigDict, Field, model_validator, with_config
 from typing_extensions import TypedDict
 
 from planner_client import ActionState, Result, Status
@@ -29,6 +29,16 @@ class Query(BaseModel):
 
 class Body(Query):
     model_config = ConfigDict(strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_the_default(cls, given: Any) -> Any:
+        """Many languages write an option that was not set as null."""
+        if not (isinstance(given, dict) and None in given.values()):
+            return given
+        unset = {name for name, field in cls.model_fields.items() if field.default is not None}
+        unset -= {name for name, field in cls.model_fields.items() if field.is_required()}
+        return {name: value for name, value in given.items() if value is not None or name not in unset}
 
 
 class CallError(TypedDict):

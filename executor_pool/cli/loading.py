@@ -6,11 +6,14 @@ import traceback
 from pathlib import Path
 
 from planner_client.core.errors import ConfigError, did_you_mean
+from planner_client.redis.address import Address
 
+from ..ledger.listings import recall_listings
 from ..tools.registry import Registry
 
 
-def load_registry(target: str) -> Registry:
+def load_registry(target: str, pool: Address | None = None) -> Registry:
+    """`pool` is asked for the tools of mounted servers that are down."""
     name, _, attribute = target.partition(":")
     sys.path.insert(0, str(Path.cwd()))
     if path := Path(name).resolve() if name.endswith(".py") else None:
@@ -33,6 +36,8 @@ def load_registry(target: str) -> Registry:
     if not isinstance(registry, Registry):
         hint = did_you_mean(attribute, found) or f" It has: {', '.join(found) or 'none'}."
         raise ConfigError(f"{name} has no Registry named {attribute or 'registry'!r}.{hint}")
+    if pool:
+        recall_listings(pool, registry)
     registry._check()
     return registry
 

@@ -51,7 +51,8 @@ def worker(
     # Through the environment, so that the tools module and a second node see them too.
     flags = {"redis_url": redis_url, "namespace": namespace, "grace_seconds": grace, "read_only": read_only or None}
     os.environ.update({f"EXECUTOR_POOL_{key.upper()}": str(flag) for key, flag in flags.items() if flag is not None})
-    settings, registry = Settings.load(), load_registry(tools)
+    settings = Settings.load()
+    registry = load_registry(tools, settings.address)
     names = [queue.strip() for queue in queues.split(",")]
     in_threads, in_processes = (select_tools(registry, names, settings, isolated=apart) for apart in (False, True))
     if not (in_threads or in_processes):

@@ -20,6 +20,7 @@ from ..tools.registry import Registry
 from ..tools.tool import Tool
 from . import FORMAT, library
 from .connection import install
+from .listings import keep_listings
 from .migration import migrate
 from .policy import PolicyFile
 from .record import Question, Record, unpack
@@ -197,6 +198,7 @@ class WorkLedger:
         if "error" in reply:
             raise ConfigError(reply["error"]["message"])
         self._keep(reply["copy"])
+        await keep_listings(self.store, member.registry)
         for limit in reply["changed"]:
             await reopen_gates(self.store, limit)
 

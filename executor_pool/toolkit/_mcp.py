@@ -4,8 +4,9 @@ import asyncio
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -79,7 +80,7 @@ def mount_mcp_file(
 
 def _mount(registry: Registry, servers: dict[str, Endpoint], options: MountOptions) -> None:
     require("mcp", "mcp")
-    from ._mcp_link import Link
+    from ._mcp_link import Link, ServerDown
 
     for option in options.keys() - MountOptions.__annotations__.keys():
         raise ConfigError(f"There is no option {option!r}.{did_you_mean(option, MountOptions.__annotations__)}")
@@ -91,13 +92,33 @@ def _mount(registry: Registry, servers: dict[str, Endpoint], options: MountOptio
     with ThreadPoolExecutor(8) as threads:  # also because this thread may be running a loop
         listings = [threads.submit(asyncio.run, link.list_tools()) for link in links]
     for link, listing in zip(links, listings, strict=True):
+        add = partial(_add_server, registry, link, servers[link.name].tools, options)
         try:
-            _add_all(registry, link, listing.result(), servers[link.name].tools, options)
+            add(listing.result())
+        except ServerDown as error:
+            registry.listings.missing.append(partial(_add_as_before, link, str(error), add))
         except ConnectionError as error:
             raise ConfigError(f"The MCP server {link.name!r} did not list its tools: {error}.") from None
-        except ConfigError as error:
-            raise ConfigError(f"MCP server {link.name!r}: {error}") from None
         registry._resources.append(link.open)
+
+
+def _add_as_before(link: "Link", trouble: str, add: Callable[["Listing"], None], earlier: Mapping[str, bytes]) -> None:
+    from ._mcp_listing import Listing
+
+    if (listing := Listing.from_text(earlier.get(link.name), link.origin)) is None:
+        raise ConfigError(f"The MCP server {link.name!r} did not list its tools: {trouble}.")
+    _log.warning("MCP server %s: %s. Its tools are mounted as it listed them last.", link.name, trouble)
+    add(listing)
+
+
+def _add_server(
+    registry: Registry, link: "Link", allowed: ToolFilter, options: MountOptions, listing: "Listing"
+) -> None:
+    try:
+        _add_all(registry, link, listing, allowed, options)
+    except ConfigError as error:
+        raise ConfigError(f"MCP server {link.name!r}: {error}") from None
+    registry.listings.given[link.name] = listing.as_text(link.origin)
 
 
 def _add_all(registry: Registry, link: "Link", listing: "Listing", allowed: ToolFilter, options: MountOptions) -> None:
@@ -124,7 +145,7 @@ def _add_all(registry: Registry, link: "Link", listing: "Listing", allowed: Tool
         tool, own = listing.tools[name], overrides.get(name, {})
         given: Any = {
             "name": names.get(name),
-            "description": codec.clean(link.secrets.mask(tool.description or tool.title or ""), _LONGEST_DESCRIPTION),
+            "description": codec.clean(tool.description or tool.title or "", _LONGEST_DESCRIPTION),
             "effect": _hinted_effect(tool) if options.get("trust_hints") else "write",
             **common,
             **own,

@@ -19,6 +19,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import ValidationError
 
+from planner_client.core import codec
 from planner_client.core.errors import PoolError
 
 from ..tools.context import Context
@@ -42,10 +43,17 @@ _NEVER_LEFT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, h
 _replies: ContextVar[list[httpx2.Response]] = ContextVar("mcp_replies")
 
 
+class ServerDown(ConnectionError):
+    """The server did not answer, for a cause that may pass by itself."""
+
+
 class Link:
     def __init__(self, name: str, endpoint: Endpoint, start_timeout: float) -> None:
         self.name, self._endpoint, self._start_timeout = name, endpoint, start_timeout
         self.secrets = GivenSecrets(endpoint.secrets())
+        self.origin = codec.digest(self.secrets.mask(" ".join(map(str, endpoint.command or [endpoint.url]))))
+        """Stands for the command or URL, whatever credentials are in it."""
+        self._was_listed = False
         self._client: Client | None = None
         self._trouble = "it has not been started"
 
@@ -55,18 +63,23 @@ class Link:
         try:
             with anyio.fail_after(self._start_timeout):
                 async with self._connect(lambda: None) as (_, listing):
-                    return listing
+                    self._was_listed = True
+                    return listing.masked(self.secrets)
         except Exception as error:
-            status = f" (HTTP {replies[-1].status_code})" if replies and replies[-1].is_error else ""
-            raise ConnectionError(self._describe(error) + status) from None
+            reply = replies[-1] if replies and replies[-1].is_error else None
+            is_refused = reply and reply.is_client_error and not push_back(reply.status_code, reply.headers)
+            is_set_up_wrongly = is_refused or isinstance(error, FileNotFoundError | PermissionError)
+            said = self._describe(error) + (f" (HTTP {reply.status_code})" if reply else "")
+            raise (ConnectionError if is_set_up_wrongly else ServerDown)(said) from None
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
-        """A server that is down delays the worker's start by one try, and does not prevent it."""
+        """The worker's start waits for the first try, unless the server is known to be down."""
         self._tried, self._lost, self._closing = asyncio.Event(), asyncio.Event(), anyio.CancelScope()
         keeper = asyncio.create_task(self._keep())
         try:
-            await self._tried.wait()
+            if self._was_listed:
+                await self._tried.wait()
             yield
         finally:
             self._closing.cancel()  # not the task: only anyio's cancellation lets the SDK stop its process

@@ -1,7 +1,7 @@
 """A server's list of tools, read so that one odd tool costs only itself."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import mcp_types as types
 from mcp import Client, MCPError
@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from planner_client.core import codec
 from planner_client.core.errors import ConfigError
+from planner_client.core.masking import Secrets
 
 from ..tools.tool import Tool
 
@@ -24,6 +25,26 @@ class Listing:
     tools: dict[str, types.Tool] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
     """Why each of the other tools cannot be mounted."""
+
+    def as_text(self, origin: str) -> str:
+        tools = [tool.model_dump(mode="json", by_alias=True, exclude_none=True) for tool in self.tools.values()]
+        return codec.dumps({"origin": origin, "tools": tools, "faults": self.faults})
+
+    @classmethod
+    def from_text(cls, text: bytes | None, origin: str) -> Self | None:
+        """None if it came from another command or URL."""
+        if not text or (kept := codec.loads(text))["origin"] != origin:
+            return None
+        return cls({tool["name"]: types.Tool.model_validate(tool) for tool in kept["tools"]}, kept["faults"])
+
+    def masked(self, secrets: Secrets) -> "Listing":
+        """Without the credentials that a server has put in its descriptions and schemas."""
+        parts = ("title", "description", "input_schema")
+        tools = {
+            name: tool.model_copy(update={part: secrets.mask_value(getattr(tool, part)) for part in parts})
+            for name, tool in self.tools.items()
+        }
+        return Listing(tools, secrets.mask_value(self.faults))
 
     async def read(self, client: Client) -> None:
         """The client must have `screen` as its middleware."""

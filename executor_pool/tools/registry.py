@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -63,12 +63,27 @@ class Wrappers:
     """Within those, on a sync tool's own thread."""
 
 
+@dataclass(frozen=True)
+class Listings:
+    """What mounted servers have said of their tools, by the servers' names."""
+
+    given: dict[str, str] = field(default_factory=dict)
+    missing: list[Callable[[Mapping[str, bytes]], None]] = field(default_factory=list)
+    """For each server that did not answer, a function that adds its tools from earlier listings, or raises."""
+
+    def fill_in(self, earlier: Mapping[str, bytes]) -> None:
+        while self.missing:
+            self.missing[0](earlier)
+            del self.missing[0]
+
+
 class Registry:
     """`lifespan` is entered once in each worker process, before its first claim; tools get what it
     yields as `ctx.state`.
     """
 
     def __init__(self, *, lifespan: Lifespan | None = None) -> None:
+        self.listings = Listings()
         self._lifespan = lifespan
         self._resources: list[Lifespan] = []
         self._tools: dict[str, Tool] = {}
@@ -202,6 +217,7 @@ class Registry:
 
     def _check(self) -> None:
         """What can be checked only once every tool is in."""
+        self.listings.fill_in({})
         for tool in self._tools.values():
             fallback = tool.options.fallback
             if fallback and fallback not in self._tools:

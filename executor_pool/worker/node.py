@@ -25,6 +25,7 @@ from ..ledger.admin import AdminLedger, signed
 from ..ledger.checkup import check_server
 from ..ledger.connection import connect
 from ..ledger.journal import Feed
+from ..ledger.listings import recall_listings
 from ..ledger.migration import OldWorkers
 from ..ledger.presence import stay_present
 from ..ledger.work import Membership, Upkeep, WorkLedger
@@ -63,6 +64,7 @@ def select_tools(registry: Registry, queues: list[str], settings: Settings, *, i
 class Node:
     def __init__(self, app: Celery, hostname: str, pool: str, concurrency: int, queues: list[str]) -> None:
         registry, settings = app.pool_registry, app.pool_settings
+        recall_listings(settings.address, registry)
         registry._check()
         tools = select_tools(registry, queues, settings, isolated=pool == "prefork")
         self.member = Membership(worker_name(hostname, has_children=pool == "prefork"), registry, tools, settings)

@@ -154,8 +154,6 @@ def test_a_server_over_http(pool, era, caplog):
     ("options", "said"),
     [
         ({"command": ["no-such-program-here"]}, "No such file"),
-        ({"command": ["true"]}, "its process ended"),
-        ({"command": ["sh", "-c", "cat > /dev/null"], "start_timeout": 0.1}, "did not answer within"),
         ({"command": "uvx server"}, "list of words"),
         ({"command": ["true"], "trust_hint": True}, "Did you mean 'trust_hints'"),
         ({}, "either a command or a url"),
@@ -164,6 +162,39 @@ def test_a_server_over_http(pool, era, caplog):
 def test_a_server_that_cannot_be_listed_stops_the_import(options, said):
     with pytest.raises(ConfigError, match=said):
         toolkit.mount_mcp(Registry(), "notes", **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"command": ["true"]}, "its process ended"),
+        ({"command": ["sh", "-c", "cat > /dev/null"], "start_timeout": 0.1}, "did not answer within"),
+    ],
+)
+def test_a_server_that_has_never_answered_stops_the_start(options, said):
+    toolkit.mount_mcp(registry := Registry(), "notes", **options)
+    with pytest.raises(ConfigError, match=said):
+        LocalPool(registry)
+
+
+def test_a_worker_starts_while_a_server_is_down_and_only_its_calls_wait(pool):
+    (pool.folder / "pages").write_text(json.dumps({"first": {"tools": [{"name": "ping", "inputSchema": {}}]}}))
+    serve = shlex.join([sys.executable, str(ROOT / "tests/toolkit/odd_server.py"), "pages"])
+    (pool.folder / "mounted.py").write_text(
+        "from executor_pool import Registry, toolkit\n"
+        "registry = Registry()\n"
+        "registry.add(lambda: 'up', name='own')\n"
+        f"toolkit.mount_mcp(registry, 'odd', command={['sh', '-c', f'test ! -e down && exec {serve}']})\n"
+    )
+    pool.worker("mounted.py", cwd=pool.folder).stop()
+    (pool.folder / "down").touch()
+    worker = pool.worker("mounted.py", cwd=pool.folder)
+    with pool.sync_client() as client:
+        waiting = client.submit("odd_ping", {})
+        assert (client.call("own").unwrap(), waiting.state().status.ended) == ("up", False)
+        (pool.folder / "down").unlink()
+        assert waiting.result(60).unwrap() == "ping"
+    assert "as it listed them last" in worker.log
 
 
 def test_the_mounts_on_the_page_work(tmp_path, monkeypatch):
