@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
@@ -14,11 +14,13 @@ from pydantic.json_schema import GenerateJsonSchema
 from planner_client.core import codec
 from planner_client.core.errors import ConfigError
 from planner_client.core.files import ID_PATTERN
-from planner_client.judging.schema_faults import DECIMAL_PATTERN
-from planner_client.judging.schemas import without_secret_values
+from planner_client.judging.schemas import Schema, without_secret_values
+from planner_client.judging.values import DECIMAL_PATTERN
 
 from .context import Context
+from .core_schemas import EMPTY_FACTORIES, CoreSchema
 from .docstrings import read_docstring
+from .reading import Reader
 from .validation import InvalidArguments, Validator
 
 __all__ = ["InvalidArguments", "Signature", "innermost", "publishable"]
@@ -36,6 +38,26 @@ class _ForModels(GenerateJsonSchema):
             if choice.get("type") == "string":
                 choice["pattern"] = DECIMAL_PATTERN
         return described
+
+    def get_default_value(self, schema: Any) -> Any:
+        factory = schema.get("default_factory")
+        return factory() if factory in EMPTY_FACTORIES else super().get_default_value(schema)
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        return _closed(super().model_schema(schema))
+
+    def dataclass_schema(self, schema: Any) -> dict[str, Any]:
+        return _closed(super().dataclass_schema(schema))
+
+    def typed_dict_schema(self, schema: Any) -> dict[str, Any]:
+        return _closed(super().typed_dict_schema(schema))
+
+
+def _closed(described: dict[str, Any]) -> dict[str, Any]:
+    """Refuses unknown fields unless the model allows them. pydantic would drop a misspelt filter without a word."""
+    if "properties" in described:
+        described.setdefault("additionalProperties", False)
+    return described
 
 
 class Signature:
@@ -67,7 +89,15 @@ class Signature:
             self._check_aliases(model.model_fields)
         self.schema = publishable(schema)
         self.takes_files = ID_PATTERN in codec.dumps(schema)
-        self._validate = Validator(model)
+        self._core = CoreSchema(dict(model.__pydantic_core_schema__))
+        self._validate = Validator(self._core)
+        self.interpreted = self._core.interpreted()
+        """The arguments whose values only the tool's own code can tell."""
+        self.has_factories = bool(self._core.made())
+
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader(self._core, self._validate, Schema(self.schema))
 
     def bind(self, ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
         keywords = dict(zip(self._names, vars(self._validate(arguments)).values(), strict=True))

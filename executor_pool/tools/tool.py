@@ -8,8 +8,8 @@ from typing import Any
 
 from planner_client.core import codec
 from planner_client.core.errors import ConfigError, did_you_mean
-from planner_client.judging.catalog import ToolSpec
-from planner_client.judging.expressions import CONTEXT_FIELDS, Expression, Template
+from planner_client.judging.catalog import JUDGING, ToolSpec
+from planner_client.judging.expressions import CONTEXT_FIELDS
 
 from .context import Context
 from .limits import Limit
@@ -68,18 +68,18 @@ class Tool:
         self._check_references()
 
     def _check_references(self) -> None:
-        spec = self.spec
-        names = spec._schema.names
-        readers: list[Expression | Template] = [*spec._expressions.values(), *filter(None, [spec._key])]
-        readers += spec._subjects.values()
+        names, readers = self.spec._schema.names, self.spec._readers
         for name in sorted({name for reader in readers for name in reader.arguments} - names):
             hint = f" Did you mean 'ctx.{name}'?" if name in CONTEXT_FIELDS else ""
             raise ConfigError(f"An option reads {name!r}, which is no argument.{hint or did_you_mean(name, names)}")
+        for reader in readers:
+            for fault in filter(None, map(self.spec._schema.fault_in_path, sorted(reader.paths, key=str))):
+                raise ConfigError(f"In {reader.text!r}, {fault}")
 
     @cached_property
     def revision(self) -> str:
         """Of what decides whether a call is valid and safe to repeat."""
-        return codec.digest(self.spec.schema, self.spec.effect)[:8]
+        return codec.digest(JUDGING, self.spec.schema, self.spec.effect)[:8]
 
     def published(self, notifier: str | None) -> str:
         spec = replace(self.spec, revision=self.revision, notifier=notifier if self.spec.approval else None)

@@ -9,15 +9,12 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from pydantic import BaseModel
 from pydantic_core import SchemaValidator, ValidationError, to_json
 
 from planner_client.judging.schema_faults import field_name
 
-Core = dict[str, Any]
+from .core_schemas import NOT_SCHEMAS, OBJECTS, Core, CoreSchema, choices_of
 
-_NOT_SCHEMAS = ("default", "metadata", "serialization", "expected", "members", "config", "custom_error_context")
-_WRAPPERS = ("model", "dataclass", "default", "model-field", "typed-dict-field", "dataclass-field")
 _NEVER_A_DICT = ("none", "bool", "int", "float", "decimal", "str", "literal", "list")
 _UNTAGGED = "*"
 _FREE_BYTES, _TIMES_THE_SIZE, _BYTES_FOR_A_VISIT = 1_000_000, 32, 50
@@ -54,13 +51,14 @@ _budget: ContextVar[_Budget] = ContextVar("validation_budget")
 
 
 class Validator:
-    def __init__(self, model: type[BaseModel]) -> None:
-        schema: Any = model.__pydantic_core_schema__
-        self._definitions = {node["ref"]: node for node in schema.get("definitions", ())}
+    def __init__(self, core: CoreSchema) -> None:
+        self._core = core
+        # A validator that comes first may add fields of its own. The planner has held the call to the schema anyway.
+        self._refuses_unknown = not core.reshapes()
         self._needs_budget = False
         self._labels = {_UNTAGGED}
         # Left to itself, pydantic would use each inner model's own validator in place of the rewritten schema.
-        self._validator = SchemaValidator(self._rewritten(schema), _use_prebuilt=False)
+        self._validator = SchemaValidator(self._rewritten(core.root), _use_prebuilt=False)
 
     def __call__(self, arguments: dict[str, Any]) -> Any:
         token = _budget.set(_Budget(arguments)) if self._needs_budget else None
@@ -78,26 +76,33 @@ class Validator:
     def _field(self, location: tuple[int | str, ...]) -> str:
         return field_name([step for step in location if step not in self._labels])
 
-    def _rewritten(self, node: Any) -> Any:
+    def _rewritten(self, node: Any, config: Core | None = None) -> Any:
+        """`config` is that of the model around the node."""
         if type(node) in (list, tuple):
-            return type(node)(map(self._rewritten, node))
+            return type(node)(self._rewritten(item, config) for item in node)
         if not isinstance(node, dict):
             return node
         kind = node["type"] if isinstance(node.get("type"), str) else None
-        new = {name: item if kind and name in _NOT_SCHEMAS else self._rewritten(item) for name, item in node.items()}
+        config = node.get("config", config) if kind else config
+        new = {
+            name: item if kind and name in NOT_SCHEMAS else self._rewritten(item, config) for name, item in node.items()
+        }
+        extras = node.get("extra_behavior") or (config or {}).get("extra_fields_behavior")
+        if kind in OBJECTS and self._refuses_unknown and extras != "allow":
+            new["extra_behavior"] = "forbid"
         if kind in ("list", "set", "frozenset", "tuple", "dict"):
             new["fail_fast"] = True
         return self._union(new) if kind == "union" else new
 
     def _union(self, union: Core) -> Core:
-        choices = [choice[0] if isinstance(choice, tuple) else choice for choice in union["choices"]]
+        choices = choices_of(union)
         if sum(map(_has_reference, choices)) < 2:  # only through a reference can a type hold itself
             return union
         self._needs_budget = True
         named = {"ref": union.pop("ref")} if "ref" in union else {}
         metered = {"type": "function-before", "function": {"type": "no-info", "function": _charge}, "schema": union}
         models = {f"*{index}": one for index, one in enumerate(choices) if one["type"] not in _NEVER_A_DICT}
-        tags = {label: self._tags(model) for label, model in models.items()}
+        tags = {label: self._core.tags(model) for label, model in models.items()}
         shared = [name for name in next(iter(tags.values()), ()) if all(name in each for each in tags.values())]
         if not shared:
             return {**metered, **named}
@@ -105,27 +110,6 @@ class Validator:
         tagged = {"discriminator": partial(_choose, shared, tags), "choices": {**models, _UNTAGGED: metered}}
         tagged["discriminator"].__name__ = "tag"  # type: ignore[attr-defined]
         return {"type": "tagged-union", **tagged, **named}
-
-    def _tags(self, model: Core) -> dict[str, list[Any]]:
-        """A model's literal fields, by the names that a caller gives them."""
-        fields = self._inner(model).get("fields", {})
-        fields = fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
-        return {
-            alias: inner["expected"]
-            for name, field in fields.items()
-            if (inner := self._inner(field))["type"] == "literal"
-            and isinstance(alias := field.get("validation_alias", name), str)
-        }
-
-    def _inner(self, node: Core) -> Core:
-        """Looks through what cannot change a value before it is checked."""
-        while True:
-            if node["type"] == "definition-ref":
-                node = self._definitions[node["schema_ref"]]
-            elif node["type"] in (*_WRAPPERS, "function-after"):
-                node = node["schema"]
-            else:
-                return node
 
 
 def _has_reference(node: Any) -> bool:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, TypedDict
 
 from .codec import present
@@ -17,7 +17,10 @@ Arguments = Mapping[str, Any] | str | None
 MAX_PRIORITY = 1000
 MAX_SECONDS = 366 * 86400
 _LONGEST_DELAY = 10 * MAX_SECONDS
-_MOST_SUBJECTS = 64
+_LATEST_START = datetime(3000, 1, 1, tzinfo=UTC)
+MOST_SUBJECTS = 64
+LONGEST_LABEL = 512
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _PLANNER = re.compile(r"[\w.@:-]{1,100}", re.ASCII)
 
 
@@ -83,6 +86,8 @@ class Call:
             raise ConfigError("Give start_at or delay, not both.")
         if not (isinstance(self.start_at, datetime) and self.start_at.utcoffset() is not None):
             raise ConfigError("start_at must be a datetime with a time zone, like datetime(2030, 1, 2, 9, tzinfo=UTC).")
+        if self.start_at >= _LATEST_START:
+            raise ConfigError(f"start_at must be before the year {_LATEST_START.year}.")
         return {"start_at": max(0, math.ceil(self.start_at.timestamp() * 1000))}
 
 
@@ -109,16 +114,22 @@ class Budget:
 
 def subjects_in(given: Any) -> list[str]:
     subjects = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-    if len(subjects) > _MOST_SUBJECTS:
-        raise ConfigError(f"A call has at most {_MOST_SUBJECTS} subjects.")
+    if len(subjects) > MOST_SUBJECTS:
+        raise ConfigError(f"A call has at most {MOST_SUBJECTS} subjects.")
     for subject in subjects:
-        check_label("subject", subject)
+        if not (isinstance(subject, str) and subject and subject == as_subject(subject)):
+            raise ConfigError(f"subject must be text of 1 to {LONGEST_LABEL} characters, with no control characters.")
     return subjects
 
 
+def as_subject(text: str) -> str:
+    """The nearest text that a subject may be. Subjects hold people's names, so any kind of space is allowed."""
+    return _CONTROL.sub(" ", text[:LONGEST_LABEL])
+
+
 def check_label(name: str, text: object) -> None:
-    if not (isinstance(text, str) and 0 < len(text) <= 512 and text.isprintable()):
-        raise ConfigError(f"{name} must be text of 1 to 512 printable characters.")
+    if not (isinstance(text, str) and 0 < len(text) <= LONGEST_LABEL and text.isprintable()):
+        raise ConfigError(f"{name} must be text of 1 to {LONGEST_LABEL} printable characters.")
 
 
 def check_planner(name: object) -> None:

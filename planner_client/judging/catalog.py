@@ -4,13 +4,16 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from ..core.codec import digest, dumps, loads, present
+from ..core.codec import digest, loads, present
 from ..ledger.operations import ask
 from ..redis.store import Store
 from .expressions import Expression, Template
 from .schemas import Schema
 
 Effect = Literal["read", "idempotent", "write"]
+
+JUDGING = 2
+"""The version of the way in which calls are judged. Calls that were judged in another way are judged again."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class ToolSpec:
     def _terms(self) -> str | None:
         """Stands for all that a call is judged by; None if nothing depends on its arguments."""
         options = [self.key, self.limits, self.cost, self.approval, self.breaker_per]
-        return digest(self.schema, options)[:8] if any(options) else None
+        return digest(JUDGING, self.schema, options)[:8] if any(options) else None
 
     @cached_property
     def _schema(self) -> Schema:
@@ -68,14 +71,14 @@ class ToolSpec:
         return {text: Template(text) for text in self.subject or ()}
 
     @cached_property
-    def _has_defaults(self) -> bool:
-        return '"default":' in dumps(self.schema)
-
-    @cached_property
     def _expressions(self) -> dict[str, Expression]:
         of_limits = (limit.get(part) for limit in self.limits for part in ("per", "weight"))
         texts = [self.cost, self.approval, self.breaker_per, *of_limits]
         return {text: Expression(text) for text in texts if text}
+
+    @cached_property
+    def _readers(self) -> list[Expression | Template]:
+        return [*self._expressions.values(), *filter(None, [self._key]), *self._subjects.values()]
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,19 @@ from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any
 
-from ..core.codec import digest
+from ..core.codec import MASK, digest
 from ..core.wire import Input, Likeness
 from .catalog import ToolSpec
+from .values import canonical
 
 Defaults = list[Any]
 """Each is a path into the arguments, and the value that stands there by default."""
 
 
 def defaults_of(spec: ToolSpec, arguments: dict[str, Any]) -> Defaults:
-    return [list(pair) for pair in spec._schema.omitted(arguments)] if spec._has_defaults else []
+    """Those that the schema gives for what the arguments leave out, but for secrets."""
+    schema = spec._schema
+    return [list(pair) for pair in schema.omitted(arguments) if pair[1] != MASK] if schema.has_defaults else []
 
 
 def filled(arguments: dict[str, Any], defaults: Iterable[Any]) -> dict[str, Any]:
@@ -59,7 +62,7 @@ def is_same_call(spec: ToolSpec, arguments: Any, held: Input) -> bool:
 
     def spelled(some: dict[str, Any]) -> str:
         """A number and its text are one value, since a deploy may have changed an argument's type."""
-        values = spec._schema.canonical(some).items()
+        values = canonical(spec._schema.values(some)).items()
         return digest({name: str(value) if type(value) in (int, float) else value for name, value in values})
 
     def whole(some: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ is the length of any value as text.
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from string import Formatter
@@ -15,11 +16,15 @@ from typing import Any
 
 from ..core.codec import dumps
 from ..core.errors import ConfigError
+from .values import DECIMAL_PATTERN, READERS, canonical, read_as
 
 Scope = Mapping[str, Any]
+Path = tuple[Any, ...]
+"""An argument's name, and the fields and indexes that lead into it."""
 _Compiled = Callable[[Scope], Any]
 
 CONTEXT_FIELDS = ("tenant", "user", "planner", "metadata")
+_NUMERAL = re.compile(DECIMAL_PATTERN)
 
 
 class Unworkable(ValueError):
@@ -42,10 +47,24 @@ def _is_number(value: Any) -> bool:
 
 
 def _alike(left: Any, right: Any) -> tuple[Any, Any]:
-    return (number(left), number(right)) if _is_number(left) or _is_number(right) else (left, right)
+    """Both as one type: what is compared with a number, a time or a UUID is read as one."""
+    if _is_number(left) or _is_number(right):
+        return number(left), number(right)
+    kind = type(left) if type(left) in READERS else type(right)
+    return (read_as(kind, left), read_as(kind, right)) if kind in READERS else (left, right)
+
+
+def _sortable(left: Any, right: Any) -> tuple[Any, Any]:
+    """As `_alike`, and two numerals are numbers too: in metadata, no schema says which text is a decimal."""
+    are_numerals = all(isinstance(side, str) and _NUMERAL.match(side) for side in (left, right))
+    return (number(left), number(right)) if are_numerals else _alike(left, right)
 
 
 def _equal(left: Any, right: Any) -> bool:
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(_equal, left, right))
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(_equal(item, right[name]) for name, item in left.items())
     try:
         return bool(operator.eq(*_alike(left, right)))
     except Unworkable:
@@ -53,7 +72,14 @@ def _equal(left: Any, right: Any) -> bool:
 
 
 def _within(item: Any, box: Any) -> bool:
-    return any(_equal(item, other) for other in box) if isinstance(box, list) else item in box
+    if isinstance(box, list):
+        return any(_equal(item, other) for other in box)
+    return canonical(item) in (box if isinstance(box, dict) else canonical(box))
+
+
+def _chars(value: Any) -> int:
+    spelled = canonical(value)
+    return len(spelled if isinstance(spelled, str) else dumps(spelled))
 
 
 def _part(box: Any, name: Any) -> Any:
@@ -72,27 +98,36 @@ _ARITHMETIC: dict[type, Callable[[Decimal, Decimal], Decimal]] = {
 _COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
     ast.Eq: _equal,
     ast.NotEq: lambda left, right: not _equal(left, right),
-    ast.Lt: lambda left, right: operator.lt(*_alike(left, right)),
-    ast.LtE: lambda left, right: operator.le(*_alike(left, right)),
-    ast.Gt: lambda left, right: operator.gt(*_alike(left, right)),
-    ast.GtE: lambda left, right: operator.ge(*_alike(left, right)),
+    ast.Lt: lambda left, right: operator.lt(*_sortable(left, right)),
+    ast.LtE: lambda left, right: operator.le(*_sortable(left, right)),
+    ast.Gt: lambda left, right: operator.gt(*_sortable(left, right)),
+    ast.GtE: lambda left, right: operator.ge(*_sortable(left, right)),
     ast.In: _within,
     ast.NotIn: lambda left, right: not _within(left, right),
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "len": lambda value: len(value or ""),
-    "chars": lambda value: len(value if isinstance(value, str) else dumps(value)),
+    "len": lambda value: len(canonical(value) if type(value) in READERS else value or ""),
+    "chars": _chars,
     "abs": lambda value: abs(number(value)),
     "min": lambda *values: min(map(number, values)),
     "max": lambda *values: max(map(number, values)),
 }
 
 
+def _path_of(node: ast.expr) -> Path | None:
+    match node:
+        case ast.Name(id=name):
+            return (name,)
+        case ast.Attribute(value=box, attr=step) | ast.Subscript(value=box, slice=ast.Constant(value=step)):
+            return (start := _path_of(box)) and (*start, step)
+    return None
+
+
 class Expression:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.arguments: set[str] = set()
-        """The names of the arguments that it reads."""
+        self.paths: set[Path] = set()
+        """What it reads of the arguments."""
         try:
             self._compiled = self._compile(ast.parse(text.strip(), mode="eval").body)
         except SyntaxError as error:
@@ -101,6 +136,7 @@ class Expression:
             raise ConfigError(f"The expression {text[:40]!r}... is nested too deeply.") from None
         except UnicodeError:
             raise ConfigError(f"The expression {text!r} is not valid Unicode.") from None
+        self.arguments: set[str] = {path[0] for path in self.paths}
 
     def __call__(self, scope: Scope) -> Any:
         try:
@@ -109,13 +145,14 @@ class Expression:
             raise Unworkable(self.text) from None
 
     def _compile(self, node: ast.expr) -> _Compiled:
+        if (path := _path_of(node)) and path[0] != "ctx":
+            self.paths.add(path)
         match node:
             case ast.Constant(value=str() | int() | float() | None as value):
                 return lambda scope: value
             case ast.Attribute(value=ast.Name(id="ctx"), attr=field) if field not in CONTEXT_FIELDS:
                 raise ConfigError(f"In {self.text!r}, ctx has only {', '.join(CONTEXT_FIELDS)}.")
             case ast.Name(id=name):
-                self.arguments |= {name} - {"ctx"}
                 return lambda scope: scope.get(name)
             case ast.Attribute(value=box, attr=field):
                 return self._apply(lambda found: _part(found, field), box)
@@ -158,16 +195,13 @@ class Template:
             pieces = list(Formatter().parse(text))
         except ValueError as error:
             raise ConfigError(f"{text!r} is not a template: {error}. Write it like '{{order_id}}'.") from None
-        self._text = text
+        self.text = text
         self._fields = [Expression(field) for _, field, _, _ in pieces if field is not None]
         if not self._fields or any(spec or conversion for _, _, spec, conversion in pieces):
             raise ConfigError(f"The template {text!r} must name arguments in plain braces, like '{{order_id}}'.")
-        self.arguments = {name for field in self._fields for name in field.arguments}
+        self.paths = {path for field in self._fields for path in field.paths}
+        self.arguments: set[str] = {path[0] for path in self.paths}
 
     def __call__(self, scope: Scope) -> list[Any]:
         """The values in braces. They stay apart, so ("a-b", "c") and ("a", "b-c") make different keys."""
-        values = [field(scope) for field in self._fields]
-        try:
-            return [str(value.normalize()) if isinstance(value, Decimal) else value for value in values]
-        except ArithmeticError:
-            raise Unworkable(self._text) from None
+        return [field(scope) for field in self._fields]

@@ -7,8 +7,7 @@ from typing import Any
 from ..core import codec
 from ..core.errors import did_you_mean
 from .schema_parts import TYPE_NAMES, Node, Parts, step_into
-
-DECIMAL_PATTERN = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
+from .values import DECIMAL_PATTERN
 
 _MOST_FAULTS = 5
 _LOCAL_KEYWORDS = {
@@ -28,8 +27,8 @@ def field_name(path: list[Any]) -> str:
 class Faults:
     """Goes down only into what fails, and in a union only into the choice that was most likely meant."""
 
-    def __init__(self, parts: Parts, names: set[str]) -> None:
-        self._parts, self._names = parts, names
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
 
     def describe(self, arguments: dict[str, Any]) -> str:
         return "; ".join(dict.fromkeys(islice(self._find("#", arguments, [], ()), _MOST_FAULTS)))
@@ -40,7 +39,7 @@ class Faults:
             return
         node, found = self._parts.nodes[pointer], False
         if node is False:
-            yield self._unexpected(path)
+            yield self._unexpected(pointer, path)
             return
         for fault in self._explain(pointer, node, value, path, (*within, pointer)):
             found = True
@@ -106,11 +105,13 @@ class Faults:
                     tags.setdefault(name, []).extend(options)
         return tags
 
-    def _unexpected(self, path: list[Any]) -> str:
-        hint = ""
-        if len(path) == 1 and self._names:
-            hint = did_you_mean(path[0][:200], self._names) or f" It takes: {', '.join(sorted(self._names))}."
-        return f"{field_name(path)} is not an argument of this tool.{hint}"
+    def _unexpected(self, pointer: str, path: list[Any]) -> str:
+        """`pointer` is the part that allows nothing, within that of the object."""
+        hint, box = "", pointer.rpartition("/")[0]
+        if path and box in self._parts.nodes and (names := self._parts.place(box).fields):
+            hint = did_you_mean(str(path[-1])[:200], names) or f" It takes: {', '.join(sorted(names))}."
+        whole = "an argument of this tool" if len(path) < 2 else f"a field of {field_name(path[:-1])}"
+        return f"{field_name(path)} is not {whole}.{hint}"
 
 
 def _listed(pointer: str, node: Node, word: str) -> list[str]:

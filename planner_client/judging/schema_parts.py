@@ -6,15 +6,16 @@ whole value. That takes linear time, whereas its list of errors doubles with eac
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime, time, timedelta
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote, urldefrag
 
 import jsonschema_rs
-from pydantic_core import SchemaValidator
 
 from ..core import codec
 from ..core.errors import ConfigError
+from .values import READERS, LongNumber, kind_of
 
 Node = dict[str, Any]
 
@@ -23,6 +24,7 @@ TYPE_NAMES = {
     bool: "boolean",
     int: "integer",
     float: "number",
+    LongNumber: "number",
     str: "string",
     list: "array",
     dict: "object",
@@ -33,9 +35,9 @@ _REPEATED_SEARCH = re.compile(r"\((?:\?:)?\(\?<?[=!][^)]*[*+]")  # as in ^((?!.*
 _LONGEST_SEARCHED = 2000
 # The RFCs refuse much that people and tools take, such as a time without a zone.
 _FORMATS: dict[str, Callable[[str], bool]] = {
-    "date-time": SchemaValidator({"type": "datetime"}).isinstance_python,
-    "time": SchemaValidator({"type": "time"}).isinstance_python,
-    "duration": SchemaValidator({"type": "timedelta"}).isinstance_python,
+    "date-time": READERS[datetime].isinstance_python,
+    "time": READERS[time].isinstance_python,
+    "duration": READERS[timedelta].isinstance_python,
     "uri": lambda text: bool(re.match(r"\s*[A-Za-z][A-Za-z0-9+.-]*:", text)),
     "email": lambda text: "@" in text[1:-1],
 }
@@ -170,6 +172,9 @@ class Place:
         nodes = self.choices.values()
         self.types = types_of(nodes)
         self.is_secret = any(node.get("format") == "password" or node.get("writeOnly") for node in nodes)
+        kinds = {kind_of(node) for node in nodes if "string" in types_of([node])}
+        self.kind = kinds.pop() if len(kinds) == 1 else str
+        """The type that the tool gets for text here."""
         self.required = {name for node in nodes for name in node.get("required", ())}
         self.fields = {name for node in nodes for name in node.get("properties", ())}
         tuples = (node.get(word) for node in nodes for word in ("prefixItems", "items"))
@@ -179,6 +184,23 @@ class Place:
 
     def takes(self, value: Any) -> bool:
         return any(self._parts.passes(pointer, value) for pointer in self.pointers)
+
+    def describes(self, step: Any) -> bool:
+        """Whether a value here can have this field or item. Fields beyond those listed must be allowed outright."""
+        if isinstance(step, int):
+            return not self.types or bool(self.types & {"array", "string"})
+        if self.fields:
+            return bool(self.child(step).pointers)
+        return not self.types or "object" in self.types
+
+    def choices_for(self, value: Any) -> dict[str, Node]:
+        """The choices. For an object in a union, only those that it is."""
+        if not isinstance(value, dict):
+            return self.choices
+        choices = {pointer: node for pointer, node in self.choices.items() if "properties" in node}
+        if len(choices) < 2:
+            return choices
+        return {pointer: node for pointer, node in choices.items() if self._parts.passes(pointer, value)}
 
     def child(self, step: str | int) -> "Place":
         kind = min(step, self._tuple_length) if isinstance(step, int) else step if step in self.fields else None

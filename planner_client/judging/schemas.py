@@ -1,15 +1,18 @@
-"""A tool's JSON Schema at work: mending, checking and masking arguments."""
+"""A tool's JSON Schema at work: mending, checking, reading and masking arguments."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
 from ..core import codec
-from ..core.files import is_id
-from .expressions import Unworkable, number
-from .schema_faults import Faults
-from .schema_parts import TYPE_NAMES, Node, Parts, Place, types_of
+from ..core.errors import did_you_mean
+from ..core.files import ID_PATTERN, Reference, is_id
+from .expressions import Path
+from .schema_faults import Faults, field_name
+from .schema_parts import TYPE_NAMES, Node, Parts, Place
+from .values import LongNumber, canonical, kind_of, read_as, with_long_numbers
 
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
@@ -25,7 +28,10 @@ def parse_arguments(arguments: object, most: int = codec.MAX_BYTES) -> Any:
             text = fenced[1].strip()
         arguments = codec.decode(text, most=most) if text else None
         if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
-            arguments = codec.decode(arguments, most=most)
+            arguments = codec.decode(text := arguments, most=most)
+        if isinstance(arguments, dict):
+            codec.encode(arguments, most=most)  # a number may be too large for a float
+            return with_long_numbers(text, arguments)
     return {} if arguments is None else codec.loads(codec.encode(arguments, most=most, reveal=True))
 
 
@@ -34,100 +40,105 @@ def mask_all(value: Any) -> Any:
     return dict.fromkeys(islice(value, 100), codec.MASK) if isinstance(value, dict) else codec.MASK
 
 
-def _canonical(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _canonical(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_canonical(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
 class Schema:
     def __init__(self, root: Node) -> None:
-        self._root, self._parts = root, Parts(root)
-        self._keyed: dict[tuple[int, int], list[Node]] = {}
+        self._parts = Parts(root)
+        self._top = self._parts.place("#")
         text = codec.dumps(root)
         self.has_secrets = '"format":"password"' in text or '"writeOnly":true' in text
-        top = self._keyed_choices(root)
-        properties = {name: node for choice in top for name, node in choice.get("properties", {}).items()}
-        self.names = set(properties)
-        self._decimals = [name for name, node in properties.items() if self._is_decimal(node)]
-        self.defaults = self.canonical(
-            {name: node["default"] for name, node in properties.items() if isinstance(node, dict) and "default" in node}
-        )
+        self.has_defaults = '"default":' in text
+        self.has_secret_defaults = self.has_secrets and codec.MASK in text
+        self._kinds = {kind_of(node) for node in self._parts.nodes.values() if isinstance(node, dict)} - {str}
+        self.names = self._top.fields
+        described = (node.get("properties", {}) for node in self._top.choices.values())
+        self.defaults = {
+            name: node["default"]
+            for fields in described
+            for name, node in fields.items()
+            if isinstance(node, dict) and "default" in node
+        }
+        self._default_values = canonical(self.values(self.defaults))
 
     def check(self, arguments: Any) -> tuple[Any, str | None]:
         """The arguments, mended if need be, and what is still wrong with them."""
         if not isinstance(arguments, dict):
             return arguments, f"the arguments must be a JSON object, not {TYPE_NAMES[type(arguments)]}"
-        if self._parts.whole.is_valid(arguments):
-            return arguments, None
-        arguments = _mend(arguments, self._parts.place("#"), 0)
-        if self._parts.whole.is_valid(arguments):
-            return arguments, None
-        return arguments, Faults(self._parts, self.names).describe(arguments) or "they do not fit the tool's schema"
+        if not self._parts.whole.is_valid(arguments):
+            arguments = _mend(arguments, self._top, 0)
+            if not self._parts.whole.is_valid(arguments):
+                return arguments, Faults(self._parts).describe(arguments) or "they do not fit the tool's schema"
+        return (_changed(arguments, self._top, _all_digits) if Decimal in self._kinds else arguments), None
 
-    def canonical(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """One spelling for each value, so that "9.50" and 9.5 make the same key."""
-        spelled: dict[str, Any] = _canonical(arguments)
-        for name in self._decimals:
-            if spelled.get(name) is not None:
-                try:
-                    spelled[name] = str(number(spelled[name]).normalize())
-                except (Unworkable, ArithmeticError):
-                    continue
-        return spelled
+    def values(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments as the tool gets them, as far as the schema tells: see values.py."""
+        return _changed(arguments, self._top, read_as) if self._kinds else arguments  # type: ignore[no-any-return]
 
-    def is_default(self, name: str, value: Any) -> bool:
-        """Compared as JSON, in which true is not 1."""
-        return self.defaults.get(name, ...) == value and codec.digest(self.defaults[name]) == codec.digest(value)
+    def takes_number_or_text(self, name: str) -> bool:
+        return {"number", "string"} <= self._top.child(name).types
 
-    def omitted(self, value: Any) -> Iterator[tuple[list[Any], Any]]:
-        """The path and default of each field that the arguments leave out, where the schema gives it just one."""
-        return self._omitted(value, self._parts.place("#"), [])
+    def is_default(self, name: str, spelled: Any) -> bool:
+        """Whether this canonical value is the argument's default. They are compared as JSON, where true is not 1."""
+        default = self._default_values.get(name, ...)
+        return default == spelled and codec.digest(default) == codec.digest(spelled)
+
+    def omitted(self, arguments: Any) -> Iterator[tuple[list[Any], Any]]:
+        """The path and default of each field that the arguments leave out, where the schema gives it just one.
+
+        A secret default is given as the mask.
+        """
+        return _omitted(arguments, self._top, [])
 
     def mask(self, arguments: Any, found: list[str] | None = None) -> Any:
         """The arguments without their secrets, which are added to `found`."""
         if not self.has_secrets:
             return arguments
-        return _mask(arguments, self._parts.place("#"), [] if found is None else found)
+        return _mask(arguments, self._top, [] if found is None else found)
 
-    def _omitted(self, value: Any, place: Place, path: list[Any]) -> Iterator[tuple[list[Any], Any]]:
-        choices = place.choices
-        if isinstance(value, dict):
-            choices = {pointer: node for pointer, node in choices.items() if "properties" in node}
-            if len(choices) > 1:  # of a union, only those that the value is
-                choices = {pointer: node for pointer, node in choices.items() if self._parts.passes(pointer, value)}
-            offered: dict[str, list[Any]] = {}
-            for choice in choices.values():
-                for name, node in choice["properties"].items():
-                    if name not in value and isinstance(node, dict) and node.get("default", codec.MASK) != codec.MASK:
-                        offered.setdefault(name, []).append(node["default"])
-            yield from (([*path, name], one) for name, (one, *more) in offered.items() if more.count(one) == len(more))
-        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(item, dict | list):
-                child = place.child_within(choices, step) if step in place.fields else place.child(step)
-                if child.choices:
-                    yield from self._omitted(item, child, [*path, step])
+    def fault_in_path(self, path: Path) -> str | None:
+        """Why no arguments can have a value at this path into one of them, if that is so."""
+        place = self._top.child(path[0])
+        for depth, step in enumerate(path[1:], 1):
+            is_file = any(node.get("pattern") == ID_PATTERN for node in place.child("file_id").choices.values())
+            fields = place.fields | (Reference.__annotations__.keys() if is_file else set())
+            if not (step in fields or place.describes(step)):
+                hint = fields and (did_you_mean(str(step), fields) or f" It has: {', '.join(sorted(fields))}.")
+                return f"{field_name(list(path[:depth]))} has no {step!r}.{hint or ''}"
+            place = place.child(step)
+        return None
 
-    def _is_decimal(self, node: Any) -> bool:
-        return {"number", "string"} <= types_of(self._keyed_choices(node))
 
-    def _keyed_choices(self, node: Any, depth: int = 0) -> list[Node]:
-        """The node and its alternatives, as far as keys see them. Were it to see further, stored keys would be lost."""
-        if not isinstance(node, dict) or depth > 8:
-            return []
-        if known := self._keyed.get((id(node), depth)):
-            return known
-        others = [other for word in ("anyOf", "oneOf", "allOf") for other in node.get(word, ())]
-        if str(node.get("$ref")).startswith("#"):
-            target: Any = self._root
-            for step in node["$ref"].split("/")[1:]:
-                target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
-            others.append(target)
-        found = [node, *(choice for other in others for choice in self._keyed_choices(other, depth + 1))]
-        self._keyed[id(node), depth] = once = list({id(choice): choice for choice in reversed(found)}.values())[::-1]
-        return once
+def _inner(value: Any, place: Place) -> Iterator[tuple[Any, Any, Place]]:
+    """Each field or item of an object or a list: its name or index, its value and its place."""
+    choices = place.choices_for(value)
+    for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield step, item, place.child_within(choices, step) if step in place.fields else place.child(step)
+
+
+def _omitted(value: Any, place: Place, path: list[Any]) -> Iterator[tuple[list[Any], Any]]:
+    if isinstance(value, dict):
+        offered: dict[str, list[Any]] = {}
+        for choice in place.choices_for(value).values():
+            for name, node in choice["properties"].items():
+                if name not in value and isinstance(node, dict) and "default" in node:
+                    offered.setdefault(name, []).append(node["default"])
+        yield from (([*path, name], one) for name, (one, *more) in offered.items() if more.count(one) == len(more))
+    for step, item, child in _inner(value, place):
+        if isinstance(item, dict | list) and child.choices:
+            yield from _omitted(item, child, [*path, step])
+
+
+def _changed(value: Any, place: Place, change: Callable[[type, Any], Any]) -> Any:
+    """A copy, with `change(kind, value)` for each value that the tool gets as another type than JSON's."""
+    if not (isinstance(value, dict | list) and place.choices):
+        is_spelled = isinstance(value, str) or (place.kind is Decimal and isinstance(value, int | float))
+        return change(place.kind, value) if is_spelled and place.kind is not str else value
+    inner = {step: _changed(item, child, change) for step, item, child in _inner(value, place)}
+    return inner if isinstance(value, dict) else list(inner.values())
+
+
+def _all_digits(kind: type, value: Any) -> Any:
+    """A decimal that a float cannot hold goes on as text."""
+    return value.text if isinstance(value, LongNumber) and Decimal(value.text) != Decimal(repr(value)) else value
 
 
 def without_secret_values(root: Node) -> Node:
@@ -162,9 +173,9 @@ def _mend(value: Any, place: Place, depth: int) -> Any:
             read = codec.decode(value, depth=codec.MAX_DEPTH - depth)
         except codec.NotJSON:
             return value
-        kind = TYPE_NAMES[type(_canonical(read))]
+        kind = TYPE_NAMES[type(canonical(read))]
         if kind != "null" and (kind in place.types or (kind == "integer" and "number" in place.types)):
-            value = read
+            value = with_long_numbers(value, read)
     if not isinstance(value, list | dict) or (len(place.pointers) == 1 and place.takes(value)):
         return value
     if isinstance(value, list):

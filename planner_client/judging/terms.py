@@ -1,26 +1,24 @@
 """A tool's terms at work on one call: its key, limits, cost, approval and subjects.
 
-A planner judges a call when it submits it. A worker judges it again if a deploy has changed the terms since.
+A planner judges a call when it submits it. A worker judges it if only the tool's own code can tell its values,
+and again if a deploy has changed the terms.
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from decimal import Decimal
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from itertools import chain, combinations, islice, product
 from string import Formatter
 from typing import Any
 
 from ..core import codec
+from ..core.calls import as_subject
 from ..core.results import MILLIONTHS
 from ..core.wire import Input, Use
 from .catalog import ToolSpec
 from .defaults import defaults_of, filled
 from .expressions import Unworkable, number
-from .schemas import Schema
-
-_NO_SCHEMA = Schema({})
-_MOST_SPELLINGS = 16
+from .other_keys import other_spellings
+from .values import canonical
 
 
 def context_of(action: Mapping[str, Any], given: Input) -> dict[str, Any]:
@@ -31,65 +29,65 @@ def context_of(action: Mapping[str, Any], given: Input) -> dict[str, Any]:
 class Judge:
     """Its methods raise `Unworkable`. No digest depends on the parts of a schema that the call does not use."""
 
-    def __init__(self, spec: ToolSpec, arguments: dict[str, Any], context: dict[str, Any], salt: str) -> None:
+    def __init__(
+        self,
+        spec: ToolSpec,
+        arguments: dict[str, Any],
+        context: dict[str, Any],
+        salt: str,
+        values: dict[str, Any] | None = None,
+    ) -> None:
+        """A worker gives the `values` that the tool's own code has made of the arguments."""
         self.spec, self._arguments, self._context, self._salt = spec, arguments, context, salt
+        self._given_values = values
         self.defaults = defaults_of(spec, arguments)
         self.shown = spec._schema.mask(arguments)
-        self._spelled = spec._schema.canonical(arguments)
-        self._secrets = set[str]()
-        if self.shown is not arguments:
-            self._secrets = {name for name, value in arguments.items() if self.shown[name] != value}
+        self._secrets = _secret_names(arguments, self.shown)
+        if values is not None and spec._schema.has_secrets:
+            self._secrets |= _secret_names(values, spec._schema.mask(values))
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """What the tool will get, by the names in its schema and with its defaults. All terms read these alone."""
+        if self._given_values is not None:
+            return self._given_values
+        schema = self.spec._schema
+        return schema.values({**schema.defaults, **filled(self._arguments, self.defaults)})
 
     @cached_property
     def _scope(self) -> dict[str, Any]:
-        schema = self.spec._schema
-        whole = schema.canonical(filled(self._arguments, self.defaults)) if self.defaults else self._spelled
-        return {**schema.defaults, **whole, "ctx": self._context}
+        return {**self.values, "ctx": self._context}
 
     def fingerprint(self) -> str:
         """Stating a default makes no other call. The salt keeps a secret from being guessed from the digest."""
-        is_default = self.spec._schema.is_default
-        stated = {name: value for name, value in self._spelled.items() if not is_default(name, value)}
+        schema = self.spec._schema
+        spelled = canonical(schema.values(self._arguments) if self._given_values is None else self._given_values)
+        stated = {name: value for name, value in spelled.items() if not schema.is_default(name, value)}
         return codec.digest(self._salt if self._secrets else None, stated)
 
     def tool_keys(self) -> tuple[list[str], int]:
         """The tool's key, then what it would be under other schemas, and how many of those are for equal values."""
-        template, schema = self.spec._key, self.spec._schema
+        template = self.spec._key
         if template is None:
             return [], 0
-        values = template(self._scope)
-        # Format 1 read no nested default, and salted the key of any tool that takes a secret.
-        exact = [values, template({**schema.defaults, **self._spelled, "ctx": self._context})]
-        as_sent = template({**self._scope, **_NO_SCHEMA.canonical(self._arguments)})
-        retyped = islice(product(*map(_spellings, values, as_sent)), _MOST_SPELLINGS)
+        values = canonical(template(self._scope))
+        # The key of a tool that takes a secret, and reads none, may be stored with the salt or without it.
         salts = (self._salt, None) if self._secrets & template.arguments else (None, self._salt)
 
-        def digests(spellings: Any) -> dict[str, None]:
+        def digests(spellings: Iterable[Any]) -> dict[str, None]:
             head = (self.spec.name, self._context["tenant"])
             distinct = {codec.dumps(each): each for each in spellings}.values()
             return dict.fromkeys(codec.digest("tool", salt, *head, each) for each in distinct for salt in salts)
 
-        keys = digests(exact)
-        others = (each for each in chain(retyped, self._with_fewer_fields()) if list(each) != values)
+        keys = digests([values])
+        others = other_spellings(template, self.spec._schema, self._arguments, self.defaults, self._context)
         return list(keys | digests(others)), len(keys) - 1
-
-    def _with_fewer_fields(self) -> Iterator[Any]:
-        """The key's values before a model in it gained some of the fields that the call leaves to their defaults."""
-        template, schema = self.spec._key, self.spec._schema
-        assert template
-        nested = [pair for pair in self.defaults if len(pair[0]) > 1 and pair[0][0] in template.arguments]
-        names = list(dict.fromkeys(path[-1] for path, _ in nested))[::-1]
-        choices = (choice for count in range(1, len(names)) for choice in combinations(names, count))
-        for gained in islice(choices, _MOST_SPELLINGS):
-            earlier = filled(self._arguments, (pair for pair in nested if pair[0][-1] not in gained))
-            yield template({**schema.defaults, **schema.canonical(earlier), "ctx": self._context})
 
     def cache_key(self) -> str:
         """A tool can read all of `ctx`, so its output is only for calls with the same, unless it is `shared`."""
         audience = self._context["tenant"] if self.spec.shared else self._context
-        arguments = {name: value for name, value in self._scope.items() if name != "ctx"}
         salt = self._salt if self._secrets else None
-        return codec.digest("cache", salt, self.spec.name, self.spec.revision, audience, arguments)
+        return codec.digest("cache", salt, self.spec.name, self.spec.revision, audience, canonical(self.values))
 
     def cost(self) -> int | None:
         return self._amount(self.spec.cost, MILLIONTHS) if self.spec.cost else None
@@ -119,17 +117,17 @@ class Judge:
         """A template that reads a secret, or an argument that has no value, names nothing."""
         subjects = []
         for text, template in self.spec._subjects.items():
-            values = template(self._scope)
+            values = canonical(template(self._scope))
             if None not in values and not self._secrets & template.arguments:
                 words = (value if isinstance(value, str) else codec.dumps(value) for value in values)
                 pieces = Formatter().parse(text)
                 subject = "".join(fixed + ("" if field is None else next(words)) for fixed, field, _, _ in pieces)
-                subjects.append(codec.clean(subject, 512))
-        return subjects
+                subjects.append(as_subject(subject))
+        return list(filter(None, subjects))
 
     def _label(self, text: str) -> str:
         expression = self.spec._expressions[text]
-        value = expression(self._scope)
+        value = canonical(expression(self._scope))
         label = value if isinstance(value, str) and value else codec.dumps(value)
         if self._secrets & expression.arguments:
             return codec.digest(self._salt, label)
@@ -145,16 +143,5 @@ class Judge:
         return math.ceil(amount * unit)
 
 
-def _spellings(value: Any, as_sent: Any) -> list[Any]:
-    """A value of a key as text, as a number and as a decimal would each put it. "007" is only text."""
-    text = str(as_sent)
-    if (
-        type(as_sent) not in (str, int, float)
-        or len(text) > 40
-        or not text.removeprefix("-").replace(".", "", 1).isdecimal()
-    ):
-        return [value]
-    if text != format(Decimal(text), "f"):
-        return [value]
-    plain = int(Decimal(text)) if Decimal(text) == int(Decimal(text)) else float(text)
-    return list(dict.fromkeys([value, text, plain, str(Decimal(text).normalize())]))
+def _secret_names(arguments: dict[str, Any], shown: dict[str, Any]) -> set[str]:
+    return set() if shown is arguments else {name for name, value in arguments.items() if shown[name] != value}

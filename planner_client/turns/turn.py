@@ -16,8 +16,9 @@ from ..core.errors import ConfigError, NotFound, WaitTimeout
 from ..core.files import ids_in, is_id
 from ..core.results import ActionState, Error, Progress, Result, Status
 from ..judging.catalog import ToolSpec
-from ..judging.schemas import Schema, parse_arguments
+from ..judging.schemas import parse_arguments
 from ..judging.submission import invalid_arguments
+from ..judging.values import canonical
 from ..providers.attachments import Viewer
 from ..providers.formats import UNREADABLE, Format, Reply, ToolCall, check_format, kept_native
 from ..providers.history import History, Message, result_messages, within_one_request
@@ -31,8 +32,7 @@ OnProgress = Callable[[ToolCall, Progress], object]
 
 BUILT_IN = (PAGER.name, FINDER.name, CALLER.name)
 """The tools that any turn may call, and that the planner answers itself."""
-
-_ANY = Schema({})
+_EMPTY = "The arguments were empty, and the turn may have been cut off. Send one JSON object, even if it is {}."
 
 
 @dataclass(frozen=True)
@@ -144,12 +144,13 @@ class Execution:
             return _refusal(CALLER, "they must be one JSON object that holds a tool's 'name' and its 'arguments'")
         # Nothing in the key depends on the catalog, which may have changed by the time a turn is executed again.
         key = f"turn:{digest(self.run.id, self.turn, position, signature(call))}"
-        arguments = UNREADABLE if call.cut_off else call.arguments
+        doubt = not_whole(self.stop_reason) if call.cut_off else _EMPTY if await self._may_be_cut(call) else None
+        arguments = UNREADABLE if doubt else call.arguments
         handle = await self.run.submit(Call(self.names.tool(call.name), arguments, key=key), any_arguments=True)
-        if call.cut_off or not self.wait_for_approval:
+        if doubt or not self.wait_for_approval:
             result = await as_it_stands(handle)
-            if call.cut_off and result.status is Status.REJECTED and _code(result) == "invalid_arguments":
-                result = replace(result, error=Error("invalid_arguments", not_whole(self.stop_reason)))
+            if doubt and result.status is Status.REJECTED and _code(result) == "invalid_arguments":
+                result = replace(result, error=Error("invalid_arguments", doubt))
             if result.status.ended or (result.status is Status.AWAITING_APPROVAL and not self.wait_for_approval):
                 return await self._with_files(result)
         left = None if self.timeout is None else max(0, self._began + self.timeout - time.monotonic())
@@ -158,6 +159,13 @@ class Execution:
         except WaitTimeout:
             result = await as_it_stands(handle)
         return await self._with_files(result)
+
+    async def _may_be_cut(self, call: ToolCall) -> bool:
+        """Empty text is how some models say "no arguments". Only a stop reason tells it from a broken stream."""
+        if self.stop_reason or not isinstance(call.arguments, str) or call.arguments.strip():
+            return False
+        spec = (await self.run.connection.submitter.catalog()).tools.get(self.names.tool(call.name))
+        return bool(spec and spec._schema.names)
 
     async def _with_files(self, result: Result) -> Answer:
         if not (ids := ids_in(result.output)):
@@ -222,7 +230,7 @@ async def offered(run: RunScope, names: Names | None = None) -> list[ToolSpec]:
 def signature(call: ToolCall) -> str:
     """The same for two calls that differ only in their ids and in how their JSON is spelled."""
     try:
-        return digest(call.name, _ANY.canonical({"arguments": parse_arguments(call.arguments)}))
+        return digest(call.name, canonical({"arguments": parse_arguments(call.arguments)}))
     except NotJSON:
         return digest(call.name, call.arguments if isinstance(call.arguments, str) else None)
 
