@@ -165,7 +165,7 @@ class Execution:
         if self.stop_reason or not isinstance(call.arguments, str) or call.arguments.strip():
             return False
         spec = (await self.run.connection.submitter.catalog()).tools.get(self.names.tool(call.name))
-        return bool(spec and spec._schema.names)
+        return bool(spec and spec.effect != "read" and spec._schema.names)
 
     async def _with_files(self, result: Result) -> Answer:
         if not (ids := ids_in(result.output)):
