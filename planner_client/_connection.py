@@ -3,7 +3,7 @@
 from functools import partial
 from itertools import groupby
 
-from ._handle import Handle, Tracking
+from ._handle import Asker, Handle, Tracking
 from ._inbox import Inbox
 from ._link import Link
 from .core.batcher import Batcher
@@ -22,7 +22,7 @@ _WEIGHT_OF_A_TOOL = 500  # in bytes of a batch, so that one asks about 2,000 too
 
 class Connection:
     def __init__(self, store: Store, planner: str) -> None:
-        self.store, self.planner = store, planner
+        self.store, self.planner, self._asker = store, planner, Asker(planner)
         self.submitter, self.inbox, self.link = Submitter(store), Inbox(store), Link(store)
         self._cancels, self._offers = Batcher(self._send_cancels), Batcher(partial(operations.offers, store))
         self._tracking = Tracking(self.inbox, self.submitter.files, self._cancel)
@@ -35,11 +35,11 @@ class Connection:
         for part in (self.submitter, self._cancels, self._offers, self.link, self.inbox, self.store):
             await part.close()
 
-    def handle(self, action_id: str, planner: str | None = None) -> Handle:
-        """The handle cancels in the name of `planner`, which by default is the client's own."""
+    def handle(self, action_id: str, asker: Asker | None = None) -> Handle:
+        """The handle cancels in the name of `asker`, which by default is the client's own planner."""
         if not isinstance(action_id, str):  # it would spoil the request that it shares with other handles
             raise ConfigError(f"An action's id is text, not {type(action_id).__name__}.")
-        return Handle(self._tracking, clean(action_id, 200), planner or self.planner)
+        return Handle(self._tracking, clean(action_id, 200), asker or self._asker)
 
     async def send(self, submission: Submission) -> Handle:
         if self._closed:
@@ -53,9 +53,11 @@ class Connection:
             self.inbox.forget(submission.id)
             raise
         if view is None or not (view.get("duplicate") or "ended_at" in view["action"]):
-            return Handle(self._tracking, submission.id, submission.planner, expected=expected)
+            own = self._asker if submission.planner == self.planner else Asker(submission.planner)
+            return Handle(self._tracking, submission.id, own, expected=expected)
         self.inbox.forget(submission.id)
-        return Handle(self._tracking, view["action"]["id"], submission.planner, view=view)
+        asker = Asker(submission.planner, submission.call.user, submission.runs[-1]["id"] if submission.runs else None)
+        return Handle(self._tracking, view["action"]["id"], asker, view=view)
 
     async def offered(self, planner: str, runs: list[RunSpec] | None) -> list[ToolSpec]:
         """The tools that the planner may call, within those runs."""

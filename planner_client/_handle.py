@@ -10,11 +10,16 @@ from ._inbox import Expected, Inbox, Wait
 from .core.errors import FilesUnavailable, NotFound, PoolError, WaitTimeout
 from .core.files import is_stowed
 from .core.results import ActionState, Error, Progress, Result, Status
-from .core.wire import CancelAnswer, View, has_result
+from .core.wire import CancelAnswer, Summary, View, has_result
 from .files.file_store import FileStore, Owner
 from .redis.store import FOREVER
 
 _EXPLAIN_SECONDS = 2
+_FOR_GUESTS = {
+    "denied": "A person denied this call, which another caller had made first.",
+    "cancelled": "This call was cancelled. Another caller had made it first.",
+}
+"""In place of the messages that quote a person's reason, which was written for the action's own caller."""
 
 
 def _give_up(wait: Wait) -> None:
@@ -32,6 +37,25 @@ class Tracking:
     """Takes the action's id, the planner that asks, and its reason."""
 
 
+@dataclass(frozen=True, slots=True)
+class Asker:
+    """Who holds a handle. A key can join it to another's action, which it may wait for and not cancel."""
+
+    planner: str
+    user: str | None = None
+    run_id: str | None = None
+    is_guest: bool = False
+    """The action is known to be another's."""
+
+    def owns(self, action: Summary) -> bool:
+        return (
+            not self.is_guest
+            and self.planner == action["planner"]
+            and self.user in (None, action.get("user"))
+            and self.run_id in (None, action.get("run_id"))
+        )
+
+
 class Handle:
     """One submitted call, which you can wait for, look at or cancel. `submit` returns one."""
 
@@ -39,7 +63,7 @@ class Handle:
         self,
         tracking: Tracking,
         action_id: str,
-        planner: str,
+        asker: Asker,
         *,
         expected: Expected | None = None,
         view: View | None = None,
@@ -47,7 +71,7 @@ class Handle:
         self.id = action_id
         self.duplicate = bool(view and view.get("duplicate"))
         """The call joined an action that its key already led to."""
-        self._tracking, self._expected, self._planner = tracking, expected, planner
+        self._tracking, self._expected, self._asker = tracking, expected, asker
         self._ended = view if view and has_result(view) else None
         self._left: Result | None = None
         self._waits: list[Wait] = []
@@ -70,6 +94,8 @@ class Handle:
         # `unknown` may yet be resolved, so it is asked for afresh each time.
         self._ended, self._expected = (None if view["action"]["status"] == "unknown" else view), None
         result = Result._of(view, self.duplicate)
+        if result.error and result.error.code in _FOR_GUESTS and not self._asker.owns(view["action"]):
+            result.error = Error(result.error.code, _FOR_GUESTS[result.error.code])
         if is_stowed(result.output):
             result.output = await self._large_output(view, None if timeout is None else began + timeout)
         return result
@@ -81,13 +107,16 @@ class Handle:
     async def cancel(self, reason: str | None = None) -> bool:
         """Stops the action; False if it had already ended. `result` says how a running one came out.
 
-        An action that belongs to another planner goes on, and only this handle stops waiting.
+        An action that belongs to another planner, user or run goes on, and only this handle stops waiting.
         """
-        answer = await self._tracking.cancel(self.id, self._planner, reason)
+        asker, answer = self._asker, None
+        if asker != Asker(asker.planner) and not asker.owns(action := (await self._look())["action"]):
+            answer = "ended" if "ended_at" in action else "not_owner"
+        answer = answer or await self._tracking.cancel(self.id, asker.planner, reason)
         if answer == "missing":
             raise NotFound(f"There is no action {self.id!r} to cancel.")
         if answer == "not_owner":
-            error = Error("cancelled", "This planner stopped waiting. The action belongs to another, and goes on.")
+            error = Error("cancelled", "This caller stopped waiting. The action belongs to another, and goes on.")
             tool = (await self.state()).tool
             self._left = Result(self.id, tool, Status.CANCELLED, error=error, duplicate=True, in_doubt=True)
             for wait in self._waits:

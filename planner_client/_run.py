@@ -163,7 +163,7 @@ class Run(Caller):
 
     async def spent(self) -> Spent:
         """How much of its budget the run has used."""
-        spent = (await self._stored.change())["spent"]
+        spent = await self._stored.spent()
         return Spent(spent["calls"], spent["cost"] / MILLIONTHS, spent["ms"] / 1000)
 
     async def close(self) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
 from ._connection import Connection
-from ._handle import Handle
+from ._handle import Asker, Handle
 from ._stored_run import StoredRun
 from .core.calls import Budget, Call, check_label, check_planner, subjects_in
 from .core.codec import present
@@ -27,7 +27,7 @@ class RunOptions(TypedDict, total=False):
     subject: str | Sequence[str] | None
     """What all of its calls are about."""
     user: str | None
-    """For whom the calls and messages of this `Run` object are. The pool does not keep it with the run."""
+    """For whom the calls and messages of this `Run` object are. Another `Run` of the same id does not inherit it."""
 
 
 class RunScope:
@@ -62,6 +62,7 @@ class RunScope:
             id=run_id,
             planner=planner,
             tenant=options.get("tenant") or (parent.tenant if parent else None),
+            user=self.user,
             subjects=self.subjects or None,
             allow=None if allow is None else " ".join(sorted(allow)),
             read_only=options.get("read_only") or None,
@@ -84,6 +85,10 @@ class RunScope:
 
     def child(self, run_id: str, *, planner: str | None = None, **options: Unpack[RunOptions]) -> "RunScope":
         return RunScope(self.connection, run_id, planner or self.planner, self, **options)
+
+    def handle(self, action_id: str) -> Handle:
+        """A handle on an action that this run has made or joined."""
+        return self.connection.handle(action_id, Asker(self.planner, self.user, self.id))
 
     async def catalog(self) -> list[ToolSpec]:
         return await self.connection.offered(self.planner, self.specs)

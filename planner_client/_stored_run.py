@@ -41,6 +41,10 @@ class StoredRun:
     async def remember(self, encoded: dict[str, str]) -> None:
         await self._write("remember", values=encoded, most=_MEMORY_BYTES)
 
+    async def spent(self) -> dict[str, int]:
+        """{calls, cost, ms}, in the ledger's units."""
+        return dict(await self._read("spent") or {"calls": 0, "cost": 0, "ms": 0})
+
     async def keeps(self, action_id: str) -> bool:
         return bool(await self._read("keeps", id=clean(action_id, 200)))
 

@@ -17,11 +17,11 @@ from planner_client import (
     Handle,
     NotFound,
     RedisUnavailable,
-    Refused,
     Run,
     RunEvent,
     ToolSpec,
 )
+from planner_client._handle import Asker
 from planner_client._scope import RunOptions
 from planner_client.core import codec
 from planner_client.core.calls import Arguments, CallOptions, check_label
@@ -47,7 +47,7 @@ class Ticket:
     """A planner's right to follow one action."""
 
     id: str
-    """What the planner comes back with: the action's id, and a signature if the action is another planner's."""
+    """What the planner comes back with: the action's id, and a signature if it has joined another's action."""
     handle: Handle
     state: ActionState | None = None
     """Where the action stood, if this request has looked."""
@@ -76,12 +76,9 @@ class Planner:
         return next((spec for spec in await self.catalog() if spec.name == tool), None)
 
     async def run(self, run_id: str, **options: Unpack[RunOptions]) -> Run:
-        """The ledger refuses whatever is asked of it if it belongs to another tenant."""
+        """A token that is bound to tenants always names one, so it finds no other tenant's run, and none without."""
         options["tenant"] = self._identity.tenant(options.get("tenant"))
-        run = self._client.run(run_id, **options)
-        if self._identity.tenants and await self._is_used_without_tenant(run_id):
-            raise Refused(f"The run {run_id} was started without a tenant. Give each tenant's runs their own ids.")
-        return run
+        return self._client.run(run_id, **options)
 
     async def submit(
         self, tool: str, arguments: Arguments, run_id: str | None = None, **options: Unpack[CallOptions]
@@ -93,11 +90,11 @@ class Planner:
             arguments, options["metadata"] = _NO_ARGUMENTS, None
         with anyio.CancelScope(shield=True):  # a submit cut short could leave an action that nobody can cancel
             handle = await caller.submit(tool, arguments, **options)
-            ticket_id = await self.joined_id(handle.id) if handle.duplicate else handle.id
+            ticket_id = await self.joined_id(handle.id, options.get("user"), run_id) if handle.duplicate else handle.id
         return Ticket(ticket_id, handle)
 
-    async def find(self, ticket_id: str) -> Ticket:
-        """Raises the same `NotFound` for what is not the planner's as for what does not exist."""
+    async def find(self, ticket_id: str, user: str | None = None) -> Ticket:
+        """Raises the same `NotFound` for what is not the planner's, or this user's, as for what does not exist."""
         action_id, _, signature = ticket_id.partition(".")
         if not (ticket_id.isascii() and action_id.removesuffix(_UNDO).isalnum() and len(ticket_id) < 200):
             raise NotFound(_NO_SUCH_CALL)
@@ -105,10 +102,11 @@ class Planner:
         if signature:
             is_theirs = hmac.compare_digest(ticket_id, await self._signed(action_id))
         else:
-            is_theirs = state.planner == self._identity.name
+            is_theirs = state.planner == self._identity.name and user in (None, state.user)
         if not (is_theirs and self._identity.covers(state.tenant)):
             raise NotFound(_NO_SUCH_CALL)
-        return Ticket(ticket_id, self._client.handle(action_id), state)
+        asker = Asker(self._identity.name, is_guest=bool(signature))
+        return Ticket(ticket_id, self._client._connection.handle(action_id, asker), state)
 
     def files(self, tenant: str | None) -> Files:
         if (tenant := self._identity.tenant(tenant)) is not None:
@@ -136,20 +134,14 @@ class Planner:
             return [await anext(later) for _ in page["events"]], later
         raise RedisUnavailable("Redis did not give a run's events in time.")
 
-    async def joined_id(self, action_id: str) -> str:
-        """The ticket's id for an action that the ledger has just joined one of this planner's calls to."""
-        state = await self._look(action_id)
-        return action_id if state.planner == self._identity.name else await self._signed(action_id)
-
-    async def _is_used_without_tenant(self, run_id: str) -> bool:
-        """The ledger would give such a run, and its calls with it, to the first tenant that asks."""
-        stored = self._client.run(run_id, tenant=new_id())._stored  # a tenant that owns nothing; reading opens no run
+    async def joined_id(self, action_id: str, user: str | None, run_id: str | None) -> str:
+        """The ticket's id for an action that the ledger has just joined a call of this user and run to."""
         try:
-            actions, memory = await stored._read("actions", **{"from": 0}), await stored.memory()
-            _, children = await stored._read("children", cursor="0") or (None, None)
-        except Refused:  # it has a tenant, so the ledger guards it
-            return False
-        return bool(actions or memory or children)
+            view = await self._client._connection.inbox.look(action_id)
+        except NotFound:
+            raise NotFound(_NO_SUCH_CALL) from None
+        is_own = Asker(self._identity.name, user, run_id).owns(view["action"])
+        return action_id if is_own else await self._signed(action_id)
 
     async def _look(self, action_id: str) -> ActionState:
         try:

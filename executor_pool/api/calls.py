@@ -23,6 +23,8 @@ class NewCall(Body):
     run: Label | None = None
     """The run whose rights and budget the call is under."""
     tenant: Tenant = None
+    user: Label | None = None
+    """The person for whom the call is made, within the tenant."""
     priority: Annotated[int, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] = 0
     expires_in: Annotated[float, Field(gt=0, le=MAX_SECONDS)] | None = None
     """It ends `expired` if it has not started within this many seconds."""
@@ -36,10 +38,14 @@ class NewCall(Body):
 
 class CallQuery(Query):
     wait: Wait = 0
+    user: Label | None = None
+    """If it is given, another user's call is not found."""
 
 
 class CancelCall(Body):
     reason: Reason = None
+    user: Label | None = None
+    """If it is given, another user's call is not found."""
     wait: Wait = USUAL_WAIT
 
 
@@ -52,6 +58,7 @@ async def submit_call(request: Request, call: NewCall) -> Call:
         call.run,
         key=key_of(request),
         tenant=call.tenant,
+        user=call.user,
         priority=call.priority,
         expires_in=call.expires_in,
         metadata=call.metadata,
@@ -65,13 +72,14 @@ async def submit_call(request: Request, call: NewCall) -> Call:
 @router.get("/v1/calls/{id}")
 async def get_call(request: Request, id: str, query: Annotated[CallQuery, fastapi.Query()]) -> Call:
     """Says where a call stands, after waiting for its end if `wait` is given."""
-    return await _answer(request, await planner_of(request).find(id), query.wait)
+    return await _answer(request, await planner_of(request).find(id, query.user), query.wait)
 
 
 @router.post("/v1/calls/{id}/cancel")
 async def cancel_call(request: Request, id: str, body: CancelCall | None = None) -> Call:
     """Stops a call, and says how it ended. A write that was running may still succeed, or end `unknown`."""
-    body, ticket = body or CancelCall(), await planner_of(request).find(id)
+    body = body or CancelCall()
+    ticket = await planner_of(request).find(id, body.user)
     await ticket.cancel(body.reason)
     return await _answer(request, ticket, body.wait)
 

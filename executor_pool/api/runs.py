@@ -91,12 +91,13 @@ async def open_run(request: Request, run_id: str, rules: RunRules) -> Run:
     run = await planner_of(request).run(
         run_id, allow=rules.allow, read_only=rules.read_only, budget=budget, tenant=rules.tenant, subject=rules.subject
     )
+    await run._stored.change()
     return await _answer(run)
 
 
 @router.get("/v1/runs/{run_id}")
 async def get_run(request: Request, run_id: str, query: Annotated[RunQuery, fastapi.Query()]) -> Run:
-    """Says what the run has spent."""
+    """Says what the run has spent, which is nothing if it was never opened."""
     return await _answer(await planner_of(request).run(run_id, tenant=query.tenant))
 
 

@@ -37,6 +37,8 @@ class NewTurn(Body):
     output_chars: Annotated[int, Field(ge=100, le=1 << 21)] = OUTPUT_CHARS
     """A longer output is cut in its message."""
     tenant: Tenant = None
+    user: Label | None = None
+    """The person for whom the turn's calls are made, within the tenant."""
     metadata: Json | None = None
 
 
@@ -58,7 +60,7 @@ class Turn(TypedDict):
 async def execute_turn(request: Request, run_id: str, body: NewTurn) -> Turn:
     """Executes the tool calls in a model's turn. Sending the same turn again repeats nothing."""
     planner, turn = planner_of(request), None
-    run = await planner.run(run_id, tenant=body.tenant, metadata=body.metadata)
+    run = await planner.run(run_id, tenant=body.tenant, user=body.user, metadata=body.metadata)
     execute = partial(
         run.execute,
         _read(body.message),
@@ -73,7 +75,7 @@ async def execute_turn(request: Request, run_id: str, body: NewTurn) -> Turn:
         turn = turn or await execute(timeout=0)  # the server is leaving
     except NotFound:
         raise Lost from None
-    calls = await asyncio.gather(*(_call(planner, result) for result in turn.results))
+    calls = await asyncio.gather(*(_call(planner, result, body.user, run_id) for result in turn.results))
     messages, history = turn.to_messages(body.format), turn.to_history(body.format)
     return Turn(
         messages=messages, history=history, calls=calls, stop_reason=turn.stop_reason, pending=bool(turn.pending)
@@ -92,5 +94,6 @@ def _read(message: object) -> Reply:
     return reply
 
 
-async def _call(planner: Planner, result: Result) -> Call:
-    return call_of(await planner.joined_id(result.id) if result.duplicate else result.id, result, result.duplicate)
+async def _call(planner: Planner, result: Result, user: str | None, run_id: str) -> Call:
+    call_id = await planner.joined_id(result.id, user, run_id) if result.duplicate else result.id
+    return call_of(call_id, result, result.duplicate)

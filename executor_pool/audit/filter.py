@@ -8,7 +8,7 @@ from planner_client.core.codec import clean, dumps
 from planner_client.core.errors import ConfigError, did_you_mean
 from planner_client.core.results import Status
 
-TEXT_FIELDS = ("tool", "planner", "tenant", "run_id", "error", "message")
+TEXT_FIELDS = ("tool", "planner", "tenant", "user", "run_id", "error", "message")
 SEARCH_FIELDS = ("key", "subject", "text")
 
 Place = tuple[int, int]
@@ -26,9 +26,9 @@ def needle(text: str) -> str:
 
 
 def tags_of(state: dict[str, Any]) -> list[tuple[str, str | None]]:
-    """The keys and subjects that lead to an action, each with the name of its field in a `Filter`."""
+    """The keys, user and subjects that lead to an action, each with the name of its field in a `Filter`."""
     keys = [("key", state.get(name)) for name in ("key", "idempotency_key")]
-    return [*keys, *(("subject", subject) for subject in state.get("subjects", ()))]
+    return [*keys, ("user", state.get("user")), *(("subject", subject) for subject in state.get("subjects", ()))]
 
 
 def source_of(state: dict[str, Any]) -> str | None:
@@ -61,6 +61,7 @@ class Filter:
     tool: str | None = None
     planner: str | None = None
     tenant: str | None = None
+    user: str | None = None
     run_id: str | None = None
     error: str | None = None
     """The error's code."""

@@ -7,7 +7,7 @@ from typing import Any
 from planner_client.core.results import Error
 
 PRIVATE: dict[str, Any] = {
-    "fields": ["subjects", "key", "uses", "fallback", "borrows", "lines", "logged", "question", "changed"],
+    "fields": ["user", "subjects", "key", "uses", "fallback", "borrows", "lines", "logged", "question", "changed"],
     "signed": ["approval", "cancel", "resolution", "dismissal", "replay"],
     "message": "Its details were erased.",
 }

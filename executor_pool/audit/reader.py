@@ -179,7 +179,7 @@ class Reader:
 
     def _ranges(self, which: Filter) -> list[_Range]:
         """A search reads one index. Any other filter reads one for each status."""
-        if which.key or which.subject or which.text:
+        if which.key or which.subject or which.user or which.text:
             return [self._search(which)]
         statuses: Sequence[str | None] = which.statuses or [None]
         if which.error is not None or which.message is not None or (which.replayed and not which.statuses):
@@ -189,7 +189,7 @@ class Reader:
     def _search(self, which: Filter) -> _Range:
         tables: list[Any] = []
         conditions = [self._own]
-        for kind, value in (("key", which.key), ("subject", which.subject)):
+        for kind, value in (("key", which.key), ("subject", which.subject), ("user", which.user)):
             if value:
                 tables.append(TAGS.alias())
                 conditions += self._tagged(tables[-1], kind, value)

@@ -41,7 +41,8 @@ def call(
     key: Annotated[str | None, _option("An idempotency key. With --file, each call gets one made from it.")] = None,
     priority: Annotated[int, _option("Higher starts first.")] = 0,
     expires_in: Annotated[float | None, _option("Seconds within which it must start.")] = None,
-    tenant: Annotated[str | None, _option("For whom the call is made.")] = None,
+    tenant: Annotated[str | None, _option("The customer or account that the call is for.")] = None,
+    user: Annotated[str | None, _option("The person of that tenant that it is for.")] = None,
     metadata: Annotated[str | None, _option("A JSON object for the tool and the audit.")] = None,
     subject: Annotated[list[str] | None, _option("What it is about, such as order:A17. It may be repeated.")] = None,
     delay: Annotated[float | None, _option("Seconds before it may start.")] = None,
@@ -72,6 +73,7 @@ def call(
     options: dict[str, Any] = {"key": key, "priority": priority, "expires_in": expires_in, "tenant": tenant}
     options |= {
         "metadata": _metadata(metadata),
+        "user": user,
         "subject": subject,
         "delay": delay,
         "start_at": _time(start_at) if start_at else None,

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from planner_client.core.calls import check_planner
+from planner_client.core.calls import Call, check_planner
 from planner_client.core.errors import ConfigError
 
 from ..settings import Settings
@@ -22,6 +22,8 @@ _PORT = 8765
 @commands.command(rich_help_panel="Run")
 def mcp(
     planner: Annotated[str | None, typer.Option(help="Over stdio, the planner to act as. Default: mcp.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="Over stdio, the tenant of every call.")] = None,
+    user: Annotated[str | None, typer.Option(help="Over stdio, the user of every call.")] = None,
     http: Annotated[bool, typer.Option("--http", help="Serve streamable HTTP at /mcp, not stdio.")] = False,
     tokens: Annotated[Path | None, typer.Option(help="For --http: a TOML file of planners' bearer tokens.")] = None,
     host: Annotated[str | None, typer.Option(help="For --http. Default: 127.0.0.1.")] = None,
@@ -34,6 +36,7 @@ def mcp(
     namespace: Namespace = None,
 ) -> None:
     """Serve the pool's tools over MCP, to planners in any language."""
+    from ..access.identity import Identity
     from ..access.tokens import Tokens
     from ..toolkit._common import require
 
@@ -41,6 +44,9 @@ def mcp(
         raise ConfigError("--tokens, --host, --port and --allowed-host go with --http.")
     if http and (planner or not tokens):
         raise ConfigError("Over HTTP a bearer token names the planner: give --tokens FILE, and no --planner.")
+    if http and (tenant, user) != (None, None):
+        raise ConfigError("--tenant and --user are for stdio. Over HTTP, bind the token, and name the user in _meta.")
+    Call("", tenant=tenant, user=user)
     check_planner(planner := planner or "mcp")
     settings = Settings.load(redis_url=redis_url, namespace=namespace)
     _ = settings.address  # a wrong one is told now, and not to the first planner
@@ -53,7 +59,8 @@ def mcp(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     access = Access(settings.redis_url, settings.namespace)
     if known is None:
-        asyncio.run(transports.serve_stdio(access, wait, planner))
+        identity = Identity("planner", planner, (tenant,) if tenant else None)
+        asyncio.run(transports.serve_stdio(access, wait, identity, user))
         return
     with listen(host or "127.0.0.1", _PORT if port is None else port) as listener:
         app = transports.http_app(access, wait, known, listener.getsockname()[0], allowed_host or [])

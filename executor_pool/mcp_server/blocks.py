@@ -29,7 +29,7 @@ async def blocks_of(output: Any, text: str, handle: Handle) -> list[types.Conten
     blocks: list[types.ContentBlock] = [] if given and given is output else [types.TextContent(text=text)]
     store, found = handle._tracking.files, dict[str, Found]()
     if ids := ids_in(output):
-        found = await store.find_all(ids, Owner(handle._planner, (await handle.state()).tenant))
+        found = await store.find_all(ids, Owner(handle._asker.planner, (await handle.state()).tenant))
     files = _Files(store, found)
     blocks += [await files.restored(block) for block in given]
     return blocks + [await files.block(file_id) for file_id in ids if file_id not in files.sent]

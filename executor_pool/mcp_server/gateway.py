@@ -32,8 +32,11 @@ _OPTIONS = (*CallOptions.__annotations__, "wait")
 
 
 class Gateway:
-    def __init__(self, access: Access, wait: float, identify: Callable[[Request], Identity]) -> None:
-        self._access, self._wait, self._identify = access, wait, identify
+    def __init__(
+        self, access: Access, wait: float, identify: Callable[[Request], Identity], user: str | None = None
+    ) -> None:
+        """With `user`, every request is that user's."""
+        self._access, self._wait, self._identify, self._user = access, wait, identify, user
         self.server: Server[Any] = Server(
             "executor-pool",
             version=version("executor-pool"),
@@ -55,9 +58,11 @@ class Gateway:
         try:
             options = _options(request.meta or {})
             wait = options.pop("wait", self._wait)
+            if self._user and options.setdefault("user", self._user) != self._user:
+                raise ConfigError("This server acts for one user, so _meta cannot name another.")
             if params.name not in (replies.RESULT.name, replies.CANCEL.name):
                 return await self._start(request, planner, params.name, arguments, options, wait)
-            ticket = await planner.find(str(arguments.get("id")).strip())
+            ticket = await planner.find(str(arguments.get("id")).strip(), options.get("user"))
             if params.name == replies.CANCEL.name:
                 await ticket.cancel("Cancelled over MCP.")
             return await self._answer(request, ticket, wait)

@@ -227,7 +227,7 @@ def _match(state: dict[str, Any]) -> Match:
 
 
 def _is_search(which: Filter) -> bool:
-    return bool(which.key or which.subject or which.text)
+    return bool(which.key or which.subject or which.user or which.text)
 
 
 def place_of(record: ActionRecord) -> Place:

@@ -30,7 +30,7 @@ _BY_THE_POOL = ("reconcile", "late outcome", "completion")
 _CSV_COLUMNS = (
     *("id", "tool", "planner", "tenant", "run_id", "status", "error_code", "error_message", "attempts", "cost"),
     *("submitted_at", "started_at", "ended_at", "worker", "key", "replay_of", "replayed_by"),
-    *("arguments", "output", "metadata", "decisions", "subjects", "summary", "parent_id", "undoes"),
+    *("arguments", "output", "metadata", "decisions", "subjects", "summary", "parent_id", "undoes", "user"),
 )
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")

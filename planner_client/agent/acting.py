@@ -78,7 +78,7 @@ class Acting:
         run, name = self.execution.run, seen["name"]
         try:
             if not seen.get("delegated"):
-                result = await as_it_stands(run.connection.handle(seen["action_id"]))
+                result = await as_it_stands(run.handle(seen["action_id"]))
                 if not result.status.ended:
                     self.waits.add(result)
                 return self.execution.answer(result)
@@ -119,16 +119,14 @@ class Acting:
             if seen["call"] == signature(call):
                 if seen.get("delegated"):
                     return self._own(call.name, Status.QUEUED, action_id=seen["action_id"])
-                return self.execution.answer(
-                    await as_it_stands(self.execution.run.connection.handle(seen["action_id"]))
-                )
+                return self.execution.answer(await as_it_stands(self.execution.run.handle(seen["action_id"])))
         return None
 
     async def _in_doubt(self, call: ToolCall) -> Answer | None:
         """A model that repeats a call which may have taken effect gets that call's result, not a second effect."""
         if not (seen := self._doubts and self._doubts.get(signature(call))):
             return None
-        result = await self.execution.run.connection.handle(seen["action_id"]).result()
+        result = await self.execution.run.handle(seen["action_id"]).result()
         did_not_happen = result.status is Status.FAILED and (seen["status"] == Status.UNKNOWN or not result.in_doubt)
         return None if did_not_happen else self.execution.answer(result)
 
@@ -144,7 +142,7 @@ class Acting:
             planner = next((each.planner for each in self.agent.delegates if each.name == seen["name"]), None)
             await run.child(seen["action_id"], planner=planner).stored.cancel(reason)
             return self._own(call.name, Status.SUCCEEDED, "It was told to stop. Its outcome follows.")
-        handle = run.connection.handle(seen["action_id"], run.planner)
+        handle = run.handle(seen["action_id"])
         await handle.cancel(reason)
         with suppress(WaitTimeout):
             await handle.result(_STOPPING_SECONDS)

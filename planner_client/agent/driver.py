@@ -208,7 +208,7 @@ class Driver:
         return not saved.unread
 
     async def _see_out(self, seen: CallOutcome) -> None:
-        handle, call = self._run.connection.handle(seen["action_id"]), ToolCall(seen["name"], id=seen["id"])
+        handle, call = self._run.handle(seen["action_id"]), ToolCall(seen["name"], id=seen["id"])
         await first_of(handle.result(on_progress=lambda told: self._tell_progress(call, told)), until_held(handle))
 
     def _stopping(self, stop: Stopped, waits: Waits) -> Stopped:

@@ -53,7 +53,8 @@ async def follow(link: Link, run: StoredRun, after: str | None) -> AsyncGenerato
     cursor = after or START
     if not (isinstance(cursor, str) and _CURSOR.fullmatch(cursor)):
         raise ConfigError("after must be the cursor of an earlier event, or that of run.messages().")
-    await run.locate()
+    if "tenant" not in run.specs[-1] and (view := (await link.follow(run.specs)).get("loop")):
+        run.pin(view["ref"])
     with link.bell(f"events {run.ref}") as bell:
         while True:
             page = await link.follow(run.specs, cursor)

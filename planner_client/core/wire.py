@@ -32,6 +32,8 @@ class RunSpec(TypedDict, total=False):
     planner: Required[str]
     tenant: str
     """Empty for the run that has none. Without it, the id may also mean the only tenant's run of that id."""
+    user: str
+    """Somebody of whom the run is about to hold a call or a message."""
     subjects: list[str]
     allow: str
     """Names separated by spaces."""
@@ -95,6 +97,7 @@ class Summary(TypedDict):
     planner: str
     tenant: NotRequired[str]
     user: NotRequired[str]
+    run_id: NotRequired[str]
     status: StatusName
     attempts: int
     submitted_at: int

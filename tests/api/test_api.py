@@ -303,13 +303,36 @@ async def test_a_run_is_closed_to_its_planners_other_tenants(as_):
     acme, run = as_("acme"), "/v1/runs/acmes"
     waiting = await acme.call("refund", {"order": "X1"}, run="acmes", wait=0)
     await as_("shop").call("search", {"query": "q"}, run="nobodys")
-    for path in (run, "/v1/runs/nobodys"):
-        await as_("globex").get(path, 409)
-        await as_("globex").put(path, 409, read_only=True)
-        await as_("globex").post(f"{path}/cancel", 409)
-        await as_("globex").get(f"{path}/tools", 409)
-    assert (await as_("globex").call("search", {"query": "q"}, run="acmes"))["error"]["code"] == "forbidden"
     assert (await as_("shop").call("charge", {"name": "run"}, run="acmes"))["output"]["tenant"] == "acme"
     assert (await as_("shop").call("charge", {"name": "run"}, run="nobodys"))["output"]["tenant"] is None
+    turn = await as_("globex").post(f"{run}/turns", turn=1, message=chat(("read_output", {"id": waiting["id"]})))
+    assert turn["calls"][0]["status"] == "rejected"
+    for path in (run, "/v1/runs/nobodys"):
+        assert (await as_("globex").get(path))["spent"]["calls"] == 0
+        await as_("globex").put(path, read_only=True)
+        await as_("globex").post(f"{path}/cancel")
     assert (await acme.get(f"/v1/calls/{waiting['id']}"))["status"] == "awaiting_approval"
-    await as_("globex").post(f"{run}/turns", 409, turn=1, message=chat(("read_output", {"id": waiting["id"]})))
+    assert (await acme.call("charge", {"name": "still"}, run="acmes"))["status"] == "succeeded"
+    assert (await as_("shop").call("charge", {"name": "still"}, run="nobodys"))["output"]["tenant"] is None
+    assert "Several tenants" in (await as_("shop").get(run, 409))["detail"]
+
+
+async def test_a_user_follows_and_cancels_only_their_own_calls(shared, as_):
+    acme, arguments = as_("acme"), {"user": "u", "password": "p"}
+    anns, bobs = [await acme.call("log_in", arguments, key="same", user=user, wait=0) for user in ("ann", "bob")]
+    assert anns["id"] != bobs["id"]
+    await acme.get(f"/v1/calls/{anns['id']}", 404, user="bob")
+    await acme.post(f"/v1/calls/{anns['id']}/cancel", 404, user="bob")
+    async with connect(f"{shared.api}/mcp", token=token("acme"), mode="legacy") as mcp:
+        asked = await facts(mcp, "pool_cancel", {"id": anns["id"]}, {"executor-pool/user": "bob"})
+        assert asked["error"]["code"] == "not_found"
+    for call, user in ((anns, "ann"), (bobs, "bob")):
+        assert (await acme.post(f"/v1/calls/{call['id']}/cancel", user=user))["status"] == "cancelled"
+
+    made = await acme.call("refund", {"order": "U1"}, user="ann", wait=0)
+    joined = await acme.call("refund", {"order": "U1"}, user="bob", wait=0)
+    assert joined["duplicate"]
+    await acme.post(f"/v1/calls/{joined['id']}/cancel", user="bob", wait=0)
+    assert (await acme.get(f"/v1/calls/{made['id']}"))["status"] == "awaiting_approval"
+    await acme.post(f"/v1/calls/{made['id']}/cancel", reason="Ann is ill")
+    assert "ill" not in (await acme.get(f"/v1/calls/{joined['id']}", user="bob"))["error"]["message"]

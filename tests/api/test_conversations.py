@@ -74,10 +74,13 @@ async def test_a_conversation_is_closed_to_other_tenants_even_if_they_listened_f
     for owner, run in (("acme", "/v1/runs/private"), ("shop", "/v1/runs/private-too")):
         async with following(http, shared.api + run, "globex") as lines:
             await as_(owner).post(f"{run}/messages", text="A secret")
-            assert [event["code"] for event in await read(lines)] == ["conflict"]
-        for part in ("events", "messages", "state"):
-            await globex.get(f"{run}/{part}", 409)
-        await globex.post(f"{run}/messages", 409, text="Mine now")
+            await globex.get(f"{run}/state", 404)
+            assert (await globex.get(f"{run}/messages"))["messages"] == []
+            await globex.post(f"{run}/messages", text="Mine")
+            assert (
+                json.loads(await anext(line[5:] async for line in lines if line.startswith("data:")))["text"] == "Mine"
+            )
+        assert "Mine" not in str(await as_(owner).get(f"{run}/messages"))
         assert (await as_("billing").get(f"{run}/messages"))["messages"] == []
 
 

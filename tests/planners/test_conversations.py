@@ -119,9 +119,9 @@ async def test_a_served_run_keeps_its_tenant_rights_and_metadata(served, client,
     done = [(effect["tenant"], effect["metadata"]) for effect in served.effects("done") if effect["run"] == run.id]
     assert done == [("acme", {"ticket": 7})]
     other = client.run(run.id, tenant="other")
-    for asking in (other.send("Hello"), other.wait(), other.messages(), anext(other.events())):
-        with pytest.raises(Refused, match="another tenant"):
-            await asking
+    assert await other.messages() == []
+    with pytest.raises(NotFound):
+        await other.wait()
 
 
 async def test_a_cancelled_run_says_so_and_takes_no_message(client, run):

@@ -126,7 +126,7 @@ async def test_a_wrong_id_goal_or_tenant_is_refused(client, run):
     await run.start(agent, "One")
     with pytest.raises(Refused, match="another goal"):
         await run.start(agent, "Two")
-    with pytest.raises(Refused, match="another tenant"):
+    with pytest.raises(NotFound):
         await client.run(run.id, tenant="other").resume(agent)
 
 

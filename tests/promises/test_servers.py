@@ -82,28 +82,29 @@ def test_a_run_has_one_tenant_everywhere(pool):
     assert client.run("plain", tenant="acme").call("whose", timeout=60).output == "acme"
 
     for name in ("loop", "plain"):
-        foreign = client.run(name, tenant="globex")
-        uses = [foreign.state, foreign.memory, foreign.spent, foreign.close, foreign.cancel, foreign.catalog]
-        uses += [partial(foreign.remember, a=1), partial(foreign.resume, agent), partial(foreign.start, agent, "Go.")]
-        for use in [*uses, lambda: list(foreign.trace()), foreign.child("new").memory]:  # noqa: B023
-            with pytest.raises(PoolError, match="another tenant"):
-                use()
         unnamed = client.run(name)
-        assert foreign.call("whose", timeout=60).error.code == "forbidden"
         assert unnamed.call("whose", tenant="globex", timeout=60).error.code == "forbidden"
         assert unnamed.child(f"{name}-1", tenant="globex").call("whose", timeout=60).error.code == "forbidden"
         assert unnamed.call("whose", timeout=60).output == "acme"
         assert unnamed.child(f"{name}-2").call("whose", timeout=60).output == "acme"
-        assert client.run(f"{name}-2", tenant="globex").call("whose", timeout=60).error.code == "forbidden"
         paid = client.call("pay", {"order_id": name}, tenant="acme", timeout=60)
         assert unnamed.call("pay", {"order_id": name}, timeout=60).id == paid.id
+
+        assert client.run(name, tenant="globex").call("whose", timeout=60).output == "globex"
+        unclear = client.run(name)
+        uses = [unclear.state, unclear.memory, unclear.spent, unclear.close, unclear.cancel, unclear.catalog]
+        uses += [partial(unclear.remember, a=1), partial(unclear.resume, agent), partial(unclear.start, agent, "Go.")]
+        for use in [*uses, lambda: list(unclear.trace()), unclear.child("new").memory]:  # noqa: B023
+            with pytest.raises(PoolError, match="Several tenants"):
+                use()
+        assert unclear.call("whose", timeout=60).error.code == "forbidden"
 
     client.run("by call").call("whose", tenant="acme", timeout=60)
     client.run("by child").child("child", tenant="acme").remember(a=1)
     for name in ("by call", "by child"):  # opened for no tenant, and yet they hold acme's work
-        with pytest.raises(PoolError, match="another tenant"):
-            client.run(name, tenant="globex").cancel()
-        assert client.run(name, tenant="acme").memory() == {}
+        client.run(name, tenant="globex").cancel()
+        assert client.run(name).call("whose", tenant="acme", timeout=60).ok
+    assert client.run("by child").child("child").memory() == {"a": 1}
 
 
 async def test_the_monitors_checks_outlive_an_outage(start_redis):

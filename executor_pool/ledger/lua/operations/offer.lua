@@ -9,10 +9,10 @@ end
 local workers = call('ZCOUNT', prefix .. 'workers', now, '+inf')
 
 local function offer(asked)
-  local run, error
-  if asked.runs then run, error = runs.open(asked.runs) end
+  local chain, error = NONE, nil
+  if asked.runs then chain, error = runs.peek(asked.runs) end
   if error then return {error = error} end
-  local tools, chain = {}, runs.chain(run and run.ref)
+  local tools = {}
   for tool, is_served in pairs(served) do
     if not policy.refusal(asked.planner, chain, tool, catalog.rules(tool).effect) then tools[tool] = is_served end
   end

@@ -6,6 +6,7 @@
 --   steps    with `after` and `till`, those steps of its transcript; fewer once they are large
 --   inbox    the same of its messages, which are there only until they are read
 --   memory   {name = JSON}
+--   spent    {calls, cost, ms}
 --   keeps    with `id`, whether that action is one of the run's
 --   actions  with `from`, a page of its actions' ids
 --   writes   with `from`, [how many actions the page had, {id, tool, at, order} of those that an undo concerns]
@@ -29,6 +30,7 @@ function parts.steps() return (loops.numbered(ref, '', request.after, request.ti
 function parts.inbox() return (loops.numbered(ref, 'message ', request.after, request.till)) end
 
 function parts.memory() return encode(hash('run-memory:' .. ref)) end
+function parts.spent() return encode(runs.peek(request.runs)[1].spent) end
 function parts.keeps() return tostring(keys.is_pinned_by({id = request.id}, ref) ~= false) end
 function parts.actions() return texts(call('ZRANGE', prefix .. 'run-actions:' .. ref, request.from, request.from + PAGE - 1)) end
 
@@ -48,4 +50,4 @@ function parts.children()
   return array({encode(tostring(page[1])), texts(page[2])})
 end
 
-return '{"found":' .. parts[request.part]() .. '}'
+return reply('{"found":' .. parts[request.part]() .. '}')

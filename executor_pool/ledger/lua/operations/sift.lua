@@ -1,6 +1,6 @@
 -- Puts a filter to a batch of actions, so that a search brings back only what it needs.
 --
--- Request: {ids, statuses = {status = true}, tool, planner, tenant, run_id, key, subject, text, error,
+-- Request: {ids, statuses = {status = true}, tool, planner, tenant, user, run_id, key, subject, text, error,
 --   message, since, until, replayed, dismissed}. `text` is a `needle`: see audit/filter.py.
 -- Reply: for each id [submitted_at, order, id, status, tool, error code] if it matches, "no" if it
 --   does not, and for one that is no longer kept "replayed" or "forgotten".
@@ -39,7 +39,7 @@ end
 
 local function admits(action)
   local error = action.error or {}
-  for _, field in ipairs({'tool', 'planner', 'tenant', 'run_id'}) do
+  for _, field in ipairs({'tool', 'planner', 'tenant', 'user', 'run_id'}) do
     if request[field] and request[field] ~= action[field] then return false end
   end
   return (not request.statuses or request.statuses[action.status])

@@ -2,6 +2,7 @@
 -- Runs: their rules, what they have spent, and when they are forgotten.
 --   run:<ref>                    its record
 --   run-children:<ref>           the refs of its sub-runs
+--   run-users:<ref>              the users for whom it was opened or sent a message
 --   run-tenants:<planner>/<id>   the tenants that have a run of that id. With "\n<parent's ref>" after it,
 --                                those whose run is a sub-run of that run, which has no tenant.
 --
@@ -40,6 +41,11 @@ do
       for _, known in ipairs(subjects) do is_new = is_new and known ~= subject end
       if is_new and #subjects < MOST_SUBJECTS then subjects[#subjects + 1], owner.subjects = subject, subjects end
     end
+  end
+
+  -- Notes that the run holds something of this user's, for an erasure to find.
+  function runs.note_user(run, user)
+    if user then call('SADD', prefix .. 'run-users:' .. run.ref, user) end
   end
 
   -- Rules only ever add up, so opening a run again cannot widen them.
@@ -100,6 +106,16 @@ do
     return found and found[#found], error
   end
 
+  -- A tenant's run starts under the rules that were stated for its id without a tenant, so naming one widens nothing.
+  local function new_run(spec, ref, parent)
+    local run = {ref = ref, id = spec.id, planner = spec.planner, tenant = select(3, refs.parts(ref)), parent = parent,
+      opened_at = now, open = 0, spent = {calls = 0, cost = 0, ms = 0}}
+    local stated = run.tenant and runs.get(refs.of(run.planner, run.id)) or NONE
+    narrow(run, {read_only = stated.read_only, budget = stated.budget})
+    for patterns in pairs(stated.allow or NONE) do narrow(run, {allow = patterns}) end
+    return run
+  end
+
   -- Returns the run that the specs name, which it creates if need be; or nil and an error.
   function runs.open(specs)
     local found, error = refs_of(specs)
@@ -109,8 +125,7 @@ do
       local ref, parent = found[i], found[i - 1]
       run = runs.get(ref)
       if not run then
-        run = {ref = ref, id = spec.id, planner = spec.planner, tenant = select(3, refs.parts(ref)), parent = parent,
-          opened_at = now, open = 0, spent = {calls = 0, cost = 0, ms = 0}}
+        run = new_run(spec, ref, parent)
         loaded[ref] = run
         index('SADD', run)
       end
@@ -119,10 +134,25 @@ do
       narrow(run, spec)
       runs.touch(run)
     end
+    runs.note_user(run, specs[#specs].user)
     return run
   end
 
-  function runs.note_tenant() end
+  -- For a request that only reads: the chain that the run has, or would have; or nil and an error.
+  -- It creates no run, unless the specs state rules, which must hold from then on.
+  function runs.peek(specs)
+    for _, spec in ipairs(specs) do
+      if spec.allow or spec.read_only or spec.budget or spec.subjects then
+        local run, error = runs.open(specs)
+        return run and runs.chain(run.ref), error
+      end
+    end
+    local found, error = refs_of(specs)
+    if error then return nil, error end
+    local chain = {unpack(runs.chain((runs.get(found[1]) or NONE).parent))}
+    for i, ref in ipairs(found) do table.insert(chain, 1, runs.get(ref) or new_run(specs[i], ref, found[i - 1])) end
+    return chain
+  end
 
   function runs.count_open(ref, amount)
     for _, run in ipairs(runs.chain(ref)) do
@@ -141,7 +171,7 @@ do
     if run.parent then call('SREM', prefix .. 'run-children:' .. run.parent, ref) end
     index('SREM', run)
     runs.drop_data(ref)  -- in loops.lua
-    call('UNLINK', prefix .. 'run:' .. ref, prefix .. 'run-children:' .. ref)
+    call('UNLINK', prefix .. 'run:' .. ref, prefix .. 'run-children:' .. ref, prefix .. 'run-users:' .. ref)
     loaded[ref], changed[ref] = false, nil
   end
 
