@@ -14,9 +14,10 @@ from .agent.agent import Agent
 from .agent.driver import OnTrace
 from .agent.serving import CONCURRENCY, GRACE_SECONDS, Server
 from .agent.states import RunLister
-from .core.calls import Arguments, Call, check_planner
-from .core.codec import clean
+from .core.calls import Arguments, Call, check_label, check_planner
+from .core.codec import present
 from .core.errors import NotFound, RedisUnavailable, WaitTimeout, did_you_mean
+from .core.refs import Ref
 from .files.file_store import FileStore, Owner
 from .judging.catalog import ToolSpec
 from .judging.schedules import ScheduleOptions, check_schedule, schedule_of
@@ -75,14 +76,22 @@ class Client(Caller, RunLister):
             raise NotFound(f"The planner {self.planner} has no action under the key {key!r}, or it is no longer kept.")
         return self._connection.handle(found)
 
-    async def complete(self, token: str, output: Any = None, *, error: str | None = None) -> bool:
+    async def complete(
+        self,
+        token: str,
+        output: Any = None,
+        *,
+        error: str | None = None,
+        tool: str | None = None,
+        tenant: str | None = None,
+    ) -> bool:
         """Finishes a call whose tool raised `Deferred`. With `error` it fails, which says that it had no effect.
 
-        `token` is the tool's `ctx.completion_token`, or the job id that it gave to `Deferred`. Returns
-        False if the call had already been completed or had ended.
+        `token` is the tool's `ctx.completion_token`, or the job id that it gave to `Deferred`. Each tool and tenant
+        has its own job ids, so name them. Returns False if the call had already been completed or had ended.
         """
         output = await with_stored_files(self._connection.submitter, token, output)
-        return await operations.complete(self._store, token, output, error) != "late"
+        return await operations.complete(self._store, token, output, error, tool, tenant) != "late"
 
     async def schedule(
         self,
@@ -94,14 +103,17 @@ class Client(Caller, RunLister):
         timezone: str = "UTC",
         **options: Unpack[ScheduleOptions],
     ) -> None:
-        """Has the pool make this call at each time of the cron line, in place of any schedule of that name."""
+        """Has the pool make this call at each time of the cron line, in place of the tenant's schedule of that name."""
         schedule = schedule_of(self.planner, name, tool, arguments, cron, timezone, options)
         check_schedule(schedule, await self._connection.submitter.catalog(fresh=True))
         operations.checked(await self._store.run("schedule", {"set": schedule, "by": self.planner}))
 
-    async def unschedule(self, name: str) -> bool:
-        """Drops this planner's schedule of that name; False if there is none. Calls already made go on."""
-        return await operations.unschedule(self._store, f"{self.planner}/{clean(name, 512)}", by=self.planner)
+    async def unschedule(self, name: str, *, tenant: str | None = None, user: str | None = None) -> bool:
+        """Drops the schedule of that name; False if there is none, or it is not `user`'s. Calls already made go on."""
+        for what, text in present(name=name, tenant=tenant, user=user).items():
+            check_label(f"A schedule's {what}", text)
+        ref = Ref(self.planner, name, tenant)
+        return await operations.unschedule(self._store, ref, any_tenant=True, user=user, by=self.planner)
 
     def run(self, run_id: str, **options: Unpack[RunOptions]) -> Run:
         """This planner's run of that id. Rights and budgets given for it earlier still hold."""

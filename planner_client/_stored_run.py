@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from .core.batcher import MOST_ITEMS
-from .core.codec import clean, loads, present
+from .core.codec import clean, present
+from .core.memory import read_value
 from .core.refs import Ref
 from .core.wire import RunSpec
 from .ledger import operations
 from .redis.store import Store
-
-_MEMORY_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -36,10 +35,10 @@ class StoredRun:
             self.pin(ref)
 
     async def memory(self) -> dict[str, Any]:
-        return {name: loads(value) for name, value in (await self._read("memory") or {}).items()}
+        return {name: read_value(value) for name, value in (await self._read("memory") or {}).items()}
 
     async def remember(self, encoded: dict[str, str]) -> None:
-        await self._write("remember", values=encoded, most=_MEMORY_BYTES)
+        await self._write("remember", values=encoded)
 
     async def spent(self) -> dict[str, int]:
         """{calls, cost, ms}, in the ledger's units."""

@@ -140,13 +140,13 @@ class SyncClient(_SyncCaller[Client], Closing):
     complete = blocking(Client.complete)
     """Finishes a call whose tool raised `Deferred`. With `error` it fails, which says that it had no effect.
 
-    `token` is the tool's `ctx.completion_token`, or the job id that it gave to `Deferred`. Returns
-    False if the call had already been completed or had ended.
+    `token` is the tool's `ctx.completion_token`, or the job id that it gave to `Deferred`. Each tool and tenant
+    has its own job ids, so name them. Returns False if the call had already been completed or had ended.
     """
     schedule = blocking(Client.schedule)
-    """Has the pool make this call at each time of the cron line, in place of any schedule of that name."""
+    """Has the pool make this call at each time of the cron line, in place of the tenant's schedule of that name."""
     unschedule = blocking(Client.unschedule)
-    """Drops this planner's schedule of that name; False if there is none. Calls already made go on."""
+    """Drops the schedule of that name; False if there is none, or it is not `user`'s. Calls already made go on."""
     runs = blocking(RunLister.runs)
     """The runs that have a loop, the latest first. With `ready`, those to resume, the oldest first."""
     follow_ready = iterating(RunLister.follow_ready)

@@ -22,6 +22,8 @@ def complete(
     token: Annotated[str, typer.Argument(help="The call's completion token, or the provider's job id.")],
     output: Annotated[str | None, typer.Argument(metavar="[OUTPUT]", help="What it came to, as JSON.")] = None,
     error: Annotated[str | None, typer.Option(help="It failed and had no effect. This goes to the model.")] = None,
+    tool: Annotated[str | None, typer.Option(help="The tool that gave the job id.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="The tenant of its call.")] = None,
     redis_url: RedisUrl = None,
     namespace: Namespace = None,
 ) -> None:
@@ -31,7 +33,7 @@ def complete(
     except codec.NotJSON as fault:
         raise ConfigError(f"The output {fault}. Put text in double quotes, as in '\"done\"'.") from None
     address = Address.resolve(redis_url, namespace)
-    say(_ANSWERS[on_store(lambda store: operations.complete(store, token, value, error), address)])
+    say(_ANSWERS[on_store(lambda store: operations.complete(store, token, value, error, tool, tenant), address)])
 
 
 _ANSWERS = {
@@ -55,13 +57,14 @@ async def schedules(operator: Operator, as_json: AsJson = False) -> None:
             (
                 each.name,
                 each.planner,
+                each.tenant or "",
                 each.tool,
                 f"{each.cron} ({each.timezone})",
                 when(each.next_at) if each.next_at else "",
             )
             for each in found
         )
-        console.print(table(("schedule", "planner", "tool", "times", "next"), rows))
+        console.print(table(("schedule", "planner", "tenant", "tool", "times", "next"), rows))
 
 
 @commands.command(rich_help_panel="Operate")
@@ -70,9 +73,10 @@ async def unschedule(
     operator: Operator,
     name: Annotated[str, typer.Argument(help="The schedule's name.")],
     planner: Annotated[str | None, typer.Option(help="Whose it is, if several planners use the name.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="Whose it is, if several tenants use the name.")] = None,
     by: By = None,
     reason: Reason = None,
 ) -> None:
     """Drop a schedule. One that a registry declares comes back when a worker starts."""
-    await operator.unschedule(name, planner=planner, by=by, reason=reason)
+    await operator.unschedule(name, planner=planner, tenant=tenant, by=by, reason=reason)
     say(f"The schedule {name} is dropped.")

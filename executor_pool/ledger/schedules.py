@@ -10,7 +10,7 @@ from planner_client.core import codec
 from planner_client.core.calls import Call
 from planner_client.core.errors import Refused
 from planner_client.judging.catalog import Catalog
-from planner_client.judging.schedules import StoredSchedule, Timetable, occurrence_metadata
+from planner_client.judging.schedules import StoredSchedule, Timetable, occurrence_metadata, ref_of
 from planner_client.judging.schemas import mask_all
 from planner_client.judging.submission import Submission
 from planner_client.redis.store import Store
@@ -30,6 +30,7 @@ class Schedule:
     cron: str
     timezone: str
     tenant: str | None
+    user: str | None = None
     declared: bool
     """It is in a registry's code, so a worker that starts brings it back."""
     next_at: float | None
@@ -46,7 +47,8 @@ class Schedule:
             arguments=(spec._schema.mask if spec else mask_all)(call["arguments"]),
             cron=call["cron"],
             timezone=call["timezone"],
-            tenant=call["options"].get("tenant"),
+            tenant=stored.get("tenant"),
+            user=stored.get("user"),
             declared=stored.get("declared", False),
             next_at=stored["next_at"] / 1000 if "next_at" in stored else None,
             last_action_id=stored.get("last"),
@@ -71,7 +73,7 @@ async def submit_due(store: Store, due: list[StoredSchedule], now: int, seconds:
 
 
 async def _submit(store: Store, submitter: Submitter, schedule: StoredSchedule, now: int) -> None:
-    call, ref = codec.loads(schedule["call"]), f"{schedule['planner']}/{schedule['name']}"
+    call, ref = codec.loads(schedule["call"]), str(ref_of(schedule))
     timetable = Timetable(call["cron"], call["timezone"])
     occurrence = codec.present(
         ref=ref, version=schedule["version"], due_at=schedule.get("next_at"), next_at=timetable.after(now)

@@ -16,6 +16,7 @@ from planner_client.judging.catalog import Catalog
 from planner_client.redis.store import Store
 
 from ..settings import Settings
+from ..tools.memory import MemoryChange
 from ..tools.registry import Registry
 from ..tools.tool import Tool
 from . import FORMAT, library
@@ -69,7 +70,9 @@ class Report(TypedDict, total=False):
     alone: bool
     usage: dict[str, int]
     cost: int
-    memory: dict[str, str]
+    memory: dict[str, MemoryChange]
+    memory_fault: str
+    """Why its changes to the memory cannot be saved."""
     checkpoint: str
     progress: str
     late_start: str

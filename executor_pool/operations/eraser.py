@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 from planner_client.core.errors import ConfigError
 from planner_client.core.refs import Ref
 from planner_client.judging.catalog import ToolSpec
+from planner_client.judging.schedules import ref_of
+from planner_client.ledger.operations import unschedule
 
 from ..audit.filter import Filter, source_of
 from ..audit.history import PRIVATE
@@ -108,7 +110,7 @@ class Eraser:
                     continue
                 self._report.schedules.append(ref)
                 if not self._report.dry_run:
-                    await self._ledger.unschedule(stored["planner"], stored["name"], self._signature)
+                    await unschedule(self._ledger.store, ref_of(stored), **self._signature)
 
     async def _find_runs(self, has_audit: bool) -> None:
         recorded = await self._trail.ask(methodcaller("speakers")) if has_audit else []

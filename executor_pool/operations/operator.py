@@ -12,6 +12,8 @@ from planner_client import TraceLine
 from planner_client.core.calls import Arguments
 from planner_client.core.codec import encode, loads, present
 from planner_client.core.errors import ConfigError, NotFound, Refused, WaitTimeout, did_you_mean
+from planner_client.core.refs import Ref, meant_tenant
+from planner_client.ledger.operations import unschedule
 from planner_client.redis.address import Address
 
 from ..audit.filter import Filter
@@ -242,16 +244,25 @@ class Operator:
         return await self._ledger.schedules()
 
     async def unschedule(
-        self, name: str, *, planner: str | None = None, by: str | None = None, reason: str | None = None
+        self,
+        name: str,
+        *,
+        planner: str | None = None,
+        tenant: str | None = None,
+        by: str | None = None,
+        reason: str | None = None,
     ) -> None:
         """`planner` is needed if several use the name. One that a registry declares comes back with a worker."""
-        known = [each for each in await self.schedules() if planner in (None, each.planner)]
-        planners = [each.planner for each in known if each.name == name]
-        if not planners:
+        known = [
+            each for each in await self.schedules() if planner in (None, each.planner) and tenant in (None, each.tenant)
+        ]
+        named = [each for each in known if each.name == name]
+        if not named:
             raise NotFound(f"There is no schedule named {name!r}.{did_you_mean(name, (each.name for each in known))}")
-        if len(planners) > 1:
+        if len(planners := sorted({each.planner for each in named})) > 1:
             raise Refused(f"Several planners have a schedule {name!r}: {', '.join(planners)}. Choose with --planner.")
-        await self._ledger.unschedule(planners[0], name, signed(by, reason))
+        ref = Ref(planners[0], name, meant_tenant({each.tenant for each in named}, f"a schedule {name!r}"))
+        await unschedule(self._ledger.store, ref, **signed(by, reason))
 
     async def cancel(self, action_id: str, *, by: str | None = None, reason: str | None = None) -> ActionRecord:
         """Cancels an action that has not ended, and returns it as it then stands. A running one is asked to stop."""

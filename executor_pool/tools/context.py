@@ -1,7 +1,7 @@
 """What a tool knows about the attempt it runs in, and what it can tell the pool."""
 
 import math
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Protocol, Unpack
@@ -11,6 +11,7 @@ from planner_client.core.calls import Arguments, Call, CallOptions
 from planner_client.core.errors import ConfigError
 
 from .limits import Limit, limit_name
+from .memory import Memory
 from .signals import ApprovalNeeded, ToolError
 
 _MAX_NOTE_BYTES = 64 << 10
@@ -21,40 +22,6 @@ def _encode(what: str, value: object) -> str:
         return codec.encode(value, most=_MAX_NOTE_BYTES)
     except codec.NotJSON as error:
         raise ConfigError(f"{what} {error}.") from None
-
-
-class Memory(MutableMapping[str, Any]):
-    """A run's small memory of JSON values, as it was when the attempt started.
-
-    Assignments and deletions are saved when the call succeeds. Of two parallel calls that set one
-    name, the later to end wins.
-    """
-
-    def __init__(self, stored: dict[str, str] | None = None) -> None:
-        self._stored = stored or {}
-        self._changes: dict[str, str] = {}
-
-    def __getitem__(self, name: str) -> Any:
-        return codec.loads(self._stored[name])
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        if not (isinstance(name, str) and name.isprintable()):
-            raise ConfigError("A name in the run's memory must be printable text.")
-        text = _encode("The value", value)
-        others = sum(len(other) + len(kept) for other, kept in self._stored.items() if other != name)
-        if others + len(name) + len(text) > _MAX_NOTE_BYTES:
-            raise ConfigError(f"A run's memory holds at most {_MAX_NOTE_BYTES:,} characters of JSON.")
-        self._stored[name] = self._changes[name] = text
-
-    def __delitem__(self, name: str) -> None:
-        del self._stored[name]
-        self._changes[name] = ""
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._stored)
-
-    def __len__(self) -> int:
-        return len(self._stored)
 
 
 class Link(Protocol):

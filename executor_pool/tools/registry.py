@@ -15,9 +15,10 @@ from typing import Any, TypeVar, Unpack, overload
 
 from planner_client.core.calls import Arguments
 from planner_client.core.errors import ConfigError, did_you_mean
+from planner_client.core.refs import Ref
 from planner_client.judging.catalog import Catalog
 from planner_client.judging.defaults import filled
-from planner_client.judging.schedules import ScheduleOptions, StoredSchedule, check_schedule, schedule_of
+from planner_client.judging.schedules import ScheduleOptions, StoredSchedule, check_schedule, ref_of, schedule_of
 
 from . import celery_tasks, django_connections
 from .context import Context
@@ -89,7 +90,7 @@ class Registry:
         self._tools: dict[str, Tool] = {}
         self._limits: dict[str, Limit] = {}
         self._middleware = Wrappers()
-        self._schedules: dict[str, StoredSchedule] = {}
+        self._schedules: dict[Ref, StoredSchedule] = {}
         self._notifier: str | None = None
         self._app: Any = None
 
@@ -144,10 +145,10 @@ class Registry:
 
         A deploy without the schedule drops it. `planner` is who calls, for the policy and the audit.
         """
-        if name in self._schedules:
+        schedule = schedule_of(planner, name, tool, arguments, cron, timezone, options)
+        schedule["declared"] = True
+        if self._schedules.setdefault(ref_of(schedule), schedule) is not schedule:
             raise ConfigError(f"Another schedule has the name {name!r}.")
-        self._schedules[name] = schedule_of(planner, name, tool, arguments, cron, timezone, options)
-        self._schedules[name]["declared"] = True
 
     def middleware(self, wrapper: F) -> F:
         """Wraps every attempt in `async def wrapper(ctx, call_next)`. The first registered is outermost."""

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from planner_client.core import codec
-from planner_client.core.errors import FilesUnavailable, did_you_mean
+from planner_client.core.errors import ConfigError, FilesUnavailable, did_you_mean
 from planner_client.core.files import fetched, ids_in
 from planner_client.core.results import MILLIONTHS
 
@@ -22,7 +22,8 @@ from ..ledger.record import tool_of
 from ..ledger.stowed import has_stowed
 from ..ledger.work import Claimed
 from ..tools import django_connections
-from ..tools.context import Context, Memory
+from ..tools.context import Context
+from ..tools.memory import Memory
 from ..tools.registry import Wrappers
 from ..tools.signals import ToolError
 from ..tools.tool import RECONCILE_SUFFIX, UNDO_SUFFIX, Tool
@@ -42,6 +43,13 @@ _RETRIED = ("retry", "crashed", "timeout")
 
 class _Stale(BaseException):
     """The claim is too old to start, or the attempt was stopped first."""
+
+
+def _memory_report(memory: Memory) -> dict[str, Any]:
+    try:
+        return codec.present(memory=memory.changes() or None)
+    except ConfigError as error:
+        return {"memory_fault": codec.clean(str(error), 500)}
 
 
 class Host(Protocol):
@@ -345,8 +353,8 @@ class Attempt:
             report["usage"] = {name: weight for name, weight in ctx._usage.items() if self._has_limit(name)}
         if ctx._cost is not None:
             report["cost"] = round(ctx._cost * MILLIONTHS)
-        if ctx.memory._changes:
-            report["memory"] = dict(ctx.memory._changes)
+        if "run" in self._action and self._ended:  # until then, the tool's thread may be changing it
+            report |= _memory_report(ctx.memory)
         return report
 
     def _describe_fault(self, outcome: Outcome, report: dict[str, Any]) -> None:

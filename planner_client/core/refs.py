@@ -1,7 +1,9 @@
 """The full name of a run or a schedule. Each planner and each tenant has its own ids."""
 
+from collections.abc import Collection
 from typing import NamedTuple, Self
 
+from .errors import Refused
 from .wire import RunSpec
 
 
@@ -30,3 +32,16 @@ class Ref(NamedTuple):
     def spec(self) -> RunSpec:
         """Names this very run to the ledger, which then looks for no other tenant's."""
         return RunSpec(planner=self.planner, id=self.id, tenant=self.tenant or "")
+
+
+def meant_tenant(tenants: Collection[str | None], what: str) -> str | None:
+    """Of the tenants that use a name, the one it means alone: None if that is among them, or else the only one."""
+    return None if None in tenants else only_tenant(tenants, what)
+
+
+def only_tenant(tenants: Collection[str | None], what: str) -> str | None:
+    """Raises `Refused` if there are several. `what` is like "a run '7'"."""
+    if len(tenants) > 1:
+        shown = ", ".join(sorted(tenant or "(no tenant)" for tenant in tenants)[:10])
+        raise Refused(f"Several tenants have {what}: {shown}. Say which is meant, with tenant= or --tenant.")
+    return next(iter(tenants), None)

@@ -67,6 +67,8 @@ class Result:
     """It did not succeed, and yet one of its attempts may have taken effect."""
     changed_arguments: dict[str, Any] | None = None
     """Those that an approver changed before it ran, with their new values."""
+    memory_lost: bool = False
+    """Its changes to the run's memory were not saved, because they did not fit or were no JSON."""
 
     @property
     def ok(self) -> bool:
@@ -99,6 +101,7 @@ class Result:
             action.get("replay_of"),
             action["status"] == "unknown" or ("doubt" in action and action["status"] != "succeeded"),
             loads(action["changed"]) if "changed" in action else None,
+            "memory_lost" in action,
         )
 
 

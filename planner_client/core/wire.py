@@ -98,6 +98,7 @@ class Summary(TypedDict):
     tenant: NotRequired[str]
     user: NotRequired[str]
     run_id: NotRequired[str]
+    memory_lost: NotRequired[bool]
     status: StatusName
     attempts: int
     submitted_at: int

@@ -10,6 +10,7 @@ from cronsim import CronSim, CronSimError
 from ..core import codec
 from ..core.calls import Arguments, Call, check_label, check_planner
 from ..core.errors import ConfigError, did_you_mean
+from ..core.refs import Ref
 from .catalog import Catalog
 from .cron import read_cron
 from .schemas import parse_arguments
@@ -25,11 +26,14 @@ class ScheduleOptions(TypedDict, total=False):
     tenant: str | None
     metadata: Mapping[str, Any] | None
     subject: str | list[str] | None
+    user: str | None
 
 
 class StoredSchedule(TypedDict):
     planner: str
     name: str
+    tenant: NotRequired[str]
+    user: NotRequired[str]
     tool: str
     call: str
     """{arguments, options, cron, timezone} as JSON."""
@@ -114,7 +118,14 @@ def schedule_of(
     except codec.NotJSON as error:
         raise ConfigError(f"The schedule's arguments and metadata {error}.") from None
     times, version = codec.digest(cron, timezone)[:12], codec.digest(tool, text)[:12]
-    return StoredSchedule(planner=planner, name=name, tool=tool, call=text, version=version, times=times)
+    whose: Any = codec.present(tenant=options.get("tenant"), user=options.get("user"))
+    stored = StoredSchedule(planner=planner, name=name, tool=tool, call=text, version=version, times=times)
+    stored.update(whose)
+    return stored
+
+
+def ref_of(schedule: StoredSchedule) -> Ref:
+    return Ref(schedule["planner"], schedule["name"], schedule.get("tenant"))
 
 
 def check_schedule(schedule: StoredSchedule, catalog: Catalog) -> None:

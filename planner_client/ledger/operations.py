@@ -11,6 +11,7 @@ from typing import Any, Literal
 from ..core.calls import check_label
 from ..core.codec import NotJSON, clean, digest_text, encode, present
 from ..core.errors import ConfigError, NotFound, Refused
+from ..core.refs import Ref
 from ..core.wire import CallRequest, CancelAnswer, Offer, View
 from ..redis.store import NoLedger, Store
 
@@ -75,8 +76,12 @@ def is_own_token(token: str) -> bool:
     return token.startswith(_OWN_TOKEN)
 
 
-async def complete(store: Store, token: str, output: Any, error: str | None) -> Literal["counted", "kept", "late"]:
-    check_label("The token", token)
+async def complete(
+    store: Store, token: str, output: Any, error: str | None, tool: str | None = None, tenant: str | None = None
+) -> Literal["counted", "kept", "late"]:
+    whose = present(tool=tool, tenant=tenant)
+    for name, text in {"The token": token, **whose}.items():
+        check_label(name, text)
     if error is not None and output is not None:
         raise ConfigError("Give an output or an error, not both.")
     completion: dict[str, Any] = {"token": os.urandom(8).hex()}
@@ -89,16 +94,20 @@ async def complete(store: Store, token: str, output: Any, error: str | None) -> 
             raise ConfigError(f"The output {fault}.") from None
     action_id, _, signature = token.removeprefix(_OWN_TOKEN).partition(".")
     which = {"id": action_id, "signature": signature} if is_own_token(token) else {"digest": digest_text(token)}
-    answer = await ask(store, "complete", {**which, "completion": completion}, "missing")
+    answer = await ask(store, "complete", {**which, **whose, "completion": completion}, "missing")
     if answer == "missing":
         raise NotFound("No call has this completion token, or it is no longer kept.")
     if answer == "ambiguous":
-        raise Refused("Several deferred calls have given this job id. Complete each by its ctx.completion_token.")
+        raise Refused(
+            "Several deferred calls have given this job id. Name the tool and the tenant that are meant, "
+            "or complete the call by its ctx.completion_token."
+        )
     return answer  # type: ignore[no-any-return]
 
 
-async def unschedule(store: Store, ref: str, **signature: str) -> bool:
-    return bool((await ask(store, "schedule", {"drop": ref, **signature}, {"done": False}))["done"])
+async def unschedule(store: Store, ref: Ref, **request: object) -> bool:
+    """Says whether there was such a schedule. `request` has the rest of what schedule.lua takes with a drop."""
+    return bool((await ask(store, "schedule", present(drop=str(ref), **request), {"done": False}))["done"])
 
 
 def result_stream(store: Store, client: str) -> str:

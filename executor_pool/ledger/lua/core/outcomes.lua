@@ -4,10 +4,11 @@
 --@include backoff
 --@include approval
 --@include deferred
+--@include memory
 --@include fallback
 -- What follows from the way an attempt ended: the `effect` table.
 --
--- An outcome is {kind, error, output, shown_output, report, delay, cool, limit, usage, cost, memory}.
+-- An outcome is {kind, error, output, shown_output, report, delay, cool, limit, usage, cost, memory, memory_fault}.
 --   returned   the tool returned            refused    it raised ToolError
 --   retry      RetryLater or `retry_on`     bad_output it returned what cannot be kept
 --   crashed    any other exception          timeout, cancelled, lost, shutdown: it was cut short
@@ -126,21 +127,13 @@ do
     end
   end
 
-  local function remember(action, outcome)
-    if not (outcome.memory and action.run and runs.get(action.run)) then return end
-    local key = prefix .. 'run-memory:' .. action.run
-    for name, json in pairs(outcome.memory) do
-      if json == '' then call('HDEL', key, name) else call('HSET', key, name, json) end
-    end
-  end
-
   local function decide(action, outcome)
     local kind, is_write = outcome.kind, action.effect == 'write'
     if is_write and DOUBTFUL[kind] then return lifecycle.finish(action, 'unknown', outcome) end
     action.lease = nil
     if kind == 'asks' then return ask_person(action, outcome) end
     if kind == 'deferred' or (action.deferred and (kind == 'retry' or DOUBTFUL[kind])) then
-      remember(action, outcome)
+      run_memory.keep(action, outcome)
       return deferred.defer(action, outcome.defer, outcome)
     end
     if action.deferred and kind == 'refused' then action.doubt = nil end  -- this is its word on the work itself
@@ -148,7 +141,8 @@ do
     if action.internal and is_verdict and follow_ups.announce('answered', action, outcome) then return end
     local is_cancelled = action.cancel and (not is_write or kind == 'retry' or (kind == 'refused' and action.cancel.told))
     if not is_cancelled and (kind == 'returned' or (kind == 'bad_output' and is_write)) then
-      remember(action, outcome)
+      local lost = run_memory.keep(action, outcome)
+      if lost and action.effect == 'read' then return lifecycle.finish(action, 'failed', {error = lost, report = outcome.report}) end
       action.doubt, outcome.error = nil, nil
       return lifecycle.finish(action, 'succeeded', outcome)
     end
@@ -177,7 +171,7 @@ do
     account(action, outcome)
     action.logged, action.start_by = nil, nil
     if not completion then return decide(action, outcome) end
-    if outcome.kind == 'deferred' then remember(action, outcome) end
+    if outcome.kind == 'deferred' then run_memory.keep(action, outcome) end
     completion.report = outcome.report
     deferred.complete(action, completion)
   end
@@ -249,7 +243,7 @@ do
   function outcomes.apply_late(action, outcome)
     local took_effect = outcome.kind == 'returned' or outcome.kind == 'bad_output'
     if outcome.kind == 'deferred' then
-      local early = outcome.defer.digest and deferred.learn_token(action, outcome.defer.digest, actions.time_left(action))
+      local early = outcome.defer.digest and jobs.file(action, outcome.defer.digest, actions.time_left(action))
       return early and outcomes.takes_completion(action, early) and outcomes.complete_late(action, early)
     end
     if DOUBTFUL[outcome.kind] or action.status == 'succeeded' or not (took_effect or action.status == 'unknown') then return end
@@ -258,7 +252,7 @@ do
     local decision = {by = 'late outcome', at = now}
     action.lease = nil
     if took_effect then
-      remember(action, outcome)
+      run_memory.keep(action, outcome)
       outcome.error = nil
       return outcomes.succeed_after_all(action, outcome, decision)
     end

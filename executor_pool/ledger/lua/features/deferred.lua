@@ -1,13 +1,11 @@
 --@include lifecycle
+--@include jobs
 -- Calls that are finished from outside. Such an action is `running`, and holds no slot and no lease.
 --
--- `token:<digest>` leads from a provider's own job id to its action, and `completion:<digest>` keeps a
--- completion that came before that id was known. One that comes during an attempt is a payload.
+-- A completion that comes during an attempt is a payload.
 
 local deferred = {}
 do
-  local function token_key(digest) return prefix .. 'token:' .. digest end
-
   local function give_up(action, status, error)
     lifecycle.finish(action, action.effect == 'write' and 'unknown' or status, {error = error})
     if action.status == 'unknown' then follow_ups.announce('in_doubt', action) end
@@ -52,17 +50,6 @@ do
     lifecycle.finish(action, status, completion)
   end
 
-  function deferred.by_provider_token(digest) return call('GET', token_key(digest)) end
-
-  -- Has a job id lead to the action for `ms`. Returns the completion that has come under it, if any.
-  function deferred.learn_token(action, digest, ms)
-    local id = deferred.by_provider_token(digest)
-    local other = actions.load(id)
-    local is_shared = id == '*' or (other and other ~= action and not other.ended_at)
-    call('SET', token_key(digest), is_shared and '*' or action.id, 'PX', whole(ms))
-    return not is_shared and decode(call('GETDEL', prefix .. 'completion:' .. digest))
-  end
-
   -- The attempt has ended, and the work goes on. `asked` is {timeout, poll, cancellable, digest}, if the tool said so.
   function deferred.defer(action, asked, outcome)
     local was_told, is_first = action.deferred and action.cancel and action.cancel.told, not action.deferred
@@ -73,7 +60,7 @@ do
     local till, poll = action.deferred.till, action.deferred.poll
     action.lease, action.doubt = nil, action.effect ~= 'read' or nil
     lifecycle.set_report(action, outcome.report)
-    local early = asked and asked.digest and deferred.learn_token(action, asked.digest, math.max(0, till - now) + DAY)
+    local early = asked and asked.digest and jobs.file(action, asked.digest, math.max(0, till - now))
     if early then return deferred.complete(action, early) end
     if was_told then return deferred.abandon(action) end
     if till <= now then return time_out(action) end
@@ -89,7 +76,6 @@ do
   follow_ups.on('ended', function(action)
     if not action.deferred then return end
     clear_due('overdue', action.id)
-    local digest = action.deferred.digest
-    if digest and deferred.by_provider_token(digest) == action.id then call('PEXPIRE', token_key(digest), actions.time_left(action)) end
+    if action.deferred.digest then jobs.outlast(action, action.deferred.digest) end
   end)
 end

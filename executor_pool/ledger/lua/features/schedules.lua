@@ -1,6 +1,7 @@
 --@include admission
--- Schedules. `schedules` holds each by "<planner>/<name>" as {planner, name, tool, version, times, declared, call, since,
--- next_at, last}, where `call` is opaque and also holds the cron line.
+--@include refs
+-- Schedules. `schedules` holds each by its ref, as a `StoredSchedule` (see judging/schedules.py), whose `call` is opaque
+-- and also holds the cron line. `schedule-tenants:<planner>/<name>` has the tenants that use a name.
 --
 -- The ledger cannot read cron lines. When a schedule's time comes it goes into `schedules-due`, and
 -- workers submit its call together with its next time. Only the first of those submits counts.
@@ -11,6 +12,27 @@ do
   local DUE_AT_ONCE = 32
 
   function schedules.get(ref) return decode(call('HGET', ALL, ref)) end
+
+  function schedules.ref(schedule) return refs.of(schedule.planner, schedule.name, schedule.tenant) end
+
+  local function tenants_key(planner, name) return 'schedule-tenants:' .. refs.of(planner, name) end
+
+  -- A name without a tenant means the schedule that has none, or else the only tenant's. Returns its ref and any error.
+  function schedules.find(ref)
+    local planner, name, tenant = refs.parts(ref)
+    if tenant or schedules.get(ref) then return ref end
+    local only, error = refs.only_tenant(tenants_key(planner, name), 'a schedule ' .. name)
+    return refs.of(planner, name, only), error
+  end
+
+  -- `command` is SADD or SREM.
+  function schedules.index(command, schedule)
+    if schedule.tenant then call(command, prefix .. tenants_key(schedule.planner, schedule.name), schedule.tenant) end
+  end
+
+  local function tell(command, schedule, tool)
+    journal.command(command, {name = refs.of(schedule.planner, schedule.name), tenant = schedule.tenant, tool = tool})
+  end
 
   function timers.schedule(ref)
     if call('HEXISTS', ALL, ref) == 1 then call('SADD', DUE, ref) end
@@ -24,7 +46,7 @@ do
 
   -- One with the same times keeps its next occurrence, so that a restart or a deploy misses none.
   function schedules.set(schedule)
-    local ref = schedule.planner .. '/' .. schedule.name
+    local ref = schedules.ref(schedule)
     local before = schedules.get(ref) or NONE
     if before.version == schedule.version and before.declared == schedule.declared then return end
     schedule.since, schedule.last = now, before.last
@@ -32,7 +54,8 @@ do
     if before.declared then call('SREM', prefix .. 'schedules-of:' .. before.tool, ref) end
     if schedule.declared then call('SADD', prefix .. 'schedules-of:' .. schedule.tool, ref) end
     store(ref, schedule)
-    journal.command('schedule', {name = ref, tool = schedule.tool})
+    schedules.index('SADD', schedule)
+    tell('schedule', schedule, schedule.tool)
   end
 
   function schedules.drop(ref)
@@ -42,7 +65,8 @@ do
     call('SREM', DUE, ref)
     call('SREM', prefix .. 'schedules-of:' .. schedule.tool, ref)
     clear_due('schedule', ref)
-    journal.command('unschedule', {name = ref})
+    schedules.index('SREM', schedule)
+    tell('unschedule', schedule)
     return true
   end
 

@@ -5,7 +5,7 @@
 --   loop     its loop's view, or null
 --   steps    with `after` and `till`, those steps of its transcript; fewer once they are large
 --   inbox    the same of its messages, which are there only until they are read
---   memory   {name = JSON}
+--   memory   {name = its stored text}
 --   spent    {calls, cost, ms}
 --   keeps    with `id`, whether that action is one of the run's
 --   actions  with `from`, a page of its actions' ids
@@ -29,7 +29,7 @@ end
 function parts.steps() return (loops.numbered(ref, '', request.after, request.till)) end
 function parts.inbox() return (loops.numbered(ref, 'message ', request.after, request.till)) end
 
-function parts.memory() return encode(hash('run-memory:' .. ref)) end
+function parts.memory() return encode(run_memory.read(ref)) end
 function parts.spent() return encode(runs.peek(request.runs)[1].spent) end
 function parts.keeps() return tostring(keys.is_pinned_by({id = request.id}, ref) ~= false) end
 function parts.actions() return texts(call('ZRANGE', prefix .. 'run-actions:' .. ref, request.from, request.from + PAGE - 1)) end
