@@ -90,10 +90,17 @@ class Catalog:
     @classmethod
     async def load(cls, store: Store, known: Self | None = None) -> Self:
         """`known` itself, if it is still current."""
-        reply = await ask(store, "catalog", present(known=known and known.version), {"version": "", "salt": ""})
+        request, published = present(known=known and known.version), dict[str, str]()
+        reply = page = await ask(store, "catalog", request, {"version": "", "salt": ""})
         if known and known.version == reply["version"]:
             return known
-        published = reply.get("tools") or {}
+        while page["version"] == reply["version"]:
+            published |= page.get("tools") or {}
+            if "cursor" not in page:
+                break
+            page = await ask(store, "catalog", {"cursor": page["cursor"]}, {"version": ""})
+        else:  # a deploy came between two pages
+            return await cls.load(store, known)
         return cls(
             reply["version"], reply["salt"], {name: ToolSpec._read(published[name]) for name in sorted(published)}
         )

@@ -1,5 +1,12 @@
--- The published tools. Request: {known = the version that the planner has}.
--- Reply: {version, salt, tools = {name = JSON}}, without `tools` if that version is still current.
+-- The published tools, a page at a time. Request: {known = the version that the planner has, cursor}.
+-- Reply: {version, salt, tools = {name = JSON}, cursor = that of the next page, if any}, without the last two
+--   if that version is still current.
 
-local version = setting('catalog') or ''
-return encode({version = version, salt = setting('salt') or '', tools = version ~= request.known and hash('tools') or nil})
+local TO_A_PAGE = 64
+local answer = {version = setting('catalog') or '', salt = setting('salt') or ''}
+if answer.version ~= request.known then
+  local cursor, flat = unpack(call('HSCAN', prefix .. 'tools', request.cursor or '0', 'COUNT', TO_A_PAGE))
+  answer.tools, answer.cursor = {}, tostring(cursor) ~= '0' and tostring(cursor) or nil
+  for i = 1, #flat, 2 do answer.tools[flat[i]] = flat[i + 1] end
+end
+return encode(answer)
