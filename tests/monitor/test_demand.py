@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import httpx
 
+from executor_pool import SyncOperator
 from tests.support.processes import wait_for
 
 from .support import address_of, scrape, start_flower
@@ -37,8 +38,11 @@ def test_a_poll_a_delayed_call_and_an_occurrence_each_count_from_when_they_fall_
         handles = [client.submit("encode"), client.submit("echo", delay=2 * HOUR)]
         client.schedule("daily", "echo", cron=f"0 {datetime.fromtimestamp(began + 3 * HOUR, UTC).hour} * * *")
         wait_for(lambda: "outside" in (handles[0].state().waiting or ""))
+        with SyncOperator(pool.url, namespace=pool.namespace) as operator:
+            wait_for(lambda: operator.schedules()[0].next_at)  # until a worker has seen it, a schedule counts as due
         assert worker.stop() == 0
         site = address_of(flower)
+        wait_for(lambda: scrape(site)["workers"] == 0)  # no answer from the worker's time is left
 
         for hours in (1, 2, 3):
             set_clock(hours * HOUR - 1)
