@@ -1,22 +1,31 @@
 """Settings of workers and commands, from EXECUTOR_POOL_* variables."""
 
+import os
+import re
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError, ValidationInfo, field_validator
+from pydantic_core import PydanticUseDefault
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from planner_client.core.codec import present
-from planner_client.core.errors import ConfigError
+from planner_client.core.errors import ConfigError, did_you_mean
 from planner_client.files.blobs import checked_url
 from planner_client.redis.address import Address
+
+_PREFIX = "EXECUTOR_POOL_"
+_OF_FLOWER = ("flower_host", "flower_port", "flower_operators", "flower_approvers")  # its command reads these
+_NEVER_EMPTY = ("policy", "read_only")  # they restrict, so a value that went missing must not pass for "not set"
+_OF_A_SERVICE = re.compile(r"(\w+_)?(SERVICE_(HOST|PORT(_\w+)?)|PORT_\d+_(TCP|UDP|SCTP)(_(PROTO|PORT|ADDR))?)")
+_SERVICE_ADDRESS = ("tcp://", "udp://", "sctp://")
 
 _Seconds = Annotated[float, Field(gt=0, lt=1e9)]
 _HOUR, _DAY = 3600, 86400
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="EXECUTOR_POOL_", env_ignore_empty=True)
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True)
 
     redis_url: str | None = Field(None, repr=False)
     namespace: str | None = None
@@ -28,7 +37,7 @@ class Settings(BaseSettings):
     read_only: bool = False
     log_format: Literal["text", "json"] = "text"
 
-    # Pool-wide: the worker that started last sets them for all.
+    # Pool-wide: a worker that starts with one sets it for all, until another sets it again.
     replicas: int | None = Field(None, ge=0, le=16)
     files_url: Annotated[str, AfterValidator(checked_url)] | None = None
     max_open: int = Field(2_000_000, ge=1)
@@ -41,9 +50,18 @@ class Settings(BaseSettings):
     keep_idle_run_seconds: _Seconds = 7 * _DAY
     approval_lapse_seconds: _Seconds = 7 * _DAY
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _default_by_name(cls, value: object, about: ValidationInfo) -> object:
+        """A pool-wide setting outlasts its variable, so the word "default" takes it back."""
+        if value == "default" and _is_pool_wide(str(about.field_name)):
+            raise PydanticUseDefault
+        return value
+
     @classmethod
     def load(cls, **given: Any) -> Self:
         """The environment, with whatever is given and not None on top."""
+        check_environment()
         try:
             return cls(**{name: value for name, value in given.items() if value is not None})
         except ValidationError as error:
@@ -56,12 +74,44 @@ class Settings(BaseSettings):
         return Address.resolve(self.redis_url, self.namespace)
 
     def ledger_config(self) -> dict[str, Any]:
-        spans = {
-            name.removesuffix("_seconds"): max(1, round(seconds * 1000))
-            for name, seconds in self
-            if name.startswith(("keep_", "approval_"))
-        }
-        journal_bytes = round(self.journal_mb * 2**20)
-        failover = {"replicas": self.replicas, "sentinel": 1 if self.address.sentinels() else None}
-        limits = {"max_open": self.max_open, "journal_bytes": journal_bytes}
-        return present(**limits, files_url=self.files_url, **failover, **spans)
+        """The pool-wide settings that were given, in the ledger's units. False stands for one that is unset again."""
+        config: dict[str, Any] = {"sentinel": 1} if self.address.sentinels() else {}
+        for name in filter(_is_pool_wide, self.model_fields_set):
+            value = getattr(self, name)
+            if name.endswith("_seconds"):
+                config[name.removesuffix("_seconds")] = max(1, round(value * 1000))
+            elif name == "journal_mb":
+                config["journal_bytes"] = round(value * 2**20)
+            else:
+                config[name] = False if value is None else value
+        return config
+
+
+def _is_pool_wide(name: str) -> bool:
+    return name.startswith(("keep_", "approval_")) or name in ("replicas", "files_url", "max_open", "journal_mb")
+
+
+def variables() -> list[str]:
+    """The names of all variables that the pool reads."""
+    return [_PREFIX + name.upper() for name in (*Settings.model_fields, *_OF_FLOWER)]
+
+
+def check_environment() -> None:
+    """Refuses a variable that is meant as a setting, and would be passed over.
+
+    Kubernetes makes variables from the names of its Services, such as executor-pool-flower. Those are no settings.
+    """
+    known = variables()
+    for name, value in sorted(os.environ.items()):
+        short = name.removeprefix(_PREFIX)
+        if name.startswith(_PREFIX) and name.endswith("_PORT") and value.startswith(_SERVICE_ADDRESS):
+            del os.environ[name]  # or Flower would take it for its own port
+        elif name in known:
+            if short.lower() in _NEVER_EMPTY and not value.strip():
+                raise ConfigError(f"{name} is empty. Give it a value, or unset it if nothing is to be restricted.")
+        elif name.startswith(_PREFIX):
+            if not _OF_A_SERVICE.fullmatch(short):
+                hint = did_you_mean(short, (each.removeprefix(_PREFIX) for each in known)).replace(" '", f" '{_PREFIX}")
+                raise ConfigError(f"There is no setting {name}.{hint or ' Unset it; docs/reference.md lists them.'}")
+        elif "EXEC" in name.upper() and (near := get_close_matches(name.upper(), known, 1, 0.85)):
+            raise ConfigError(f"There is no setting {name}. Did you mean '{near[0]}'?")

@@ -32,6 +32,7 @@ _SETTLING_SECONDS = {
 # What may stay for good in an idle pool. Each grows only with the tools, limits or planners.
 STANDING = re.compile(
     r"meta|tools|rules|limits|overrides|policy|health|counts|schedules|schedules-of:[\w.-]+|groups:[\w.-]+|spent:[^/]+/0"
+    r"|releases|policy-near"
 )
 
 

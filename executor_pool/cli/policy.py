@@ -24,6 +24,8 @@ def check(file: File) -> None:
     entries = read_policy(file)
     for role, names in entries.pop(APPROVERS, {}).items():
         say(f"The role {role}: {', '.join(names)}")
+    if not entries:
+        say("It names no planner, so it changes only the roles.")
     for planner, rules in sorted(entries.items()):
         tools = ", ".join(rules["tools"].split()) if rules["execute"] else ""
         notes = [word for word in ("read_only", "budget", "delegates") if rules.get(word)]

@@ -1,22 +1,30 @@
 """Putting a policy in force, and keeping it in step with its file."""
 
 import logging
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from planner_client.core import codec
 from planner_client.core.errors import ConfigError, Refused
+from planner_client.judging.schedules import StoredSchedule
 from planner_client.ledger.operations import checked
 from planner_client.redis.store import Store
 
-from ..tools.policy import parse_policy
+from ..tools.policy import APPROVERS, parse_policy
 
-Planners = dict[str, dict[str, Any]]
+Entries = dict[str, dict[str, Any]]
+"""Each planner's rules, and the roles under `APPROVERS`."""
 
 _log = logging.getLogger(__name__)
 
 
-def read_policy(path: Path) -> Planners:
+class _Reply(TypedDict, total=False):
+    changed: bool
+    passed_over: Literal["command", "newer"]
+
+
+def read_policy(path: Path) -> Entries:
     try:
         return parse_policy(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -27,33 +35,48 @@ def read_policy(path: Path) -> Planners:
         raise ConfigError(f"The policy {path} is wrong. {error}") from None
 
 
-async def set_policy(
-    store: Store, planners: Planners | None, signature: dict[str, str], at_start: bool = False
-) -> bool:
-    """Replaces the policy, or lifts it. Returns whether that changed anything.
+async def set_policy(store: Store, entries: Entries | None, signature: dict[str, str]) -> bool:
+    """Replaces the policy, or only its roles if it names no planner, or lifts it. Says whether anything changed."""
+    return (await _send(store, entries, signature))["changed"]
 
-    It must have the roles that tools use, unless a worker applies it `at_start`, before it publishes its own.
-    """
-    digest = None if planners is None else codec.digest(planners)[:12]
-    request = codec.present(command="policy", planners=planners, digest=digest, at_start=at_start or None, **signature)
-    return bool(checked(await store.run("steer", request))["done"])
+
+async def _send(store: Store, entries: Entries | None, details: dict[str, Any]) -> _Reply:
+    planners = dict(entries or {})
+    roles = planners.pop(APPROVERS, None)
+    request = codec.present(
+        entries=entries,
+        digest=codec.digest(planners)[:12] if planners else None,
+        roles_digest=roles and codec.digest(roles)[:6],
+    )
+    reply: _Reply = checked(await store.run("set_policy", request | details))
+    return reply
 
 
 class PolicyFile:
-    """A worker's EXECUTOR_POOL_POLICY. The pool has one policy, and the latest change to it wins."""
+    """A worker's EXECUTOR_POOL_POLICY. It is applied when it has changed, so a restart undoes no command."""
 
-    def __init__(self, path: Path, store: Store, worker: str) -> None:
-        self._path, self._store, self._signature = path, store, {"by": worker, "reason": f"from {path.name}"}
-        self._handled: Planners | str | None = None
-        self._seen: Planners | str | None = None
+    def __init__(self, path: Path, store: Store, worker: str, schedules: Collection[StoredSchedule]) -> None:
+        """`schedules` are those that the worker's registry declares."""
+        self._path, self._store, self._schedules = path, store, schedules
+        self._signature = {"by": worker, "reason": f"from {path.name}"}
+        self._handled: Entries | str | None = None
+        self._seen: Entries | str | None = None
+        self._waiting: Entries | None = None
+        """The file, while it waits for the workers with a newer one to leave."""
+        self.release: str | None = None
+        """The id of the last good version of the file."""
 
     async def apply(self) -> None:
-        planners = read_policy(self._path)
-        await set_policy(self._store, planners, self._signature, at_start=True)
-        self._handled = planners
+        """For a worker's start. The policy need not have the roles of the tools that this worker will replace."""
+        entries = read_policy(self._path)
+        self._check_schedules(entries)
+        await self._offer(entries, at_start=True)
+        self._handled = entries
 
     async def follow(self) -> None:
         """A change counts once it is read twice in a row: half a saved file may allow more than the whole."""
+        if self._waiting:
+            await self._offer(self._waiting, at_start=True)
         before = self._seen
         try:
             self._seen = read_policy(self._path)
@@ -65,8 +88,32 @@ class PolicyFile:
             _log.error("%s The last good policy stays in force.", self._seen)
         else:
             try:
-                await set_policy(self._store, self._seen, self._signature)
-                _log.info("The policy in %s is now in force.", self._path)
+                await self._offer(self._seen, at_start=False)
             except Refused as error:
                 _log.error("%s The last good policy stays in force.", error)
         self._handled = self._seen
+
+    async def _offer(self, entries: Entries, *, at_start: bool) -> None:
+        release = codec.digest(entries)[:12]
+        reply = await _send(self._store, entries, {**self._signature, "file": release, "at_start": at_start})
+        passed_over = reply.get("passed_over")
+        if passed_over == "command":
+            _log.warning(
+                "The policy in %s is not in force, because a command has replaced it. "
+                "To go back to it, run `executor-pool policy apply`.",
+                self._path,
+            )
+        elif passed_over and not self._waiting:
+            _log.warning("The policy in %s waits until the workers with a newer one have left.", self._path)
+        elif not passed_over:
+            _log.info("The policy in %s is now in force.", self._path)
+        self.release, self._waiting = release, entries if passed_over == "newer" else None
+
+    def _check_schedules(self, entries: Entries) -> None:
+        planners = entries.keys() - {APPROVERS}
+        for schedule in self._schedules:
+            if planners and not planners & {schedule["planner"], "*"}:
+                raise ConfigError(
+                    f"The schedule {schedule['name']} calls as the planner {schedule['planner']}, which the policy "
+                    f'{self._path} lacks. Add [planners."{schedule["planner"]}"] with tools = ["{schedule["tool"]}"].'
+                )

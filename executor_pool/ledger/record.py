@@ -89,6 +89,8 @@ class Record(TypedDict, total=False):
     """A digest of the tool's terms when it was last judged."""
     reviewed_for: Annotated[str, "rf"]
     """The terms of a worker that differs from the catalog, by which it was also judged."""
+    other_terms: Annotated[str, "ot"]
+    """The terms of other live releases, by whose approval rules it was also judged."""
     uses: Annotated[dict[str, Use], "us"]
     """Its key and weight under the limits that have them."""
     lane: Annotated[str, "ln"]
@@ -115,6 +117,8 @@ class Record(TypedDict, total=False):
     """The digest of the tool's key."""
     cached: Annotated[int, "ch"]
     """The tool's key stands for a cached read, which is good for this long."""
+    read_shared: Annotated[bool, "rd"]
+    """Another call joined that read before it had ended."""
     key_from: Annotated[str, "kf"]
     """The action in doubt that lent it the tool's key."""
     fingerprint: Annotated[str, "f"]
@@ -213,6 +217,8 @@ class Record(TypedDict, total=False):
     """It has a list of the keys and runs that came later."""
     watched: Annotated[bool, "wt"]
     """It has a set of further clients that wait for it."""
+    memory_lost: Annotated[bool, "ml"]
+    """Its changes to its run's memory could not be saved."""
     spilled: Annotated[bool, "pl"]
     """It has a hash of payloads."""
     report_at: Annotated[str, "ra"]

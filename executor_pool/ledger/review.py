@@ -22,12 +22,20 @@ _CHANGING = ("revision", "terms", "uses", "lane", "circuit", "cost", "subjects")
 _CHANGE_CHARS = 500
 
 
+class Others(TypedDict):
+    """The versions of a tool that live releases have, where they have an approval rule and are not the catalog's."""
+
+    terms: str
+    specs: list[str]
+
+
 class Review(TypedDict, total=False):
     tool: Required[str]
     error: Fault
     """The call cannot be judged by the new terms, and ends."""
     terms: str
     reviewed_for: str
+    other_terms: str
     uses: dict[str, Use]
     lane: str
     circuit: str
@@ -61,8 +69,10 @@ def defaults_to_keep(action: Record, given: Input) -> Defaults:
     return approved + [pair for pair in own if pair[0] not in [path for path, _ in approved]]
 
 
-def review(action: Record, given: Input, shown: Input | None, own: ToolSpec, catalog: Catalog) -> Review:
-    """By the catalog's terms. `own` is the tool as this worker has it, whose approval rule holds as well."""
+def review(
+    action: Record, given: Input, shown: Input | None, own: ToolSpec, catalog: Catalog, others: Others | None = None
+) -> Review:
+    """By the catalog's terms. The approval rules of `own`, which is this worker's tool, and `others` hold as well."""
     spec = catalog.tools.get(own.name, own)
     context = context_of(action, given)
     arguments, pinned = given["arguments"], defaults_to_keep(action, given)
@@ -82,6 +92,11 @@ def review(action: Record, given: Input, shown: Input | None, own: ToolSpec, cat
             verdict["needs_approval"] = True
             if any(added.values()) or each.spec._expressions[each.spec.approval].arguments - known:
                 verdict["reads_more"] = True
+    if others:
+        verdict["other_terms"] = others["terms"]
+        for other in map(ToolSpec._read, others["specs"]):
+            if Judge(other, as_accepted(other, arguments, pinned), context, catalog.salt).needs_approval():
+                verdict["needs_approval"] = True
     if added:
         defaults = {**given.get("defaults", {}), own.name: [*pinned, *added.items()]}
         inputs = codec.present(input=given, shown_input=shown).items()

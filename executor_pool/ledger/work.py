@@ -26,7 +26,7 @@ from .migration import migrate
 from .policy import PolicyFile
 from .record import Question, Record, unpack
 from .replication import Replication
-from .review import Review
+from .review import Others, Review
 from .schedules import submit_due
 from .sweeper import Sweeper
 
@@ -108,6 +108,7 @@ class Claimed(TypedDict):
     review: NotRequired[bool]
     """It has not started, and must be judged again."""
     shown_input: NotRequired[Input]
+    others: NotRequired[Others]
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +118,8 @@ class Work:
     """The positions of the reports whose outputs Redis has no room for yet."""
     due_in: float
     """Seconds until the ledger's next timer."""
+    has_store: bool
+    """Whether the pool has a file store. It is told only along with claimed actions."""
 
 
 @dataclass(frozen=True)
@@ -144,6 +147,23 @@ class Membership:
         """Workers with the same tools share a wake-up queue, so a wake-up never reaches one that cannot use it."""
         return codec.digest(self.serves)[:12]
 
+    @cached_property
+    def publication(self) -> dict[str, Any]:
+        """The whole registry, so that planners also see tools whose workers are down."""
+        everything, notifier = self.registry._tools, self.registry._notifier
+        return {
+            "tools": {name: tool.published(notifier) for name, tool in everything.items()},
+            "rules": {name: tool.rules(notifier) for name, tool in everything.items()},
+            "asking": {name: True for name, tool in everything.items() if tool.spec.approval},
+            "limits": {name: codec.dumps(limit._figures()) for name, limit in self.registry._limits.items()},
+            "schedules": list(self.registry._schedules.values()),
+        }
+
+    @cached_property
+    def release(self) -> str:
+        """Stands for this version of the registry: see releases.lua."""
+        return codec.digest(self.publication)[:12]
+
     @property
     def queue(self) -> str:
         return f"{self.settings.address.prefix}wake:{self.group}"
@@ -165,7 +185,7 @@ class WorkLedger:
         self._lease_ms = round(member.settings.lease_seconds * 1000)
         self._identity = {"worker": member.name, "group": member.group, "lease_ms": self._lease_ms}
         path = member.settings.policy
-        self._policy = PolicyFile(path, store, member.name) if path else None
+        self._policy = PolicyFile(path, store, member.name, member.registry._schedules.values()) if path else None
         self._catalog: Catalog | None = None
         self._copy: str | None = None
         """What operators have set, as the ledger last told it, to put back if Redis loses its data."""
@@ -182,16 +202,13 @@ class WorkLedger:
         await self.publish()
 
     async def publish(self, *, restore: bool = False) -> None:
-        """Publishes the whole registry, so that planners also see tools whose workers are down."""
+        """Publishes the registry and the settings; with `restore`, only what the ledger lacks and should have."""
         member = self._member
-        everything, notifier = member.registry._tools, member.registry._notifier
         request = {
             **self._identity,
+            **member.publication,
+            "release": member.release,
             "serves": member.serves,
-            "tools": {name: tool.published(notifier) for name, tool in everything.items()},
-            "rules": {name: tool.rules(notifier) for name, tool in everything.items()},
-            "limits": {name: codec.dumps(limit._figures()) for name, limit in member.registry._limits.items()},
-            "schedules": list(member.registry._schedules.values()),
             "config": codec.dumps(member.settings.ledger_config()),
             "salt": os.urandom(16).hex(),
             "token": os.urandom(8).hex(),
@@ -213,7 +230,7 @@ class WorkLedger:
         claimed = reply.get("claimed", [])
         for item in claimed:
             item["action"], item["salt"] = unpack(item["id"], item["action"]), reply["salt"]
-        return Work(claimed, reply.get("put_off", []), _due_in(reply, sent_at))
+        return Work(claimed, reply.get("put_off", []), _due_in(reply, sent_at), "has_store" in reply)
 
     async def wait_for_wake_up(self, seconds: float, *, spare: bool) -> bool:
         """With `spare`, only a wake-up for a tool that had nothing ready counts."""
@@ -228,13 +245,14 @@ class WorkLedger:
     ) -> Upkeep:
         about = codec.dumps({**info, "group": self._member.group, "format": FORMAT})
         request = {**self._identity, "info": about, "leases": leases, "abandoned": abandoned, "leaving": leaving}
+        request |= codec.present(release=self._member.release, policy_file=self._policy and self._policy.release)
         sent_at = time.monotonic()
         reply = await self.store.run("upkeep", {**request, **self._known})
         if reply["revision"] < library.REVISION:
             await install(self.store)
         if "copy" in reply:
             self._keep(reply["copy"])
-        if reply.get("behind") and not leaving:  # Redis lost data, or we were away for long
+        if reply.get("behind") and not leaving:  # Redis lost data, we were away for long, or a newer release left
             await self.publish(restore=True)
         if "schedules" in reply and not leaving:
             has_moved = await submit_due(self.store, reply["schedules"], reply["now"], self._lease_ms / 4000)

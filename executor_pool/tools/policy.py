@@ -54,7 +54,7 @@ class _Entry(BaseModel):
 
 
 def parse_policy(text: str) -> dict[str, dict[str, Any]]:
-    """Each planner's rules, as policy.lua and budgets.lua read them."""
+    """Each planner's rules, as policy.lua and budgets.lua read them, and the roles if it has any."""
     too_deep = ConfigError(
         "It is nested too deeply. A policy has [planners.NAME] headings, and plain rules under each."
     )
@@ -70,8 +70,8 @@ def parse_policy(text: str) -> dict[str, dict[str, Any]]:
         raise ConfigError("It holds a number that is too long to read.") from None
     for name in document.keys() - {"planners", "approvers"}:
         raise ConfigError(f"{name!r} has no meaning at the top. Each entry is headed [planners.NAME] or [approvers].")
-    planners = document.get("planners", {"*": {"tools": ["*"]}} if "approvers" in document else None)
-    if not (planners and isinstance(planners, dict)):
+    planners = document.get("planners", {})
+    if document.keys() != {"approvers"} and not (planners and isinstance(planners, dict)):
         raise ConfigError('It names no planner. Add [planners.NAME], or [planners."*"] for all others.')
     rules = {APPROVERS: _roles(document["approvers"])} if "approvers" in document else {}
     for name, given in planners.items():
@@ -86,6 +86,8 @@ def _roles(given: object) -> dict[str, Any]:
     if not (isinstance(given, dict) and given):
         raise ConfigError('[approvers] must name at least one role, like finance = ["on-call"].')
     for role, names in given.items():
+        if role.lower() in _Entry.model_fields:
+            raise ConfigError(f"In [approvers]: {role!r} is a planner's rule. Move it under its [planners.NAME].")
         if not (
             NAME.fullmatch(role)
             and isinstance(names, list)

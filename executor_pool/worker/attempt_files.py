@@ -27,9 +27,15 @@ _FETCH_PATIENCE = 2  # seconds; then the call goes back to the queue, where it h
 class WorkerFiles:
     """What the attempts of one engine share."""
 
-    def __init__(self, store: Store, url: str | None) -> None:
+    def __init__(self, store: Store) -> None:
         self.incoming, self.outgoing = FileStore(store, _FETCH_PATIENCE), FileStore(store, FOREVER)
-        self.has_store, self.most_bytes = bool(url), MOST_STOWED if url else codec.MAX_BYTES
+        self.has_store = False
+        """Whether the pool has a file store, as the latest claim said."""
+
+    @property
+    def most_bytes(self) -> int:
+        """Of an output."""
+        return MOST_STOWED if self.has_store else codec.MAX_BYTES
 
     async def fetch(
         self, action: Record, given: Input, on_piece: Callable[[], object], *, takes_files: bool

@@ -72,7 +72,7 @@ class Engine:
         self.state: Any = None
         self.occupancy = Occupancy(slots, len(member.tools), self._claim_for_room)
         self.inner_calls = InnerCalls(member.settings.address, self.occupancy)
-        self.files = WorkerFiles(ledger.store, member.settings.files_url)
+        self.files = WorkerFiles(ledger.store)
         self.attempts: dict[Attempt, None] = {}
         self.lingering: set[Attempt] = set()
         """Those that were told to stop and reported as stopped, and still run."""
@@ -195,6 +195,8 @@ class Engine:
         work = await self._ask([parcel.report for parcel in batch], request)
         self._outbox.settle(batch, work.put_off)
         self._hooks.on_due(work.due_in)
+        if work.claimed:
+            self.files.has_store = work.has_store
         if claim:
             try:
                 self._start(claim, [item for item in work.claimed if "review" not in item])
@@ -254,7 +256,9 @@ class Engine:
             for item in items:
                 action = item["action"]
                 own = self.tools[tool_of(action)].spec
-                judge = partial(review, action, shown=item.get("shown_input"), own=own, catalog=catalog)
+                judge = partial(
+                    review, action, shown=item.get("shown_input"), own=own, catalog=catalog, others=item.get("others")
+                )
                 verdict = await judged(self.files.incoming, action, item["input"], judge)
                 claim.unreported += 1
                 self._outbox.add({"id": action["id"], "review": verdict}, partial(self._reported, claim))

@@ -171,7 +171,8 @@ class Rig:
     def _review(self, item):
         action = item["action"]
         own = self.tools[action.get("via", action["tool"])].spec
-        return {"id": action["id"], "review": review(action, item["input"], item.get("shown_input"), own, self.catalog)}
+        verdict = review(action, item["input"], item.get("shown_input"), own, self.catalog, item.get("others"))
+        return {"id": action["id"], "review": verdict}
 
     def report(self, action_id, lease, kind, **more):
         report = {"id": action_id, "lease": lease, "kind": kind, **more}

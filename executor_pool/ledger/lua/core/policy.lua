@@ -1,11 +1,13 @@
---@include base
+--@include near_names
 -- What the policy and a run's own rules let a planner call.
 
 local policy = {}
 do
+  local near_name = cached(near_names.find)
+
   policy.of = cached(function(planner)
     if not setting('policy') then return nil end
-    return decode(call('HGET', prefix .. 'policy', planner) or call('HGET', prefix .. 'policy', '*'))
+    return decode(call('HGET', prefix .. 'policy', planner) or not near_name(planner) and call('HGET', prefix .. 'policy', '*'))
   end)
 
   -- {role = names}. It is stored under a name that no planner can have.
@@ -38,7 +40,11 @@ do
   local function planner_refusal(planner, tool, effect)
     if not setting('policy') then return nil end
     local rules, who = policy.of(planner), 'The planner ' .. planner
-    if not rules then return 'The policy has no entry for the planner ' .. planner .. ', so it may call nothing.' end
+    if not rules then
+      local near = near_name(planner)
+      return 'The policy has no entry for the planner ' .. planner .. ', so it may call nothing.'
+        .. (near and ' It has one for ' .. near .. '. Spell the two alike, or give each an entry.' or '')
+    end
     if not rules.execute then return who .. ' only plans; it may call no tool.' end
     if not matches(rules.tools, tool) then return who .. ' may not call ' .. tool .. '.' end
     if rules.read_only and effect ~= 'read' then return who .. ' is read-only, and ' .. tool .. ' changes things.' end

@@ -1,12 +1,21 @@
 --@include health
--- What operators have set: the policy, limits' overrides and pauses. Workers keep a copy of it, and of
--- the catalog's names, to put back if Redis loses its data.
+--@include near_names
+--@include releases
+--@include retention
+-- What operators have set: the policy, the pool's settings, limits' overrides and pauses. Workers keep a copy of it,
+-- and of the catalog's names, to put back if Redis loses its data.
+--
+-- In `meta`, `policy_file` is the release of the last file that a worker applied. `policy_by_hand` is the same id if a
+-- command has changed the policy since.
 
 local steering = {}
 do
+  local POLICY_SOURCE = {'policy_file', 'policy_by_hand'}
+
   function steering.set_policy(digest, entries, at)
     call('DEL', prefix .. 'policy')
     for planner, json in pairs(entries) do call('HSET', prefix .. 'policy', planner, json) end
+    near_names.index(entries)
     meta.policy = digest or false
     if digest then set_meta('policy', digest) else call('HDEL', prefix .. 'meta', 'policy') end
     set_meta('policy_at', at)
@@ -18,17 +27,40 @@ do
     lanes.unpark(tool)
   end
 
+  -- Changes the named settings, and leaves the others. `false` takes one back to its default.
+  function steering.configure(changes)
+    local settings, after = decode(meta.config) or {}, {}
+    for name, value in pairs(changes) do settings[name], after[name] = value or nil, value or 0 end
+    retention.apply_settings(after)
+    set_meta('config', encode(settings))
+  end
+
   function steering.copy()
     local copy = {version = meta.version or nil, epoch = meta.epoch or nil, salt = meta.salt or nil, tools = {}, paused = {},
-      policy_at = meta.policy_at or nil, policy = meta.policy or nil, planners = hash('policy'),
-      steered_at = meta.steered_at or nil, overrides = hash('overrides')}
+      policy_at = meta.policy_at or nil, policy = meta.policy or nil, planners = hash('policy'), config = meta.config or nil,
+      steered_at = meta.steered_at or nil, overrides = hash('overrides'), releases = hash('releases')}
+    for _, field in ipairs(POLICY_SOURCE) do copy[field] = meta[field] or nil end
     for _, tool in ipairs(call('HKEYS', prefix .. 'rules')) do copy.tools[tool], copy.paused[tool] = true, health.of(tool).paused end
     return encode(copy)
   end
 
-  -- Only what is newer than the ledger's own comes back.
-  function steering.restore(copy)
-    if tonumber(copy.policy_at or 0) > tonumber(meta.policy_at or 0) then steering.set_policy(copy.policy, copy.planners, copy.policy_at) end
+  -- A ledger that was emptied keeps the settings that it has been given since. One that is only behind takes the copy's.
+  local function restore_settings(copy)
+    local settings = decode(copy.config) or {}
+    for name in pairs(copy.epoch ~= meta.epoch and decode(meta.config) or NONE) do settings[name] = nil end
+    steering.configure(settings)
+  end
+
+  -- Only what is newer than the ledger's own comes back. With `is_lost`, the ledger has lost data since the copy was made.
+  function steering.restore(copy, is_lost)
+    if is_lost then
+      restore_settings(copy)
+      for id, json in pairs(copy.releases) do call('HSET', prefix .. 'releases', id, json) end
+    end
+    if tonumber(copy.policy_at or 0) > tonumber(meta.policy_at or 0) then
+      steering.set_policy(copy.policy, copy.planners, copy.policy_at)
+      for _, field in ipairs(POLICY_SOURCE) do set_meta(field, copy[field] or '') end
+    end
     if tonumber(copy.steered_at or 0) <= tonumber(meta.steered_at or 0) then return end
     for name, json in pairs(copy.overrides) do call('HSET', prefix .. 'overrides', name, json) end
     for tool, pause in pairs(copy.paused) do steering.set_pause(tool, pause) end

@@ -1,5 +1,6 @@
 --@include hooks
 --@include lifecycle
+--@include releases
 -- The wait for a person's decision. It ends the action if nobody decides in time.
 
 local approval = {}
@@ -27,9 +28,10 @@ do
   -- Whether a person has approved the call under the tool's `approval` rule.
   function approval.covers_rule(action) return (action.granted or NONE).rule or (action.approval and not action.question) end
 
-  function approval.role_of(action)
-    return action.question and action.question.role or (catalog.rules(lanes.tool_of(action)) or NONE).approvers
-  end
+  -- The role that decides on the tool's calls, by the catalog or else by any live release.
+  function approval.role_for(tool) return (catalog.rules(tool) or NONE).approvers or releases.demands(tool).approvers end
+
+  function approval.role_of(action) return action.question and action.question.role or approval.role_for(lanes.tool_of(action)) end
 
   function approval.members(role) return (policy.approvers() or NONE)[role] end
 

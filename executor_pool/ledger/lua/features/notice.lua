@@ -1,4 +1,5 @@
 --@include approval
+--@include cached_approvals
 -- Has the registry's notifier tell people that a call awaits approval.
 
 follow_ups.on('awaits_approval', function(action)

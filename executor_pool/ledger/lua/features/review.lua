@@ -6,10 +6,11 @@ local review = {}
 do
   holds.define('review', {due = holds.release})
 
-  -- The catalog's terms decide. A worker with other terms may still ask for an approval by its own.
+  -- The catalog's terms decide. The worker's own, and those of any live release, may still ask for an approval.
   function review.is_needed(action, rules, served_as)
     if action.internal or action.deferred then return false end
-    return (rules.terms and rules.terms ~= action.terms)
+    local others = releases.demands(lanes.tool_of(action)).terms
+    return (rules.terms and rules.terms ~= action.terms) or (others and others ~= action.other_terms)
       or (served_as.terms and served_as.terms ~= action.terms and served_as.terms ~= action.reviewed_for)
   end
 
@@ -69,7 +70,7 @@ do
         action.key_from = nil
       end
     end
-    action.terms, action.reviewed_for = verdict.terms, verdict.reviewed_for
+    action.terms, action.reviewed_for, action.other_terms = verdict.terms, verdict.reviewed_for, verdict.other_terms
     action.uses, action.lane, action.circuit = verdict.uses, verdict.lane, verdict.circuit
     if verdict.input then lifecycle.set_input(action, verdict) end
     follow_ups.announce('accepted', action)

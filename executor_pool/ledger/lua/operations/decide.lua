@@ -31,7 +31,7 @@ local function change_arguments(change)
     return 'An earlier attempt may have taken effect with these arguments, so they cannot be changed. Approve or deny the call as it is.'
   end
   local tool = lanes.tool_of(action)
-  local objection = change.needs_approval and approval.objection((catalog.rules(tool) or NONE).approvers, request.by)
+  local objection = change.needs_approval and approval.objection(approval.role_for(tool), request.by)
   if objection then return objection end
   local error = catalog.rules(tool) and catalog.oversized(tool, change.uses) or review.adopt(action, change)
   if error then return error.message end

@@ -1,58 +1,116 @@
--- Registers a group of workers and publishes its tools. The latest publication wins.
+-- Registers a worker's group and release, and publishes its tools, limits and schedules.
 --
--- Request: {group, lease_ms, serves = {tool = JSON}, tools, rules, limits = {name = JSON}, schedules, config, salt,
---   token, copy}. A worker that merely comes back passes its `copy` of what operators had set. It then
---   publishes only what Redis has lost, so that it neither undoes a newer publication nor revives a retired tool.
+-- A worker that starts replaces what the catalog has, except what a newer live release has too. Its release
+-- catches up on that once the newer one has left. Of the pool's settings it changes only those that it names.
+--
+-- Request: {worker, group, release, lease_ms, serves = {tool = JSON}, tools, rules, limits = {name = JSON}, schedules,
+--   asking = {tool = true} for those with an `approval` rule, config, salt, token, copy}. A worker that has been running
+--   passes its `copy` of what operators had set. It then publishes only what Redis has lost or its release is owed,
+--   so that it neither undoes a newer publication nor revives a retired tool.
 -- Reply: {changed = the limits whose figures changed, copy}. `token` tells a request that was sent
 --   again, which gets the same reply and does not undo a later publication.
 
 local earlier = call('GET', prefix .. 'published:' .. request.token)
 if earlier then return '{"changed":' .. earlier .. member('copy', encode(steering.copy())) .. '}' end
 
+local KINDS = {tools = 'tools', rules = 'tools', limits = 'limits'}
 local copy, changed = decode(request.copy), {}
 local is_lost = copy and (copy.epoch ~= meta.epoch or copy.version + 0 > meta.version + 0)
 
-for tool, json in pairs(copy and NONE or request.rules) do
-  local role = decode(json).approvers
-  if role and not approval.members(role) then
-    return reply({error = {message = 'The tool ' .. tool .. ' has approvers=' .. role .. ', and the policy in force has no '
-      .. 'such role. Add `' .. role .. ' = ["name"]` under [approvers] in the policy.'}})
-  end
-end
-
-for tool, served_as in pairs(request.serves) do
-  call('HSET', prefix .. 'group:' .. request.group, tool, served_as)
-  call('SADD', prefix .. 'groups:' .. tool, request.group)
-end
-call('PEXPIRE', prefix .. 'group:' .. request.group, 6 * request.lease_ms)
-new_version()
-for tool in pairs(request.serves) do catalog.groups(tool) end  -- drops those that are gone, so that deploys pile up none
-
-if copy then steering.restore(copy) end
-if is_lost and not meta.epoch then set_meta('restoring_till', now + 3 * SECOND) end  -- for the other workers to come back
-for _, key in ipairs((not copy or is_lost) and {'tools', 'rules', 'limits'} or NONE) do
-  for name, json in pairs(request[key]) do
-    local before = call('HGET', prefix .. key, name)
-    if before ~= json and not (copy and (before or not (key == 'limits' or copy.tools[name]))) then
-      call('HSET', prefix .. key, name, json)
-      set_meta('catalog', meta.version)
-      if before and key == 'limits' then changed[#changed + 1] = encode(name) end
+local function missing_role()
+  for tool, json in pairs(request.rules) do
+    local role = decode(json).approvers
+    if role and not approval.members(role) then
+      return 'The tool ' .. tool .. ' has approvers=' .. role .. ', and the policy in force has no such role. Add `'
+        .. role .. ' = ["name"]` under [approvers] in the policy.'
     end
   end
 end
-if not copy or is_lost then
+
+local function register_group()
+  for tool, served_as in pairs(request.serves) do
+    call('HSET', prefix .. 'group:' .. request.group, tool, served_as)
+    call('SADD', prefix .. 'groups:' .. tool, request.group)
+  end
+  call('PEXPIRE', prefix .. 'group:' .. request.group, 6 * request.lease_ms)
+  new_version()
+  for tool in pairs(request.serves) do catalog.groups(tool) end  -- drops those that are gone, so that deploys pile up none
+end
+
+local function register_release()
+  local key = releases.key(request.release)
+  if call('EXISTS', key) == 0 then
+    for tool, json in pairs(request.rules) do
+      local rules, spec = decode(json), request.asking[tool] and request.tools[tool]
+      local version = (spec or rules.approvers) and encode({terms = rules.terms, approvers = rules.approvers, spec = spec})
+      call('HSET', key, 'tools ' .. tool, version or '')
+    end
+    for limit in pairs(request.limits) do call('HSET', key, 'limits ' .. limit, '') end
+    for _, schedule in ipairs(request.schedules) do call('HSET', key, 'schedules ' .. schedules.ref(schedule), '') end
+  end
+  call('PEXPIRE', key, 6 * request.lease_ms)
+  if not copy then releases.leave_all() end
+  releases.renew(request.release, now + request.lease_ms)
+end
+
+-- Without `replaces`, it only fills gaps.
+local function publish(own, newer, replaces)
+  local live, rivals, waits_for = releases.live(), {}, {}
+  for id in pairs(newer) do rivals[#rivals + 1] = live[id] and id or nil end
+  local function is_ours(kind, name)
+    for _, id in ipairs(rivals) do
+      if call('HEXISTS', releases.key(id), kind .. ' ' .. name) == 1 then
+        waits_for[id] = true
+        return false
+      end
+    end
+    return true
+  end
+
+  for key, kind in pairs(KINDS) do
+    for name, json in pairs(request[key]) do
+      local before = call('HGET', prefix .. key, name)
+      local is_wanted = before and replaces or not before and (not copy or kind == 'limits' or copy.tools[name])
+      if is_ours(kind, name) and before ~= json and is_wanted then
+        call('HSET', prefix .. key, name, json)
+        set_meta('catalog', meta.version)
+        if before and key == 'limits' then changed[#changed + 1] = encode(name) end
+      end
+    end
+  end
+
   local declared = {}
   for _, schedule in ipairs(request.schedules) do
-    local ref = schedule.planner .. '/' .. schedule.name
+    local ref = schedules.ref(schedule)
     declared[ref] = true
-    if not (copy and schedules.get(ref)) then schedules.set(schedule) end
+    if is_ours('tools', schedule.tool) and is_ours('schedules', ref) and (replaces or not schedules.get(ref)) then schedules.set(schedule) end
   end
-  for tool in pairs(copy and NONE or request.tools) do schedules.drop_declared(tool, declared) end
+  for tool in pairs(replaces and request.tools or NONE) do
+    if is_ours('tools', tool) then schedules.drop_declared(tool, declared) end
+  end
+
+  if not replaces then return end
+  own.waits_for = next(waits_for) and waits_for or nil
+  releases.save(request.release, own)
+  -- A newer release that seems to have left may only be cut off.
+  for id, release in pairs(newer) do
+    if not live[id] and not release.waits_for then
+      release.waits_for = {}
+      releases.save(id, release)
+    end
+  end
 end
-if not (copy and meta.config) then
-  retention.apply_settings(decode(request.config))
-  set_meta('config', request.config)
-end
+
+local objection = not copy and missing_role()
+if objection then return reply({error = {message = objection}}) end
+
+register_group()
+if copy then steering.restore(copy, is_lost) else steering.configure(decode(request.config)) end
+if is_lost and not meta.epoch then set_meta('restoring_till', now + 3 * SECOND) end  -- for the other workers to come back
+register_release()
+local own, newer = releases.meet(request.release)
+local replaces = not copy or releases.is_owed(request.release) or (is_lost and not next(newer))
+if replaces or is_lost then publish(own, newer, replaces) end
 set_meta('salt', meta.salt or (copy and copy.salt) or request.salt)
 server.replicate()
 set_meta('epoch', meta.epoch or request.token)

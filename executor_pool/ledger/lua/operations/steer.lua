@@ -1,8 +1,7 @@
--- Carries out an operator's command on a tool, a limit or the policy.
+-- Carries out an operator's command on a tool or a limit.
 --
--- Request: {command, name, by, reason}, with `override` for limit (absent: back to the published
---   figures) and `planners`, `digest` for policy (absent: no policy).
--- Reply: {done}, false where `name` is not known or nothing changed. Events: command.
+-- Request: {command, name, by, reason}, with `override` for limit (absent: back to the published figures).
+-- Reply: {done}, false where `name` is not known. Events: command.
 
 local commands = {}
 
@@ -37,26 +36,11 @@ function commands.limit()
   return true
 end
 
-function commands.policy()
-  if (meta.policy or nil) == request.digest then return false end
-  local entries = {}
-  for planner, rules in pairs(request.planners or NONE) do entries[planner] = encode(rules) end
-  steering.set_policy(request.digest, entries, whole(math.max(micros, (meta.policy_at or 0) + 1)))
-  return true
-end
-
-for _, tool in ipairs(request.command == 'policy' and request.planners and call('HKEYS', prefix .. 'rules') or NONE) do
-  local role = catalog.rules(tool).approvers
-  if role and not request.at_start and not (request.planners['[approvers]'] or NONE)[role] then
-    return reply({error = {message = 'The tool ' .. tool .. ' needs the role ' .. role .. ' under [approvers], and this policy lacks it.'}})
-  end
-end
-
 server.replicate()
 local done = commands[request.command]()
 if done then
   new_version()
-  if request.command ~= 'policy' then set_meta('steered_at', meta.version) end
-  journal.command(request.command, {name = request.name, override = request.override, planners = request.planners})
+  set_meta('steered_at', meta.version)
+  journal.command(request.command, {name = request.name, override = request.override})
 end
 return reply({done = done})

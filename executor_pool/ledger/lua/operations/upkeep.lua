@@ -1,10 +1,10 @@
 -- A worker's heartbeat, and the bounded housekeeping that every worker shares.
 --
--- Request: {worker, group, info, lease_ms, leases, abandoned, leaving, version, epoch}. `abandoned` names
+-- Request: {worker, group, release, policy_file, info, lease_ms, leases, abandoned, leaving, version, epoch}. `abandoned` names
 --   leases whose process is known to be dead; a worker that is `leaving` killed it itself.
 -- Reply: {due_in, lost = leases that had lapsed, stops = {id = lease}, schedules = some that are due,
 --   now, revision, replicas, replicas_needed, sweep = files wait to be deleted},
---   and `behind` if Redis has lost what the worker knew at `version`, or else a newer `copy` of it.
+--   and `behind` if Redis has lost what the worker knew at `version` or its release must publish, or else a newer `copy` of it.
 -- Events: those of the attempts that it gives up for lost, and ended for expired actions.
 
 local MOST_REAPED = 100
@@ -17,6 +17,9 @@ local function heartbeat()
     call('PEXPIRE', key, HOUR)
   end
   call('SET', prefix .. 'worker:' .. request.worker, request.info, 'PX', request.lease_ms)
+  releases.renew(request.release, till)
+  if request.policy_file then releases.renew(request.policy_file, till) end
+  call('PEXPIRE', releases.key(request.release), 6 * request.lease_ms)
   return call('PEXPIRE', prefix .. 'group:' .. request.group, 6 * request.lease_ms) == 1
 end
 
@@ -86,7 +89,8 @@ end
 local registered, lost = heartbeat(), renew()
 fire_timers()
 for _, lease in ipairs(request.abandoned) do reap(lease, true) end
-if may_reap() then reap_lapsed() end
+local is_settled = may_reap()
+if is_settled then reap_lapsed() end
 trim_index('failed')
 trim_index('unknown')
 
@@ -101,6 +105,7 @@ end
 local stops = hash('stops')
 local ahead = (meta.version or 0) - (request.version or 0)
 local is_behind = not registered or ahead < 0 or (request.epoch and request.epoch ~= meta.epoch)
+  or (is_settled and releases.is_owed(request.release))
 local replicas, needed = server.replicas()
 return reply_with_due({member('lost', array(lost)), member('stops', next(stops) and encode(stops)),
   member('schedules', schedules.some_due()), member('now', whole(now)), member('sweep', files.are_due_for_deletion() and 'true'),

@@ -41,6 +41,8 @@ do
     put(pieces, for_review and '","review":true,"action":' or '","action":', record)
     put(pieces, ',"input":', input)
     put(pieces, ',"shown_input":', for_review and actions.payload(action, 'shown_input'))
+    local others = for_review and releases.demands(lanes.tool_of(action)) or NONE
+    put(pieces, ',"others":', others.terms and '{"terms":' .. encode(others.terms) .. member('specs', others.specs) .. '}')
     put(pieces, ',"checkpoint":', checkpoint)
     put(pieces, ',"memory":', memory)
     bytes = bytes + #record + #input + #(checkpoint or '') + #(memory or '')
@@ -135,7 +137,7 @@ do
     if (claim.shunned or claim.spare > 0 and claims.count + claim.spare >= claim.slots) and (meta.crowded_till or 0) + 0 < now + SECOND then
       set_meta('crowded_till', now + 2 * SECOND)
     end
-    pieces[#pieces + 1] = #pieces > 1 and '}],"salt":"' .. setting('salt') .. '"' or ']'
+    pieces[#pieces + 1] = #pieces > 1 and '}],"salt":"' .. setting('salt') .. (config.files_url and '","has_store":true' or '"') or ']'
     return pieces
   end
 end

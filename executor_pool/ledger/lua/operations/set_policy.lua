@@ -1,0 +1,47 @@
+-- Puts a policy in force, or lifts it.
+--
+-- Request: {entries, digest, roles_digest, by, reason, file, at_start}. `entries` holds each planner's rules, and the
+--   roles under "[approvers]". Without it the policy is lifted. Without `digest` it has only roles, and the planners
+--   keep their rules. `file` is the release of a worker's file, which that worker has just read `at_start`, or seen change.
+-- Reply: {changed}, {error}, or {passed_over} for a worker's file that gives way: to a "command" since it was
+--   applied, or for now to a "newer" file.
+-- Events: command.
+
+local UNRESTRICTED = {tools = '*', delegates = '*', execute = true, read_only = false, weight = 1}
+local DIGEST_CHARS = 12
+
+local file, last_file = request.file, meta.policy_file
+local is_by_hand = last_file and meta.policy_by_hand == last_file
+
+-- Only a changed file is applied. A worker that starts with an earlier one has not changed anything.
+local is_earlier = file and request.at_start and releases.get(file)
+if is_by_hand and (file == last_file or is_earlier) then return reply({passed_over = 'command'}) end
+if file and file == last_file then return reply({changed = false}) end
+if is_earlier and releases.live()[last_file or ''] then return reply({passed_over = 'newer'}) end
+
+for _, tool in ipairs(request.entries and not request.at_start and call('HKEYS', prefix .. 'rules') or NONE) do
+  local role = catalog.rules(tool).approvers
+  if role and not (request.entries['[approvers]'] or NONE)[role] then
+    return reply({error = {message = 'The tool ' .. tool .. ' needs the role ' .. role .. ' under [approvers], and this policy lacks it.'}})
+  end
+end
+
+local entries, digest = {}, request.digest
+if request.entries and not digest then
+  entries = meta.policy and hash('policy') or {['*'] = encode(UNRESTRICTED)}
+  digest = string.sub(meta.policy or string.rep('0', DIGEST_CHARS), 1, DIGEST_CHARS)
+end
+for name, rules in pairs(request.entries or NONE) do entries[name] = encode(rules) end
+digest = digest and digest .. (request.roles_digest or '')
+
+local is_change = (meta.policy or nil) ~= digest
+if is_change or file then
+  server.replicate()
+  steering.set_policy(digest, entries, whole(math.max(micros, (meta.policy_at or 0) + 1)))
+  if file then releases.meet(file) end
+  set_meta('policy_file', file or last_file or '')
+  set_meta('policy_by_hand', not file and last_file or '')
+  new_version()
+end
+if is_change then journal.command('policy', {planners = request.entries}) end
+return reply({changed = is_change})
