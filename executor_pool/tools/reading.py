@@ -10,7 +10,7 @@ from pydantic import RootModel
 from pydantic_core import to_jsonable_python
 
 from planner_client.core import codec
-from planner_client.judging.defaults import Defaults, filled
+from planner_client.judging.defaults import Defaults, at, filled
 from planner_client.judging.schemas import Schema
 from planner_client.judging.values import READERS, canonical
 
@@ -28,17 +28,8 @@ class Reading:
     made: list[Way] = field(default_factory=list)
     """Where a default factory has supplied a value."""
 
-    def at(self, way: Way | list[Any]) -> Any:
-        value: Any = self.values
-        try:
-            for step in way:
-                value = value[step]
-        except (LookupError, TypeError):  # a validator has given it another shape
-            return None
-        return value
-
     def agrees_with(self, other: "Reading", way: Way) -> bool:
-        return codec.digest(canonical(self.at(way))) == codec.digest(canonical(other.at(way)))
+        return codec.digest(canonical(at(self.values, way))) == codec.digest(canonical(at(other.values, way)))
 
 
 class Reader:
@@ -63,11 +54,11 @@ class Reader:
         first = self.read(arguments)
         if not first.made:
             return [], first
-        kept = {way: to_jsonable_python(first.at(way), inf_nan_mode="strings") for way in first.made}
-        shown = Reading(self._schema.mask(filled(arguments, kept.items())))
+        kept = {way: to_jsonable_python(at(first.values, way), inf_nan_mode="strings") for way in first.made}
+        shown = self._schema.mask(filled(arguments, kept.items()))
         stated = self._with(arguments, kept)
         doubtful = [
-            way for way in kept if not (stated and stated.agrees_with(first, way)) or shown.at(way) != kept[way]
+            way for way in kept if not (stated and stated.agrees_with(first, way)) or at(shown, way) != kept[way]
         ]
         if doubtful:
             second = self.read(arguments)
@@ -94,7 +85,7 @@ class Reader:
             return sorted(items, key=lambda item: codec.dumps(canonical(item)))
         if isinstance(value, list | tuple | deque):
             given = sent if isinstance(sent, list) and len(sent) == len(value) else [None] * len(value)
-            return [self._value(item, given[at], (*way, at), made) for at, item in enumerate(value)]
+            return [self._value(item, given[index], (*way, index), made) for index, item in enumerate(value)]
         if (fields := self._fields(value, sent)) is None:
             return _leaf(value, sent)
         if isinstance(sent, dict):

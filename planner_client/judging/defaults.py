@@ -1,6 +1,6 @@
 """Defaults belong to a call: those that applied when it was accepted are kept with it, whatever a deploy changes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from typing import Any
 
@@ -20,7 +20,17 @@ def defaults_of(spec: ToolSpec, arguments: dict[str, Any]) -> Defaults:
 
 
 def filled(arguments: dict[str, Any], defaults: Iterable[Any]) -> dict[str, Any]:
-    """A copy with the defaults stated. Only what is on the way to one is copied."""
+    """A copy with the defaults stated."""
+    return _edited(arguments, defaults, lambda box, name, value: box.setdefault(name, deepcopy(value)))
+
+
+def without(arguments: dict[str, Any], defaults: Iterable[Any]) -> dict[str, Any]:
+    """A copy with nothing stated where the defaults stand."""
+    return _edited(arguments, defaults, lambda box, name, _: box.pop(name, None))
+
+
+def _edited(arguments: dict[str, Any], defaults: Iterable[Any], edit: Callable[[Any, Any, Any], Any]) -> dict[str, Any]:
+    """Only what is on the way to a default is copied."""
     result, copied = dict(arguments), set[int]()
     for (*way, name), value in defaults:
         box: Any = result
@@ -30,10 +40,37 @@ def filled(arguments: dict[str, Any], defaults: Iterable[Any]) -> dict[str, Any]
                     box[step] = box[step].copy()
                     copied.add(id(box[step]))
                 box = box[step]
-            box.setdefault(name, deepcopy(value))
+            edit(box, name, value)
         except (AttributeError, LookupError, TypeError):  # masked, or shaped otherwise than when it was pinned
             continue
     return result
+
+
+def made_defaults(spec: ToolSpec, given: Input) -> Defaults:
+    """Those of a call's defaults that the schema does not have: a worker has run their factories."""
+    pinned = pinned_for(given, spec.name)
+    if not (spec.by_worker and pinned):
+        return []
+    published = {tuple(path) for path, _ in defaults_of(spec, given["arguments"])}
+    return [pair for pair in pinned if tuple(pair[0]) not in published]
+
+
+def masked_defaults(spec: ToolSpec, arguments: dict[str, Any], defaults: Defaults) -> Defaults:
+    """The defaults as they may be shown. One that a factory has made may be a secret."""
+    if not spec._schema.has_secrets:
+        return defaults
+    shown = spec._schema.mask(filled(arguments, defaults))
+    return [[path, at(shown, path, MASK)] for path, _ in defaults]
+
+
+def at(value: Any, path: Iterable[Any], otherwise: Any = None) -> Any:
+    """What stands at a path within a value."""
+    try:
+        for step in path:
+            value = value[step]
+    except (LookupError, TypeError):
+        return otherwise
+    return value
 
 
 def as_accepted(spec: ToolSpec, arguments: dict[str, Any], pinned: Defaults) -> dict[str, Any]:
@@ -70,6 +107,15 @@ def is_same_call(spec: ToolSpec, arguments: Any, held: Input) -> bool:
 
     ran_with = as_accepted(spec, earlier, pinned_for(held, spec.name))
     return spelled(arguments) == spelled(earlier) or whole(arguments) == whole(ran_with)
+
+
+def may_be_same_call(spec: ToolSpec, arguments: Any, held: Input) -> bool:
+    """Whether the two calls differ only in arguments of which the tool's own code may make equal values."""
+    names = [([name], None) for name in spec.interpreted or ()]
+    return bool(names) and any(
+        isinstance(earlier, dict) and is_same_call(spec, without(arguments, names), {"arguments": without(earlier, names)})
+        for earlier in (held["arguments"], held.get("submitted"))
+    )
 
 
 def likeness(spec: ToolSpec, arguments: Any, held: Input) -> Likeness:

@@ -3,6 +3,8 @@
 import math
 import os
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
@@ -12,10 +14,20 @@ from ..core.calls import Call, subjects_in
 from ..core.errors import ConfigError
 from ..core.wire import CallRequest, Fault, Input, RunSpec
 from .catalog import Catalog, ToolSpec
-from .defaults import as_accepted, is_same_call, likeness, pinned_for
+from .defaults import (
+    Defaults,
+    as_accepted,
+    is_same_call,
+    likeness,
+    made_defaults,
+    masked_defaults,
+    may_be_same_call,
+    pinned_for,
+    without,
+)
 from .expressions import Unworkable
 from .schemas import mask_all, parse_arguments
-from .terms import Judge, context_of
+from .terms import Judge, context_of, provider_key
 
 _MAX_METADATA_BYTES = 64 << 10
 _MOST_SUGGESTED = 32
@@ -49,6 +61,10 @@ class Submission:
     within: dict[str, Any] | None = None
     """For a call that a tool makes: {parent, awaited}."""
     replayed_input: Input | None = None
+    kept_subjects: Sequence[str] = ()
+    """Those of the action that it is made of. The ledger has them already, so they are not checked."""
+    rival: str | None = None
+    """The action that has this call's key, if only a worker can tell whether it is the same call."""
     most_bytes: int = codec.MAX_BYTES
     is_too_large: bool = False
     fault: Fault | None = None
@@ -77,6 +93,9 @@ class Submission:
             pinned = pinned_for(reply["input"], self.call.tool)
             if same is True and spec and not self.replayed_input and as_accepted(spec, arguments, pinned) != arguments:
                 self.replayed_input, self._request = reply["input"], None  # it may run again, and then as that did
+            elif not (same or self.rival or "rejection" in self._request) and spec:
+                if may_be_same_call(spec, arguments, reply["input"]):
+                    self.rival, self._request = reply["compare"], None
         else:
             return False
         return True
@@ -103,7 +122,7 @@ class Submission:
             key=call.key,
             caller_key=call.key and caller_key(self.planner, call.tenant, call.key, call.user),
             run_id=self.runs and self.runs[-1]["id"],
-            subjects=subjects_in(call.subject) or None,
+            subjects=subjects_in(call.subject) or list(self.kept_subjects) or None,
             files=self.holds_files or None,
         )
         request: CallRequest = {"action": action, "input": ""}
@@ -116,9 +135,10 @@ class Submission:
         if self.runs:
             request["runs"], request["any_arguments"] = self.runs, self.any_arguments
         arguments, rejection = self._validate(spec, catalog)
-        is_uncorrected = False
+        is_uncorrected, made = False, Defaults()
         if spec and not rejection and self.replayed_input and is_same_call(spec, arguments, self.replayed_input):
-            is_uncorrected, arguments = True, as_accepted(spec, arguments, pinned_for(self.replayed_input, spec.name))
+            is_uncorrected, made = True, made_defaults(spec, self.replayed_input)
+            arguments = without(as_accepted(spec, arguments, pinned_for(self.replayed_input, spec.name)), made)
         given: Input = {"arguments": arguments}
         if call.metadata:
             given["metadata"] = self._metadata()
@@ -137,9 +157,14 @@ class Submission:
         if self.stowed:
             given["arguments"] = arguments = arguments | self.stowed
             shown = shown | self.shown_stowed
+        masked: dict[str, Any] = {"arguments": shown} if shown is not arguments and shown != arguments else {}
+        if spec and made:
+            defaults = given["defaults"] = {**given.get("defaults", {}), spec.name: pinned_for(given, spec.name) + made}
+            if (hidden := masked_defaults(spec, arguments, defaults[spec.name])) != defaults[spec.name]:
+                masked["defaults"] = {**defaults, spec.name: hidden}
         request["input"] = codec.dumps(given)
-        if shown is not arguments and shown != arguments:
-            request["shown_input"] = codec.dumps({**given, "arguments": shown, "masked": True})
+        if masked:
+            request["shown_input"] = codec.dumps({**given, **masked, "masked": True})
         if self.replay:
             _continue_lineage(request, self.replay, is_uncorrected)
         return request
@@ -175,28 +200,44 @@ class Submission:
             given["defaults"] = {spec.name: judge.defaults}
         if expires_in := self.call.expires_in or spec.expires_in:
             request["expires_in"] = math.ceil(expires_in * 1000)
+        is_fresh = self.replay or "start_at" in request or "delay" in request
+        cached_ms = math.ceil(spec.cache_for * 1000) if spec.cache_for and not is_fresh else None
         try:
+            if spec.by_worker or self.rival:
+                self._leave_to_worker(action, judge, cached_ms)
+                return None
             if spec.key:
                 (action["tool_key"], *request["other_keys"]), request["exact_keys"] = judge.tool_keys()
-            elif spec.cache_for and not (self.replay or "start_at" in request or "delay" in request):
-                action["tool_key"], action["cached"] = judge.cache_key(), math.ceil(spec.cache_for * 1000)
+            elif cached_ms:
+                action["tool_key"], action["cached"] = judge.cache_key(), cached_ms
             if spec.cost:
                 action["cost"] = judge.cost()
             if spec._terms or self.call.tenant:
                 action.update(judge.place())
-            if spec.subject and (subjects := [*action.get("subjects", ()), *judge.subjects()]):
-                action["subjects"] = list(dict.fromkeys(subjects))
+            if spec.subject:
+                _add_subjects(action, judge)
             if spec.approval and judge.needs_approval():
                 request["needs_approval"] = True
         except Unworkable as error:
             return unworkable(spec.name, error)
         except ConfigError:  # the pool has checked its expressions, so this one is of a later release
             return too_old(spec.name, "an expression")
-        if scope_of_key := (spec.key and action["tool_key"]) or action.get(
-            "caller_key"
-        ):  # without a key, the id serves
-            action["idempotency_key"] = codec.digest_text(f"{scope_of_key} {spec.name} {action['fingerprint']}")
+        if key := (spec.key and action["tool_key"]) or action.get("caller_key"):  # without a key, the id serves
+            action["idempotency_key"] = provider_key(key, spec.name, action["fingerprint"])
         return None
+
+    def _leave_to_worker(self, action: dict[str, Any], judge: Judge, cached_ms: int | None) -> None:
+        """The call gets its tool's key, its cost and its approval when a worker has worked out its values."""
+        caller_key = action.pop("caller_key", None) if self.rival else None
+        action["unjudged"] = codec.present(cached=cached_ms, caller_key=caller_key)
+        action |= judge.place_until_judged() | codec.present(rival=self.rival)
+        with suppress(Unworkable):
+            _add_subjects(action, judge)
+
+
+def _add_subjects(action: dict[str, Any], judge: Judge) -> None:
+    if subjects := [*action.get("subjects", ()), *judge.subjects()]:
+        action["subjects"] = list(dict.fromkeys(subjects))
 
 
 def invalid_arguments(tool: str, faults: str) -> str:

@@ -6,6 +6,7 @@ and again if a deploy has changed the terms.
 
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from string import Formatter
 from typing import Any
@@ -92,9 +93,17 @@ class Judge:
     def cost(self) -> int | None:
         return self._amount(self.spec.cost, MILLIONTHS) if self.spec.cost else None
 
+    def place_until_judged(self) -> dict[str, Any]:
+        """For a call that a worker has yet to judge: its tenant's lane, and a place in the ordered lines it names."""
+        uses = dict[str, Use]()
+        for limit in (limit for limit in self.spec.limits if "per" in limit):
+            with suppress(Unworkable):
+                uses[limit["name"]] = {"key": self._label(limit["per"])}
+        return codec.present(uses=uses or None, lane=self._tenants_lane() or None)
+
     def place(self) -> dict[str, Any]:
         """Where the call waits: its use of each limit, its breaker, and the lane that those and its tenant make."""
-        spec, tenant, uses = self.spec, self._context["tenant"], dict[str, Use]()
+        spec, uses = self.spec, dict[str, Use]()
         for limit in spec.limits:
             use = uses[limit["name"]] = {}
             if "per" in limit:
@@ -103,8 +112,7 @@ class Judge:
                 use["weight"] = self._amount(limit["weight"])
         keys = {name: use["key"] for name, use in uses.items() if "key" in use}
         circuit = spec.breaker_per and codec.digest(self._label(spec.breaker_per))[:12]
-        lane = f"{codec.digest_text(tenant)[:12]}~" if tenant else ""
-        lane += (codec.digest(keys)[:16] if keys else "") + (circuit or "")
+        lane = self._tenants_lane() + (codec.digest(keys)[:16] if keys else "") + (circuit or "")
         return codec.present(terms=spec._terms, uses=uses or None, circuit=circuit, lane=lane or None)
 
     def needs_approval(self) -> bool:
@@ -125,6 +133,10 @@ class Judge:
                 subjects.append(as_subject(subject))
         return list(filter(None, subjects))
 
+    def _tenants_lane(self) -> str:
+        tenant = self._context["tenant"]
+        return f"{codec.digest_text(tenant)[:12]}~" if tenant else ""
+
     def _label(self, text: str) -> str:
         expression = self.spec._expressions[text]
         value = canonical(expression(self._scope))
@@ -141,6 +153,11 @@ class Judge:
         if not 0 <= amount < 10**13 // unit:
             raise Unworkable(text)
         return math.ceil(amount * unit)
+
+
+def provider_key(key: str, tool: str, fingerprint: str) -> str:
+    """What `ctx.idempotency_key` is for a call with this tool's or caller's key."""
+    return codec.digest_text(f"{key} {tool} {fingerprint}")
 
 
 def _secret_names(arguments: dict[str, Any], shown: dict[str, Any]) -> set[str]:
