@@ -43,6 +43,10 @@ class ToolSpec:
     approvers: str | None = None
     shared: bool | None = None
     """Its cached outputs go to all planners and users of a tenant."""
+    interpreted: list[str] | None = None
+    """The arguments whose values only the tool's own code can tell, as where a validator lowers a text."""
+    by_worker: bool | None = None
+    """Its terms depend on such values, or it has defaults that the schema lacks. So a worker judges each call."""
     _unknown: list[str] | None = field(default=None, repr=False)
     """Options of a later release. They are published only where a tool uses them."""
 
@@ -55,7 +59,7 @@ class ToolSpec:
     @cached_property
     def _terms(self) -> str | None:
         """Stands for all that a call is judged by; None if nothing depends on its arguments."""
-        options = [self.key, self.limits, self.cost, self.approval, self.breaker_per]
+        options = [self.key, self.limits, self.cost, self.approval, self.breaker_per, self.by_worker]
         return digest(JUDGING, self.schema, options)[:8] if any(options) else None
 
     @cached_property

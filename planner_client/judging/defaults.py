@@ -113,7 +113,8 @@ def may_be_same_call(spec: ToolSpec, arguments: Any, held: Input) -> bool:
     """Whether the two calls differ only in arguments of which the tool's own code may make equal values."""
     names = [([name], None) for name in spec.interpreted or ()]
     return bool(names) and any(
-        isinstance(earlier, dict) and is_same_call(spec, without(arguments, names), {"arguments": without(earlier, names)})
+        isinstance(earlier, dict)
+        and is_same_call(spec, without(arguments, names), {"arguments": without(earlier, names)})
         for earlier in (held["arguments"], held.get("submitted"))
     )
 

@@ -270,11 +270,11 @@ def _add_fallback(action: dict[str, Any], given: Input, spec: ToolSpec | None, c
     if spec is None or spec._unknown or spec._schema.check(arguments) != (arguments, None):
         return
     judge = Judge(spec, arguments, context, salt)
-    try:
-        place = judge.place()
+    try:  # without `terms`, a worker judges it before it starts
+        place = judge.place_until_judged() if spec.by_worker else judge.place()
     except Unworkable:
         return
-    if not judge.needs_approval():
+    if spec.by_worker or not judge.needs_approval():
         action["fallback"] = {"tool": spec.name, "revision": spec.revision, **place}
         if judge.defaults:
             given.setdefault("defaults", {})[spec.name] = judge.defaults
