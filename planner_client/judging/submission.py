@@ -87,18 +87,22 @@ class Submission:
         if "tenant" in reply:  # its run's, which is part of its keys
             self.call, self._request = replace(self.call, tenant=reply["tenant"]), None
         elif "compare" in reply:
-            spec, arguments = self._catalog.tools.get(self.call.tool), codec.loads(self._request["input"])["arguments"]
-            same = likeness(spec, arguments, reply["input"]) if spec else arguments == reply["input"]["arguments"]
-            self._request.setdefault("compared", {})[reply["compare"]] = same
-            pinned = pinned_for(reply["input"], self.call.tool)
-            if same is True and spec and not self.replayed_input and as_accepted(spec, arguments, pinned) != arguments:
-                self.replayed_input, self._request = reply["input"], None  # it may run again, and then as that did
-            elif not (same or self.rival or "rejection" in self._request) and spec:
-                if may_be_same_call(spec, arguments, reply["input"]):
-                    self.rival, self._request = reply["compare"], None
+            self._compare(self._request, self._catalog.tools.get(self.call.tool), reply["compare"], reply["input"])
         else:
             return False
         return True
+
+    def _compare(self, request: CallRequest, spec: ToolSpec | None, holder: str, held: Input) -> None:
+        arguments = codec.loads(request["input"])["arguments"]
+        same = likeness(spec, arguments, held) if spec else arguments == held["arguments"]
+        request.setdefault("compared", {})[holder] = same
+        if spec is None or "rejection" in request:
+            return
+        if same is True and not self.replayed_input:
+            if as_accepted(spec, arguments, pinned_for(held, spec.name)) != arguments:
+                self.replayed_input, self._request = held, None  # it may run again, and then as that did
+        elif not (same or self.rival) and may_be_same_call(spec, arguments, held):
+            self.rival, self._request = holder, None
 
     def refuse(self, error: codec.NotJSON) -> Fault:
         self.is_too_large = isinstance(error, codec.TooLarge)
