@@ -23,7 +23,7 @@ class Signed(TypedDict, total=False):
 
 
 class Hold(TypedDict):
-    reason: Literal["backoff", "approval", "review", "later", "ordered", "deferred", "poll"]
+    reason: Literal["backoff", "approval", "review", "later", "ordered", "deferred", "poll", "calls"]
     """The files in lua/features define them."""
     till: NotRequired[int]
 
@@ -153,6 +153,22 @@ class Record(TypedDict, total=False):
     """When it came to an end."""
     amended_at: Annotated[int, "am"]
     """When that end was changed."""
+
+    # Waits for other calls.
+    follows: Annotated[dict[str, Any], "fw"]
+    """The calls whose changes it hears of: {seen, interest}. See features/awaiting.lua."""
+    followed: Annotated[str, "fo"]
+    """Another action follows it, and was last told of this standing."""
+
+    # A step action, which has a planner's process go on with a run.
+    step_of: Annotated[str, "so"]
+    """That run's ref."""
+    limits: Annotated[list[str], "lm"]
+    """Those of the request to a model that it waits to make, or is making."""
+    permit: Annotated[str, "pm"]
+    """Names the request for which it has passed them."""
+    waits_in_place: Annotated[bool, "ip"]
+    """It waits for them under its lease, and not in a lane."""
 
     # Attempts.
     attempts: Required[Annotated[int, "a"]]

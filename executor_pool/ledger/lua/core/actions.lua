@@ -1,4 +1,5 @@
 --@include server
+--@include follow_ups
 -- An action's record and its payloads. `record.py` declares the record's fields and their codes.
 --
 -- `action:<id>` is a string of up to three lines: the record as JSON under its codes, then the input
@@ -90,6 +91,7 @@ do
     local text = record .. '\n' .. (action.input or '') .. '\n' .. (action.output or '')
     if left then call('SET', actions.key(action.id), text, 'PX', left) else call('SET', actions.key(action.id), text) end
     loaded[action.id] = action
+    if action.followed then follow_ups.announce('saved', action) end
     return record
   end
 

@@ -8,13 +8,16 @@
 --   approved         (action)           a person has approved it
 --   in_doubt         (action)           it is `unknown`, and its attempt has ended or was given up
 --   answered         (action, outcome)  an internal action's tool has given its verdict
+--   lost             (action)           its lease has lapsed during an attempt
+--   saved            (action)           another action follows it (see awaiting.lua), and its record was stored
+--   progressed       (action)           another action follows it, and its tool has reported progress
 --   ended            (action)           it has ended, or its end has changed; it is saved afterwards
 --   replayed         (action, replay)   another action takes its place
 
 local follow_ups = {}
 do
   local listeners = {accepted = {}, joined = {}, awaits_approval = {}, approved = {}, in_doubt = {}, answered = {}, ended = {},
-    replayed = {}}
+    replayed = {}, lost = {}, saved = {}, progressed = {}}
 
   function follow_ups.on(moment, listener) table.insert(listeners[moment], listener) end
 

@@ -1,4 +1,5 @@
 --@include actions
+--@include claimants
 -- The journal and the counters. One stream entry holds the events of one script.
 --
 -- An entry's id counts the bytes written so far, which bounds the stream by size with one MINID.
@@ -6,6 +7,8 @@
 -- After those, each field `type` opens an event, and the fields that follow are its members: the
 -- action's `id`, and as JSON `action`, `input`, `output`, `report` and `data`. A large payload is not
 -- copied: `input_at`, `output_at` or `report_at` names its field in `payload:<id>`.
+--
+-- `counts` holds the tools' counters. Anyone may name an agent, so each has its own `counts:<tool>`, which expires.
 
 local journal = {}
 do
@@ -71,16 +74,20 @@ do
     counts[tool], own[name] = own, (own[name] or 0) + amount
   end
 
+  local function counts_key(tool) return claimants.planner_of(tool) and COUNTS .. ':' .. tool or COUNTS end
+
   function journal.counted(tool, name)
-    return (call('HGET', COUNTS, tool .. ' ' .. name) or 0) + ((counts[tool] or NONE)[name] or 0)
+    return (call('HGET', counts_key(tool), tool .. ' ' .. name) or 0) + ((counts[tool] or NONE)[name] or 0)
   end
 
   on_reply(function()
     if #fields > 0 then append() end
     for tool, own in pairs(counts) do
+      local key = counts_key(tool)
       for name, amount in pairs(own) do
-        if amount ~= 0 then call('HINCRBY', COUNTS, tool .. ' ' .. name, whole(amount)) end
+        if amount ~= 0 then call('HINCRBY', key, tool .. ' ' .. name, whole(amount)) end
       end
+      if key ~= COUNTS then call('PEXPIRE', key, whole(config.keep_idle_run + config.approval_lapse + config.keep_unknown)) end
     end
   end)
 end

@@ -15,6 +15,7 @@ do
     if report.progress then
       actions.set_payload(action, 'progress', report.progress)
       results.send_progress(action, report.progress)
+      if action.followed then follow_ups.announce('progressed', action) end
     end
     actions.save(action)
   end

@@ -4,11 +4,14 @@
 --
 -- Each field `id` opens an item. The JSON fields `action` and `output` follow it, or `progress`, or `fetch` if the
 -- client must ask for the result. `waiters:<id>` holds the clients that wait for an action, beside the one that submitted it.
+--
+-- An item with `notice` has a topic as its `id`, and says that something there has changed. `listeners:<topic>` holds
+-- the clients to tell, once. A client also looks now and then unprompted, so a lost notice only delays it.
 
 local results = {}
 do
   local KEEP_MS, MOST_ENTRIES = '120000', '10000'
-  local WAITERS_TO_A_STEP = 32
+  local WAITERS_TO_A_STEP, LISTENERS_KEPT_MS = 32, '60000'
   local outbox
   on_begin(function() outbox = nil end)
 
@@ -60,6 +63,24 @@ do
       post(client, action.id, 'progress', json)
     end
   end
+
+  -- `news` is JSON that may spare the client a look.
+  function results.notify(client, topic, news) post(client, topic, 'notice', news or 'null') end
+
+  function results.listen(topic, client)
+    call('SADD', prefix .. 'listeners:' .. topic, client)
+    call('PEXPIRE', prefix .. 'listeners:' .. topic, LISTENERS_KEPT_MS)
+  end
+
+  -- Tells the topic's listeners. `make_news` is called only if there are any.
+  function results.announce(topic, make_news)
+    local clients = call('SPOP', prefix .. 'listeners:' .. topic, WAITERS_TO_A_STEP)
+    local news = clients[1] and make_news and make_news()
+    for _, client in ipairs(clients) do results.notify(client, topic, news) end
+    if #clients == WAITERS_TO_A_STEP then set_due('listeners', topic, now) end
+    return #clients
+  end
+  timers.listeners = results.announce
 
   on_reply(function()
     for client, fields in pairs(outbox or NONE) do

@@ -48,16 +48,7 @@ local function loss(action, shut_down)
 end
 
 local function reap(lease, is_dead)
-  local work = 1
-  for id in pairs(leases.held_by(lease)) do
-    local action = actions.load(id)
-    if action and action.status == 'running' and action.lease == lease then
-      outcomes.apply(action, loss(action, is_dead and request.leaving))
-    end
-    leases.release(id, lease, action, is_dead)
-    work = work + 1
-  end
-  return work
+  return leases.reap(lease, function(action) return loss(action, is_dead and request.leaving) end, is_dead)
 end
 
 -- After a silence every lease looks lapsed, though its worker may only have been cut off too.

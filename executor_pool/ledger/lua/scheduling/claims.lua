@@ -10,13 +10,26 @@ do
   local CARE = {read = 1, idempotent = 2, write = 3}
   local claim, pieces, leased, bytes
 
-  -- `asked` is a `ClaimRequest`: see work.py.
+  -- `asked` is a worker's `ClaimRequest`: see work.py. A planner's process also names its `ready_set` and the tools
+  -- that it `serves`, and has a `consider` of its own.
   function claims.open(asked)
     claim, pieces, leased, bytes = asked, {',"claimed":['}, {}, 0
-    claims.count, claims.steps = 0, 0
+    claims.count, claims.steps, claims.ready_set, claims.has_more = 0, 0, asked.ready_set or 'ready', false
   end
 
-  function claims.served_as(tool) return catalog.served_as(request.group, tool) end
+  function claims.served_as(tool)
+    if claim.serves then return claim.serves[tool] end
+    return catalog.served_as(request.group, tool)
+  end
+
+  -- Work that could start is left for the next claim.
+  function claims.leave_behind()
+    claims.has_more = true
+    if request.group then wake.group(request.group) end
+  end
+
+  -- For a `consider` that has started an action, and replies with so many bytes about it.
+  function claims.count_start(size) claims.count, bytes = claims.count + 1, bytes + size end
 
   -- How many more calls of the tool the worker has slots for.
   function claims.slots_for(tool)
@@ -90,6 +103,7 @@ do
   -- With `has_way`, its tool's health and its gates are known to let it pass.
   function claims.consider(action, has_way)
     if not action or action.status ~= 'queued' or action.hold or lifecycle.expire_if_late(action) then return true end
+    if claim.consider then return claim.consider(action) end
     local tool = lanes.tool_of(action)
     local error = refusal(action, tool)
     if error then

@@ -12,10 +12,10 @@ do
   -- The tool whose turn it is, whether it is the only one ready, and how many stand before it.
   local function next_tool()
     for from = 0, math.huge, 16 do
-      local page = call('ZRANGE', prefix .. 'ready', whole(from), whole(from + 15))
+      local page = call('ZRANGE', prefix .. claims.ready_set, whole(from), whole(from + 15))
       for i, tool in ipairs(page) do
         if can_take(tool) then return tool, from == 0 and #page == 1, from + i - 1 end
-        if claims.served_as(tool) then wake.group(request.group) end  -- for a worker that has slots for it
+        if claims.served_as(tool) then claims.leave_behind() end  -- for a worker that has slots for it
       end
       if #page < 16 then return nil end
     end
@@ -24,9 +24,9 @@ do
   -- Newcomers join `ready` just behind its first tool. If that is one which gets no turns here, they
   -- would be ever further ahead of the tools that do.
   local function catch_up(count)
-    local tools = call('ZRANGE', prefix .. 'ready', 0, count, 'WITHSCORES')
+    local tools = call('ZRANGE', prefix .. claims.ready_set, 0, count, 'WITHSCORES')
     local lag = tools[#tools] - tools[2]
-    for i = 1, lag > 0 and 2 * count or 0, 2 do call('ZINCRBY', prefix .. 'ready', lag, tools[i]) end
+    for i = 1, lag > 0 and 2 * count or 0, 2 do call('ZINCRBY', prefix .. claims.ready_set, lag, tools[i]) end
   end
 
   local is_limited = cached(function(tool)
@@ -44,7 +44,7 @@ do
     for i = 1, #heads, 2 do
       if lanes.priority_of(heads[i + 1]) <= own then break end
       local other = heads[i]
-      if can_take(other) and call('ZSCORE', prefix .. 'ready', other)
+      if can_take(other) and call('ZSCORE', prefix .. claims.ready_set, other)
           and (not is_limited(other) or first('turns:' .. other) == planner) then
         return other
       end
@@ -93,7 +93,7 @@ do
   local function take_turn(turn_tool, only_tool)
     local planners = call('ZRANGE', prefix .. 'turns:' .. turn_tool, '0', '1')
     local planner = planners[1]
-    if not planner then return call('ZREM', prefix .. 'ready', turn_tool) end
+    if not planner then return call('ZREM', prefix .. claims.ready_set, turn_tool) end
     local tool = only_tool and turn_tool or most_urgent(planner, turn_tool)
     local tenants = call('ZRANGE', prefix .. 'tenants:' .. tool .. '|' .. planner, '0', '1', 'WITHSCORES')
     local tenant = tenants[1]
@@ -107,10 +107,10 @@ do
     local before, gone, used_lane = claims.count, work_through(lane, is_alone and claims.slots_for(tool) or 1)
     -- Parking 10,000 lanes must not be one long turn. A planner whose call parked the whole tool
     -- keeps its turn, though, or a large call would lose it each time.
-    if #gone > 0 or call('ZSCORE', prefix .. 'ready', tool) then
+    if #gone > 0 or call('ZSCORE', prefix .. claims.ready_set, tool) then
       local used = math.max(claims.count - before, IDLE_TURN) / policy.weight(planner)
       call('ZADD', prefix .. 'turns:' .. turn_tool, 'XX', 'INCR', used, planner)
-      call('ZADD', prefix .. 'ready', 'XX', 'INCR', used, turn_tool)
+      call('ZADD', prefix .. claims.ready_set, 'XX', 'INCR', used, turn_tool)
       if tool ~= turn_tool and is_limited(tool) then call('ZADD', prefix .. 'turns:' .. tool, 'XX', 'INCR', used, planner) end
       if #tenants > 2 then lanes.spend_turn(tool, planner, tenant, tenants[2]) end
     end
@@ -140,7 +140,7 @@ do
     for _, id in ipairs(call('ZRANGE', prefix .. 'express', 0, 127)) do
       local action = actions.load(id)
       local tool = action and lanes.tool_of(action)
-      if not claims.has_room() then return wake.group(request.group) end
+      if not claims.has_room() then return claims.leave_behind() end
       if not tool or claims.served_as(tool) then
         lanes.leave_express(id)
         local till = tool and catalog.rules(tool)
@@ -155,6 +155,24 @@ do
     end
   end
 
+  -- Starts actions from the lanes, for as long as the claim has room. The arguments are what `next_tool` returns.
+  local function take_turns(tool, only_tool, passed)
+    while tool and claims.has_room() do
+      claims.steps = claims.steps + STEPS_TO_A_TURN
+      if passed > 0 then catch_up(passed) end
+      take_turn(tool, only_tool)
+      tool, only_tool, passed = next_tool()
+    end
+    if tool then claims.leave_behind() end
+  end
+
+  -- For a planner's process, whose actions always wait in lanes.
+  function fairness.take_from_lanes()
+    lanes.file(NONE)
+    take_turns(next_tool())
+  end
+
+  -- For a worker.
   function fairness.take()
     if (meta.express or 0) + 0 > 0 then take_express() end
     local arrivals = lanes.take_arrivals()
@@ -168,12 +186,6 @@ do
       lanes.file(arrivals)
       tool, only_tool, passed = next_tool()
     end
-    while tool and claims.has_room() do
-      claims.steps = claims.steps + STEPS_TO_A_TURN
-      if passed > 0 then catch_up(passed) end
-      take_turn(tool, only_tool)
-      tool, only_tool, passed = next_tool()
-    end
-    if tool then wake.group(request.group) end  -- work is left behind, for the next worker with a free slot
+    take_turns(tool, only_tool, passed)
   end
 end

@@ -6,6 +6,7 @@
 -- contenders by ticket: a lane at a keyed gate, a whole tool at any other. `tickets` holds each contender's
 -- {gate = ticket}. A start moves a ticket back by the inverse of its planner's weight, and
 -- `state.turn` is the highest that has started, so contenders take weighted turns.
+-- A running action that `waits_in_place` is a contender of its own, "#<its lease>", which is also the topic of its notice.
 
 local gates = {}
 do
@@ -30,15 +31,16 @@ do
   local function step_of(action) return math.ceil(10000 / policy.weight(action.planner)) end
 
   local function contender_at(gate, action)
+    if action.waits_in_place then return '#' .. action.lease end
     return gate.limit_key == '' and lanes.tool_of(action) or lanes.of(action)
   end
 
   -- The gates an action must pass, as {gate, weight}. Keyed gates come first, so that a blocked
   -- key parks its own lane before it can park the tool. The tool's current limits apply, also to
   -- actions that were submitted before a limit was added.
-  local function passes_of(tool, uses, suspect)
+  local function passes_of(names, uses, suspect)
     local passes = {}
-    for _, name in ipairs(catalog.rules(tool).limits) do
+    for _, name in ipairs(names) do
       local use = uses and uses[name]
       local key = use and use.key
       table.insert(passes, key and 1 or #passes + 1, {gate = windows.gate(name .. '|' .. (key or '')), weight = use and use.weight or 1})
@@ -47,10 +49,13 @@ do
     return passes
   end
 
-  local usual_passes = per_call(passes_of)
+  -- The names of the limits that apply to an action; nil if its tool was retired.
+  local function limits_of(action) return action.limits or (catalog.rules(lanes.tool_of(action)) or NONE).limits end
+
+  local usual_passes = per_call(function(tool) return passes_of(catalog.rules(tool).limits) end)
   function gates.of(action)
-    local tool = lanes.tool_of(action)
-    return (action.uses or action.suspect) and passes_of(tool, action.uses, action.suspect) or usual_passes(tool)
+    if action.uses or action.suspect then return passes_of(limits_of(action), action.uses, action.suspect) end
+    return usual_passes(lanes.tool_of(action))
   end
 
   -- The released contender that the gate keeps room for, as {waiter = its name, ticket, weight, till}.
@@ -72,6 +77,7 @@ do
     end
     call('ZREM', prefix .. 'line:' .. name, contender)
     lanes.unpark(contender)
+    if string.sub(contender, 1, 1) == '#' then results.announce(contender) end
     gate.line = nil
     if line_head(gate) then set_due('gate', name, now + NEXT_IN_LINE) else clear_due('gate', name) end
   end
@@ -202,6 +208,14 @@ do
     return shares
   end
 
+  -- For an action that has waited in place, and has passed or gives up.
+  function gates.leave_lines(action)
+    if not action.waits_in_place then return end
+    lanes.unpark('#' .. action.lease)
+    call('HDEL', prefix .. 'tickets', '#' .. action.lease)
+    action.waits_in_place = nil
+  end
+
   function gates.give_back_shares(id, lease, shares)
     for _, name in ipairs(shares) do
       call('SREM', prefix .. 'busy:' .. name, id .. ' ' .. lease)
@@ -212,7 +226,7 @@ do
 
   -- Replaces what the attempt was charged. `actual(limit)` is the true weight, or nil to leave it.
   function gates.correct(action, actual)
-    if not (action.logged and catalog.rules(lanes.tool_of(action))) then return end
+    if not (action.logged and limits_of(action)) then return end
     for _, pass in ipairs(gates.of(action)) do
       local gate = pass.gate
       local number = action.logged[gate.limit_name]
@@ -224,7 +238,7 @@ do
 
   -- Counts a start that came late from when it came, so that the next window cannot crowd in on it.
   function gates.recount(action, start_by)
-    if not (action.logged and catalog.rules(lanes.tool_of(action))) then return end
+    if not (action.logged and limits_of(action)) then return end
     for _, pass in ipairs(gates.of(action)) do
       local gate = pass.gate
       local number = action.logged[gate.limit_name]
@@ -238,7 +252,7 @@ do
 
   -- Cools down the limit `named`; without a name the action's keyed limits, or else all of them.
   function gates.cool(action, ms, named)
-    if not catalog.rules(lanes.tool_of(action)) then return end
+    if not limits_of(action) then return end
     local keyed = false
     for _, pass in ipairs(gates.of(action)) do
       local gate = pass.gate

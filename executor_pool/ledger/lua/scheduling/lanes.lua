@@ -8,7 +8,7 @@
 --   tenants:<tool>|<planner>  tenants with such a lane, by priority and then by whose turn it is
 --   heads:<planner>         the planner's tools, by the rank of their first action
 --   turns:<tool>            planners with an unparked lane, by whose turn it is
---   ready                   unparked tools with such a planner, by whose turn it is
+--   ready                   unparked tools with such a planner, by whose turn it is; see also claimants.lua
 --   divertible:<tool>       its lanes that are parked at a gate, and could fall back
 --   express                 inner calls that no lane may hold up (see inner.lua); `meta.express` counts them
 --   arrivals                new actions that are in no lane yet, as "<rank> <id> <lane>"
@@ -49,11 +49,12 @@ do
   end
 
   local function refresh_tool(tool)
+    local ready = claimants.ready_set(tool)
     if call('EXISTS', prefix .. 'turns:' .. tool) == 1 and not is_parked(tool) then
-      if join('ready', tool, 1) and (meta.crowded_till or 0) + 0 > now then wake.newcomer(tool) end
+      if join(ready, tool, 1) and (meta.crowded_till or 0) + 0 > now then wake.newcomer(tool) end
       wake.tool(tool)
     else
-      call('ZREM', prefix .. 'ready', tool)
+      call('ZREM', prefix .. ready, tool)
     end
   end
 

@@ -29,6 +29,29 @@ do
     if action.status == 'unknown' then follow_ups.announce('in_doubt', action) end
   end
 
+  function leases.lapses_at(lease) return tonumber(call('ZSCORE', prefix .. 'leases', lease)) or 0 end
+
+  -- Notes that the lease holds this attempt, and the gates whose concurrency that now takes up.
+  function leases.hold(lease, id, shares)
+    local text = shares and encode(shares) or ''
+    leases.held_by(lease)[id] = text
+    call('HSET', prefix .. 'lease:' .. lease, id, text)
+  end
+
+  -- Gives up all that a lease holds. `outcome_of(action)` says how a tool's attempt was lost. Returns the work done.
+  function leases.reap(lease, outcome_of, is_dead)
+    local work = 1
+    for id in pairs(leases.held_by(lease)) do
+      local action = actions.load(id)
+      if action and action.status == 'running' and action.lease == lease and not follow_ups.announce('lost', action) then
+        outcomes.apply(action, outcome_of(action))
+      end
+      leases.release(id, lease, action, is_dead)
+      work = work + 1
+    end
+    return work
+  end
+
   on_reply(function()
     for lease, ids in pairs(released) do
       if #ids > 0 then call('HDEL', prefix .. 'lease:' .. lease, unpack(ids)) end

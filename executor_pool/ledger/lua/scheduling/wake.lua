@@ -1,7 +1,9 @@
 --@include catalog
+--@include claimants
+--@include results
 -- Wake-ups: Celery messages without arguments. At most one lies in a group's queue, `wake:<group>`.
 -- A worker that has only its spare slots left listens on `wake:<group>:spare` instead, which hears
--- only of tools that had nothing ready.
+-- only of tools that had nothing ready. A planner's processes get a notice under the topic "ready <planner>".
 
 local wake = {}
 do
@@ -10,7 +12,7 @@ do
 
   function wake.group(group) queues[group] = true end
 
-  -- Wakes the tool's workers if it is still in `ready` when the call ends.
+  -- Wakes those who claim the tool's actions, if it is still ready when the call ends.
   function wake.tool(tool) tools[tool] = true end
 
   function wake.newcomer(tool)
@@ -31,8 +33,10 @@ do
 
   on_reply(function()
     for tool in pairs(tools) do
-      if call('ZSCORE', prefix .. 'ready', tool) then
-        for _, group in ipairs(catalog.groups(tool)) do queues[group] = true end
+      if call('ZSCORE', prefix .. claimants.ready_set(tool), tool) then
+        local planner = claimants.planner_of(tool)
+        if planner then results.announce('ready ' .. planner) end
+        for _, group in ipairs(planner and NONE or catalog.groups(tool)) do queues[group] = true end
       end
     end
     for name in pairs(queues) do send(name) end
