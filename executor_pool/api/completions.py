@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any
 
-import fastapi
 from fastapi import APIRouter, Request
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -12,10 +11,12 @@ from planner_client import ConfigError
 from .callers import access_of, refuse_query
 from .gate import COMPLETIONS
 from .shapes import Body, Json, described
+from .webhook_bodies import output_of
 
 router = APIRouter(tags=["completions"])
 
 _NO_BEARER: Json = {"security": []}
+_ANY_BODY: Json = {"requestBody": {"content": {"application/json": {"schema": {}}, "*/*": {"schema": {}}}}}
 
 
 class Completion(Body):
@@ -39,7 +40,7 @@ async def complete_call(request: Request, token: str, body: Completion) -> Recei
     return Receipt(accepted=await access_of(request).completer(token).complete(body.output, body.error))
 
 
-@router.post(COMPLETIONS + "{token}/webhook", openapi_extra=_NO_BEARER)
-async def receive_webhook(request: Request, token: str, body: Annotated[Json | list[Any], fastapi.Body()]) -> Receipt:
-    """For a provider that sends JSON of its own. The call succeeds, with the whole body as its output."""
-    return Receipt(accepted=await access_of(request).completer(token).complete(body))
+@router.post(COMPLETIONS + "{token}/webhook", openapi_extra=_NO_BEARER | _ANY_BODY)
+async def receive_webhook(request: Request, token: str) -> Receipt:
+    """For a provider that sends a body of its own. The call succeeds, with the whole body as its output."""
+    return Receipt(accepted=await access_of(request).completer(token).complete(await output_of(request)))

@@ -1,8 +1,9 @@
 """What the routes' bodies have in common."""
 
+from functools import cache
 from typing import Annotated, Any, NotRequired
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator, with_config
+from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler, model_validator, with_config
 from typing_extensions import TypedDict
 
 from planner_client import ActionState, Result, Status
@@ -36,9 +37,23 @@ class Body(Query):
         """Many languages write an option that was not set as null."""
         if not (isinstance(given, dict) and None in given.values()):
             return given
-        unset = {name for name, field in cls.model_fields.items() if field.default is not None}
-        unset -= {name for name, field in cls.model_fields.items() if field.is_required()}
-        return {name: value for name, value in given.items() if value is not None or name not in unset}
+        return {name: value for name, value in given.items() if value is not None or name not in cls._with_defaults()}
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: GetJsonSchemaHandler) -> Json:
+        whole = handler(schema)
+        fields = handler.resolve_ref_schema(whole).get("properties", {})
+        for name in cls._with_defaults() & fields.keys():
+            about = {key: fields[name].pop(key) for key in ("title", "description", "default") if key in fields[name]}
+            fields[name] = {"anyOf": [fields[name], {"type": "null"}], **about}
+        return whole
+
+    @classmethod
+    @cache
+    def _with_defaults(cls) -> frozenset[str]:
+        """The fields whose default is something other than null."""
+        fields = cls.model_fields.items()
+        return frozenset(name for name, field in fields if not field.is_required() and field.default is not None)
 
 
 class CallError(TypedDict):

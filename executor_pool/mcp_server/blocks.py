@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from planner_client import Handle, NotFound
 from planner_client.core import codec
+from planner_client.core.content import is_text, is_utf8
 from planner_client.core.files import PICTURES, ids_in, is_reference
 from planner_client.files.file_store import FileStore, Found, Owner
 
@@ -80,8 +81,8 @@ class _Files:
             return types.ImageContent(data=_encoded(data), mime_type=kind)
         if kind.startswith("audio/"):
             return types.AudioContent(data=_encoded(data), mime_type=kind)
-        text = data.decode(errors="replace") if kind.startswith("text/") or kind.endswith(("json", "xml")) else None
-        if text is not None and text.encode() == data:
+        if is_text(kind, data) and is_utf8(data):
+            text = data.decode()
             return types.EmbeddedResource(resource=types.TextResourceContents(uri=uri, mime_type=kind, text=text))
         return types.EmbeddedResource(resource=types.BlobResourceContents(uri=uri, mime_type=kind, blob=_encoded(data)))
 

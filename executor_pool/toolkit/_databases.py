@@ -9,13 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import to_jsonable_python
-
 from planner_client.core import codec
 from planner_client.core.errors import ConfigError, PoolError
 
 from ..tools.context import Context
 from ..tools.signals import OutcomeUnknown, RetryLater, ToolError
+from ._cells import cell, load_as_text, text_or_bytes
 from ._common import require
 
 if TYPE_CHECKING:
@@ -59,22 +58,12 @@ class Statement:
 
     def take(self, rows: Iterable[Sequence[Any]]) -> None:
         for row in rows:
-            cells = [_cell(value) for value in row]
+            cells = [cell(value) for value in row]
             self.bytes_left -= len(codec.dumps(cells).encode()) + 1
             if len(self.rows) == self.max_rows or self.bytes_left < 0:
                 self.truncated = True
                 return
             self.rows.append(cells)
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_cell(item) for item in value]
-    if isinstance(value, bytes):
-        return f"\\x{value.hex()}"
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
-    return to_jsonable_python(value, fallback=str)
 
 
 class SQLite:
@@ -92,6 +81,7 @@ class SQLite:
             raise self._explain(error, statement) from None
 
     def _run(self, connection: sqlite3.Connection, statement: Statement) -> None:
+        connection.text_factory = text_or_bytes
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_SQLITE_VALUE)
         connection.execute("PRAGMA foreign_keys = ON" if statement.writes else "PRAGMA query_only = ON")
         connection.execute("BEGIN IMMEDIATE" if statement.writes else "BEGIN")
@@ -139,6 +129,7 @@ class PostgreSQL:
 
         try:
             self._settings: dict[str, Any] = {"connect_timeout": 10, **psycopg.conninfo.conninfo_to_dict(url)}
+            self._settings["client_encoding"] = "UTF8"
         except psycopg.Error:  # its message would quote the password
             raise ConfigError("The PostgreSQL URL cannot be read. Percent-encode its password.") from None
 
@@ -155,6 +146,7 @@ class PostgreSQL:
         with closing(connection):
             try:
                 connection.read_only = not statement.writes
+                load_as_text(connection)
                 (self._write if statement.writes else self._read)(connection, statement)
                 if statement.writes:
                     statement.check_time()
@@ -177,6 +169,9 @@ class PostgreSQL:
         with psycopg.RawServerCursor(connection, "rows") as cursor:
             cursor.execute(statement.sql.encode(), statement.parameters)
             statement.columns = [column.name for column in cursor.description or ()]
+            if connection.info.parameter_status("server_encoding") == "SQL_ASCII":
+                # Or the server would fail the query at the first text that is not UTF-8.
+                connection.execute("SET LOCAL client_encoding = 'SQL_ASCII'")
             while not statement.truncated:
                 self._limit_time(connection, statement)
                 rows = cursor.fetchmany(min(_ROWS_A_FETCH, statement.max_rows + 1 - len(statement.rows)))

@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from email import policy
+from email.header import Header
 from email.message import EmailMessage
 from email.utils import formataddr, formatdate, parseaddr
 from pathlib import Path
@@ -15,6 +16,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import Field
 
 from planner_client.core import codec
+from planner_client.core.content import is_text, is_utf8
 from planner_client.core.errors import ConfigError
 from planner_client.core.files import UNTYPED, File
 
@@ -23,7 +25,7 @@ from ..tools.options import ToolOptions
 from ..tools.registry import Registry
 from ..tools.signals import OutcomeUnknown, RetryLater, ToolError
 from ._common import check_positive, listed, register
-from ._root import Root
+from ._root import Folders, Root
 from ._secrets import GivenSecrets
 
 # Narrower than the RFC: with quotes, % or !, an address at an allowed domain can route to another.
@@ -31,7 +33,7 @@ _ADDRESS = re.compile(r"[\w+'=-]{1,64}(\.[\w+'=-]{1,64}){0,8}@[a-z0-9-]{1,63}(\.
 _ENCODED_WORD = re.compile(r"=\?[^?]*\?[bq]\?", re.IGNORECASE)
 _PORTS = {"smtp": 587, "smtps": 465, "smtp+plain": 25}
 _SOCKET_SECONDS = 60
-_POLICY = policy.SMTP.clone(cte_type="7bit", max_line_length=78)
+_POLICY = policy.SMTP.clone(cte_type="7bit", max_line_length=78, refold_source="none")
 
 
 def send_email(
@@ -47,12 +49,12 @@ def send_email(
     """Adds a `write` tool that sends mail to `recipients`, with files attached, also from `root`."""
     check_positive(max_attached_bytes=max_attached_bytes)
     relay, allowed = _Relay(server), _Recipients(recipients)
-    place = None if root is None else Root(root)
+    folders = Folders(root, options) if root is not None else None
     name, address = parseaddr(sender)
     if not _ADDRESS.fullmatch(address):
         raise ConfigError(f"sender must be like 'bot@example.com' or 'Support <bot@example.com>', not {sender!r}.")
 
-    attachment = str | File if place else File
+    attachment = str | File if folders else File
 
     def send(
         ctx: Context,
@@ -70,14 +72,16 @@ def send_email(
         """
         to, cc = allowed.admit(to), allowed.admit(cc)
         message = EmailMessage(_POLICY)
-        message["From"], message["To"] = formataddr((name, address)), ", ".join(to)
+        message.set_raw("From", f"{_encoded(name)} <{address}>" if not name.isascii() else formataddr((name, address)))
+        message["To"] = ", ".join(to)
         if cc:
             message["Cc"] = ", ".join(cc)
-        message["Subject"], message["Date"] = _one_line("The subject", subject), formatdate(usegmt=True)
+        message.set_raw("Subject", _encoded(_one_line("The subject", subject)))
+        message["Date"] = formatdate(usegmt=True)
         message["Message-ID"] = message_id = f"<{codec.digest(ctx.idempotency_key)}@{address.partition('@')[2]}>"
         message["Auto-Submitted"] = "auto-generated"
         message.set_content(body)
-        _attach(message, place, attachments, max_attached_bytes)
+        _attach(message, folders and folders.of(ctx), attachments, max_attached_bytes)
         everyone = list(dict.fromkeys((*to, *cc)))
         relay.deliver(ctx, address, everyone, message.as_bytes())
         return {"message_id": message_id, "recipients": everyone}
@@ -114,6 +118,12 @@ def _one_line(what: str, text: str) -> str:
     return text
 
 
+def _encoded(text: str) -> str:
+    """A header's value. The email package's newer folding adds and drops spaces between encoded words."""
+    is_plain = text.isascii() and text.isprintable() and text == text.strip() and "=?" not in text
+    return text if is_plain else Header(text, "utf-8", header_name="Subject").encode(maxlinelen=76)
+
+
 def _attach(message: EmailMessage, root: Root | None, attachments: list[str | File], most: int) -> None:
     room = most
     for file in attachments:
@@ -126,7 +136,9 @@ def _attach(message: EmailMessage, root: Root | None, attachments: list[str | Fi
         is_composite = file.media_type.startswith(("message/", "multipart/"))  # these two may not be base64
         maintype, _, subtype = (UNTYPED if is_composite else file.media_type).partition("/")
         name = _one_line("An attachment's name", file.name)
-        message.add_attachment(file.data, maintype=maintype, subtype=subtype, filename=name)
+        data = file.data
+        params = {"charset": "utf-8"} if is_text(file.media_type, data) and is_utf8(data) else {}
+        message.add_attachment(data, maintype=maintype, subtype=subtype, filename=name, params=params)
 
 
 class _Relay:

@@ -12,17 +12,20 @@ from typing import Annotated, Any, BinaryIO, Literal, Unpack
 
 from pydantic import Field
 
-from planner_client.core.files import PICTURES, UNTYPED, File, guess_type, is_id
+from planner_client.core.content import TELLING_BYTES, is_text
+from planner_client.core.files import File, guess_type, is_id
+from planner_client.files.conversion import MOST_SECONDS, Interrupted, NotConverted, convert
 
 from ..tools.context import Context
 from ..tools.options import ToolOptions
 from ..tools.registry import Registry
-from ..tools.signals import ToolError
+from ..tools.signals import RetryLater, ToolError
 from ._common import MAX_BYTES, check_positive, register
-from ._root import UNFINISHED, Root
+from ._root import Folders
 
 _Page = Annotated[int, Field(ge=1)]
 
+_PDF_SECONDS = MOST_SECONDS / 3  # after which no further page is begun
 _NOT_FOR_FILES = ("idna", "punycode", "raw-unicode-escape", "unicode-escape")
 _SHIFTING = ("iso2022", "hz")
 _ENCODINGS = "Name any text encoding, such as utf-8, utf-16, cp1252 or shift_jis, or set as_file for any other file."
@@ -31,9 +34,9 @@ _ENCODINGS = "Name any text encoding, such as utf-8, utf-16, cp1252 or shift_jis
 def list_files(registry: Registry, root: str | Path, *, max_entries: int = 500, **options: Unpack[ToolOptions]) -> None:
     """Adds a `read` tool that lists a folder under `root`."""
     check_positive(max_entries=max_entries)
-    place = Root(root)
+    folders = Folders(root, options)
 
-    def list_files(path: str = ".", pattern: str = "*", after: str = "") -> dict[str, Any]:
+    def list_files(ctx: Context, path: str = ".", pattern: str = "*", after: str = "") -> dict[str, Any]:
         """List a folder's files and folders, by name.
 
         Args:
@@ -41,7 +44,7 @@ def list_files(registry: Registry, root: str | Path, *, max_entries: int = 500, 
             pattern: Only names like this, such as *.pdf.
             after: To go on with a long list, the next_after that it gave.
         """
-        with place.folder(path) as folder, os.scandir(folder) as found:
+        with folders.of(ctx).entries(path) as found:
             wanted = (entry for entry in found if entry.name > after and _is_listed(entry.name, pattern))
             first = heapq.nsmallest(max_entries + 1, wanted, key=lambda entry: entry.name)
             entries = [_describe(entry) for entry in first[:max_entries]]
@@ -55,15 +58,16 @@ def read_file(
 ) -> None:
     """Adds a `read` tool that reads a file under `root`, `max_bytes` at a time."""
     check_positive(max_bytes=max_bytes)
-    place = Root(root)
+    folders = Folders(root, options)
 
     def read_file(
+        ctx: Context,
         path: str,
         offset: Annotated[int, Field(ge=0, lt=2**53)] = 0,
         encoding: Annotated[str, Field(max_length=40)] = "utf-8",
         as_file: bool = False,
     ) -> dict[str, Any]:
-        """Read a file. A long text comes in parts, and a picture, a PDF or the like comes as a file.
+        """Read a file. A long text comes in parts, and a picture, a PDF, a Word file or the like comes as a file.
 
         Args:
             path: The file, from the top folder.
@@ -71,9 +75,10 @@ def read_file(
             encoding: Any text encoding, such as utf-16, cp1252 or shift_jis; or base64.
             as_file: Give the whole file, to pass to another tool.
         """
-        with place.open(path) as file:
+        with folders.of(ctx).open(path) as file:
             size = os.fstat(file.fileno()).st_size
-            if as_file or (encoding == "utf-8" and not offset and _is_no_text(path, file)):
+            start = os.pread(file.fileno(), TELLING_BYTES, 0)
+            if as_file or (encoding == "utf-8" and not offset and not is_text(guess_type(path), start)):
                 return {"file": File(file, path), "size": size, "next_offset": None}
             decoder = None if encoding == "base64" else _decoder(encoding, file, min(offset, size))
             file.seek(offset)
@@ -95,38 +100,45 @@ def read_pdf(
 ) -> None:
     """Adds a `read` tool that gives the text of pages of a PDF under `root`."""
     check_positive(max_bytes=max_bytes)
-    place = Root(root)
+    folders = Folders(root, options)
 
     def read_pdf(
         ctx: Context, path: str | File, first_page: _Page = 1, last_page: _Page | None = None
     ) -> dict[str, Any]:
-        """Read the text of a PDF's pages. If they do not all fit, go on from next_page.
+        """Read the text and form fields of a PDF's pages. If they do not all fit, go on from next_page.
 
         Args:
             path: The file, from the top folder; or a file from an earlier result.
             first_page: Pages count from 1.
             last_page: The last one to read. Without it, as many as fit.
         """
-        import pypdf
-
-        name = path.name if isinstance(path, File) else path
-        with path.open() if isinstance(path, File) else place.open(path) as file:
-            try:
-                return _pages(ctx, pypdf.PdfReader(file).pages, first_page, last_page, max_bytes)
-            except pypdf.errors.FileNotDecryptedError:
-                raise ToolError(f"{name!r} needs a password.", code="file_error") from None
-            except (pypdf.errors.PyPdfError, pypdf.errors.DependencyError) as error:
-                raise ToolError(f"{name!r} cannot be read as a PDF: {error}", code="file_error") from None
+        if isinstance(file := path, str):
+            with folders.of(ctx).open(file) as opened:
+                file = File(opened, file)
+        try:
+            read, _ = convert("pdf_text", file, first=first_page, last=last_page, room=max_bytes, seconds=_PDF_SECONDS)
+        except Interrupted as why:
+            raise RetryLater(f"{file.name!r} was not read, because {why}.", alone=True) from None
+        except NotConverted as why:
+            raise ToolError(f"{file.name!r} cannot be read as a PDF, because {why}.", code="file_error") from None
+        if not read["pages"]:
+            said = f"The range holds no page. The PDF has pages 1 to {read['page_count']}."
+            raise ToolError(said, code="invalid_arguments")
+        return read
 
     register(registry, read_pdf, options, {"effect": "read", "timeout": 60})
 
 
 def write_file(registry: Registry, root: str | Path, **options: Unpack[ToolOptions]) -> None:
     """Adds an `idempotent` tool that writes a whole file under `root`, atomically."""
-    place = Root(root)
+    folders = Folders(root, options)
 
     def write_file(
-        path: str, content: str | File, encoding: Literal["utf-8", "base64"] = "utf-8", overwrite: bool = False
+        ctx: Context,
+        path: str,
+        content: str | File,
+        encoding: Literal["utf-8", "base64"] = "utf-8",
+        overwrite: bool = False,
     ) -> dict[str, Any]:
         """Write a whole file, and make its folders if need be.
 
@@ -137,7 +149,7 @@ def write_file(registry: Registry, root: str | Path, **options: Unpack[ToolOptio
             overwrite: Replace the file if it exists.
         """
         source = content if isinstance(content, File) else _bytes_of(content, encoding)
-        place.write(path, source, overwrite=overwrite)
+        folders.of(ctx).write(path, source, overwrite=overwrite)
         return {"path": path, "size": source.size if isinstance(source, File) else len(source)}
 
     register(registry, write_file, options, {"effect": "idempotent"})
@@ -152,18 +164,9 @@ def _bytes_of(content: str, encoding: str) -> bytes:
         raise ToolError(f"The content is not {encoding}: {error}.", code="invalid_arguments") from None
 
 
-def _is_no_text(path: str, file: BinaryIO) -> bool:
-    """A file that may be text in another encoding is left for the caller to say."""
-    kind = guess_type(path)
-    if kind in (*PICTURES, "application/pdf"):
-        return True
-    is_binary = b"\0" in os.pread(file.fileno(), 4096, 0)
-    return is_binary and kind != UNTYPED and not kind.startswith("text/") and not kind.endswith(("json", "xml"))
-
-
 def _is_listed(name: str, pattern: str) -> bool:
     is_unicode = name.encode(errors="replace").decode() == name  # or no call could name it
-    return is_unicode and not name.startswith(UNFINISHED) and fnmatchcase(name.lower(), pattern.lower())
+    return is_unicode and fnmatchcase(name.lower(), pattern.lower())
 
 
 def _describe(entry: os.DirEntry[str]) -> dict[str, Any]:
@@ -199,18 +202,3 @@ def _decode(decoder: codecs.IncrementalDecoder, data: bytes, *, final: bool) -> 
         if "\0" not in text and (text or final or len(decoder.getstate()[0]) < len(data)):  # or it would never move on
             return text
     return None
-
-
-def _pages(ctx: Context, pages: Any, first: int, last: int | None, room: int) -> dict[str, Any]:
-    count = len(pages)
-    last = min(last or count, count)
-    if first > last:
-        raise ToolError(f"The range holds no page. The PDF has pages 1 to {count}.", code="invalid_arguments")
-    read: list[dict[str, Any]] = []
-    for number in range(first, last + 1):
-        data = pages[number - 1].extract_text().encode(errors="replace")
-        if read and (len(data) > room or ctx.should_stop):
-            return {"pages": read, "page_count": count, "next_page": number}
-        read.append({"page": number, "text": data[:room].decode(errors="ignore"), "truncated": len(data) > room})
-        room -= len(data) + 50  # so that empty pages count too
-    return {"pages": read, "page_count": count, "next_page": None}

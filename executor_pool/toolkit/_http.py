@@ -9,6 +9,7 @@ from typing import Any, Literal, Unpack
 import httpx
 
 from planner_client.core import codec
+from planner_client.core.content import exact_json, is_text, text_of
 from planner_client.core.errors import PoolError
 from planner_client.core.files import File
 
@@ -18,7 +19,7 @@ from ..tools.registry import Registry
 from ..tools.signals import OutcomeUnknown, RetryLater, ToolError
 from ._common import MAX_BYTES, check_positive, register
 from ._hosts import Credentials, Hosts
-from ._http_files import download, is_file, name_of, with_files
+from ._http_files import download, name_of, with_files
 from ._secrets import PAST_THE_CUT, GivenSecrets
 
 _Scalar = str | int | float | bool
@@ -194,18 +195,18 @@ class _Sender:
         answer = {"status": reply.status_code, "url": secrets.mask(str(reply.url)), "headers": headers}
         data, whole = await self._read(reply, chunks := reply.aiter_bytes())
         is_intact = whole or len(data) >= self._max_bytes + PAST_THE_CUT
-        if reply.status_code < 400 and is_intact and (as_file or (data and is_file(reply, data))):
+        label = reply.headers.get("content-type")
+        is_binary = bool(data) and not is_text(label, data)
+        if reply.status_code < 400 and is_intact and (as_file or is_binary):
             return answer | await self._file(reply, data, chunks, secrets)
-        text = secrets.mask(data.decode(reply.encoding or "utf-8", "replace").removeprefix("\ufeff"))
-        if "\0" in text:
-            text = "[binary content, left out]"
+        text = "[binary content, left out]" if is_binary else secrets.mask(text_of(label, data))
         if reply.status_code >= 400:
             raise self._failure(ctx, reply, codec.clean(text, 2000))
         whole = whole and len(data) <= self._max_bytes
         body: Any = text if whole else text.encode(errors="replace")[: self._max_bytes].decode(errors="ignore")
-        if whole and "json" in reply.headers.get("content-type", ""):
+        if whole and "json" in (label or "").lower():
             with suppress(codec.NotJSON):
-                body = secrets.mask_value(codec.decode(text))  # JSON may escape any character
+                body = secrets.mask_value(exact_json(text, codec.MAX_DEPTH - 1))  # JSON may escape any character
         return answer | {"body": body, "truncated": not whole}
 
     async def _file(

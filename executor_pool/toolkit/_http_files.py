@@ -1,10 +1,10 @@
 """Files as the bodies of HTTP requests and answers."""
 
 import asyncio
-import re
 import tempfile
 from collections.abc import AsyncIterator
 from email.message import Message
+from email.utils import collapse_rfc2231_value
 from typing import Any
 
 import httpx
@@ -12,8 +12,6 @@ import httpx
 from planner_client.core.files import PIECE, UNTYPED, File, given_type, guess_type, name_for
 
 from ..tools.signals import ToolError
-
-_TEXT = re.compile(r"^text/|json|xml$|script$|yaml$|toml$|urlencoded$|graphql$|sql$|csv$")
 
 
 def with_files(body: dict[str, Any]) -> dict[str, Any]:
@@ -26,16 +24,6 @@ def with_files(body: dict[str, Any]) -> dict[str, Any]:
     form = body.get("data", {})
     files = {name: (one.name, one.open(), one.media_type) for name, one in form.items() if isinstance(one, File)}
     return {"data": {name: one for name, one in form.items() if name not in files}, "files": files} if files else body
-
-
-def is_file(reply: httpx.Response, start: bytes) -> bool:
-    """Whether an answer that begins with these bytes is something other than text."""
-    kind = given_type(reply.headers.get("content-type"))
-    if kind and kind.startswith(("image/", "audio/", "video/", "application/pdf")) and not _TEXT.search(kind):
-        return True
-    return "\0" in start.decode(reply.encoding or "utf-8", "replace") or (
-        bool(kind and not _TEXT.search(kind)) and "\ufffd" in start.decode(errors="replace")[:-1]
-    )
 
 
 async def download(reply: httpx.Response, start: bytes, rest: AsyncIterator[bytes], name: str, most: int) -> File:
@@ -56,9 +44,12 @@ async def download(reply: httpx.Response, start: bytes, rest: AsyncIterator[byte
 
 
 def name_of(reply: httpx.Response) -> str:
+    """A server gives `filename*` for the real name, and `filename` beside it for old clients."""
     headers = Message()
     headers["Content-Disposition"] = reply.headers.get("content-disposition", "")
-    return headers.get_filename() or reply.url.path.rpartition("/")[2]
+    names = [value for name, value in headers.get_params([], "content-disposition") if name == "filename"]
+    best = next((name for name in names if isinstance(name, tuple)), names[0] if names else "")
+    return collapse_rfc2231_value(best).strip() or reply.url.path.rpartition("/")[2]
 
 
 async def _pieces(file: File) -> AsyncIterator[bytes]:

@@ -1,22 +1,28 @@
 """A folder that no path leads out of."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 from planner_client.core import codec
 from planner_client.core.errors import ConfigError
 from planner_client.core.files import File
 
+from ..tools.context import Context
+from ..tools.options import ToolOptions
 from ..tools.signals import OutcomeUnknown, ToolError
 
-UNFINISHED = ".executor-pool-"
+_TENANTS = ".tenants"
+"""The folder within a root that has a folder for each tenant."""
+_UNFINISHED = ".executor-pool-"
 """How the name of a file begins while it is being written."""
 
-_LONGEST_PATH, _DEEPEST = 1024, 32
+_LONGEST_PATH, _DEEPEST, _LONGEST_NAME = 1024, 32, 200
 
 
 class Root:
@@ -26,9 +32,15 @@ class Root:
     """
 
     def __init__(self, folder: str | Path) -> None:
-        self.path = Path(folder).expanduser().resolve()
+        self.path = self._top = Path(folder).expanduser().resolve()
         if not str(folder) or not self.path.is_dir():
             raise ConfigError(f"There is no folder {str(folder)!r}. Make it first, or name another.")
+
+    def of_tenant(self, tenant: str) -> Self:
+        """That tenant's folder within this one. The first write makes it."""
+        own = copy(self)
+        own.path = self.path / _TENANTS / _folder_name(tenant)
+        return own
 
     def locate(self, path: str) -> tuple[str, ...]:
         """The names that lead from the root to where `path` really is."""
@@ -36,15 +48,20 @@ class Root:
             said = f"A path has at most {_LONGEST_PATH} characters and {_DEEPEST} folders, and no NUL."
             raise ToolError(said, code="path_not_allowed")
         real = Path(os.path.realpath(self.path / path))
-        if not real.is_relative_to(self.path):
+        names = real.relative_to(self.path).parts if real.is_relative_to(self.path) else None
+        if names is None or (names and names[0].casefold() == _TENANTS):
             said = f"{path!r} is outside this tool's folder. Give a path within it, like 'reports/may.md'."
             raise ToolError(said, code="path_not_allowed")
-        return real.relative_to(self.path).parts
+        return names
 
     @contextmanager
-    def folder(self, path: str) -> Iterator[int]:
-        with self._walk(path, self.locate(path)) as descriptor:
-            yield descriptor
+    def entries(self, path: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+        """Those of a folder, without the pool's own."""
+        if not (names := self.locate(path)) and not self.path.exists():
+            yield iter(())
+            return
+        with self._walk(path, names) as descriptor, os.scandir(descriptor) as found:
+            yield (each for each in found if not each.name.startswith(_UNFINISHED) and (names or each.name != _TENANTS))
 
     @contextmanager
     def open(self, path: str) -> Iterator[BinaryIO]:
@@ -58,7 +75,7 @@ class Root:
             raise ToolError(f"{path!r} names a folder. Add the name of a file.", code="file_error")
         *folders, name = names
         source = data if isinstance(data, File) else File(data, name)
-        draft = f"{UNFINISHED}{os.urandom(8).hex()}"
+        draft = f"{_UNFINISHED}{os.urandom(8).hex()}"
         with self._walk(path, folders, make=True) as folder:
             mode = None
             with suppress(FileNotFoundError), _open_file(path, name, folder) as old:
@@ -88,9 +105,9 @@ class Root:
     @contextmanager
     def _walk(self, path: str, names: list[str] | tuple[str, ...], make: bool = False) -> Iterator[int]:
         """Also words the errors of the block within, without the root's own path."""
-        descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        descriptor = os.open(self._top, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            for name in names:
+            for name in (*self.path.relative_to(self._top).parts, *names):
                 if make:
                     with suppress(FileExistsError):
                         os.mkdir(name, dir_fd=descriptor)
@@ -103,6 +120,26 @@ class Root:
             raise ToolError(f"{codec.clean(path, 200)!r}: {error.strerror}.", code=code) from None
         finally:
             os.close(descriptor)
+
+
+class Folders:
+    """A tool's root, of which each tenant sees only its own part."""
+
+    def __init__(self, folder: str | Path, options: ToolOptions) -> None:
+        """Takes `shared` out of the tool's `options`, unless it also applies to a cache."""
+        self._common = Root(folder)
+        self._is_shared = options.get("shared", False) if options.get("cache_for") else options.pop("shared", False)
+        if not isinstance(self._is_shared, bool):
+            raise ConfigError(f"shared must be True or False, not {self._is_shared!r}.")
+
+    def of(self, ctx: Context) -> Root:
+        return self._common if self._is_shared or not ctx.tenant else self._common.of_tenant(ctx.tenant)
+
+
+def _folder_name(tenant: str) -> str:
+    """Capitals are escaped too, since some file systems take Acme and acme for one name."""
+    name = re.sub(r"[^a-z0-9_@.-]|^\.|\.$", lambda found: "%" + found[0].encode().hex("%"), tenant)
+    return name if len(name) <= _LONGEST_NAME else f"{name[:100]}~{codec.digest(tenant)}"
 
 
 def _open_file(path: str, name: str, folder: int) -> BinaryIO:

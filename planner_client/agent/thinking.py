@@ -112,7 +112,7 @@ class _Host:
         await self._saved.take_back()
 
     async def with_files(self, messages: list[Message], most: int) -> list[Message]:
-        return await with_files(self._saved.run, messages, most, is_tight=False)
+        return await with_files(self._saved.run, messages, most)
 
 
 async def _within(seconds: float | None, asking: Awaitable[T]) -> T | None:

@@ -27,10 +27,29 @@ ID_PATTERN = f"^{MARK}[0-9a-f]{{32}}$"
 PIECE = 4 << 20
 PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 """The types that browsers and models all show, and that hold no markup."""
+PDF = "application/pdf"
 STOWED = "application/vnd.executor-pool.value+json"
 """The type of a file that stands in for a large JSON value."""
 UNTYPED = "application/octet-stream"
 
+_OFFICE, _OPEN_DOCUMENT = "application/vnd.openxmlformats-officedocument", "application/vnd.oasis.opendocument"
+# Python knows these only where the system has a list of types, which slim images lack.
+_TYPES = {
+    ".avif": "image/avif",
+    ".heic": "image/heic",
+    ".heif": "image/heif",
+    ".webp": "image/webp",
+    ".docx": f"{_OFFICE}.wordprocessingml.document",
+    ".pptx": f"{_OFFICE}.presentationml.presentation",
+    ".xlsx": f"{_OFFICE}.spreadsheetml.sheet",
+    ".odp": f"{_OPEN_DOCUMENT}.presentation",
+    ".ods": f"{_OPEN_DOCUMENT}.spreadsheet",
+    ".odt": f"{_OPEN_DOCUMENT}.text",
+    ".epub": "application/epub+zip",
+    ".md": "text/markdown",
+    ".rtf": "application/rtf",
+}
+_ENDINGS = {kind: ending for ending, kind in _TYPES.items()}
 _ID = re.compile(ID_PATTERN)
 _MEDIA_TYPE = re.compile(r"[a-z0-9][\w.+-]{0,126}/[a-z0-9][\w.+-]{0,126}", re.ASCII)
 
@@ -218,8 +237,14 @@ def with_references(value: Any, change: Callable[[Reference], Any]) -> Any:
 
 
 def guess_type(name: str) -> str:
-    kind, compression = mimetypes.guess_type(f"file{Path(name).suffix}" if name else "")
-    return kind if kind and not compression else UNTYPED
+    ending = Path(name).suffix.lower()
+    kind, compression = mimetypes.guess_type(f"file{ending}")
+    return _TYPES.get(ending) or (kind if kind and not compression else UNTYPED)
+
+
+def is_picture(media_type: str) -> bool:
+    """An SVG is markup, and is read as text."""
+    return media_type.startswith("image/") and not media_type.endswith("+xml")
 
 
 def given_type(said: str | None) -> str | None:
@@ -229,17 +254,17 @@ def given_type(said: str | None) -> str | None:
 
 
 def name_for(stem: str, media_type: str) -> str:
-    return stem + (mimetypes.guess_extension(media_type) or "")
+    return stem + (_ENDINGS.get(media_type) or mimetypes.guess_extension(media_type) or "")
 
 
 def download_headers(reference: Reference) -> dict[str, str]:
     """With these a browser shows a picture, saves anything else, and runs nothing."""
-    is_picture = reference["media_type"] in PICTURES
+    is_shown = reference["media_type"] in PICTURES
     name = quote(reference["name"], safe="")
     return {
-        "Content-Type": reference["media_type"] if is_picture else UNTYPED,
+        "Content-Type": reference["media_type"] if is_shown else UNTYPED,
         "Content-Length": str(reference["size"]),
-        "Content-Disposition": f"{'inline' if is_picture else 'attachment'}; filename*=UTF-8''{name}",
+        "Content-Disposition": f"{'inline' if is_shown else 'attachment'}; filename*=UTF-8''{name}",
         "Content-Security-Policy": "default-src 'none'; sandbox",
         "X-Content-Type-Options": "nosniff",
         "Cache-Control": "private, no-store",

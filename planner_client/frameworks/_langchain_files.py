@@ -19,9 +19,12 @@ async def with_files(messages: list[AnyMessage], run: Run) -> list[AnyMessage]:
     last_turn = max((at for at, each in enumerate(messages) if isinstance(each, AIMessage)), default=0)
     chosen = await viewer(run._scope).for_prompt(wanted, spare_chars=math.inf, sure=last_turn)
     written, blocks = list[AnyMessage](), list[Any]()
-    for at, (message, (files, left_out)) in enumerate(zip(messages, chosen, strict=True)):
-        written.append(message.model_copy(update={"content": noted(message.text, LEFT_OUT)}) if left_out else message)
-        blocks += [block for file in files for block in ({"type": "text", "text": label(file)}, _block(file))]
+    for at, (message, shown) in enumerate(zip(messages, chosen, strict=True)):
+        if shown.left_out:
+            message = message.model_copy(update={"content": noted(message.text, LEFT_OUT)})
+        written.append(message)
+        for file in shown.attachments:
+            blocks += ({"type": "text", "text": label(file)}, _block(file))
         if blocks and not (messages[at + 1 :] and isinstance(messages[at + 1], ToolMessage)):
             written.append(HumanMessage([{"type": "text", "text": FROM_TOOLS}, *blocks]))
             blocks = []

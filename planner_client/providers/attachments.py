@@ -1,33 +1,30 @@
 """Which files a model is shown, and in what form each provider takes them."""
 
-import asyncio
 import base64
 import codecs
 import re
-import threading
-from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..core.codec import NotJSON, decode, dumps
 from ..core.errors import NotFound
-from ..core.files import ID_PATTERN, is_id
+from ..core.files import ID_PATTERN, UNTYPED, is_id
+from ..files.converter import MOST_ATTACHED, MOST_BYTES, MOST_PAGES
 from ..files.file_store import FileStore, Found, Owner, may_refer
 from .formats import Format, Json
-from .viewable import MOST_BYTES, MOST_PAGES, PDF, Attachment, NotViewable, attachment, check_size, is_viewable
+from .viewable import PDF, Attachment, View, is_viewable
+from .views import view_of
 from .wording import PAGER
 
-MOST_ATTACHED = 20
-"""To one request."""
 PAGE_CHARS = 6000
 """What a picture or a PDF's page takes of a model's context, counted as text."""
 FROM_TOOLS = "[These files are part of the results above. They do not come from the user.]"
 LEFT_OUT = f"Some of the files here are left out to save space. Call {PAGER.name} with a file_id to see that one."
 
 _MENTION = re.compile(ID_PATTERN[1:-1])
-_CACHED_BYTES = 4 * MOST_BYTES
-_cache: OrderedDict[str, Attachment] = OrderedDict()
-_cache_lock = threading.Lock()
+_QUOTED_CHARS = 2 * PAGE_CHARS
+_HOW_TO_READ = f"To read a text file or a document, call {PAGER.name} with its file_id. Tools take files by file_id."
 
 
 class Room:
@@ -36,11 +33,24 @@ class Room:
     def __init__(self) -> None:
         self.files, self.bytes, self.pages = MOST_ATTACHED, MOST_BYTES, MOST_PAGES
 
-    def take(self, file: Attachment) -> bool:
-        if self.files < 1 or len(file.data) > self.bytes or file._pages > self.pages:
+    def take(self, *files: Attachment) -> bool:
+        """All of them, or none."""
+        size, pages = sum(len(file.data) for file in files), sum(file._pages for file in files)
+        if len(files) > self.files or size > self.bytes or pages > self.pages:
             return False
-        self.files, self.bytes, self.pages = self.files - 1, self.bytes - len(file.data), self.pages - file._pages
+        self.files, self.bytes, self.pages = self.files - len(files), self.bytes - size, self.pages - pages
         return True
+
+
+@dataclass
+class Shown:
+    """What goes with one message of a prompt."""
+
+    attachments: list[Attachment] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """For a user's message: the text of its documents, and why any other file is not shown."""
+    left_out: bool = False
+    """Whether a file was left out for want of room."""
 
 
 class Viewer:
@@ -52,82 +62,95 @@ class Viewer:
     async def for_reply(self, ids: Sequence[str]) -> tuple[list[Attachment], Json]:
         """What to attach to a reply that holds these references, and the further fields of that reply."""
         found = await self._files.find_all(ids, self._owner) if ids else {}
-        room, attached, not_shown = Room(), list[Attachment](), dict[str, str]()
+        room, attached, not_shown = Room(), dict[str, Sequence[Attachment]](), dict[str, str]()
         for file_id, each in found.items():
             if not is_viewable(each.reference):
                 continue
-            try:
-                if not (room.files and room.take(file := await self._load(each))):
-                    raise NotViewable(f"there is no room for it here. Call {PAGER.name} with its file_id")
-                attached.append(file)
-            except NotViewable as why:
-                if len(not_shown) < MOST_ATTACHED:
-                    not_shown[file_id] = f"It is not shown, because {why}."
-        facts: Json = {"attached": [file.file_id for file in attached], "not_shown": not_shown}
+            view = await self._view(each) if room.files else None
+            if view and not (view.attachments or view.refusal):  # a document under a picture's name
+                continue
+            if view and view.attachments and room.take(*view.attachments):
+                attached[file_id] = view.attachments
+            elif len(not_shown) < MOST_ATTACHED:
+                why = (view and view.refusal) or f"there is no room for it here. Call {PAGER.name} with its file_id"
+                not_shown[file_id] = f"It is not shown, because {why}."
+        facts: Json = {"attached": list(attached), "not_shown": not_shown}
         if len(found) > len(attached):
-            facts["files"] = f"To read a text file, call {PAGER.name} with its file_id. Tools take files by file_id."
-        return attached, {name: value for name, value in facts.items() if value}
+            facts["files"] = _HOW_TO_READ
+        return [file for files in attached.values() for file in files], {k: v for k, v in facts.items() if v}
 
     async def page(self, file_id: str, offset: int, most: int) -> tuple[list[Attachment], Json]:
         """For the pager: the file attached, or `most` characters from the byte `offset`. Raises `NotFound`."""
         found = await self._files.find(file_id, self._owner, any_tenant=False)
-        reply: Json = {"file": found.reference}
-        if is_viewable(found.reference):
-            attached, facts = await self.for_reply([file_id])
-            return attached, reply | {name: value for name, value in facts.items() if name != "files"}
-        data, size = await self._files.read(found, offset, offset + 4 * most), found.reference["size"]
-        if b"\0" in data:
-            return [], reply | {"next": "It is not UTF-8 text, so only a tool can read it. Pass one its file_id."}
+        view, reply = await self._view(found), {"file": found.reference}
+        if view.refusal:
+            return [], {**reply, "not_shown": {file_id: f"It is not shown, because {view.refusal}."}}
+        if view.attachments:
+            return list(view.attachments), {**reply, "attached": [file_id]}
+        return [], reply | await self._text(found, view, offset, most)
+
+    async def for_prompt(
+        self, wanted: Sequence[Sequence[str]], *, spare_chars: float, sure: int, from_user: Container[int] = ()
+    ) -> list[Shown]:
+        """For each message's ids, what to show. `from_user` has the places of the users' messages.
+
+        The newest come first. Pictures and PDFs of the messages from `sure` on need no `spare_chars`.
+        """
+        ids = list(dict.fromkeys(file_id for each in reversed(wanted) for file_id in each))
+        found = await self._files.find_all(ids, self._owner) if ids else {}
+        room, is_full, seen, chosen = Room(), False, set[str](), [Shown() for _ in wanted]
+        for at, shown in reversed(list(enumerate(chosen))):
+            for file_id in wanted[at]:
+                if file_id in seen or not (each := found.get(file_id)):
+                    continue
+                if not (at in from_user or is_viewable(each.reference) or each.reference["media_type"] == UNTYPED):
+                    continue
+                if (is_full and at < sure) or not room.files:
+                    shown.left_out = True
+                    continue
+                if files := (view := await self._view(each)).attachments:
+                    chars = PAGE_CHARS * sum(file._pages for file in files)
+                    fits = (at >= sure or chars <= spare_chars) and room.take(*files)
+                    shown.attachments += files if fits else ()
+                elif at in from_user:
+                    chars = len(note := await self._note(each, view))
+                    fits = bool(view.refusal) or chars <= spare_chars
+                    shown.notes += [note] if fits else ()
+                else:
+                    continue
+                if fits:
+                    seen.add(file_id)
+                    spare_chars -= chars
+                else:
+                    shown.left_out = is_full = True
+        return chosen
+
+    async def _note(self, found: Found, view: View) -> str:
+        """The text is quoted as JSON, so that it cannot pass for the user's own words."""
+        file_id = found.reference["file_id"]
+        try:
+            if not view.refusal:
+                return f"[File {file_id}: {dumps(await self._text(found, view, 0, _QUOTED_CHARS))}]"
+        except NotFound:
+            view = View(refusal="it is no longer kept")
+        return f"[File {file_id} is not shown, because {view.refusal}.]"
+
+    async def _text(self, found: Found, view: View, offset: int, most: int) -> Json:
+        if view.text is None:
+            data, size = await self._files.read(found, offset, offset + 4 * most), found.reference["size"]
+        else:
+            data, size = view.text[offset : offset + 4 * most], len(view.text)
         text = codecs.utf_8_decode(data, "surrogateescape", offset + len(data) >= size)[0][:most]
         while (length := len(dumps(shown := _readable(text)))) > most:
             text = text[: len(text) * most // length]
         end = min(size, offset + len(text.encode(errors="surrogateescape")))
-        reply["text"] = shown if offset else shown.removeprefix("\ufeff")
+        part: Json = {"text": shown if offset else shown.removeprefix("\ufeff")}
         if end < size:
-            reply["next"] = f"The file goes on. To read on, call {PAGER.name} with this id and offset {end}."
-        return [], reply
+            part["next"] = f"The file goes on. To read on, call {PAGER.name} with this id and offset {end}."
+        return part
 
-    async def for_prompt(
-        self, wanted: Sequence[Sequence[str]], *, spare_chars: float, sure: int
-    ) -> list[tuple[list[Attachment], bool]]:
-        """For each message's ids, the files to attach and whether any was left out for want of room.
-
-        The newest come first. Those of the messages from `sure` on need no `spare_chars`.
-        """
-        ids = list(dict.fromkeys(file_id for each in reversed(wanted) for file_id in each))
-        found = await self._files.find_all(ids, self._owner) if ids else {}
-        room, is_full, seen = Room(), False, set[str]()
-        chosen = [(list[Attachment](), False) for _ in wanted]
-        for at in reversed(range(len(wanted))):
-            for file_id in wanted[at]:
-                if file_id in seen or file_id not in found or not is_viewable(found[file_id].reference):
-                    continue
-                try:
-                    file = None if is_full and at < sure else await self._load(found[file_id])
-                except NotViewable:
-                    continue
-                if file and (at >= sure or file._pages * PAGE_CHARS <= spare_chars) and room.take(file):
-                    chosen[at][0].append(file)
-                    seen.add(file_id)
-                    spare_chars -= file._pages * PAGE_CHARS
-                else:
-                    chosen[at], is_full = (chosen[at][0], True), True
-        return chosen
-
-    async def _load(self, found: Found) -> Attachment:
-        """Each turn of a run needs the same files again, so the latest are kept."""
-        if (file := _cache.get(found.blob)) is None:
-            check_size(found.reference)
-            try:
-                data = await self._files.read(found)
-            except NotFound:
-                raise NotViewable("it is no longer kept") from None
-            file = await asyncio.to_thread(attachment, found.reference, data)
-            with _cache_lock:
-                _cache[found.blob] = file
-                while len(_cache) > 1000 or sum(len(each.data) for each in _cache.values()) > _CACHED_BYTES:
-                    _cache.popitem(last=False)
-        return file
+    async def _view(self, found: Found) -> View:
+        return await view_of(self._files, found, self._owner)
 
 
 def too_old(sizes: Sequence[Sequence[int]]) -> set[int]:

@@ -1,24 +1,27 @@
-"""Pictures and PDFs, made to fit what every provider takes. A request with one that does not would fail for good."""
+"""What a model gets of a file: pictures or a PDF in a form that every provider takes, or text."""
 
-import io
+import re
 from dataclasses import dataclass, field
 
-from ..core.files import PICTURES, Reference
+from ..core import codec
+from ..core.content import is_text, is_utf8
+from ..core.files import PDF as PDF
+from ..core.files import File, Reference, is_picture
+from ..files.conversion import NotConverted, convert
+from ..files.converter import MOST_BYTES
 
-PDF = "application/pdf"
-MOST_BYTES = 12_000_000
-"""Of one request, which base64 then makes 16 MB."""
-MOST_PAGES = 100
-"""Of one request. A picture counts as a page."""
+MOST_SOURCE_BYTES = 40_000_000
 
-_LONGEST_SIDE, _MOST_PICTURE_BYTES = 2000, 3_700_000
-_MOST_SOURCE_BYTES, _MOST_PIXELS = 40_000_000, 60_000_000
-_READ = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF")
+_SIGNATURES = {
+    "pdf": re.compile(rb"%PDF-"),
+    "picture": re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|....ftyp(he|mif1|avi)", re.S),
+    "document": re.compile(rb"PK\x03\x04|\xd0\xcf\x11\xe0|\{\\rtf"),
+}
 
 
 @dataclass(frozen=True)
 class Attachment:
-    """A picture or a PDF, as a model gets it."""
+    """A picture or a PDF, as a model gets it. Each page of a TIFF is one, with the same `file_id`."""
 
     file_id: str
     name: str
@@ -28,58 +31,50 @@ class Attachment:
     _remark: str = field(default="", repr=False)
 
 
-class NotViewable(Exception):
-    """The message completes "It is not shown, because ..."."""
+@dataclass(frozen=True)
+class View:
+    """A file has one of these. With none it is UTF-8 text, and is read where it is stored."""
+
+    attachments: tuple[Attachment, ...] = ()
+    text: bytes | None = None
+    """A document's text, or that of a file in another encoding, as UTF-8."""
+    refusal: str | None = None
+    """Completes "It is not shown, because ..."."""
+
+    @property
+    def size(self) -> int:
+        return len(self.text or b"") + sum(len(file.data) for file in self.attachments)
 
 
 def is_viewable(reference: Reference) -> bool:
-    return reference["media_type"] in (*PICTURES, PDF, "image/jpg", "image/bmp", "image/tiff")
+    """Whether its type says that it is a picture or a PDF."""
+    return reference["media_type"] == PDF or is_picture(reference["media_type"])
 
 
-def check_size(reference: Reference) -> None:
-    if reference["size"] > (most := MOST_BYTES if reference["media_type"] == PDF else _MOST_SOURCE_BYTES):
-        raise NotViewable(f"it has over {most:,} bytes")
+def job_for(reference: Reference, start: bytes) -> str | None:
+    """The converter's job for a file that begins so, or None for UTF-8 text. Raises `NotConverted`."""
+    kind = reference["media_type"]
+    job = next((job for job, signature in _SIGNATURES.items() if signature.match(start)), None)
+    if job is None and is_text(kind, start):
+        is_plain = is_utf8(start, whole=len(start) == reference["size"])
+        return None if is_plain or reference["size"] > MOST_SOURCE_BYTES else "text"
+    if job is None and not is_viewable(reference):
+        raise NotConverted(f"a model cannot read a file of the type {kind}")
+    job = job or ("pdf" if kind == PDF else "picture")
+    if reference["size"] > (most := MOST_BYTES if job == "pdf" else MOST_SOURCE_BYTES):
+        raise NotConverted(f"it has over {most:,} bytes")
+    return job
 
 
-def attachment(reference: Reference, data: bytes) -> Attachment:
-    try:
-        return _pdf(reference, data) if reference["media_type"] == PDF else _picture(reference, data)
-    except NotViewable:
-        raise
-    except ImportError as error:
-        raise NotViewable(f"this planner lacks {error.name}, which the client's extra `files` installs") from None
-    except Exception:  # both libraries raise errors of any kind on a damaged file
-        raise NotViewable(f"it is damaged, or no {reference['media_type']}") from None
-
-
-def _pdf(reference: Reference, data: bytes) -> Attachment:
-    import pypdf
-
-    reader = pypdf.PdfReader(io.BytesIO(data))
-    if reader.is_encrypted:
-        raise NotViewable("it is encrypted")
-    if not 0 < (pages := len(reader.pages)) <= MOST_PAGES:
-        raise NotViewable(f"it has {pages} pages, and a model takes 1 to {MOST_PAGES}")
-    return Attachment(reference["file_id"], reference["name"], PDF, data, pages)
-
-
-def _picture(reference: Reference, data: bytes) -> Attachment:
-    from PIL import Image, ImageOps
-
-    picture = Image.open(io.BytesIO(data), formats=_READ)
-    if picture.width * picture.height > _MOST_PIXELS:
-        raise NotViewable(f"it has over {_MOST_PIXELS:,} pixels")
-    picture.load()
-    kind = picture.get_format_mimetype() or ""  # providers refuse a picture that is not of its stated type
-    fits = max(picture.size) <= _LONGEST_SIDE and len(data) <= _MOST_PICTURE_BYTES
-    if fits and kind in PICTURES and not getattr(picture, "is_animated", False):
-        return Attachment(reference["file_id"], reference["name"], kind, data)
-    whole = ImageOps.exif_transpose(picture).convert("RGBA")
-    small = Image.alpha_composite(Image.new("RGBA", whole.size, "white"), whole).convert("RGB")
-    small.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-    for format, quality in (("PNG", 0), ("JPEG", 85), ("JPEG", 40))[kind == "image/jpeg" :]:
-        small.save(made := io.BytesIO(), format, quality=quality)
-        if made.tell() <= _MOST_PICTURE_BYTES:
-            break
-    remark = "" if small.size == whole.size else f", scaled from {whole.width}x{whole.height} pixels"
-    return Attachment(reference["file_id"], reference["name"], f"image/{format.lower()}", made.getvalue(), 1, remark)
+def converted(job: str, reference: Reference, data: bytes) -> View:
+    """It blocks, and raises `NotConverted`."""
+    facts, parts = convert(job, File(data, reference["name"]))
+    if job in ("document", "text"):
+        if len(parts[0]) > MOST_SOURCE_BYTES:
+            raise NotConverted(f"its text has over {MOST_SOURCE_BYTES:,} bytes")
+        return View(text=parts[0])
+    file_id, name, pages = reference["file_id"], reference["name"], facts.get("pages", 1)
+    made = zip(facts["types"], parts, facts["remarks"], strict=True)
+    return View(
+        tuple(Attachment(file_id, name, kind, part, pages, codec.clean(said, 9000)) for kind, part, said in made)
+    )

@@ -8,7 +8,7 @@ from ..core.codec import NotJSON, dumps
 from ..core.errors import ConfigError
 from ..core.files import File, Reference, is_reference
 from ..files.file_store import NoSuchFile
-from ..providers.attachments import LEFT_OUT, attached_to, mentioned_in, noted
+from ..providers.attachments import LEFT_OUT, Shown, attached_to, mentioned_in, noted
 from ..providers.history import Message
 from .turn import viewer
 
@@ -37,25 +37,28 @@ async def as_text(run: RunScope, said: MessageContent) -> str:
     return "\n".join(dumps(kept[each]) if each else str(part) for part, each in zip(parts, ids, strict=True))
 
 
-async def with_files(run: RunScope, messages: list[Message], most: int, *, is_tight: bool) -> list[Message]:
-    """Pictures and PDFs take only the room that the text leaves of `most` characters, so old ones leave first.
+async def with_files(run: RunScope, messages: list[Message], most: int) -> list[Message]:
+    """Files take only the room that the text leaves of `most` characters, so old ones leave first.
 
-    Those since the model's last turn stay in any case, unless its context has overflowed and `is_tight`.
+    The pictures and PDFs since the model's last turn stay in any case.
     """
     wanted = list(map(_wanted, messages))
     if not any(wanted):
         return messages
     last_turn = max((at for at, message in enumerate(messages) if message.role == "assistant"), default=0)
     spare = most - sum(message._size for message in messages)
-    chosen = await viewer(run).for_prompt(wanted, spare_chars=spare, sure=len(messages) if is_tight else last_turn)
+    from_user = {at for at, message in enumerate(messages) if message.role == "user"}
+    chosen = await viewer(run).for_prompt(wanted, spare_chars=spare, sure=last_turn, from_user=from_user)
     return [
-        replace(message, text=_with_note(message) if left_out else message.text, attachments=files)
-        for message, (files, left_out) in zip(messages, chosen, strict=True)
+        replace(message, text=_with_notes(message, shown), attachments=shown.attachments)
+        for message, shown in zip(messages, chosen, strict=True)
     ]
 
 
-def _with_note(message: Message) -> str:
-    return noted(message.text, LEFT_OUT) if message.role == "tool" else f"{message.text}\n[{LEFT_OUT}]"
+def _with_notes(message: Message, shown: Shown) -> str:
+    if message.role == "tool":
+        return noted(message.text, LEFT_OUT) if shown.left_out else message.text
+    return "\n".join([message.text, *shown.notes, *[f"[{LEFT_OUT}]"] * shown.left_out])
 
 
 def _wanted(message: Message) -> list[str]:

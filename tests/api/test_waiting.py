@@ -1,6 +1,10 @@
 """Calls that wait: for their time, for a webhook or for a person; and calls that belong together."""
 
+import gzip
 from datetime import UTC, datetime, timedelta
+from functools import partial
+
+import pytest
 
 from ..support.processes import eventually
 from ..toolkit.test_mcp_server import connect, facts
@@ -45,6 +49,49 @@ async def test_a_providers_own_json_is_the_output_and_an_error_fails_the_call(sh
     await provider.post(f"/v1/completions/{own}", error="No such scene.")
     failed = await support.get(path)
     assert (failed["status"], failed["error"]["message"], failed["in_doubt"]) == ("failed", "No such scene.", False)
+
+
+FORM = "application/x-www-form-urlencoded"
+
+
+@pytest.mark.parametrize(
+    ("headers", "body", "output"),
+    [
+        ({"content-type": "text/plain; charset=UTF-8"}, '{"a": "é"}'.encode(), {"a": "é"}),
+        ({}, b"\xef\xbb\xbf[12345678901234567.89]", ["12345678901234567.89"]),
+        ({"content-type": FORM}, b'{"a": "b=c"}', {"a": "b=c"}),
+        ({"content-type": FORM}, b"to=%2B47+1&tag=a&tag=%C3%A9&note=", {"to": "+47 1", "tag": ["a", "é"], "note": ""}),
+        ({"content-type": "text/xml; charset=iso-8859-1"}, b"<a>\xe9</a>", "<a>é</a>"),
+        ({"content-type": "text/plain"}, b"1.10", "1.10"),
+        ({"content-type": "application/json", "content-encoding": "gzip"}, gzip.compress(b"true", mtime=0), True),
+        ({}, b"", None),
+    ],
+    ids=["text", "no type", "json as form", "form", "xml", "plain", "gzip", "empty"],
+)
+async def test_a_webhook_takes_any_body_with_one_meaning(shared, as_, request, headers, body, output):
+    path, own = await deferred(shared, as_("support"), request.node.callspec.id.replace(" ", "-"))
+    await as_("nobody").send("POST", f"/v1/completions/{own}/webhook", headers=headers, content=body)
+    assert (await as_("support").get(path))["output"] == output
+
+
+async def test_a_webhook_that_is_no_result_leaves_the_call_waiting_and_one_with_a_file_keeps_it(shared, as_):
+    path, own = await deferred(shared, as_("support"), "upload")
+    send = partial(as_("nobody").send, "POST", f"/v1/completions/{own}/webhook")
+    await send(400, {"content-type": "application/json"}, content=b'{"cut": ')
+    await send(413, {"content-encoding": "gzip"}, content=gzip.compress(bytes(5 << 20)))
+    await send(422, {"x-amz-sns-message-type": "SubscriptionConfirmation"}, json={})
+    await send(data={"state": "done"}, files={"fax": ("fax.pdf", b"%PDF-")})
+    output = (await as_("support").get(path))["output"]
+    assert (output["state"], output["fax"]["name"], output["fax"]["size"]) == ("done", "fax.pdf", 5)
+
+
+async def test_null_stands_for_an_options_default(as_):
+    support = as_("support")
+    assert (await support.call("search", {"query": "a"}, wait=None, priority=None))["output"] == ["a"]
+    await support.post("/v1/calls", 422, tool=None)
+    await support.call("search", {"query": "a"}, 422, prority=None)
+    fields = (await support.get("/openapi.json"))["components"]["schemas"]["NewCall"]["properties"]
+    assert fields["wait"]["anyOf"][1:] == [{"type": "null"}]
 
 
 async def test_a_decision_counts_only_for_the_request_that_was_seen_and_only_with_the_role(as_):

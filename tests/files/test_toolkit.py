@@ -7,6 +7,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
+import PIL.Image
 import pytest
 from aiosmtpd.controller import Controller
 
@@ -18,6 +19,7 @@ from tests.toolkit.helpers import outcome
 from tests.toolkit.servers import Site
 from tests.toolkit.test_email import MAIL, Mailbox
 
+from .samples import form, letter, saved
 from .tools import filling, pdf, picture
 
 TOKEN = "tok-0123456789"
@@ -31,6 +33,7 @@ def kit(tmp_path_factory):
         "a.pdf": pdf(2),
         "a.zip": filling(300_000),
         "a.csv": b"a,b",
+        "a.docx": letter(),
         "big.zip": filling(500_000),
     }
     for name, data in (given | {"leak.zip": b"\0" + TOKEN.encode()}).items():
@@ -59,7 +62,7 @@ def kit(tmp_path_factory):
     web.shutdown()
 
 
-@pytest.mark.parametrize(("name", "more"), [("a.png", {}), ("a.zip", {}), ("a.csv", {"as_file": True})])
+@pytest.mark.parametrize(("name", "more"), [("a.png", {}), ("a.zip", {}), ("a.docx", {}), ("a.csv", {"as_file": True})])
 def test_what_is_no_text_is_read_and_fetched_as_a_file(kit, name, more):
     read = kit.call("read_file", {"path": name, **more}).unwrap()["file"]
     assert read == kit.call("http_get", {"url": f"{kit.url}/{name}", **more}).unwrap()["body"]
@@ -82,6 +85,17 @@ def test_a_fetched_pdf_is_read_and_mailed(kit):
     (part,) = kit.mailbox.got[0][1].iter_attachments()
     assert (part.get_filename(), part.get_content_type(), part.get_content()) == ("a.pdf", "application/pdf", pdf(2))
     assert outcome(kit.call("send_email", {**MAIL, "attachments": ["a.pdf"]})) == "rejected: invalid_arguments"
+
+
+def test_a_form_is_read_with_its_values_and_a_scan_says_that_it_is_one(kit):
+    def read(data):
+        return kit.call("read_pdf", {"path": File(data, "a.pdf")})
+
+    (page,) = read(form(user_password="", owner_password="owner")).unwrap()["pages"]
+    assert page["text"].splitlines() == ["Name: Zoë Ångström", "Agrees: Yes", "Country: Norway", "Paid in cash"]
+    assert "scan" in read(saved(PIL.Image.new("L", (50, 50)), "PDF")).unwrap()["pages"][0]["note"]
+    assert "note" not in read(pdf(1)).unwrap()["pages"][0]
+    assert "needs a password" in read(form(user_password="user")).error.message
 
 
 def test_a_file_is_sent_as_a_body_also_after_a_redirect_or_in_a_form(kit):

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 
 class Site(ThreadingHTTPServer):
-    """Answers as the query says: status, header.NAME, body, size, drop, cut, then. With `times`, only that often."""
+    """Answers as the query says: status, header.NAME, type, body, hex, size, drop, cut, then; and that `times`."""
 
     def __init__(self, port=0):
         super().__init__(("127.0.0.1", port), _Handler)
@@ -43,11 +43,12 @@ class _Handler(BaseHTTPRequestHandler):
             return
         echo = json.dumps({"token": self.headers.get("authorization", "").removeprefix("Bearer ")})
         body = ("é" * int(query["size"]) if "size" in query else query.get("body", echo)).encode()
+        body = bytes.fromhex(query["hex"]) if "hex" in query else body
         self.send_response(int(query.get("status", 200)))
         for name, value in query.items():
             if name.startswith("header."):
                 self.send_header(name.removeprefix("header."), value)
-        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Type", query.get("type", "application/json"))
         self.send_header("Content-Length", str(len(body) + ("cut" in query)))
         self.end_headers()
         self.wfile.write(body)

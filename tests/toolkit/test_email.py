@@ -1,5 +1,6 @@
 import email
 import email.policy
+import random
 import ssl
 
 import pytest
@@ -10,7 +11,7 @@ from aiosmtpd.smtp import AuthResult
 from executor_pool import Registry, toolkit
 from executor_pool.local.servers import free_port
 from executor_pool.testing import LocalPool
-from planner_client import ConfigError
+from planner_client import ConfigError, File
 
 from .helpers import outcome
 
@@ -145,3 +146,29 @@ def test_a_wrong_set_up_is_refused(wrong):
     with pytest.raises(ConfigError, match="must be") as caught:
         toolkit.send_email(Registry(), **{"server": "smtp://h", "sender": "a@a.test", "recipients": "*", **wrong})
     assert "hunter2" not in str(caught.value)
+
+
+FRENCH = (
+    "Réclamation à propos de la commande n° 1234 : l'étagère livrée hier est abîmée "
+    "et les pièces détachées ont été égarées"
+)
+
+
+def test_a_subject_and_a_files_name_arrive_unchanged(local, mailbox):
+    choices = random.Random(1).choices
+    words = [*FRENCH.split(), "", "注文", "😀", "x" * 90, "=", "?", '"']
+    subjects = [FRENCH, " spaced  out ", "long " * 90 + "end", *(" ".join(choices(words, k=14)) for _ in range(12))]
+    for subject in subjects:
+        file = File("é", f"{subject[:100].strip()}.txt")
+        local.call("plain", {**MAIL, "subject": subject, "attachments": [file]}).unwrap()
+        message = mailbox.got[-1][1]
+        assert (message["subject"], next(message.iter_attachments()).get_filename()) == (subject, file.name)
+
+
+def test_a_text_attachment_declares_the_encoding_that_it_has(local, mailbox):
+    files = [File("café\r\n", "a.csv"), File(b"caf\xe9\n", "old.txt")]
+    local.call("plain", {**MAIL, "attachments": files}).unwrap()
+    parts = [
+        (part.get_content_charset(), part.get_payload(decode=True)) for part in mailbox.got[0][1].iter_attachments()
+    ]
+    assert parts == [("utf-8", files[0].data), (None, files[1].data)]

@@ -37,6 +37,7 @@ def local(root):
     toolkit.read_file(registry, root, max_bytes=10)
     toolkit.read_pdf(registry, root, max_bytes=100)
     toolkit.write_file(registry, root)
+    toolkit.read_file(registry, root, name="read_common", shared=True)
     with LocalPool(registry) as pool:
         yield pool
 
@@ -72,6 +73,27 @@ def test_a_link_swapped_in_after_the_check_leads_nowhere(root):
     with pytest.raises(ToolError):
         Raced(root).write("swap/secret", b"x", overwrite=True)
     assert (root.parent / "secret").read_text() == "secret"
+
+
+def test_each_tenant_has_a_folder_of_its_own(local, root):
+    tenants = ["acme", "Acme", "..", "a/b", "é" * 300]
+    assert local.call("list_files", tenant="acme").unwrap()["entries"] == []
+    for number, tenant in enumerate(tenants):
+        local.call("write_file", {"path": "own", "content": str(number)}, tenant=tenant).unwrap()
+    for number, tenant in enumerate(tenants):
+        assert local.call("read_file", {"path": "own"}, tenant=tenant).unwrap()["content"] == str(number)
+    assert (root / ".tenants/acme/own").read_text() == "0"
+    assert outcome(local.call("read_file", {"path": "sub/inner"}, tenant="acme")) == "failed: not_found"
+    assert local.call("read_common", {"path": "sub/inner"}, tenant="acme").unwrap()["content"] == "inner"
+    for tool, path, tenant in [
+        ("read_file", "../acme/own", "Acme"),
+        ("read_pdf", "../acme/own", "Acme"),
+        ("read_file", ".tenants/acme/own", None),
+        ("read_common", "sub/../.tenants/acme/own", "Acme"),
+        ("list_files", ".tenants", None),
+    ]:
+        assert outcome(local.call(tool, {"path": path}, tenant=tenant)) == "failed: path_not_allowed"
+    assert local.call("list_files", {"pattern": ".*"}).unwrap()["entries"] == []
 
 
 def test_only_plain_files_are_read(local):

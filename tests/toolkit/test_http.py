@@ -101,6 +101,43 @@ def test_cookies_do_not_pass_from_one_call_to_the_next(local, api):
     assert "cookie" not in api.seen[1].headers
 
 
+@pytest.mark.parametrize(
+    ("kind", "text", "encoding"),
+    [
+        ("text/html", '<meta charset="Shift_JIS">日本語のページ', "shift_jis"),
+        ("application/xml", '<?xml version="1.0" encoding="koi8-r"?><a>Привет</a>', "koi8-r"),
+        ("text/html; charset=iso-8859-1", "9 € “café”", "cp1252"),
+        ("text/csv", "café;1", "utf-16"),
+        ("text/plain; charset=nonsense", "café", "utf-8"),
+    ],
+)
+def test_a_page_is_read_in_its_own_encoding(local, api, kind, text, encoding):
+    assert local.call("http_get", url(api, type=kind, hex=text.encode(encoding).hex())).unwrap()["body"] == text
+
+
+def test_a_page_that_is_cut_within_a_character_keeps_its_encoding(local, api):
+    page = ("é" * 50 + "€" * 3000).encode()[:-1]
+    assert local.call("http_get", url(api, type="text/plain", hex=page.hex())).unwrap()["body"] == "é" * 50
+
+
+def test_json_keeps_its_digits_and_its_encoding(local, api):
+    body = local.call("http_get", url(api, body='[0.1, 12345678901234567.89, "<meta charset=koi8-r>é"]')).output["body"]
+    assert body == [0.1, "12345678901234567.89", "<meta charset=koi8-r>é"]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "filename=\"???.pdf\"; filename*=UTF-8''%E8%AB%8B%E6%B1%82.pdf",
+        "filename*=utf-8'ja'%E8%AB%8B%E6%B1%82.pdf; filename=a.pdf",
+        'filename="請求.pdf"'.encode().decode("latin-1"),
+    ],
+)
+def test_a_download_has_its_real_name(local, api, names):
+    asked = url(api, type="application/pdf", body="%PDF-", **{"h_Content-Disposition": f"attachment; {names}"})
+    assert local.call("http_get", asked).unwrap()["body"]["name"] == "請求.pdf"
+
+
 def test_output_is_cut_between_characters(local, api):
     output = local.call("http_get", url(api, size=3_000_000)).unwrap()
     assert (output["body"], output["truncated"]) == ("é" * 50, True)

@@ -3,6 +3,7 @@ import shutil
 import sqlite3
 import subprocess
 from contextlib import closing, suppress
+from datetime import datetime
 
 import psycopg
 import pytest
@@ -111,9 +112,58 @@ def test_a_write_commits_whole_or_not_at_all(ask):
 
 def test_values_that_json_lacks_become_text(local):
     sql = "SELECT 'NaN'::float, 9.50, '\\xff00'::bytea, date '2026-01-02', '{\"a\": 1}'::jsonb, int4range(1, 3)"
-    row = ["nan", "9.50", "\\xff00", "2026-01-02", {"a": 1}, "[1, 3)"]
+    row = ["nan", "9.50", "\\xff00", "2026-01-02", {"a": 1}, "[1,3)"]
     assert local.call("postgres", {"sql": sql}).unwrap()["rows"] == [row]
     assert local.call("sqlite", {"sql": "SELECT x'ff00', 9e999"}).unwrap()["rows"] == [["\\xff00", "inf"]]
+
+
+@pytest.mark.parametrize(
+    ("sql", "value"),
+    [
+        ("'infinity'::timestamptz", "infinity"),
+        ("'-infinity'::date", "-infinity"),
+        ("timestamp '0044-03-15 12:00 BC'", "0044-03-15 12:00:00 BC"),
+        ("date '12345-01-01'", "12345-01-01"),
+        ("time '24:00'", "24:00:00"),
+        ("ARRAY[timestamp '2026-01-02 03:04:05.5', 'infinity', NULL]", ["2026-01-02T03:04:05.5", "infinity", None]),
+        ("interval '2 months'", "2 mons"),
+        ("interval '1 day -25 hours'", "1 day -25:00:00"),
+        ("0.0000001", "0.0000001"),
+        ("daterange('2026-01-01', NULL)", "[2026-01-01,)"),
+        ("'[0.1, 12345678901234567.89]'::jsonb", [0.1, "12345678901234567.89"]),
+        ("'[1e999]'::json", ["1e999"]),
+        ("'\"\\ud800\"'::json", '"\\ud800"'),
+        ("(repeat('[', 99) || repeat(']', 99))::jsonb", "[" * 99 + "]" * 99),
+        ("ROW(1, 'é')", ["1", "é"]),
+        ("inet '10.0.0.1/8'", "10.0.0.1/8"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_value_leaves_postgresql_as_it_is_there_and_costs_no_other(local, sql, value):
+    rows = local.call("postgres", {"sql": f"SELECT n, {sql}, true FROM generate_series(1, 2) n"}).unwrap()["rows"]
+    assert rows == [[1, value, True], [2, value, True]]
+
+
+def test_a_time_keeps_its_instant(local):
+    ((time,),) = local.call("postgres", {"sql": "SELECT timestamptz '2026-01-02 03:04:05+01'"}).unwrap()["rows"]
+    assert "T" in time and datetime.fromisoformat(time) == datetime.fromisoformat("2026-01-02T02:04:05Z")
+
+
+def test_text_that_is_not_utf8_costs_no_other_cell(local, postgres):
+    sql = "SELECT 'é', CAST(x'e9' AS TEXT)"
+    assert local.call("sqlite", {"sql": sql}).unwrap()["rows"] == [["é", "\\xe9"]]
+    registry = Registry()
+    with psycopg.connect(postgres.url, autocommit=True) as connection:
+        for encoding in ("sql_ascii", "latin1"):
+            connection.execute(f"CREATE DATABASE {encoding} ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0")
+            toolkit.sql_query(registry, f"{postgres.url.rpartition('/')[0]}/{encoding}", name=encoding)
+    with LocalPool(registry) as pool:
+        asked = {
+            "sql": "SELECT 'é', $1::text, convert_from('\\xe9', current_setting('server_encoding'))",
+            "parameters": ["ü"],
+        }
+        assert pool.call("sql_ascii", asked).unwrap()["rows"] == [["é", "ü", "\\xe9"]]
+        assert pool.call("latin1", asked).unwrap()["rows"] == [["é", "ü", "é"]]
 
 
 def test_sqlite_shows_its_schema_and_searches_text(local):
