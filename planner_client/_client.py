@@ -144,7 +144,7 @@ class Client(Caller, RunLister):
 
     async def _not_ready(self, wanted: list[str]) -> str | None:
         try:
-            offer = await operations.offer(self._store, self.planner, patience=0)
+            offer = await operations.offer(self._store, self.planner, wanted, patience=0)
         except RedisUnavailable as error:
             return str(error)
         if not offer["workers"]:
@@ -152,5 +152,6 @@ class Client(Caller, RunLister):
         served = offer["tools"] or {}
         for name in wanted:
             if not served.get(name):
-                return f"No live worker serves {name!r} to this planner.{did_you_mean(name, set(served) - {name})}"
+                others = {spec.name for spec in await self.catalog()} - {name}
+                return f"No live worker serves {name!r} to this planner.{did_you_mean(name, others)}"
         return None

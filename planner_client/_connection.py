@@ -1,13 +1,12 @@
 """One client's way to the pool, which all of its runs and handles share."""
 
-from functools import partial
 from itertools import groupby
 
 from ._handle import Asker, Handle, Tracking
 from ._inbox import Inbox
 from ._link import Link
 from .core.batcher import Batcher
-from .core.codec import clean, present
+from .core.codec import clean
 from .core.errors import ConfigError, PoolError
 from .core.tracing import current_trace
 from .core.wire import CancelAnswer, RunSpec
@@ -15,16 +14,15 @@ from .judging.catalog import ToolSpec
 from .judging.submission import Submission
 from .ledger import operations
 from .redis.store import Store
+from .submitting.offers import Offers
 from .submitting.submitter import Submitter
-
-_WEIGHT_OF_A_TOOL = 500  # in bytes of a batch, so that one asks about 2,000 tools or so
 
 
 class Connection:
     def __init__(self, store: Store, planner: str) -> None:
         self.store, self.planner, self._asker = store, planner, Asker(planner)
         self.submitter, self.inbox, self.link = Submitter(store), Inbox(store), Link(store)
-        self._cancels, self._offers = Batcher(self._send_cancels), Batcher(partial(operations.offers, store))
+        self._cancels, self._offers = Batcher(self._send_cancels), Offers(store, self.submitter)
         self._tracking = Tracking(self.inbox, self.submitter.files, self._cancel)
         self._closed = False
 
@@ -61,11 +59,7 @@ class Connection:
 
     async def offered(self, planner: str, runs: list[RunSpec] | None) -> list[ToolSpec]:
         """The tools that the planner may call, within those runs."""
-        catalog = await self.submitter.catalog()
-        asked = self._offers.add(present(planner=planner, runs=runs), _WEIGHT_OF_A_TOOL * len(catalog.tools))
-        if (offer := operations.checked(await asked))["catalog"] != catalog.version:
-            catalog = await self.submitter.catalog(fresh=True)
-        return [spec for spec in catalog.tools.values() if spec.name in offer["tools"]]
+        return await self._offers.tools(planner, runs)
 
     async def _cancel(self, action_id: str, planner: str, reason: str | None) -> CancelAnswer:
         return await self._cancels.add((planner, reason and clean(reason, 1000), action_id))

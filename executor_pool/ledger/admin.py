@@ -15,6 +15,7 @@ from planner_client.core.wire import CancelAnswer, View
 from planner_client.judging.submission import Submission, new_id
 from planner_client.ledger import operations
 from planner_client.redis.store import Store
+from planner_client.submitting.offers import Offers
 from planner_client.submitting.submitter import Submitter
 
 from .policy import set_policy
@@ -54,13 +55,20 @@ class AdminLedger:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.submitter = Submitter(store)
+        self._offers = Offers(store, self.submitter)
 
     async def close(self) -> None:
+        await self._offers.close()
         await self.submitter.close()
         await self.store.close()
 
     async def status(self) -> PoolStatus:
-        return PoolStatus._of(await self.store.run("status", {}))
+        whole = page = await self.store.run("status", {})
+        while "next" in page:
+            page = await self.store.run("status", page["next"])
+            for part in ("counts", "tools", "limits"):
+                whole[part] |= page[part]
+        return PoolStatus._of(whole)
 
     async def read(self, ids: Sequence[str], *, brief: bool = False) -> list[ActionRecord]:
         """Those of the actions that are still kept. `brief` leaves out arguments, output and logs."""
@@ -70,6 +78,23 @@ class AdminLedger:
     async def sift(self, ids: Sequence[str], conditions: dict[str, Any]) -> list[Any]:
         """For each id, how it stands to the conditions: see sift.lua."""
         return await self._in_batches("sift", ids, conditions, MOST_ITEMS if "text" in conditions else _SIFTED_AT_ONCE)
+
+    async def shown_arguments(self, ids: Sequence[str]) -> AsyncGenerator[tuple[str, Any]]:
+        """The masked arguments of those actions that still have them. No script copies a large input."""
+        for first in range(0, len(ids), MOST_ITEMS):
+            request = {"brief": True, "small_input": True}
+            for view in filter(None, await self._in_batches("read", ids[first:][:MOST_ITEMS], request, MOST_ITEMS)):
+                given = view.get("input")
+                if given is None:
+                    key = self.store.key(f"payload:{view['id']}")
+                    texts = await self.store.command("HMGET", key, "shown_input", "input")
+                    given = codec.loads(texts[0] or texts[1] or "{}")
+                if "arguments" in given:
+                    yield view["id"], given["arguments"]
+
+    async def until_replicated(self, action_id: str) -> None:
+        """Returns once a failover can no longer take back how the action has ended."""
+        await operations.watch(self.store, [action_id])
 
     async def inner_calls(self, action_id: str, most: int) -> list[str]:
         """The calls that the action's tool made or joined, for as long as it may run again."""
@@ -240,7 +265,7 @@ class AdminLedger:
         return ({"id": submission.id, "status": "queued"}, True) if view is None else _made(view)
 
     async def allowed_tools(self, planner: str) -> set[str]:
-        return set((await operations.offer(self.store, planner))["tools"])
+        return {spec.name for spec in await self._offers.tools(planner, None)}
 
     async def steer(
         self,

@@ -10,7 +10,7 @@ from typing import Any
 from planner_client.core import codec
 from planner_client.core.results import Status
 
-from ..audit.filter import TEXT_FIELDS, Filter, Match, Place, needle
+from ..audit.filter import TEXT_FIELDS, Filter, Match, Place, needle, searchable
 from ..ledger.admin import AdminLedger, no_such_action
 from ..ledger.records import ActionRecord
 from .trail import NoAudit, Trail
@@ -181,7 +181,12 @@ class Finder:
         request = _request(which) | codec.present(
             key=_text(which.key), subject=_text(which.subject), text=which.text and needle(which.text)
         )
-        return [Match(*reply) for reply in await self._ledger.sift(ids, request) if isinstance(reply, list)]
+        matches = [Match(*reply) for reply in await self._ledger.sift(ids, request) if isinstance(reply, list)]
+        if not which.text:
+            return matches
+        candidates = self._ledger.shown_arguments([match.id for match in matches])
+        found = {action_id async for action_id, arguments in candidates if request["text"] in searchable(arguments)}
+        return [match for match in matches if match.id in found]
 
     async def _confirm(self, recorded: list[Match], which: Filter) -> list[Match]:
         """Those of the audit's matches that Redis does not contradict. An action that Redis lacks is not open."""

@@ -83,6 +83,7 @@ class Operator:
                 error.action_id = action_id
                 raise error
             await asyncio.sleep(pause := min(2 * pause, 0.25))
+        await self._ledger.until_replicated(record.id)
         return record
 
     async def actions(self, /, which: Filter = _ANY, *, limit: int = 50, **fields: Any) -> list[ActionRecord]:

@@ -142,8 +142,10 @@ class Offer(TypedDict):
     catalog: str
     """The catalog's version."""
     workers: int
+    rights: str
+    """Changes whenever the tools that the caller may call do."""
     tools: dict[str, bool]
-    """Those that the caller may call, and whether a live worker serves each."""
+    """Those of the tools asked about that the caller may call, and whether a live worker serves each."""
 
 
 def has_result(view: View) -> bool:

@@ -12,7 +12,7 @@ from ..core.calls import check_label
 from ..core.codec import NotJSON, clean, digest_text, encode, present
 from ..core.errors import ConfigError, NotFound, Refused
 from ..core.refs import Ref
-from ..core.wire import CallRequest, CancelAnswer, Offer, View
+from ..core.wire import CallRequest, CancelAnswer, Offer, RunSpec, View
 from ..redis.store import NoLedger, Store
 
 _OWN_TOKEN = "ep1-"
@@ -57,12 +57,17 @@ async def find(store: Store, digest: str) -> str | None:
 
 
 async def offers(store: Store, asked: list[dict[str, Any]], patience: float | None = None) -> list[Offer]:
-    """Each request is {planner, runs}. Each answer has yet to be `checked`."""
-    return list(await ask(store, "offer", asked, [Offer(catalog="", workers=0, tools={})] * len(asked), patience))
+    """Each request is {planner, runs, tools}. Each answer has yet to be `checked`."""
+    nothing = Offer(catalog="", workers=0, rights="", tools={})
+    return list(await ask(store, "offer", asked, [nothing] * len(asked), patience))
 
 
-async def offer(store: Store, planner: str, patience: float | None = None) -> Offer:
-    return (await offers(store, [{"planner": planner}], patience))[0]
+async def offer(
+    store: Store, planner: str, tools: list[str], runs: list[RunSpec] | None = None, patience: float | None = None
+) -> Offer:
+    """Which of these tools the planner may call."""
+    answer: Offer = checked((await offers(store, [present(planner=planner, tools=tools, runs=runs)], patience))[0])
+    return answer
 
 
 def completion_token(action_id: str, salt: str) -> str:

@@ -4,11 +4,12 @@ import pytest
 
 from executor_pool import Limit
 from planner_client.core.calls import Call
+from planner_client.judging.catalog import Catalog
 from planner_client.judging.submission import Submission
 
 from ..limits.simulation import Simulation, registry_of
 from ..support.processes import RedisServer
-from .rig import DAY, HOUR, SECOND
+from .rig import DAY, HOUR, SECOND, complete
 
 SIZE = 130  # above every bound of a step, so that the smaller size costs the most already
 TOOLS = {
@@ -16,6 +17,7 @@ TOOLS = {
     "refund": {"effect": "write", "key": "{account}", "breaker": None},
     "hourly": {"limits": [Limit("customer", rate="1/h", per="ctx.tenant")]},
     "brittle": {"breaker": (1, 5), "max_attempts": 9},
+    "quote": {"cache_for": 60},
     "wire": {"effect": "write", "approval": True},
 }
 
@@ -97,7 +99,7 @@ def everyday(pool, tool, **options):
     pool.cancel(action)
     pool.upkeep()
     pool.store.send("vitals", {})
-    pool.store.send("offer", [{"planner": "agent"}])
+    pool.store.send("offer", [{"planner": "agent", "tools": [tool]}])
     for command in ("pause", "resume"):
         pool.steer(command, tool)
 
@@ -136,6 +138,22 @@ def tenants_behind_a_breaker(pool, size):
     pool.advance(5 * SECOND)
     pool.upkeep()
     everyday(pool, "brittle")
+
+
+def cached_hits(pool, size):
+    pool.add("quote")
+    pool.work(output=f'"{"x" * 5000}"')
+    pool.submit_all([Submission(Call("quote", key=str(n)), "agent") for n in range(size)])
+    pool.settle()
+    pool.start_counting()
+    assert pool.submit("quote", key="last")["duplicate"]
+    pool.settle()
+
+
+def many_tools(pool, size):
+    pool.deploy(registry_of(**TOOLS, **{f"tool_{number}": {"rate": "5/s"} for number in range(size)}))
+    everyday(pool, "search")
+    assert len(complete(Catalog.load(pool.store)).tools) == size + len(TOOLS)
 
 
 def expiring_calls(pool, size):
@@ -217,6 +235,7 @@ def ended_actions(pool, size):
 
 
 HISTORIES = [
+    *(cached_hits, many_tools),
     *(joins, pollers, backlog, tenants, planners, blocked_tenants, tenants_behind_a_breaker, expiring_calls),
     *(calls_before_a_deploy, calls_of_a_run, sub_runs, steps_of_a_loop, replays, ended_actions),
 ]

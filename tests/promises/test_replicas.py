@@ -72,6 +72,21 @@ async def test_a_planner_hears_a_writes_outcome_only_once_the_replica_holds_it(s
             assert '"succeeded"' in replica.client().get(f"{pool.namespace}:action:{result.id}")
 
 
+async def test_nobody_hears_that_a_write_never_started_before_the_replica_holds_that(start_redis, tmp_path):
+    """Or it would run on the promoted replica."""
+    master = start_redis(*QUICK_SYNC)
+    with Lag(master.port) as lag, opened(master.url, tmp_path, lease_seconds=10) as pool:
+        replica = follow(start_redis, master, lag.port)
+        pool.worker(TOOLS)
+        pool.ops.pause("pay")
+        lag.seconds = 0.3
+        async with pool.client() as client:
+            told = await client.call("pay", {"order_id": "A1"}, expires_in=0.8, timeout=60)
+            assert '"s":"expired"' in replica.client().get(f"{pool.namespace}:action:{told.id}")
+            seen = pool.ops.wait((await client.submit("pay", {"order_id": "A2"}, expires_in=0.8)).id)
+            assert '"s":"expired"' in replica.client().get(f"{pool.namespace}:action:{seen.id}")
+
+
 async def test_a_master_that_sentinel_has_replaced_takes_no_more_work_though_it_lives(start_redis, tmp_path):
     master = start_redis(*QUICK_SYNC)
     replica, sentinel = follow(start_redis, master), start_redis(sentinel_of=master.port)
@@ -144,11 +159,18 @@ async def test_by_default_a_batch_waits_once_and_without_wait_or_a_replica_the_p
         assert finding(pool, "replication")[0] == "ok"
         replica = follow(start_redis, master)
         wait_for(lambda: pool.ops.status().replicas_needed)
-        before = waits(master)
         async with pool.client() as client:
-            results = await asyncio.gather(*(client.call("pay", {"order_id": str(n)}) for n in range(200)))
-        assert all(result.ok for result in results)
-        assert 2 <= waits(master) - before < 50
+            await client.catalog()
+            pool.ops.pause("pay")
+            before = waits(master)
+            handles = await asyncio.gather(*(client.submit("pay", {"order_id": str(n)}) for n in range(200)))
+            assert waits(master) - before == 4  # of 64 calls each
+            master.client().config_resetstat()
+            pool.ops.resume("pay")
+            assert all(result.ok for result in await asyncio.gather(*(handle.result() for handle in handles)))
+        # How many claims and outcomes travel together depends on how busy the machine is.
+        commands = master.client().info("commandstats")
+        assert 2 <= commands["cmdstat_wait"]["calls"] <= commands["cmdstat_fcall"]["calls"]
 
         master.client().execute_command("ACL", "SETUSER", "default", "-wait")
         assert pool.planner.call("pay", {"order_id": "no wait"}, timeout=60).ok

@@ -29,13 +29,21 @@ do
     return #name - #tail >= at and string.sub(name, #name - #tail + 1) == tail
   end
 
-  -- `patterns` are names separated by spaces; * stands for any text.
-  local function matches(patterns, name)
-    for pattern in string.gmatch(patterns or '', '%S+') do
-      if fits(pattern, name) then return true end
+  -- `patterns` are names separated by spaces; * stands for any text. Each name is tried against the stars only once.
+  local verdicts = cached(function(patterns)
+    local known, starred = {}, {}
+    for pattern in string.gmatch(patterns, '%S+') do
+      if string.find(pattern, '*', 1, true) then starred[#starred + 1] = pattern else known[pattern] = true end
     end
-    return false
-  end
+    return setmetatable(known, {__index = function(_, name)
+      local is_match = false
+      for i = 1, #starred do is_match = is_match or fits(starred[i], name) end
+      known[name] = is_match
+      return is_match
+    end})
+  end)
+
+  local function matches(patterns, name) return verdicts(patterns or '')[name] end
 
   local function planner_refusal(planner, tool, effect)
     if not setting('policy') then return nil end
@@ -70,5 +78,18 @@ do
     local message = planner_refusal(planner, tool, effect)
     for i, run in ipairs(chain) do message = message or run_refusal(run, chain[i + 1], tool, effect, undoes) end
     return message and {code = 'forbidden', message = message}
+  end
+
+  -- Stands for all that `refusal` reads, so that a client can keep what it has learned under it.
+  function policy.digest(planner, chain)
+    local parts = {setting('catalog') or '', setting('policy_at') or '', setting('epoch') or '', planner}
+    for i, run in ipairs(chain) do
+      local allowed = {}
+      for patterns in pairs(run.allow or NONE) do allowed[#allowed + 1] = patterns end
+      table.sort(allowed)
+      local is_barred = run.cancelled or (run.parent and not chain[i + 1])
+      parts[#parts + 1] = encode({run.planner, not is_barred, not run.read_only, allowed})
+    end
+    return redis.sha1hex(encode(parts))
   end
 end

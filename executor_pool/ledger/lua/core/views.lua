@@ -1,4 +1,5 @@
 --@include actions
+--@include catalog
 -- Actions as others get them. `planner_client/core/wire.py` declares a planner's view.
 
 local views = {}
@@ -18,7 +19,11 @@ do
   function views.must_fetch(action) return action.status == 'succeeded' and not action.output end
 
   -- A planner must not hear an outcome that a failover could take back. So it asks for it, and then waits for the replicas.
-  function views.needs_replicas(action) return action.ended_at and (action.effect or 'read') ~= 'read' and select(2, server.replicas()) > 0 end
+  -- That also goes for a write that never started, which would start on the promoted replica.
+  function views.needs_replicas(action)
+    return action.ended_at and select(2, server.replicas()) > 0
+      and ((action.effect or 'read') ~= 'read' or (catalog.rules(action.tool) or NONE).effect ~= 'read')
+  end
 
   -- `members` are further JSON members.
   function views.for_planner(action, members)

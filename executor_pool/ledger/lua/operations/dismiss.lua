@@ -3,6 +3,7 @@
 -- Request: {ids, by, reason}. Reply: for each id whether it is a failure that is now dismissed.
 -- Events: dismissed.
 
+server.replicate()
 local replies = {}
 for i, id in ipairs(request.ids) do
   local action = actions.load(id)

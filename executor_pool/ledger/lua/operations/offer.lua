@@ -1,11 +1,9 @@
--- Says which tools planners may call now, and which of them a live worker serves.
+-- Says which tools planners may call now. A client asks about each tool only when the `rights` are new to it.
 --
--- Request: a list of {planner, runs}. Reply: for each {catalog = its version, workers, tools = {name = served}}, or {error}.
+-- Request: a list of {planner, runs, tools = some names}.
+-- Reply: for each {error}, or {catalog = its version, workers, rights = a digest of all that the answer depends on,
+--   tools = for each of those names that may be called, whether a live worker serves it}.
 
-local served, offers = {}, {}
-for _, tool in ipairs(call('HKEYS', prefix .. 'rules')) do
-  if not catalog.rules(tool).hidden then served[tool] = catalog.is_served(tool) end
-end
 local workers = call('ZCOUNT', prefix .. 'workers', now, '+inf')
 
 local function offer(asked)
@@ -13,11 +11,15 @@ local function offer(asked)
   if asked.runs then chain, error = runs.peek(asked.runs) end
   if error then return {error = error} end
   local tools = {}
-  for tool, is_served in pairs(served) do
-    if not policy.refusal(asked.planner, chain, tool, catalog.rules(tool).effect) then tools[tool] = is_served end
+  for _, tool in ipairs(asked.tools or NONE) do
+    local rules = catalog.rules(tool)
+    if rules and not rules.hidden and not policy.refusal(asked.planner, chain, tool, rules.effect) then
+      tools[tool] = catalog.is_served(tool)
+    end
   end
-  return {catalog = setting('catalog') or '', workers = workers, tools = tools}
+  return {catalog = setting('catalog') or '', workers = workers, rights = policy.digest(asked.planner, chain), tools = tools}
 end
 
+local offers = {}
 for i, asked in ipairs(request) do offers[i] = offer(asked) end
 return reply(offers)

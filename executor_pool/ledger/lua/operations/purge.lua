@@ -22,6 +22,7 @@ local function purge(action)
   return 'purged'
 end
 
+if not request.dry_run then server.replicate() end
 local replies, count = {}, 0
 for i, id in ipairs(request.ids) do
   replies[i] = '"' .. purge(actions.load(id)) .. '"'

@@ -17,6 +17,7 @@ local function purge(ref)
   return 'purged'
 end
 
+if not request.dry_run then server.replicate() end
 local replies = {}
 for i, ref in ipairs(request.ids) do replies[i] = '"' .. purge(ref) .. '"' end
 return reply(array(replies))

@@ -1,7 +1,7 @@
 -- Puts a filter to a batch of actions, so that a search brings back only what it needs.
 --
 -- Request: {ids, statuses = {status = true}, tool, planner, tenant, user, run_id, key, subject, text, error,
---   message, since, until, replayed, dismissed}. `text` is a `needle`: see audit/filter.py.
+--   message, since, until, replayed, dismissed}. `text` is a `needle` (see audit/filter.py), and a match only may have it.
 -- Reply: for each id [submitted_at, order, id, status, tool, error code] if it matches, "no" if it
 --   does not, and for one that is no longer kept "replayed" or "forgotten".
 
@@ -11,30 +11,11 @@ local function is_about(action, subject)
   end
 end
 
--- An input is {"arguments": ..., and other members}, in any order. This is the text of the arguments alone.
-local function arguments_in(input)
-  local depth, at, from = 0, 1, nil
-  while true do
-    local found, _, mark = string.find(input, '([][{}",])', at)
-    if not found then return '' end
-    at = found + 1
-    if mark == '"' then
-      repeat
-        local stop, _, char = string.find(input, '(["\\])', at)
-        at = stop + (char == '"' and 1 or 2)
-      until char == '"'
-      if depth == 1 and string.sub(input, found, at) == '"arguments":' then from = at + 1 end
-    elseif from and depth == 1 and (mark == ',' or mark == '}') then
-      return string.sub(input, from, found - 1)
-    elseif mark ~= ',' then
-      depth = depth + ((mark == '{' or mark == '[') and 1 or -1)
-    end
-  end
-end
-
-local function mentions(action, text)
-  local input = not action.purged and string.lower(actions.payload(action, 'shown_input') or actions.payload(action, 'input') or '')
-  return input and string.find(input, text, 1, true) and string.find(arguments_in(input), text, 1, true)
+-- Only a small input is searched here, and as a whole. Python then looks in the arguments alone.
+local function may_mention(action, text)
+  if action.purged then return false end
+  if action.spilled then return true end
+  return string.find(string.lower(action.input or ''), text, 1, true)
 end
 
 local function admits(action)
@@ -51,7 +32,7 @@ local function admits(action)
     and (request.dismissed == nil or request.dismissed == ((action.dismissal or action.erasure) ~= nil))
     and (not request.key or request.key == action.key or request.key == action.idempotency_key)
     and (not request.subject or is_about(action, request.subject))
-    and (not request.text or mentions(action, request.text))
+    and (not request.text or may_mention(action, request.text))
 end
 
 local replies = {}

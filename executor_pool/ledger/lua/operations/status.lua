@@ -1,5 +1,6 @@
--- A snapshot of the pool, whose cost does not grow with the backlog.
+-- A snapshot of the pool, whose cost grows neither with the backlog nor with the catalog.
 --
+-- Request: {}, or the `next` of the last reply, which a pool with many tools has. The replies' tables are to be merged.
 -- Reply: {now, counts, policy, replicas, replicas_needed, holding, stuck,
 --   workers = {id = info}, tools = {name = {...}}, limits = {name = {...}}}.
 -- For a keyed limit the use shown is that of no key; `parked_lanes` counts the blocked ones.
@@ -9,7 +10,16 @@
 local MOST_SAMPLED = 4   -- planners of a tool, their tenants, and the lanes of each, that `startable` looks at
 local MOST_LOOKS = 64    -- lanes in all; after that it looks at one for each tool
 local MOST_STUCK = 10
-local looks = 0
+local TOOLS_TO_A_PAGE, COUNTS_TO_A_PAGE = 48, 1000
+local looks, cursors = 0, {}
+
+-- The next fields and values of a hash, as a flat list.
+local function page(key, count)
+  if next(request) and not request[key] then return NONE end
+  local cursor, flat = unpack(call('HSCAN', prefix .. key, request[key] or '0', 'COUNT', count))
+  cursors[key] = tostring(cursor) ~= '0' and tostring(cursor) or nil
+  return flat
+end
 
 -- How many calls of this weight the gate would let through now.
 local function room(gate, weight)
@@ -65,7 +75,7 @@ end
 local workers = call('ZRANGEBYSCORE', prefix .. 'workers', now, '+inf')
 if #workers == 0 then fire_timers() end
 lanes.file(lanes.take_arrivals())
-local snapshot = {now = now, counts = hash('counts'), policy = meta.policy or nil, workers = {}, tools = {}, limits = {}}
+local snapshot = {now = now, counts = {}, policy = meta.policy or nil, workers = {}, tools = {}, limits = {}}
 snapshot.replicas, snapshot.replicas_needed = server.replicas()
 local due = {}
 for _, schedule in ipairs(decode(schedules.some_due()) or NONE) do due[schedule.tool] = (due[schedule.tool] or 0) + 1 end
@@ -75,8 +85,12 @@ for _, id in ipairs(call('ZRANGE', prefix .. 'express', 0, 63)) do
 end
 snapshot.holding, snapshot.stuck = call('ZCARD', prefix .. 'index:holding'), ordered.stuck(MOST_STUCK)
 for _, worker in ipairs(workers) do snapshot.workers[worker] = call('GET', prefix .. 'worker:' .. worker) or nil end
-for _, tool in ipairs(call('HKEYS', prefix .. 'rules')) do
-  local rules, queued = catalog.rules(tool), tonumber(snapshot.counts[tool .. ' queued']) or 0
+local counts, tools = page('counts', COUNTS_TO_A_PAGE), page('rules', TOOLS_TO_A_PAGE)
+for i = 1, #counts, 2 do snapshot.counts[counts[i]] = counts[i + 1] end
+snapshot.next = next(cursors) and cursors or nil
+for i = 1, #tools, 2 do
+  local tool = tools[i]
+  local rules, queued = catalog.rules(tool), tonumber(call('HGET', prefix .. 'counts', tool .. ' queued')) or 0
   snapshot.tools[tool] = {rules = rules, health = health.of(tool), served = catalog.is_served(tool),
     ready = queued > 0 and call('ZSCORE', prefix .. 'ready', tool) and true,
     startable = (queued > 0 and startable(tool, queued) or 0) + (due[tool] or 0),
