@@ -2,12 +2,24 @@ import os
 import signal
 
 import pytest
+from xdist.scheduler import LoadFileScheduling
 
 from .support.pool import Pool
 from .support.processes import RedisServer
 
 # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+class _ByFileOrSite(LoadFileScheduling):
+    """Keeps the files that share one Flower in one process."""
+
+    def _split_scope(self, nodeid):
+        return "site" if nodeid.startswith("tests/monitor/rules/") else super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return _ByFileOrSite(config, log) if config.getvalue("dist") == "loadfile" else None
 
 
 @pytest.fixture(scope="session")

@@ -20,9 +20,13 @@ def searchable(arguments: Any) -> str:
     return dumps(arguments).encode().lower().decode()
 
 
+class Needle(str):
+    """A piece of `searchable` arguments. As a `Filter.text`, it can include the JSON around a value."""
+
+
 def needle(text: str) -> str:
     """`text` as it would stand within `searchable` arguments."""
-    return searchable(clean(text, len(text)))[1:-1]
+    return str(text) if isinstance(text, Needle) else searchable(clean(text, len(text)))[1:-1]
 
 
 def tags_of(state: dict[str, Any]) -> list[tuple[str, str | None]]:

@@ -60,6 +60,10 @@ class Change(Review, total=False):
     """The tool's key as earlier schemas may have spelled it."""
 
 
+class Whole(dict[str, Any]):
+    """All of a call's arguments, as an approver wants them: a field that is not here is removed."""
+
+
 def defaults_to_keep(action: Record, given: Input) -> Defaults:
     """A fallback has defaults of its own, but what a person approved holds there too."""
     own = pinned_for(given, action.get("via") or action["tool"].removesuffix(RECONCILE_SUFFIX))
@@ -106,25 +110,27 @@ def review(
 
 
 def change(action: Record, given: Input, arguments: Arguments, catalog: Catalog) -> Change | None:
-    """Checks an approver's arguments like a new call's. What they leave out, or leave masked, stays as it was.
+    """Checks an approver's arguments like a new call's. What they leave masked stays as it was.
 
-    None if they change nothing. Raises `ConfigError`.
+    So does what they leave out, unless they are `Whole`. None if they change nothing. Raises `ConfigError`.
     """
     spec = catalog.tools.get(tool_of(action))
     try:
-        stated = parse_arguments(arguments)
+        stated = parse_arguments(arguments, MOST_STOWED)
     except codec.NotJSON as error:
         raise ConfigError(f"The arguments {error}. Give one complete JSON object.") from None
     if spec is None or not isinstance(stated, dict):
         raise ConfigError("The arguments must be one JSON object, for a tool that is still in the catalog.")
     before = as_accepted(spec, given["arguments"], pinned_for(given, spec.name))
     seen = filled(spec._schema.mask(before), defaults_of(spec, before))
+    removed = [name for name in before if name not in stated] if isinstance(arguments, Whole) else []
     stated = {
         name: value for name, value in stated.items() if codec.dumps(seen.get(name, [seen])) != codec.dumps(value)
     }
     if codec.MASK in codec.dumps(stated):
         raise ConfigError(f"A changed argument still holds the mask {codec.MASK}. Put the real value in its place.")
-    call = Call(spec.name, before | stated, tenant=action.get("tenant"), metadata=given.get("metadata"))
+    wanted = {name: value for name, value in before.items() if name not in removed} | stated
+    call = Call(spec.name, wanted, tenant=action.get("tenant"), metadata=given.get("metadata"))
     call = replace(call, user=action.get("user"), subject=action.get("subjects"))
     request = Submission(call, action["planner"], most_bytes=MOST_STOWED).prepare(catalog)
     if "rejection" in request:
@@ -146,7 +152,7 @@ def change(action: Record, given: Input, arguments: Arguments, catalog: Catalog)
     for name in ("input", "shown_input") if spec._schema.has_secrets else ("input",):
         made[name] = codec.dumps({**kept, **codec.loads(texts[name]), "submitted": submitted[name]})
     shown = codec.loads(texts["shown_input"])["arguments"]
-    changed = codec.loads(action.get("changed", "{}")) | {name: shown.get(name) for name in stated}
+    changed = codec.loads(action.get("changed", "{}")) | {name: shown.get(name) for name in (*stated, *removed)}
     made["changed"] = codec.dumps({name: _brief(value) for name, value in changed.items()})
     result: Change = made
     return result

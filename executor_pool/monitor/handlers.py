@@ -1,5 +1,6 @@
 """What the pool's routes have in common: who asks, from where, and how errors are shown."""
 
+import re
 from base64 import b64decode
 from typing import Any, Protocol
 from urllib.parse import quote, urlencode, urlsplit
@@ -13,6 +14,7 @@ from ..operations.console import Console
 from .rights import Right, Rights
 from .watch import Watch
 
+_DOTS = re.compile(r"~*\.\.?")  # a browser takes such a part of a path for a step, unless it starts with ~
 _CODES = {ConfigError: 400, NotFound: 404, Refused: 409}
 
 
@@ -58,8 +60,13 @@ class Handler(BaseHandler):  # type: ignore[misc]
 
     def link(self, *parts: str, **query: object) -> str:
         given = urlencode({name: value for name, value in query.items() if value is not None})
-        path = "/".join(quote(part, safe="") for part in parts)
+        path = "/".join(quote(f"~{part}" if _DOTS.fullmatch(part) else part, safe="") for part in parts)
         return f"{self.application.root}/pool/{path}{'?' if given else ''}{given}"
+
+    def decode_argument(self, value: bytes, name: str | None = None) -> str:
+        """Undoes what `link` does to a name of dots."""
+        decoded: str = super().decode_argument(value, name)
+        return decoded.removeprefix("~") if decoded and _DOTS.fullmatch(decoded) and not name else decoded
 
     def check_xsrf_cookie(self) -> None:
         self.refuse_other_sites()
@@ -71,11 +78,16 @@ class Handler(BaseHandler):  # type: ignore[misc]
         if site != "same-origin" if site else origin and urlsplit(origin).netloc != self.request.host:
             raise HTTPError(403, "A request from another site is refused.")
 
-    def require(self, right: Right) -> None:
+    @property
+    def why_not(self) -> str:
+        """Why this login may not do everything."""
         if self.application.options.read_only:
-            raise HTTPError(403, "Flower is in read-only mode.")
+            return "Flower is in read-only mode."
+        return f"Your login may only {'look and approve' if self.right else 'look'}."
+
+    def require(self, right: Right) -> None:
         if self.right < right:
-            raise HTTPError(403, f"Your login may only {'look and approve' if self.right else 'look'}.")
+            raise HTTPError(403, self.why_not)
 
     def log_exception(self, kind: Any, error: Any, traceback: Any) -> None:
         if not isinstance(error, PoolError):
@@ -93,28 +105,3 @@ class Handler(BaseHandler):  # type: ignore[misc]
 
     def explain(self, message: str) -> None:
         self.finish({"error": message})
-
-
-class Command(Handler):
-    """Changes something. Answers {message, location} or {error}, so that a form keeps what was typed."""
-
-    def check_xsrf_cookie(self) -> None:
-        self.refuse_other_sites()
-        RequestHandler.check_xsrf_cookie(self)
-
-    async def prepare(self) -> None:
-        if not self.current_user:
-            raise HTTPError(403, "You are not logged in. Reload the page.")
-        self.require(self.needed())
-        await self.watch.read()
-
-    def needed(self) -> Right:
-        return Right.OPERATE
-
-    @property
-    def signature(self) -> dict[str, Any]:
-        return {"by": self.by, "reason": self.field("reason")}
-
-    def done(self, message: str, location: str | None = None) -> None:
-        self.watch.forget()
-        self.finish({"message": message, "location": location})

@@ -18,7 +18,8 @@ from ..internals.flower import BaseFlower
 from ..ledger.connection import connect
 from ..operations.console import Console
 from ..settings import Settings
-from . import commands, endpoints
+from . import endpoints
+from .commands import on_actions, on_groups, on_tools
 from .config import has_login, is_loopback
 from .pages import actions, decisions, files, overview, runs, tools, waiting
 from .rights import Rights
@@ -46,11 +47,11 @@ _ROUTES = {
     r"/pool/runs": runs.Runs,
     r"/pool/runs/([^/]+)/(.+)": runs.Run,
     r"/task/(.+)": actions.Task,
-    r"/pool/limits/([^/]+)/(set|reset)": commands.ChangeLimit,
-    r"/pool/tools/([^/]+)/(pause|resume)": commands.SteerTool,
-    r"/pool/actions/([^/]+)/(approve|deny|cancel|dismiss|replay|succeeded|failed)": commands.DecideAction,
-    r"/pool/many/(dismiss|replay|succeeded|failed)": commands.DecideMany,
-    r"/pool/schedules/([^/]+)/([^/]+)/drop": commands.DropSchedule,
+    r"/pool/limits/([^/]+)/(set|reset)": on_tools.ChangeLimit,
+    r"/pool/tools/([^/]+)/(pause|resume)": on_tools.SteerTool,
+    r"/pool/actions/([^/]+)/(approve|deny|cancel|dismiss|replay|succeeded|failed)": on_actions.DecideAction,
+    r"/pool/many/(dismiss|replay|succeeded|failed)": on_groups.DecideMany,
+    r"/pool/schedules/([^/]+)/([^/]+)/drop": on_tools.DropSchedule,
     r"/pool/demand": endpoints.Demand,
     r"/metrics": endpoints.Scrape,
     r"/api/task/revoke/(.+)": endpoints.Revoke,

@@ -11,6 +11,17 @@ from tornado.escape import xhtml_escape
 _UNSEEN = re.compile(r"[^\n -~]")
 _BLANK_LETTERS = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0\ufe00-\ufe0e\U000e0100-\U000e01ef]")
 _STRING = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")')
+_LATEST = datetime.max.replace(microsecond=0, tzinfo=UTC).timestamp()
+_DECIDED = {
+    "approve": "Approved",
+    "deny": "Denied",
+    "succeeded": "Resolved as succeeded",
+    "failed": "Resolved as failed",
+    "cancel": "Cancelled",
+    "replay": "Replayed",
+    "dismissal": "Dismissed",
+    "erasure": "Erased",
+}
 _TONES = {
     "final_answer": "success",
     "success": "success",
@@ -72,7 +83,7 @@ def span(seconds: float | None) -> str:
 
 
 def moment(seconds: float, *, exact: bool = False) -> str:
-    at = datetime.fromtimestamp(seconds, UTC)
+    at = datetime.fromtimestamp(min(seconds, _LATEST), UTC)
     return f"{at:%Y-%m-%d %H:%M:%S}{f'.{at.microsecond // 1000:03}' if exact else ''} UTC"
 
 
@@ -82,6 +93,11 @@ def sentence(clause: str) -> str:
 
 def label(status: str) -> str:
     return status.replace("_", " ")
+
+
+def decided(kind: str, verdict: str | None) -> str:
+    """What a person did, to go before "by"."""
+    return _DECIDED.get(verdict or kind, "Decided")
 
 
 def tone(status: str) -> str:

@@ -1,12 +1,14 @@
 """What the pages and the API ask of the pool, beyond `Operator`'s public methods."""
 
+import math
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from planner_client._stored_run import StoredRun
 from planner_client.agent.states import RunState, list_runs, state_of
 from planner_client.agent.trace import TraceLine, read_trace
+from planner_client.core.calls import Arguments
 from planner_client.core.errors import NotFound, did_you_mean
 from planner_client.core.files import Reference, ids_in
 from planner_client.files.file_store import Owner
@@ -15,13 +17,15 @@ from planner_client.judging.catalog import ToolSpec
 from ..audit.filter import Filter, Match, Place
 from ..audit.history import Event
 from ..ledger.admin import signed
+from ..ledger.figures import Figures, read_figures
 from ..ledger.records import ActionRecord
 from ..settings import Settings
+from .failures import Failure
 from .finder import place_of
 from .operator import Operator
 from .reports import RunSummary, summary_of
+from .search import Hit, search
 
-SEARCHED = ("key", "subject", "run_id", "text")
 _AUDIT_SECONDS = _STORE_SECONDS = 3
 
 
@@ -29,6 +33,14 @@ _AUDIT_SECONDS = _STORE_SECONDS = 3
 class Conversation:
     state: RunState
     lines: list[TraceLine]
+
+
+@dataclass(frozen=True)
+class Outlook:
+    risky: list[str]
+    """The ids of those that may have taken effect, and so run only with `allow_unknown`."""
+    skipped: dict[str, str]
+    """Those that would not run even then, each with the reason."""
 
 
 class Console(Operator):
@@ -49,7 +61,7 @@ class Console(Operator):
         return [found[action_id] for action_id in ids if action_id in found]
 
     async def replay_once(
-        self, action_id: str, arguments: str | None, allow_unknown: bool, *, by: str | None, reason: str | None
+        self, action_id: str, arguments: Arguments, allow_unknown: bool, *, by: str | None, reason: str | None
     ) -> tuple[ActionRecord, bool]:
         """The replay, and whether this call made it."""
         return await self._replay(action_id, arguments, allow_unknown, signed(by, reason))
@@ -100,14 +112,49 @@ class Console(Operator):
         return await self._trail.try_ask(lambda audit: audit.commands(limit)) or []
 
     async def search(
-        self, words: str | None, fields: tuple[str, ...], which: Filter, limit: int, before: Place | None
-    ) -> list[str]:
-        """The action whose id is `words`; or else the newest that have the words in any of `fields`."""
-        if words and fields == SEARCHED and await self._finder.read([words], brief=True):
-            return [words]
-        filters = [replace(which, **{name: words}) for name in fields] if words else [which]  # type: ignore[arg-type]
-        found = {place_of(r): r.id for each in filters for r in await self._finder.newest(each, limit, before)}
-        return [found[place] for place in sorted(found, reverse=True)[:limit]]
+        self, words: str | None, fields: tuple[str, ...], which: Filter, limit: int, below: Place | None
+    ) -> list[Hit]:
+        return await search(self._finder, words, fields, which, limit, below)
+
+    async def failures_saying(self, which: Filter, words: str | None) -> list[Failure]:
+        """The groups, with only the actions whose tool or error has the words."""
+        return await self._grouper.failures(which, words)
+
+    async def failures_among(self, ids: list[str]) -> list[Failure]:
+        return await self._grouper.failures(Filter(), ids=set(ids))
+
+    async def replay_outlook(self, ids: list[str], arguments: Arguments = None) -> Outlook:
+        """What a replay of these would come to."""
+        refused = list((await self.replay_many(ids, arguments=arguments, dry_run=True)).skipped)
+        if not refused:
+            return Outlook([], {})
+        forced = await self.replay_many(refused, arguments=arguments, allow_unknown=True, dry_run=True)
+        return Outlook(forced.done, forced.skipped)
+
+    async def is_lost(self, action: ActionRecord) -> bool:
+        """Whether only the audit has it, and there it has no end."""
+        return not (action.status.ended or await self._ledger.read([action.id], brief=True))
+
+    async def kept_files(self, actions: list[ActionRecord]) -> set[str]:
+        """The ids of those files in their arguments and outputs that can still be read."""
+        kept: set[str] = set()
+        for action in actions:
+            if ids := ids_in([action.arguments, action.output]):
+                kept.update(await self._ledger.submitter.files.find_all(ids, Owner(action.planner, action.tenant)))
+        return kept
+
+    async def figures(self, limit: str) -> tuple[Figures, Figures]:
+        """A limit's figures in force, and those in the code."""
+        return await read_figures(self._ledger.store, limit)
+
+    async def too_heavy(self, limit: str, old: Figures, new: Figures) -> int:
+        """How many waiting calls could never start under the limit's new figures."""
+        specs = (await self._ledger.submitter.catalog(fresh=True)).tools.values()
+        is_weighed = any(use["name"] == limit and "weight" in use for spec in specs for use in spec.limits)
+        if not (is_weighed and new.heaviest and new.heaviest < (old.heaviest or math.inf)):
+            return 0
+        waiting = [action._state async for action in self._ledger.scan(None) if action.status != "running"]
+        return sum(state.get("uses", {}).get(limit, {}).get("weight", 1) > new.heaviest for state in waiting)
 
     async def spec(self, tool: str) -> ToolSpec:
         tools = (await self._ledger.submitter.catalog(fresh=True)).tools

@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -83,9 +84,10 @@ class Grouper:
         self._finder = finder
         self._known: dict[Match, _Cause] = {}
 
-    async def failures(self, which: Filter, words: str = "") -> list[Failure]:
-        """With `words`, only the actions whose tool, code, message or exception has them, in any case."""
+    async def failures(self, which: Filter, words: str | None = None, ids: Set[str] | None = None) -> list[Failure]:
+        """With `words`, only the actions whose tool, code, message or exception has them. With `ids`, only those."""
         matches = await self._finder.matches(which._or_status(*FAILURES)._unsettled())
+        matches = matches if ids is None else [match for match in matches if match.id in ids]
         known = self._known = self._known if len(self._known) < len(matches) + _MOST_REMEMBERED else {}
         known.update(await self._causes([match for match in matches if match not in known]))
         groups: dict[str, list[Match]] = {}

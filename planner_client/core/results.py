@@ -198,4 +198,12 @@ def describe_wait(waiting: Waiting | None) -> str | None:
     text = _WAITS.get(waiting["reason"], waiting["reason"]).format(**facts)
     if "role" in waiting:
         text += f" (role {waiting['role']})"
-    return f"{text}, for {waiting['seconds']:.1f} s more" if waiting.get("seconds", 0) >= 0.1 else text
+    return f"{text}, for {_length(waiting['seconds'])} more" if waiting.get("seconds", 0) >= 0.1 else text
+
+
+def _length(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.0f} h" if seconds < 172_800 else f"{seconds / 86400:,.0f} days"

@@ -71,8 +71,8 @@ def test_the_tutorial(tmp_path):
                 page.locator("#actions a[href*='/actions/']").click()
                 press(page, "It did not")
                 confirm(page, "took no effect")
-                expect(page.locator("#replay-failed")).to_be_visible()
-                press(page.locator("#replay-failed"), "Replay")
+                expect(page.locator("#status")).to_have_text("failed")
+                press(page, "Replay")
                 with page.expect_navigation():  # to the replay's own page
                     confirm(page, "again?")
                 wait_for(lambda: same(run(outbox[0]), outbox[1]))

@@ -27,7 +27,9 @@ def site(redis_server, tmp_path_factory):
     database = f"sqlite:///{folder}/audit.db"
     with Pool(redis_server.url, folder, database_url=database) as pool:
         recorder = pool.start(*CLI, "recorder")
-        flower = start_flower(pool, "--url-prefix", "/ops/", env={"FLOWER_BASIC_AUTH": "other:x, on-call:pass:word"})
+        flower = start_flower(
+            pool, "--url-prefix", "/ops/", "--operators", "*", env={"FLOWER_BASIC_AUTH": "other:x, on-call:pass:word"}
+        )
         pool.worker(TOOLS, "--name", "one@test")
         recorder.wait_for_log("ready.")
         url = address_of(flower)
@@ -152,10 +154,12 @@ def test_a_correction_that_is_refused_stays_in_the_form(site, page):
     page.get_by_label("Correct the arguments").check()
     field = page.get_by_label("Corrected arguments")
     assert json.loads(field.input_value()) == {"text": MARKUP + "!"}
-    for typed, answer in (('{"text": ', "cannot be read as JSON"), ('{"txet": "right"}', "The replay was rejected")):
+    for typed, answer in (
+        ('{"text": ', "cannot be read as JSON"),
+        ('{"txet": "right"}', "The replay would be rejected"),
+    ):
         field.fill(typed)
         press(page, "Replay")
-        confirm(page, "again?")
         expect(page.locator(".pool-error")).to_contain_text(answer)
         expect(field).to_have_value(typed)
     field.fill('\n{\n  "text": "right"\n}\n')

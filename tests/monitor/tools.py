@@ -3,6 +3,7 @@ import logging
 from pydantic import SecretStr
 
 from executor_pool import Context, Deferred, Limit, Registry, RetryLater, ToolError
+from planner_client import Image
 from tests.support.effects import hold_async, record, released
 
 registry = Registry()
@@ -68,6 +69,7 @@ async def charge(order: str):
 
 @registry.tool(subject="order:{order}")
 async def credit(ctx: Context, order: str, amount: int, role: str | None = None):
+    log.warning("checked %s", amount)
     ctx.require_approval(f"Credit {amount} for {order}", role=role)
     return amount
 
@@ -90,7 +92,29 @@ async def bundle(ctx: Context, text: str):
 
 @registry.tool(key="{order}", cost=1234567.25)
 async def invoice(order: str):
+    if order.startswith("bad"):
+        raise ToolError("No such order.")
     return "sent"
+
+
+@registry.tool(approval=True)
+async def mail(to: str, bcc: str | None = None, sender: str = "shop", body: str = ""):
+    return [to, bcc, sender, len(body)]
+
+
+@registry.tool(effect="read", limits=[Limit("tokens", rate="1000/min", weight="tokens")])
+async def prompt(tokens: int, order: int = 0):
+    pass
+
+
+@registry.tool()
+async def print_label():
+    raise Deferred()
+
+
+@registry.tool(effect="read")
+async def look(picture: Image):
+    pass
 
 
 @registry.tool(effect="read", backoff=(3600, 3600))

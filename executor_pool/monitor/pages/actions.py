@@ -4,8 +4,8 @@ from planner_client.core.errors import ConfigError, NotFound
 from planner_client.core.results import Status
 
 from ...audit.filter import Filter
-from ...operations.console import SEARCHED
-from ...operations.finder import place_of
+from ...operations.differences import changed_by_approver
+from ...operations.search import SEARCHED
 from ..timeline import Scale, is_current, stretches
 from .base import Page
 
@@ -25,13 +25,16 @@ class Search(Page):
             replayed=True if self.field("replayed") else None,
             dismissed=True if self.field("dismissed") else None,
         )
-        ids = await self.operator.search(words, (within,) if within else SEARCHED, which, limit + 1, self.after)
-        actions = await self.operator.read(ids[:limit])
-        self.go_on_after(place_of(actions[-1]) if actions and len(ids) > limit else None)
+        hits = await self.operator.search(words, (within,) if within else SEARCHED, which, limit + 1, self.after)
+        actions = await self.operator.read([hit.id for hit in hits[:limit]])
+        self.go_on_after(hits[limit - 1].rank if len(hits) > limit else None)
         runs = {action.planner for action in actions if words and action.run_id == words}
         if words and within in (None, "run_id"):
             runs |= {state.planner for state in await self.operator.loops(which.planner, words, None)}
-        self.show("search", words=words, actions=actions, planners=sorted(runs), statuses=list(Status))
+        exact_ids = {hit.id for hit in hits if hit.is_exact}
+        self.show(
+            "search", words=words, actions=actions, exact_ids=exact_ids, planners=sorted(runs), statuses=list(Status)
+        )
 
 
 class Action(Page):
@@ -47,6 +50,9 @@ class Action(Page):
             inner=await self.operator.read(list(self.page_of(inner, "inner"))),
             roles=await self.operator.roles(self.by) if action.role else set(),
             action=action,
+            is_lost=await self.operator.is_lost(action),
+            changes=changed_by_approver(action),
+            kept_files=await self.operator.kept_files([action]),
             events=self.page_of(events),
             is_current=is_current(action, events),
             stretches=found,

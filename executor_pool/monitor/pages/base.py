@@ -10,8 +10,9 @@ from planner_client.core.errors import ConfigError
 
 from ...audit.filter import Filter, Match, Place
 from ...ledger.records import ActionRecord, Decision
+from ...operations.failures import raised_by
 from ...operations.reports import exact
-from ...operations.showing import counted
+from ...operations.showing import counted, sampled
 from .. import text
 from ..handlers import Handler
 from ..rights import Right
@@ -95,6 +96,12 @@ class Page(Handler):
         return any(words in str(value or "").casefold() for value in values)
 
     @property
+    def login(self) -> str:
+        """Who is looking, and why buttons are missing if they are."""
+        who = f"Logged in as {self.by}." if self.by else "There is no login."
+        return who if self.right >= Right.OPERATE else f"{who} {self.why_not}"
+
+    @property
     def audit_warning(self) -> str:
         audit = self.watch.audit
         if self.operator.audit_trouble(self.began) or (audit is None and self.watch.has_checked):
@@ -119,6 +126,8 @@ class Page(Handler):
             "counted": counted,
             "exact": exact,
             "digest": digest,
+            "raised_by": raised_by,
+            "sampled": sampled,
             "may_approve": self.right >= Right.APPROVE,
             "may_operate": self.right >= Right.OPERATE,
         }

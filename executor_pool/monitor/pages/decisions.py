@@ -14,6 +14,7 @@ class Approvals(Page):
             "approvals",
             actions=[action for action in actions if action.status == "awaiting_approval"],
             total=self.reading.status.totals["awaiting_approval"],
+            kept_files=await self.operator.kept_files(actions),
             roles=await self.operator.roles(self.by),
         )
 
@@ -22,8 +23,8 @@ class Failed(Page):
     tab = "failed"
 
     async def get(self) -> None:
-        groups = await self.operator.failures(Filter(status=self.field("status") or FAILURES, tool=self.field("tool")))
-        groups = [group for group in groups if self.mentions(group.tool, group.code, group.message, group.exception)]
+        which = Filter(status=self.field("status") or FAILURES, tool=self.field("tool"))
+        groups = await self.operator.failures_saying(which, self.field("filter"))
         self.show("failed", groups=self.page_of(groups), total=len(groups))
 
 
@@ -34,7 +35,8 @@ class FailedGroup(Page):
 
     async def get(self, status: str, tool: str) -> None:
         which = Filter(status=status, tool=tool, error=self.field("error"), text=self.field("filter"))
-        groups = [group for group in await self.operator.failures(which) if self.field("group") in (None, group.group)]
+        groups = await self.operator.failures_saying(which, self.field("says"))
+        groups = [group for group in groups if self.field("group") in (None, group.group)]
         matches = sorted(match for group in groups for match in group._matches)
         if self.field("ids"):
             self.finish({"ids": [match.id for match in matches]})

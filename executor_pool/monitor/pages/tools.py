@@ -39,6 +39,7 @@ class Tool(Page):
             spec=spec,
             tools=tools,
             limits=[limit for limit in status.limits if limit.name in tools[0].limits],
+            figures={limit: await self.operator.figures(limit) for limit in dict.fromkeys([*tools[0].limits, name])},
             pauses=self.pauses,
             since=since,
             hours=None if counts is None else hours,

@@ -7,6 +7,9 @@ class Waiting(Page):
     tab = "waiting"
 
     async def get(self, kind: str | None) -> None:
+        if not (kind or self.request.query):
+            self.redirect(self.link("waiting", "stuck" if self.reading.status.stuck_lines else "deferred"))
+            return
         is_stuck = kind == "stuck"
         self.show("waiting", is_stuck=is_stuck, actions=await self.page_of_list("holding" if is_stuck else "deferred"))
 

@@ -1,12 +1,12 @@
 // Keeps a page up to date: it is fetched again every few seconds, and morphed into what is on screen.
 //
 // An element with `data-stays` holds controls. It keeps its place among its siblings, and new ones come after it.
-// Once the server stops sending it, it stays with its buttons off, marked with that attribute's text.
-// What a person typed, ticked or opened belongs to them, and so does a form's <output>.
+// While the server does not send it, it stays with its buttons off, marked with that attribute's text if it has any.
+// What a person typed, ticked or opened belongs to them, and so does a form's <output>. Other fields follow the server.
 const PAUSE_MS = 2000;
 const OLD_MS = 8000;
 const PATIENCE_MS = 20000;
-const THEIRS = "input:not([type=hidden]), textarea, select, output";
+const UNLISTED = "No longer listed here."; // it may have ended, or only moved
 
 const page = document.getElementById("pool");
 const notice = document.getElementById("pool-stale");
@@ -26,14 +26,20 @@ function switchedOff(item) {
   const copy = item.cloneNode(true);
   copy.classList.add("pool-gone");
   for (const button of copy.querySelectorAll("button")) button.setAttribute("aria-disabled", "true");
-  for (const mark of copy.querySelectorAll(".pool-mark")) mark.textContent = copy.dataset.stays;
+  for (const mark of copy.querySelectorAll(".pool-mark")) mark.textContent = copy.dataset.stays || UNLISTED;
   return copy;
+}
+
+function isTheirs(node) {
+  if (node.matches?.("select")) return node.selectedIndex !== Math.max(0, [...node].findIndex((option) => option.defaultSelected));
+  if (node.matches?.("[type=checkbox]")) return node.checked;
+  return node.matches?.("input, textarea") ? node.value !== node.defaultValue : node.matches?.("output");
 }
 
 function morph(into) {
   Idiomorph.morph(page, into, {
     callbacks: {
-      beforeNodeMorphed: (old, next) => !(old.matches?.(THEIRS) && old.name === next.name),
+      beforeNodeMorphed: (old, next) => !(isTheirs(old) && old.name === next.name),
       beforeAttributeUpdated: (name) => name !== "open",
     },
   });
@@ -63,7 +69,7 @@ function show(fresh) {
 
 // Returns what kept the page from being updated, if anything did.
 async function update() {
-  const turn = ++asked;
+  const [turn, askedAt] = [++asked, Date.now()];
   const here = location.origin + location.pathname + location.search; // without a login, which fetch refuses
   const reply = await fetch(here, { redirect: "manual", signal: AbortSignal.timeout(PATIENCE_MS) });
   if (reply.type === "opaqueredirect" || reply.status === 401) return "Your login has ended. Reload the page.";
@@ -76,6 +82,7 @@ async function update() {
   for (const count of whole.querySelectorAll(".pool-count")) Idiomorph.morph(document.getElementById(count.id), count);
   document.title = whole.title;
   shownAt = Date.now();
+  document.dispatchEvent(new CustomEvent("pool-updated", { detail: { askedAt } }));
   return "";
 }
 

@@ -1,0 +1,1 @@
+"""What the pages' forms do, and what they ask first."""
