@@ -81,7 +81,7 @@ def send_email(
         message["Message-ID"] = message_id = f"<{codec.digest(ctx.idempotency_key)}@{address.partition('@')[2]}>"
         message["Auto-Submitted"] = "auto-generated"
         message.set_content(body)
-        _attach(message, folders and folders.of(ctx), attachments, max_attached_bytes)
+        _attach(message, folders.of(ctx) if folders else None, attachments, max_attached_bytes)
         everyone = list(dict.fromkeys((*to, *cc)))
         relay.deliver(ctx, address, everyone, message.as_bytes())
         return {"message_id": message_id, "recipients": everyone}

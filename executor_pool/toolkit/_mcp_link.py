@@ -51,7 +51,7 @@ class Link:
     def __init__(self, name: str, endpoint: Endpoint, start_timeout: float) -> None:
         self.name, self._endpoint, self._start_timeout = name, endpoint, start_timeout
         self.secrets = GivenSecrets(endpoint.secrets())
-        self.origin = codec.digest(self.secrets.mask(" ".join(map(str, endpoint.command or [endpoint.url]))))
+        self.origin = codec.digest(self.secrets.mask(" ".join(map(str, endpoint.command or [str(endpoint.url)]))))
         """Stands for the command or URL, whatever credentials are in it."""
         self._was_listed = False
         self._client: Client | None = None

@@ -52,8 +52,9 @@ class Refusal(Exception):
 
 def picture(file: IO[bytes]) -> Made:
     """A picture as providers take it: upright, in 8 bits, and small enough. A TIFF gives one for each page."""
-    from PIL import Image
+    from PIL import AvifImagePlugin, Image
 
+    AvifImagePlugin.DEFAULT_MAX_THREADS = 2  # not one for each core, since their stacks count as memory
     Image.MAX_IMAGE_PIXELS = None  # checked below, once a JPEG has been told to decode at a smaller size
     start, size, formats = file.read(32), file.seek(0, io.SEEK_END), list(_PICTURE_FORMATS)
     if start[4:8] == b"ftyp" and start[8:12] in _HEIC_BRANDS and b"avif" not in start:
@@ -65,7 +66,7 @@ def picture(file: IO[bytes]) -> Made:
     source = Image.open(file, formats=formats)
     is_animated = source.format in ("GIF", "PNG", "WEBP", "AVIF") and getattr(source, "is_animated", False)
     fits = max(source.size) <= _LONGEST_SIDE and size <= _MOST_PICTURE_BYTES and source.format in _TAKEN_AS_THEY_ARE
-    if fits and not is_animated and source.mode in ("1", "L", "LA", "P", "RGB", "RGBA"):
+    if fits and not (is_animated or source.has_transparency_data) and source.mode in ("1", "L", "P", "RGB"):
         source.load()  # a provider would refuse one that is cut short
         if source.getexif().get(_ORIENTATION, 1) == 1:
             file.seek(0)
@@ -141,16 +142,26 @@ def pdf_text(file: IO[bytes], first: int, last: int | None, room: int, seconds: 
     """The text of as many pages as fit in `room` bytes and about `seconds`."""
     pages, read, until = _open_pdf(file).pages, list[dict[str, Any]](), time.process_time() + seconds
     for number in range(first, min(last or len(pages), len(pages)) + 1):
-        page = pages[number - 1]
-        printed = page.extract_text()
-        data = "\n".join(filter(None, [printed, *dict.fromkeys(_entries(page))])).encode(errors="replace")
+        said, note = _read_page(pages[number - 1])
+        data = said.encode(errors="replace")
         if read and (len(data) > room or time.process_time() > until):
             return {"pages": read, "page_count": len(pages), "next_page": number}, []
         read.append({"page": number, "text": data[:room].decode(errors="ignore"), "truncated": len(data) > room})
-        if not printed.strip() and (content := page.get_contents()) is not None and content.get_data().strip():
-            read[-1]["note"] = _NO_TEXT
-        room -= len(data) + len(read[-1].get("note", "")) + 50  # so that empty pages count too
+        read[-1] |= {"note": note} if note else {}
+        room -= len(data) + len(note) + 50  # so that empty pages count too
     return {"pages": read, "page_count": len(pages), "next_page": None}, []
+
+
+def _read_page(page: "pypdf.PageObject") -> tuple[str, str]:
+    """Its text, and a note if a person would see more than that."""
+    try:
+        printed = page.extract_text()
+        is_scan = not printed.strip() and (content := page.get_contents()) is not None and content.get_data().strip()
+    except MemoryError:
+        raise
+    except Exception:
+        return "", "This page is damaged, and its text cannot be read."
+    return "\n".join(filter(None, [printed, *dict.fromkeys(_entries(page))])), _NO_TEXT if is_scan else ""
 
 
 def _open_pdf(file: IO[bytes]) -> "pypdf.PdfReader":

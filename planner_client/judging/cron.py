@@ -1,7 +1,9 @@
 """Cron lines in the spellings of crontab, Kubernetes, Quartz and AWS, brought to the one that cronsim reads."""
 
 import re
+from calendar import SATURDAY, SUNDAY, monthrange
 from dataclasses import dataclass
+from datetime import date
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -19,6 +21,7 @@ _MONTHS = (
 )
 _LONGEST_LINE = 1000
 _ZONE = re.compile(r"(?:CRON_)?TZ=(\S+)\s+(.*)", re.IGNORECASE | re.DOTALL)
+_MOVING_DAY = re.compile(r"([1-9]|[12]\d|3[01])w|l-(\d|[12]\d|30)", re.ASCII)
 _RANGE = re.compile(r"(\d+)-(\d+)(?:/(\d+))?", re.ASCII)
 
 
@@ -29,6 +32,20 @@ class CronLine:
     """The five fields from the minute to the weekday."""
     zone: str | None
     """What the line itself names, with `CRON_TZ=`."""
+    moving_day: str | None
+    """`15w`, the working day nearest the 15th, or `l-2`, two days before the last. `minutes` has each day it may be."""
+
+    def is_on(self, day: date) -> bool:
+        """Whether a day that `minutes` allows is really one of the line's."""
+        if not self.moving_day:
+            return True
+        last = monthrange(day.year, day.month)[1]
+        if self.moving_day.startswith("l"):
+            return day.day == last - int(self.moving_day[2:])
+        if (near := int(self.moving_day[:-1])) > last:
+            return False
+        moves = {SATURDAY: 2 if near == 1 else -1, SUNDAY: -2 if near == last else 1}  # never to another month
+        return day.day == near + moves.get(day.replace(day=near).weekday(), 0)
 
 
 def read_cron(line: str) -> CronLine:
@@ -50,6 +67,11 @@ def read_cron(line: str) -> CronLine:
     second, minute, hour, day, month, weekday = fields if len(fields) == 6 else ["0", *fields]
     if is_from_quartz and re.search(r"(?<![#/\d])\d", weekday):
         raise ValueError("in this form some programs count Sunday as 1 and others Monday, so name the weekday")
+    if moving := _MOVING_DAY.fullmatch(day):
+        if weekday not in ("*", "?"):
+            raise ValueError(f"with the day {day.upper()}, its weekday must be *")
+        middle = int(moving[1]) if moving[1] else 30 - int(moving[2])
+        day = f"{max(1, middle - 2)}-{min(31, middle + 2)}"
     five = (
         _field(minute, range(60)),
         _field(hour, range(24)),
@@ -57,7 +79,7 @@ def read_cron(line: str) -> CronLine:
         _field(_numbered(month, _MONTHS, 1), range(1, 13)),
         _field(_numbered(weekday.replace("?", "*"), _WEEKDAYS, 0), range(7)),
     )
-    return CronLine(_field(second, range(60)), " ".join(five), zone)
+    return CronLine(_field(second, range(60)), " ".join(five), zone, moving[0] if moving else None)
 
 
 def _numbered(field: str, names: tuple[str, ...], first: int) -> str:

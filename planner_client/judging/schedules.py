@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any, NotRequired, TypedDict
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
@@ -17,6 +18,7 @@ from .schemas import parse_arguments
 from .submission import Submission
 
 _MOST_BYTES = 64 << 10
+_MOST_YEARS = 50  # between two occurrences
 _FORM = "Write minute, hour, day, month and weekday, like '0 2 * * *' or '*/15 9-17 * * mon-fri'."
 
 
@@ -53,8 +55,8 @@ class Timetable:
         try:
             line = read_cron(str(cron))
             # cronsim allows for daylight saving only in lines without seconds, so those are added here.
-            self._minutes, self._seconds = line.minutes, _seconds_in(line.seconds)
-            next(CronSim(line.minutes, datetime.now(UTC)))
+            self._line, self._seconds = line, _seconds_in(line.seconds)
+            next(self._minutes(datetime.now(UTC)))
         except (CronSimError, ValueError) as error:
             raise ConfigError(f"The cron line {cron!r:.200} is wrong, or never fires: {error}. {_FORM}") from None
         except StopIteration:
@@ -79,9 +81,13 @@ class Timetable:
         return latest
 
     def _times(self, start: int, *, reverse: bool = False) -> Iterator[int]:
-        for minute in CronSim(self._minutes, self._local(start), reverse=reverse):
+        for minute in self._minutes(self._local(start), reverse=reverse):
             for second in reversed(self._seconds) if reverse else self._seconds:
                 yield (round(minute.timestamp()) + second) * 1000
+
+    def _minutes(self, start: datetime, *, reverse: bool = False) -> Iterator[datetime]:
+        minutes = CronSim(self._line.minutes, start, reverse=reverse)
+        return filter(self._line.is_on, takewhile(lambda each: abs(each.year - start.year) <= _MOST_YEARS, minutes))
 
     def shown(self, at: int) -> str:
         return self._local(at).isoformat()

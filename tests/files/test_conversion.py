@@ -57,6 +57,17 @@ def test_sixteen_bits_keep_their_greys(mode, format, width):
     assert opened(data).getpixel((5, 5)) in (127, 128)
 
 
+def test_what_is_transparent_is_white():
+    _, (data,) = convert("picture", File(saved(PIL.Image.new("RGBA", (9, 9)), "PNG"), "signature"))
+    assert opened(data).getpixel((0, 0)) == (255, 255, 255)
+
+
+def test_a_damaged_page_costs_no_other():
+    damaged = slow_pdf().replace(b"/FlateDecode", b"/FlateDecodX")
+    (page,) = convert("pdf_text", File(damaged, "a.pdf"), first=1, last=None, room=100, seconds=1)[0]["pages"]
+    assert "damaged" in page["note"]
+
+
 def test_a_fax_is_not_squashed():
     _, (data,) = convert("picture", File(saved(PIL.Image.new("1", (200, 100)), "TIFF", dpi=(200, 100)), "fax"))
     assert opened(data).size == (200, 200)

@@ -172,3 +172,8 @@ def test_a_text_attachment_declares_the_encoding_that_it_has(local, mailbox):
         (part.get_content_charset(), part.get_payload(decode=True)) for part in mailbox.got[0][1].iter_attachments()
     ]
     assert parts == [("utf-8", files[0].data), (None, files[1].data)]
+
+
+def test_a_tenant_attaches_only_its_own_files(local, mailbox):
+    assert outcome(local.call("plain", {**MAIL, "attachments": ["résumé.pdf"]}, tenant="acme")) == "failed: not_found"
+    assert not mailbox.got

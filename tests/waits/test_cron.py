@@ -54,6 +54,8 @@ def test_any_spelling_with_one_meaning_is_taken(spelling, plain):
         ("0 0 9 * * ? 2030", "year"),
         ("60 * * * * *", "Bad second"),
         ("0 25-2 * * *", "Bad hour"),
+        ("0 0 30W 2 *", "never fires"),
+        ("0 0 15W * mon", "weekday must be"),
         ("@reboot", "five fields"),
         ("TZ=Asia/Tokyo 0 9 * * *", "just one"),
     ],
@@ -61,6 +63,14 @@ def test_any_spelling_with_one_meaning_is_taken(spelling, plain):
 def test_any_other_is_refused_with_its_cause(cron, said):
     with pytest.raises(ConfigError, match=said):
         Timetable(cron, "Europe/Oslo")
+
+
+@pytest.mark.parametrize(
+    ("day", "days"),
+    [("1W", "01-01 02-01 03-01 04-01 05-03"), ("31W", "01-29 03-31 05-31 07-30 08-31"), ("L-2", "01-29 02-26 03-29")],
+)
+def test_a_day_may_move_with_the_month(day, days):
+    assert times(f"0 0 9 {day} * ?", count=len(days.split())) == [ms(f"2027-{each}T09:00Z") for each in days.split()]
 
 
 @pytest.mark.parametrize(("start", "hour"), [("2027-11-06T12:00Z", 1), ("2027-03-13T12:00Z", 2)])
