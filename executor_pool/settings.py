@@ -77,14 +77,27 @@ class Settings(BaseSettings):
         """The pool-wide settings that were given, in the ledger's units. False stands for one that is unset again."""
         config: dict[str, Any] = {"sentinel": 1} if self.address.sentinels() else {}
         for name in filter(_is_pool_wide, self.model_fields_set):
-            value = getattr(self, name)
-            if name.endswith("_seconds"):
-                config[name.removesuffix("_seconds")] = max(1, round(value * 1000))
-            elif name == "journal_mb":
-                config["journal_bytes"] = round(value * 2**20)
-            else:
-                config[name] = False if value is None else value
+            value, (stored_as, unit) = getattr(self, name), _in_ledger(name)
+            config[stored_as] = False if value is None else max(1, round(value * unit)) if unit else value
         return config
+
+
+def describe_config(config: dict[str, Any]) -> list[str]:
+    """NAME=VALUE for each of the ledger's settings that is not at its default."""
+    described = []
+    for name in filter(_is_pool_wide, Settings.model_fields):
+        stored_as, unit = _in_ledger(name)
+        value = config[stored_as] / unit if unit and stored_as in config else config.get(stored_as)
+        if value not in (None, Settings.model_fields[name].default):
+            described.append(f"{name.upper()}={value:.10g}" if unit else f"{name.upper()}={value}")
+    return described
+
+
+def _in_ledger(name: str) -> tuple[str, int | None]:
+    """The ledger's name for a pool-wide setting, and how many of its units make one of the setting's."""
+    if name.endswith("_seconds"):
+        return name.removesuffix("_seconds"), 1000
+    return ("journal_bytes", 2**20) if name == "journal_mb" else (name, None)
 
 
 def _is_pool_wide(name: str) -> bool:

@@ -5,6 +5,7 @@ import logging
 import re
 import tomllib
 from collections.abc import Iterator
+from difflib import get_close_matches
 from pathlib import Path
 
 from planner_client.core.calls import check_label, check_planner
@@ -17,6 +18,8 @@ _log = logging.getLogger(__name__)
 _TOKEN = re.compile(r"[\w.~+/=-]{24,512}", re.ASCII)
 _FORM = 'Under [tokens], write one line for each planner: support = "TOKEN", or a list of tokens.'
 _BOUND_FORM = '{ token = "TOKEN", tenants = ["acme"] }'
+_NO_NAMES = ("tenants", "tenant", "tenant_ids", "token", "tokens")
+_ONE_OF_SEVERAL = re.compile(r"tenant([-_.:]?\d+|[-_.:]\w)", re.IGNORECASE)  # a planner such as tenant-a
 _TABLES: dict[str, Role] = {"tokens": "planner", "approvers": "approver"}
 
 
@@ -85,8 +88,12 @@ def _entry(role: Role, name: str, given: object) -> Iterator[tuple[str, Identity
         check_planner(name)
     except ConfigError:
         raise ConfigError("a name has letters, digits or any of _ . @ : -") from None
-    if name in ("tenant", "tenants"):
-        _log.warning("In the token file, %r names a %s and binds nothing. Write name = %s.", name, role, _BOUND_FORM)
+    meant = get_close_matches(name.lower(), _NO_NAMES, 1, 0.82)
+    if meant and not _ONE_OF_SEVERAL.fullmatch(name):  # or a tenant's id would become a token
+        raise ConfigError(
+            f"a line of its own for {meant[0]} binds nothing, and no {role} may have such a name. "
+            f"Write name = {_BOUND_FORM}."
+        )
     for item in _listed(given):
         tokens, tenants = _bound(item) if isinstance(item, dict) else ([item], None)
         for token in tokens:

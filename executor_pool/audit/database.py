@@ -1,7 +1,7 @@
 """Connections to SQLite or PostgreSQL, and the schema's version."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +69,8 @@ class Database:
 
     def migrate(self) -> None:
         """Creates or upgrades the schema. Of several processes that try at once, one does it."""
+        if self.location.file:
+            _keep_private(self.location.file)
         if self.revision() == REVISION:
             return
         from alembic import command, config, util
@@ -114,6 +116,18 @@ class Database:
 def _turn_on_wal(connection: Connection) -> None:
     """Readers and the recorder then never wait for each other. SQLite does not wait for this statement's lock."""
     connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+
+
+def _keep_private(file: Path) -> None:
+    """Creates the file for its owner alone, or closes one that exists to all but its owner and its group.
+
+    SQLite gives its other two files the rights of this one.
+    """
+    with suppress(OSError):  # opening the database then says what is wrong
+        if not file.exists():  # closing a file that SQLite has open would drop this process's locks on it
+            file.touch(0o600)
+        for path in (file, Path(f"{file}-wal"), Path(f"{file}-shm")):
+            path.chmod(path.stat().st_mode & 0o770)
 
 
 def _sqlite(file: Path) -> Engine:

@@ -9,6 +9,7 @@ import typer
 
 from planner_client.core.errors import PoolError
 
+from ..settings import check_environment
 from . import (
     actions,
     api,
@@ -70,7 +71,7 @@ def _print_version(asked: bool) -> None:
 def _options(
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the release.")] = False,
 ) -> None:
-    pass
+    check_environment()
 
 
 def main() -> None:

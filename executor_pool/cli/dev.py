@@ -98,6 +98,7 @@ def _redis(address: Address) -> Iterator[bool]:
         return
     try:
         _FOLDER.mkdir(exist_ok=True)
+        _FOLDER.chmod(0o700)  # Redis's files hold calls' secret arguments
         (_FOLDER / ".gitignore").write_text("*\n")
     except OSError as error:
         raise ConfigError(f"Cannot keep Redis's files in {_FOLDER.absolute()}: {error.strerror}.") from None

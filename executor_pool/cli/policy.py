@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ..ledger.policy import read_policy
+from ..operations.operator import Operator
 from ..tools.policy import APPROVERS
 from .options import By, Namespace, Reason, RedisUrl
 from .output import say
@@ -37,8 +38,14 @@ def apply(
     file: File, by: By = None, reason: Reason = None, redis_url: RedisUrl = None, namespace: Namespace = None
 ) -> None:
     """Put a policy in force for the whole pool, at once."""
-    changed = operate(lambda operator: operator.set_policy(file, by=by, reason=reason), redis_url, namespace)
-    say("The policy is now in force." if changed else "This policy was already in force.")
+
+    async def put_in_force(operator: Operator) -> None:
+        changed = await operator.set_policy(file, by=by, reason=reason)
+        say("The policy is now in force." if changed else "This policy was already in force.")
+        for refusal in filter(None, (each.refusal for each in await operator.schedules())):
+            say(refusal, "yellow")
+
+    operate(put_in_force, redis_url, namespace)
 
 
 @policy.command()

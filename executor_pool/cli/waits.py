@@ -65,6 +65,8 @@ async def schedules(operator: Operator, as_json: AsJson = False) -> None:
             for each in found
         )
         console.print(table(("schedule", "planner", "tenant", "tool", "times", "next"), rows))
+        for refusal in filter(None, (each.refusal for each in found)):
+            say(refusal, "yellow")
 
 
 @commands.command(rich_help_panel="Operate")

@@ -218,8 +218,9 @@ class AdminLedger:
         return replace(record, arguments=whole, abridged=False)
 
     async def schedules(self) -> list[Schedule]:
-        catalog = await self.submitter.catalog(fresh=True)
-        return [Schedule._of(stored, catalog) for stored in await self.stored_schedules()]
+        catalog, found = await self.submitter.catalog(fresh=True), await self.stored_schedules()
+        allowed = {planner: await self.allowed_tools(planner) for planner in {stored["planner"] for stored in found}}
+        return [Schedule._of(stored, catalog, allowed[stored["planner"]]) for stored in found]
 
     async def stored_schedules(self) -> list[Any]:
         cursor, stored = b"", dict[bytes, bytes]()

@@ -9,10 +9,12 @@ from planner_client.core.codec import loads
 from planner_client.core.errors import PoolError
 from planner_client.redis.store import Store
 
+from ..settings import describe_config
 from . import FORMAT
 from .admin import AdminLedger
 from .connection import is_older, stored_format
 from .replication import exposure
+from .schedules import Schedule
 from .snapshot import PoolStatus
 
 Level = Literal["ok", "note", "problem"]
@@ -38,8 +40,10 @@ async def check_all(store: Store) -> list[Finding]:
         older = "Stop the old workers, then start a new one or run `executor-pool migrate`."
         remedy = older if is_older(written_in) else "Run a release that knows this format."
         return [*findings, Finding("format", "problem", message, remedy)]
-    status = await AdminLedger(store).status()
-    return [*findings, _format(status), *_served(status), _slots(status), *await _agreement(store, status)]
+    ledger = AdminLedger(store)
+    status = await ledger.status()
+    findings += [_format(status), *_served(status), _slots(status), *await _agreement(store, status)]
+    return [*findings, _schedules(await ledger.schedules()), await _settings(store)]
 
 
 async def check_server(store: Store) -> list[Finding]:
@@ -99,6 +103,20 @@ def _slots(status: PoolStatus) -> Finding:
     remedy = "Give the tool's requests a timeout, or the tool isolation='process'. A worker that loses half exits."
     level: Level = "problem" if any(worker.failing for worker in hung) else "note"
     return Finding("slots", level, f"Tools that do not stop hold slots of {who}.", remedy)
+
+
+def _schedules(schedules: list[Schedule]) -> Finding:
+    if not (refused := [schedule for schedule in schedules if schedule.refusal]):
+        return Finding("schedules", "ok", "The policy stops no schedule.")
+    more = f" So are those of {len(refused) - 1:,} more." if len(refused) > 1 else ""
+    remedy = f'Allow the tool under [planners."{refused[0].planner}"] in the policy, or drop the schedule.'
+    return Finding("schedules", "problem", f"{refused[0].refusal}{more}", remedy)
+
+
+async def _settings(store: Store) -> Finding:
+    """The pool-wide settings outlast the variables that set them, so only the ledger can tell them."""
+    changed = describe_config(loads(await store.command("HGET", store.key("meta"), "config") or "{}"))
+    return Finding("settings", "ok", f"Set for the whole pool: {', '.join(changed) or 'nothing'}.")
 
 
 def _eviction(settings: dict[str, str]) -> Finding:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -36,9 +37,12 @@ class Schedule:
     next_at: float | None
     """Unix seconds; None until a worker has seen it."""
     last_action_id: str | None
+    refusal: str | None = None
+    """Why its calls would be rejected, if the policy does not allow them."""
 
     @classmethod
-    def _of(cls, stored: StoredSchedule, catalog: Catalog) -> Self:
+    def _of(cls, stored: StoredSchedule, catalog: Catalog, allowed: Collection[str]) -> Self:
+        """`allowed` are the tools that its planner may call."""
         call, spec = codec.loads(stored["call"]), catalog.tools.get(stored["tool"])
         return cls(
             name=stored["name"],
@@ -52,7 +56,15 @@ class Schedule:
             declared=stored.get("declared", False),
             next_at=stored["next_at"] / 1000 if "next_at" in stored else None,
             last_action_id=stored.get("last"),
+            refusal=None if stored["tool"] in allowed or not spec else _refusal(stored),
         )
+
+
+def _refusal(schedule: StoredSchedule) -> str:
+    return (
+        f"The policy does not let the planner {schedule['planner']} call {schedule['tool']}, "
+        f"so each call of the schedule {schedule['name']} is rejected."
+    )
 
 
 async def submit_due(store: Store, due: list[StoredSchedule], now: int, seconds: float) -> bool:
@@ -86,6 +98,8 @@ async def _submit(store: Store, submitter: Submitter, schedule: StoredSchedule, 
     metadata = occurrence_metadata(call["options"].get("metadata"), schedule["name"], timetable.shown(at))
     options = call["options"] | {"metadata": metadata}
     with suppress(Refused):  # another worker was first
-        await submitter.submit(
+        view = await submitter.submit(
             Submission(Call(schedule["tool"], call["arguments"], **options), schedule["planner"], occurrence=occurrence)
         )
+        if view and (error := view["action"].get("error")) and error["code"] != "skipped":  # nobody waits to hear it
+            _log.warning("The call of the schedule %s was rejected. %s", schedule["name"], error["message"])

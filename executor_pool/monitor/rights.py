@@ -21,7 +21,7 @@ class Right(IntEnum):
 
 @dataclass(frozen=True)
 class Rights:
-    """Logins are named whole, or with * for any text. While none is named, all may operate."""
+    """Logins are named whole, or with * for any text. A sole login need not be named, and may operate."""
 
     operators: Sequence[str]
     approvers: Sequence[str]
@@ -30,6 +30,12 @@ class Rights:
     def load(cls, options: Any, operators: str | None, approvers: str | None) -> Self:
         rights = cls(_names(operators), _names(approvers))
         users = [login.partition(":")[0] for login in options.basic_auth]
+        has_several = options.auth or len(set(users)) > 1
+        if has_several and not (rights.operators or rights.approvers or options.read_only):
+            raise ConfigError(
+                "Flower has several logins, and has not been told who may act. Name them with --operators and "
+                "--approvers, or let every login do everything with --operators '*'."
+            )
         for name in (*rights.operators, *rights.approvers):
             if not has_login(options):
                 raise ConfigError("--operators and --approvers name logins, and there are none. Set FLOWER_BASIC_AUTH.")

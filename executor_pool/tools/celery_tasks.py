@@ -1,12 +1,17 @@
 """An existing Celery task as a tool."""
 
 import inspect
+import math
 import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+from planner_client.core.codec import present
+from planner_client.core.errors import ConfigError
+
 from .context import Context
+from .limits import format_window, parse_duration
 from .signals import RetryLater
 
 
@@ -37,4 +42,27 @@ def as_function(task: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
     ]
     context = inspect.Parameter("_pool_context", inspect.Parameter.KEYWORD_ONLY, annotation=Context)
     vars(run)["__signature__"] = inspect.Signature([*parameters, context])
-    return run, {} if task.max_retries is None else {"max_attempts": task.max_retries + 1}
+    return run, _options(task)
+
+
+def _options(task: Any) -> dict[str, Any]:
+    """The task's limits as a tool's options. Its app's defaults and annotations are among its attributes."""
+    return present(
+        max_attempts=None if task.max_retries is None else task.max_retries + 1,
+        rate=_rate(task.rate_limit),
+        timeout=min(filter(None, (task.soft_time_limit, task.time_limit)), default=None),
+        expires_in=task.expires if isinstance(task.expires, int | float) else None,
+    )
+
+
+def _rate(limit: str | float | None) -> str | None:
+    """Celery's count may be a fraction, and is for a second unless a unit follows."""
+    count, _, unit = str(limit or 0).partition("/")
+    try:
+        starts, ms = float(count), parse_duration(unit or "s")
+    except (ValueError, ConfigError):
+        raise ConfigError(f"The task's rate_limit {limit!r} must be like '10/s', '100/m' or '2/h'.") from None
+    if not starts:
+        return None
+    whole = max(1, int(starts))
+    return format_window(whole, math.ceil(ms * whole / starts))

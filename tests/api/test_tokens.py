@@ -32,10 +32,17 @@ def test_every_way_to_write_a_bound_token_reads_alike(tmp_path, text):
     assert Tokens(tmp_path / "f").identify(TOKEN) == Identity("planner", "shop", ("acme",))
 
 
-def test_tenants_on_a_line_of_their_own_are_warned_of(tmp_path, caplog):
-    (tmp_path / "f").write_text(f'[tokens]\nshop = "{TOKEN}"\ntenants = ["{"0" * 32}"]')
-    Tokens(tmp_path / "f")
-    assert "binds nothing" in caplog.text
+@pytest.mark.parametrize("name", ["tenants", "Tenant", "tennants", "tenant_id", "token"])
+def test_a_binding_on_a_line_of_its_own_is_refused(tmp_path, name):
+    (tmp_path / "f").write_text(f'[tokens]\nshop = "{TOKEN}"\n{name} = ["{"0" * 32}"]')
+    with pytest.raises(ConfigError, match="binds nothing"):
+        Tokens(tmp_path / "f")
+
+
+@pytest.mark.parametrize("name", ["tenant-portal", "tenant-a", "tenant7", "tokenizer"])
+def test_a_planner_may_have_a_name_that_only_begins_like_a_binding(tmp_path, name):
+    (tmp_path / "f").write_text(f'[tokens]\n{name} = "{TOKEN}"')
+    assert Tokens(tmp_path / "f").identify(TOKEN) == Identity("planner", name)
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ read_only = true
 [planners."*"]
 tools = ["*"]
 """
-PLANNERS, PEOPLE = ("support", "Researcher"), ("treasurer", "intern")
+PLANNERS, PEOPLE = ("support", "Researcher", "researcher"), ("treasurer", "intern")
 
 
 class Answer(NamedTuple):
@@ -173,6 +173,7 @@ def test_a_decision_answers_one_request_and_passes_every_guard(pool, door):
 @calling
 def test_a_call_passes_every_guard(door):
     assert "is read-only" in door.call("Researcher", "send_letter", {"text": "Hello"})
+    assert "It has one for Researcher" in door.call("researcher", "send_letter", {"text": "Hello"})
     assert "Invalid arguments" in door.call("support", "send_letter", {"text": "Hello", "approval": "false"})
     assert "approval" in door.call("support", "send_letter", {"text": "Hello"})
     assert "no tool named" in door.call("support", "tell_people", {})
@@ -185,6 +186,18 @@ def test_a_planner_cannot_decide_and_an_approver_cannot_call(pool):
         assert Http(pool).send("treasurer", "POST", "/v1/calls", {"tool": "look"}).status_code == 403
         assert Http(pool).send("treasurer", "POST", "/mcp", {}).status_code == 401
         assert handle.state().status == "awaiting_approval"
+
+
+def test_a_policy_that_stops_a_schedule_says_so(pool):
+    pool.planner.schedule("often", "look", cron="* * * * * *")
+    (pool.folder / "tight.toml").write_text(POLICY.replace('"*"]\ntools', "other]\ntools"))
+    try:
+        for words in (("policy", "apply", pool.folder / "tight.toml"), ("schedules",), ("doctor",)):
+            assert "each call of the schedule often" in " ".join(attempt(*words, env=pool.env)[1].split())
+        pool.processes[0].wait_for_log("The call of the schedule often was rejected")
+    finally:
+        pool.planner.unschedule("often")
+        pool.ops.set_policy(pool.folder / "policy.toml")
 
 
 def seen_at_each_door(pool, action_id):

@@ -123,6 +123,8 @@ def test_the_policy_commands(served, tmp_path):
         ("[planners.a]\ntools = [search]", "line 2"),
         ("[planners.a]\nread_only =\xa0true", r"The line is 'read_only =\xa0true'"),
         ('[planners.a]\ntools = ["a"', "left open"),
+        ('[planners.a]\nread_only = true\n[approvers]\ntools = ["a"]', "is a planner's rule"),
+        ("[planners]\n[approvers]\nfinance = ['a']", "names no planner"),
         ("[planners.a]", "[planners.a]: it allows nothing"),
         ("[planners.a]\nreadonly = true", "Did you mean 'read_only'?"),
         ('[planners.a]\nread_only = "false"', "true or false"),

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -40,6 +41,9 @@ def environment(monkeypatch, tmp_path):
         (None, {"FLOWER_ADDRESS": "0.0.0.0", "FLOWER_BASIC_AUTH": ","}, "only with a login"),
         (None, {"FLOWER_BASIC_AUTH": "admin:"}, "needs a user and a password"),
         (None, {"FLOWER_BASIC_AUTH": "admin:sécret"}, "only ASCII"),
+        (None, {"FLOWER_BASICAUTH": "admin:secret"}, "Did you mean FLOWER_BASIC_AUTH"),
+        (None, {"FLOWER_READONLY": "true"}, "Did you mean FLOWER_READ_ONLY"),
+        (None, {"FLOWER_OPERATORS": "admin"}, "Did you mean EXECUTOR_POOL_FLOWER_OPERATORS"),
         (None, {"FLOWER_PORT": "http"}, "FLOWER_. variable"),
     ],
 )
@@ -50,10 +54,13 @@ def test_unsafe_or_wrong_options_are_refused(environment, host, variables, words
 
 
 def test_it_listens_on_loopback_unless_told_otherwise(environment, tmp_path):
-    environment.update(FLOWER_PORT="tcp://flower:5555", FLOWER_MAX_TASKS="")
+    environment.update(FLOWER_PORT="tcp://flower:5555", FLOWER_MAX_TASKS="", FLOWER_PASSWORD="for Compose")
     assert (load_options(None, None, None).address, options.port) == ("127.0.0.1", 5555)
     (tmp_path / "flowerconfig.py").write_bytes(b"\r\nbasic_auth = ['admin:secret']\r\n")
     assert load_options("0.0.0.0", 80, None).basic_auth == ["admin:secret"]
+    (tmp_path / "flowerconfig.py").write_text("readonly = True")
+    with pytest.raises(ConfigError, match="Did you mean 'read_only'"):
+        load_options(None, None, None)
     (tmp_path / "flowerconfig.py").write_text("port = 80", encoding="utf-8-sig")  # Tornado cannot read this
     with pytest.raises(ConfigError, match=r"configuration file is wrong.*U\+FEFF"):
         load_options(None, None, None)
@@ -68,7 +75,16 @@ def test_naming_any_login_leaves_the_others_to_look(environment):
         Rights.load(given, "admn", None)
     rights = Rights.load(given, " admin, ", "fin*")
     assert [rights.of(login) for login in ("guest", "finance", "admin")] == list(Right)
-    assert Rights.load(given, "", None).of("guest") == Right.OPERATE
+    assert Rights.load(given, "*", None).of("guest") == Right.OPERATE
+
+
+def test_only_a_sole_login_may_act_without_being_named(environment):
+    environment["FLOWER_BASIC_AUTH"] = "admin:old,admin:new"
+    assert Rights.load(load_options(None, None, None), None, None).of("admin") == Right.OPERATE
+    environment["FLOWER_BASIC_AUTH"] = "admin:a,guest:b"
+    for logins in (load_options(None, None, None), SimpleNamespace(auth=".*", basic_auth=[], read_only=False)):
+        with pytest.raises(ConfigError, match="--operators"):
+            Rights.load(logins, " ", None)
 
 
 def test_a_port_in_use_is_explained(pool):
