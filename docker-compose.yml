@@ -14,6 +14,7 @@ x-app: &app
   restart: unless-stopped
   read_only: true
   tmpfs: [/tmp]
+  volumes: [&files "files:/var/lib/pool-files"]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   logging: &logging
@@ -80,6 +81,7 @@ services:
     stop_grace_period: 35s  # --grace plus 10 s; a write that is cut off ends `unknown`
     environment:
       <<: *redis
+      EXECUTOR_POOL_FILES_URL: file:///var/lib/pool-files
       # Your tools' own settings go here, as in SHOP_API_KEY: ${SHOP_API_KEY:?}
     depends_on:
       redis: {condition: service_healthy}
@@ -118,6 +120,7 @@ services:
     command: [executor-pool, api, --mcp, --tokens, /etc/executor-pool/tokens.toml, --host, 0.0.0.0, --port, "8000"]
     environment: *redis
     volumes:
+      - *files
       # The folder and not the file, or a container would miss the change when an editor replaces the file.
       - {type: bind, source: .secrets/api, target: /etc/executor-pool, read_only: true, bind: {create_host_path: false}}
     ports: ["127.0.0.1:${API_PORT:-8000}:8000"]
@@ -136,5 +139,6 @@ services:
       worker: {condition: service_healthy}
 
 volumes:
+  files:
   redis:
   postgres:

@@ -12,7 +12,8 @@ RUN python -m venv --without-pip /opt/venv \
     && pip --python /opt/venv/bin/python install --no-cache-dir ".[postgres,api,mcp,files]" -r requirements.txt
 
 FROM python:3.12-slim
-RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home pool
+RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home pool \
+    && install -d -o pool -g pool -m 700 /var/lib/pool-files
 COPY --from=build /opt/venv /opt/venv
 COPY --chown=10001:10001 deploy/app /app
 ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1

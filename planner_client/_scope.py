@@ -48,6 +48,9 @@ class RunScope:
         allow, budget = options.get("allow"), options.get("budget")
         if isinstance(allow, str):
             raise ConfigError(f"allow takes a list of tool names, as in allow=[{allow!r}].")
+        allow = None if allow is None else list(allow)
+        for name in allow or ():
+            check_label("A name in allow", name)
         if budget is not None and not isinstance(budget, Budget):
             raise ConfigError("budget takes a Budget, as in Budget(calls=50).")
         self.id, self.planner = run_id, planner

@@ -2,9 +2,7 @@
 
 import hmac
 from collections.abc import AsyncGenerator
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
 from typing import Unpack
 
 import anyio
@@ -12,7 +10,6 @@ import anyio
 from planner_client import (
     ActionState,
     Client,
-    ConfigError,
     Error,
     Handle,
     NotFound,
@@ -155,14 +152,6 @@ class Planner:
         salt = (await self._client._connection.submitter.catalog(fresh=True)).salt or new_id()
         signature = hmac.new(salt.encode(), f"mcp {self._identity.name} {action_id}".encode(), "sha256")
         return f"{action_id}.{signature.hexdigest()[:24]}"
-
-
-def start_time(text: object) -> datetime:
-    """`start_at` as JSON carries it."""
-    with suppress(ValueError):
-        if isinstance(text, str) and (moment := datetime.fromisoformat(text.upper())).tzinfo:
-            return moment
-    raise ConfigError("start_at must be a time with its zone, like 2030-01-02T09:00:00Z or 2030-01-02T09:00:00+01:00.")
 
 
 def _is_cheap(request: object) -> bool:

@@ -6,9 +6,10 @@ import fastapi
 from fastapi import APIRouter, Request
 from pydantic import Field
 
-from planner_client.core.calls import MAX_PRIORITY, MAX_SECONDS
+from planner_client.core.calls import MAX_PRIORITY, MAX_SECONDS, start_time
+from planner_client.judging.values import with_long_numbers
 
-from ..access.planner import Ticket, start_time
+from ..access.planner import Ticket
 from .callers import KEY, access_of, key_of, planner_of, while_connected
 from .shapes import USUAL_WAIT, Body, Call, Json, Label, Query, Reason, Subject, Tenant, Wait, call_of
 
@@ -52,9 +53,10 @@ class CancelCall(Body):
 @router.post("/v1/calls", openapi_extra={"parameters": [KEY]})
 async def submit_call(request: Request, call: NewCall) -> Call:
     """Submits a call and waits for its end. The action goes on if the wait runs out or the connection drops."""
+    exact = with_long_numbers(await request.body(), None) if isinstance(call.arguments, dict) else None
     ticket = await planner_of(request).submit(
         call.tool,
-        call.arguments,
+        exact["arguments"] if exact else call.arguments,
         call.run,
         key=key_of(request),
         tenant=call.tenant,

@@ -30,7 +30,7 @@ class Budget(Body):
 
 
 class RunRules(Body):
-    allow: Annotated[list[_ToolPattern], Field(max_length=1000)] | None = None
+    allow: Annotated[list[_ToolPattern], Field(max_length=1000, fail_fast=True)] | None = None
     """Tool names, in which * stands for any text."""
     read_only: bool = False
     budget: Budget | None = None

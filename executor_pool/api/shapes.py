@@ -1,12 +1,14 @@
 """What the routes' bodies have in common."""
 
 from functools import cache
+from itertools import islice
 from typing import Annotated, Any, NotRequired
 
 from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler, model_validator, with_config
 from typing_extensions import TypedDict
 
 from planner_client import ActionState, Result, Status
+from planner_client.core.calls import MOST_SUBJECTS
 
 from ..access.waits import LONGEST_WAIT
 
@@ -16,7 +18,8 @@ Json = dict[str, Any]
 Label = Annotated[str, Field(min_length=1, max_length=512)]
 Reason = Annotated[str | None, Field(max_length=1000, description="Why, for the record.")]
 Tenant = Annotated[Label | None, Field(description="It may be left out if the token is bound to just one tenant.")]
-Subject = Annotated[Label | list[Label] | None, Field(description="What a call is about, such as order:A1.")]
+_Labels = Annotated[list[Label], Field(max_length=MOST_SUBJECTS, fail_fast=True)]
+Subject = Annotated[Label | _Labels | None, Field(description="What a call is about, such as order:A1.")]
 Wait = Annotated[float, Field(ge=0, le=LONGEST_WAIT, description="The most seconds to wait for the end.")]
 
 described = with_config(ConfigDict(use_attribute_docstrings=True))
@@ -30,6 +33,13 @@ class Query(BaseModel):
 
 class Body(Query):
     model_config = ConfigDict(strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_unknown_fields(cls, given: Any) -> Any:
+        """Each would become an error of its own, and a few are enough to refuse the body."""
+        most = len(cls.model_fields) + 8
+        return dict(islice(given.items(), most)) if isinstance(given, dict) and len(given) > most else given
 
     @model_validator(mode="before")
     @classmethod

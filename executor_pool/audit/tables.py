@@ -10,7 +10,7 @@ from sqlalchemy import BigInteger, Double, Index, PrimaryKeyConstraint, Text, te
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
-from planner_client.core.codec import digest
+from planner_client.core.codec import digest, valid_text
 
 REVISION = "0002"
 VERSION_TABLE = "audit_version"
@@ -151,7 +151,7 @@ TEXT_KEY = ("namespace", "submitted_at", "sequence", "id")
 
 def storable(value: str) -> str:
     """Text as a column holds it: PostgreSQL takes no NUL, and no database takes a lone surrogate."""
-    return value.encode(errors="replace").decode().replace("\0", "␀")
+    return valid_text(value).replace("\0", "␀")
 
 
 def label(value: str) -> str:

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from planner_client.core import codec
-from planner_client.core.calls import Call
+from planner_client.core.calls import Call, start_time
 from planner_client.core.errors import ConfigError, did_you_mean
 from planner_client.judging.submission import Submission
+from planner_client.judging.values import with_long_numbers
 
 _FIELDS = [field.name for field in fields(Call)]
 _ONE_A_LINE = "Write one whole JSON object on each line; `jq -c '.[]'` does so for an array."
@@ -74,7 +75,7 @@ def _parse(line: str, tool: str | None, options: dict[str, Any]) -> Call | None:
     if line.isspace() and len(line) <= codec.MAX_BYTES:
         return None
     try:
-        given = codec.decode(line.rstrip("\n").encode())
+        given = with_long_numbers(line, codec.decode(line.rstrip("\n").encode()))
     except codec.TooLarge as error:
         raise ConfigError(f"it {error}.") from None
     except codec.NotJSON as error:
@@ -93,6 +94,9 @@ def _parse(line: str, tool: str | None, options: dict[str, Any]) -> Call | None:
             raise ConfigError(f"a call has no field {field[:100]!r}.{hint}")
     if isinstance(given.get("priority"), float) and given["priority"].is_integer():  # as pandas writes it
         given["priority"] = int(given["priority"])
+    if given.get("start_at") is not None or given.get("delay") is not None:  # it replaces either of the command's
+        shared |= {"start_at": None, "delay": None}
+        given["start_at"] = None if given.get("start_at") is None else start_time(given["start_at"])
     call = Call(**{**shared, **codec.present(**given), "tool": given["tool"]})
     Submission(call, "")._metadata()  # its size is otherwise checked only when it is sent
     return call

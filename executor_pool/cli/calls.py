@@ -5,7 +5,6 @@ import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
@@ -13,7 +12,7 @@ import typer
 
 from planner_client import ActionState, Call, Client, Handle, Result
 from planner_client.core import codec
-from planner_client.core.calls import Arguments
+from planner_client.core.calls import Arguments, start_time
 from planner_client.core.errors import ConfigError, PoolError, WaitTimeout
 
 from ..operations.finder import OPEN
@@ -76,7 +75,7 @@ def call(
         "user": user,
         "subject": subject,
         "delay": delay,
-        "start_at": _time(start_at) if start_at else None,
+        "start_at": start_time(start_at) if start_at else None,
     }
     Call("", **options)  # a wrong option is not to be blamed on a line of the file
     sender = _Sender(Client(redis_url, planner=planner, namespace=namespace), timeout, no_wait)
@@ -111,13 +110,6 @@ def _arguments(words: list[str]) -> Arguments:
             raise ConfigError(f'{name} is given twice. For a list, write {name}=\'["a", "b"]\'.')
         arguments[name] = value
     return arguments
-
-
-def _time(text: str) -> datetime:
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        raise ConfigError(f"--start-at cannot read {text[:100]!r}. Write it like 2030-01-02T09:00+01:00.") from None
 
 
 def _metadata(text: str | None) -> Any:

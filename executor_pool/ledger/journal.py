@@ -5,7 +5,7 @@ import logging
 from dataclasses import dataclass
 from typing import Any, Literal, Required, TypedDict
 
-from planner_client.core.codec import loads
+from planner_client.core.codec import loads, with_valid_text
 from planner_client.core.wire import Input, read_items
 from planner_client.redis.store import Store
 
@@ -164,7 +164,7 @@ def _json(text: bytes) -> Any:
     try:
         return loads(text)
     except ValueError:  # one character that is not Unicode must not cost every event of the entry
-        return loads(json.dumps(json.loads(text.decode(errors="replace")), ensure_ascii=False).encode(errors="replace"))
+        return with_valid_text(json.loads(text.decode(errors="replace")))
 
 
 async def last_mark(store: Store) -> int:

@@ -14,11 +14,11 @@ from mcp.server.lowlevel import Server
 
 from planner_client import ConfigError, Handle, PoolError, Progress, Result, Status
 from planner_client.core import codec
-from planner_client.core.calls import CallOptions
+from planner_client.core.calls import CallOptions, start_time
 from planner_client.core.errors import did_you_mean
 
 from ..access.identity import Identity
-from ..access.planner import Planner, Ticket, start_time
+from ..access.planner import Planner, Ticket
 from ..access.pool import Access
 from ..access.trouble import explain
 from ..access.waits import LONGEST_WAIT

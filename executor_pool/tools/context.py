@@ -118,7 +118,7 @@ class Context:
     def progress(self, message: str = "", *, done: float | None = None, total: float | None = None) -> None:
         """Tells whoever waits how far the call is. Reports that come faster than they can be sent are skipped."""
         shown = codec.clean(self._mask(str(message)), 1000)  # masked first, or the cut could halve a secret
-        text = _encode("The progress", {"message": shown, "done": done, "total": total})
+        text = _encode("The progress", {"message": shown, "done": _measure(done), "total": _measure(total)})
         if self._note:
             self._note("progress", text)
 
@@ -129,6 +129,14 @@ class Context:
     def report_cost(self, cost: float) -> None:
         """Adds to what the call has cost. What is reported replaces the tool's declared `cost`."""
         self._cost = (self._cost or 0) + _amount("cost", cost)
+
+
+def _measure(value: Any) -> float | None:
+    """A count that can be shown, or None. A report of progress is not worth failing a call for."""
+    try:
+        return (value if type(value) is int else float(value)) if math.isfinite(value) else None
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
 def _amount(name: str, value: float) -> float:

@@ -5,7 +5,9 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
-from .errors import PoolError, RedisUnavailable
+from pydantic_core import PydanticSerializationError
+
+from .errors import ConfigError, PoolError, RedisUnavailable
 
 Item = TypeVar("Item")
 Reply = TypeVar("Reply")
@@ -38,13 +40,19 @@ class Batcher(Generic[Item, Reply]):
         self._fail(len(self._queue), PoolError("The client was closed."))
 
     async def _drain(self) -> None:
+        singly = 0
         try:
             while self._queue:
-                items = self._next_batch()
+                items, singly = self._next_batch(1 if singly else MOST_ITEMS), max(0, singly - 1)
                 try:
                     replies = await self._send(items)
                 except RedisUnavailable as error:  # those behind have waited just as long
                     self._fail(len(self._queue), error)
+                except PydanticSerializationError as error:  # one item is not JSON, and nothing has been sent
+                    if len(items) > 1:
+                        singly = len(items)
+                    else:
+                        self._fail(1, ConfigError(f"The request cannot be written as JSON: {error}"))
                 except Exception as error:
                     self._fail(len(items), error)
                 else:
@@ -55,12 +63,12 @@ class Batcher(Generic[Item, Reply]):
         finally:
             self._sender = None
 
-    def _next_batch(self) -> list[Item]:
+    def _next_batch(self, most: int) -> list[Item]:
         items, total = [], 0
         for item, size, _ in self._queue:
             items.append(item)
             total += size
-            if len(items) == MOST_ITEMS or total >= _MOST_BYTES:
+            if len(items) == most or total >= _MOST_BYTES:
                 break
         return items
 

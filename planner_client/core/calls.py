@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypedDict
@@ -110,6 +111,14 @@ class Budget:
             cost=None if self.cost is None else round(self.cost * MILLIONTHS),
             ms=None if self.seconds is None else round(self.seconds * 1000),
         )
+
+
+def start_time(text: object) -> datetime:
+    """`start_at` from the text that JSON and commands give it as."""
+    with suppress(ValueError):
+        if isinstance(text, str) and (moment := datetime.fromisoformat(text.upper())).tzinfo:
+            return moment
+    raise ConfigError("start_at must be a time with its zone, like 2030-01-02T09:00:00Z or 2030-01-02T09:00:00+01:00.")
 
 
 def subjects_in(given: Any) -> list[str]:

@@ -3,7 +3,10 @@
 import hashlib
 import json
 import operator
+import re
+import sys
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 from pydantic_core import SchemaSerializer, from_json, to_json
@@ -16,6 +19,7 @@ MASK = "**********"
 
 _ANY = SchemaSerializer({"type": "any"})
 _MAY_HOLD_A_LONG_NUMBER = 4000  # bytes; parsers refuse an integer of more than 4,300 digits
+_TEXT_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|([][{}])')
 _sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
@@ -36,17 +40,35 @@ def loads(data: str | bytes) -> Any:
     return from_json(data)
 
 
-def encode(value: object, *, most: int = MAX_BYTES, reveal: bool = False, nan_as_null: bool = False) -> str:
+def encode(
+    value: object,
+    *,
+    most: int = MAX_BYTES,
+    reveal: bool = False,
+    nan_as_null: bool = False,
+    odd_as_null: bool = False,
+) -> str:
     """JSON for a user's value: JSON types, pydantic models, dataclasses, decimals, dates, arrays, data frames."""
+    causes: list[TypeError] = []
+
+    def plain(item: Any) -> Any:
+        try:
+            return _plain(item)
+        except TypeError as error:  # pydantic keeps only the text of what is raised here
+            causes.append(error)
+            if odd_as_null:
+                return None
+            raise
+
     try:
-        data = to_json(value, fallback=_plain, inf_nan_mode="null" if nan_as_null else "constants")
+        data = to_json(value, fallback=plain, inf_nan_mode="null" if nan_as_null else "constants")
         if reveal and MASK.encode() in data:  # pydantic writes its secrets as the mask
-            data = to_json(_revealed(_ANY.to_python(value, by_alias=True)), fallback=_plain)
+            data = to_json(_revealed(_ANY.to_python(value, by_alias=True)), fallback=plain)
     except ValueError as error:
+        cause = causes[0] if causes and not odd_as_null else error
         # pandas.NaT passes for a datetime, so it never reaches `_plain`, and then has no year.
-        if "interpreted as an integer" in str(error) and (timed := _without_nat(value)) is not value:
-            return encode(timed, most=most, reveal=reveal, nan_as_null=nan_as_null)
-        cause = str(error).rpartition("TypeError: ")[2].removeprefix("Error serializing to JSON: ")
+        if cause is error and "pandas" in sys.modules and (timed := _without_nat(value, set())) is not value:
+            return encode(timed, most=most, reveal=reveal, nan_as_null=nan_as_null, odd_as_null=odd_as_null)
         raise NotJSON(f"cannot be written as JSON: {cause}") from None
     if len(data) > most:
         raise TooLarge(f"would take {len(data):,} bytes as JSON, and the limit is {most:,}")
@@ -71,9 +93,9 @@ def decode(data: str | bytes, depth: int = MAX_DEPTH, most: int = MAX_BYTES) -> 
     except TypeError:
         raise NotJSON("cannot be read as JSON: the text is not valid Unicode") from None
     except ValueError as error:
-        if "recursion limit" in str(error):
+        if _opens_more_than(depth, data):
             raise too_deep from None
-        hint = " (JSON has no NaN or Infinity)" if "expected value" in str(error) and _has_constant(data) else ""
+        hint = " (JSON has no NaN or Infinity)" if _lacks_only_constants(data) else ""
         raise NotJSON(f"cannot be read as JSON: {error}{hint}") from None
     level = [value]
     for _ in range(depth + 1):
@@ -97,7 +119,21 @@ def clean(text: str, most: int) -> str:
     """`text` as valid Unicode, cut to about `most` characters."""
     if len(text) > most:
         text = f"{text[:most]}… [{len(text) - most:,} more characters]"
-    return text.encode(errors="replace").decode()
+    return valid_text(text)
+
+
+def valid_text(text: str) -> str:
+    """Text that can be stored and sent. A lone surrogate, which is half of a character, is spelled as its escape."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def with_valid_text(value: Any) -> Any:
+    """JSON values, with `valid_text` for each text in them."""
+    if isinstance(value, dict):
+        return {with_valid_text(name): with_valid_text(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [with_valid_text(item) for item in value]
+    return valid_text(value) if isinstance(value, str) else value
 
 
 def present(**fields: Any) -> dict[str, Any]:
@@ -105,9 +141,17 @@ def present(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _has_constant(data: str | bytes) -> bool:
-    text = data if isinstance(data, str) else data.decode(errors="replace")
-    return "NaN" in text or "Infinity" in text
+def _opens_more_than(depth: int, data: str | bytes) -> bool:
+    brackets = filter(None, _TEXT_OR_BRACKET.findall(data if isinstance(data, str) else data.decode(errors="replace")))
+    return any(level > depth for level in accumulate(1 if bracket in "[{" else -1 for bracket in brackets))
+
+
+def _lacks_only_constants(data: str | bytes) -> bool:
+    try:
+        from_json(data, allow_inf_nan=True)
+    except ValueError:
+        return False
+    return True
 
 
 def _plain(value: Any) -> Any:
@@ -138,11 +182,12 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"it holds a value of type {type(value).__name__}")
 
 
-def _without_nat(value: Any, depth: int = MAX_DEPTH) -> Any:
-    """`value` itself if it holds no missing time."""
-    if isinstance(value, dict | list | tuple) and depth:
+def _without_nat(value: Any, within: set[int]) -> Any:
+    """`value` itself if it holds no missing time. `within` are the ids of the values that hold it."""
+    if isinstance(value, dict | list | tuple) and id(value) not in within and len(within) < MAX_DEPTH:
+        within = within | {id(value)}
         items = list(value.values() if isinstance(value, dict) else value)
-        new = [_without_nat(item, depth - 1) for item in items]
+        new = [_without_nat(item, within) for item in items]
         if any(map(operator.is_not, new, items)):
             return dict(zip(value, new, strict=True)) if isinstance(value, dict) else new
     return None if type(value).__name__ == "NaTType" else value

@@ -1,7 +1,7 @@
 """A tool's JSON Schema at work: mending, checking, reading and masking arguments."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from decimal import Decimal
 from itertools import islice
 from typing import Any
@@ -12,7 +12,7 @@ from ..core.files import ID_PATTERN, Reference, is_id
 from .expressions import Path
 from .schema_faults import Faults, field_name
 from .schema_parts import TYPE_NAMES, Node, Parts, Place
-from .values import LongNumber, canonical, kind_of, read_as, with_long_numbers
+from .values import ExactObject, LongNumber, canonical, kind_of, read_as, with_long_numbers
 
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
@@ -29,10 +29,9 @@ def parse_arguments(arguments: object, most: int = codec.MAX_BYTES) -> Any:
         arguments = codec.decode(text, most=most) if text else None
         if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
             arguments = codec.decode(text := arguments, most=most)
-        if isinstance(arguments, dict):
-            codec.encode(arguments, most=most)  # a number may be too large for a float
-            return with_long_numbers(text, arguments)
-    return {} if arguments is None else codec.loads(codec.encode(arguments, most=most, reveal=True))
+        arguments = with_long_numbers(text, arguments)
+    encoded = codec.encode({} if arguments is None else arguments, most=most, reveal=True)
+    return ExactObject(arguments) if isinstance(arguments, ExactObject) else codec.loads(encoded)
 
 
 def mask_all(value: Any) -> Any:
@@ -63,15 +62,18 @@ class Schema:
         """The arguments, mended if need be, and what is still wrong with them."""
         if not isinstance(arguments, dict):
             return arguments, f"the arguments must be a JSON object, not {TYPE_NAMES[type(arguments)]}"
-        if not self._parts.whole.is_valid(arguments):
-            arguments = _mend(arguments, self._top, 0)
-            if not self._parts.whole.is_valid(arguments):
-                return arguments, Faults(self._parts).describe(arguments) or "they do not fit the tool's schema"
-        return (_changed(arguments, self._top, _all_digits) if Decimal in self._kinds else arguments), None
+        checked = codec.loads(codec.dumps(arguments)) if isinstance(arguments, ExactObject) else arguments
+        if not self._parts.whole.is_valid(checked):
+            checked = _mend(checked, self._top, 0)
+            if not self._parts.whole.is_valid(checked):
+                return checked, Faults(self._parts).describe(checked) or "they do not fit the tool's schema"
+        if checked is not arguments and Decimal in self._kinds:
+            checked = _with_all_digits(checked, arguments, self._top)
+        return checked, None
 
     def values(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the tool gets them, as far as the schema tells: see values.py."""
-        return _changed(arguments, self._top, read_as) if self._kinds else arguments  # type: ignore[no-any-return]
+        return _read(arguments, self._top) if self._kinds else arguments  # type: ignore[no-any-return]
 
     def takes_number_or_text(self, name: str) -> bool:
         return {"number", "string"} <= self._top.child(name).types
@@ -127,18 +129,23 @@ def _omitted(value: Any, place: Place, path: list[Any]) -> Iterator[tuple[list[A
             yield from _omitted(item, child, [*path, step])
 
 
-def _changed(value: Any, place: Place, change: Callable[[type, Any], Any]) -> Any:
-    """A copy, with `change(kind, value)` for each value that the tool gets as another type than JSON's."""
+def _read(value: Any, place: Place) -> Any:
     if not (isinstance(value, dict | list) and place.choices):
         is_spelled = isinstance(value, str) or (place.kind is Decimal and isinstance(value, int | float))
-        return change(place.kind, value) if is_spelled and place.kind is not str else value
-    inner = {step: _changed(item, child, change) for step, item, child in _inner(value, place)}
+        return read_as(place.kind, value) if is_spelled and place.kind is not str else value
+    inner = {step: _read(item, child) for step, item, child in _inner(value, place)}
     return inner if isinstance(value, dict) else list(inner.values())
 
 
-def _all_digits(kind: type, value: Any) -> Any:
-    """A decimal that a float cannot hold goes on as text."""
-    return value.text if isinstance(value, LongNumber) and Decimal(value.text) != Decimal(repr(value)) else value
+def _with_all_digits(value: Any, sent: Any, place: Place) -> Any:
+    """A decimal that was sent as a number, and that a float cannot hold, goes on as text."""
+    if isinstance(value, dict | list):
+        if isinstance(sent, str):  # it was read out of text, or is a file's id
+            sent = value if is_id(sent) else with_long_numbers(sent, value)
+        inner = {step: _with_all_digits(item, sent[step], child) for step, item, child in _inner(value, place)}
+        return inner if isinstance(value, dict) else list(inner.values())
+    is_long = isinstance(sent, LongNumber) and place.kind is Decimal
+    return sent.text if is_long and read_as(Decimal, sent.text) != read_as(Decimal, value) else value
 
 
 def without_secret_values(root: Node) -> Node:
@@ -175,7 +182,7 @@ def _mend(value: Any, place: Place, depth: int) -> Any:
             return value
         kind = TYPE_NAMES[type(canonical(read))]
         if kind != "null" and (kind in place.types or (kind == "integer" and "number" in place.types)):
-            value = with_long_numbers(value, read)
+            value = read
     if not isinstance(value, list | dict) or (len(place.pointers) == 1 and place.takes(value)):
         return value
     if isinstance(value, list):

@@ -38,9 +38,14 @@ class LongNumber(float):
     text: str
 
 
-def with_long_numbers(text: str, parsed: Any) -> Any:
-    """`parsed`, which is the valid JSON `text`, with a `LongNumber` for each number that would lose digits."""
-    return json.loads(text, parse_float=_float) if _MANY_DIGITS.search(text) else parsed
+class ExactObject(dict[str, Any]):
+    """A JSON object that may hold a `LongNumber`, and so must not be written and read again."""
+
+
+def with_long_numbers(text: str | bytes, parsed: Any) -> Any:
+    """`parsed`, which is the valid JSON `text`; or, if a number in that may lose digits, the text read exactly."""
+    has_many = _MANY_DIGITS.search(text if isinstance(text, str) else text.decode(errors="replace"))
+    return json.loads(text, parse_float=_float, object_hook=ExactObject) if has_many else parsed
 
 
 def _float(text: str) -> float:

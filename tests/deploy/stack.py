@@ -1,6 +1,6 @@
 """Runs what `docker compose config` prints as local processes.
 
-Each service gets its own command, environment and health check. Only the mounted folder and addresses are changed,
+Each service gets its own command, environment and health check. Only the mounted folders and addresses are changed,
 the latter to free loopback ports, and each process is given a host name as its container would be.
 The images are not used.
 """
@@ -47,9 +47,10 @@ class Stack:
         """`postgres` stands in for its image, and gets the user and the database that the image would make."""
         self.services, self._folder, self.containers = services, folder, {}
         self._ports = {"6379": free_port(), "5555": free_port(), "8000": free_port(), "5432": postgres.port}
-        (mount,) = services["api"]["volumes"]
+        files, mount = services["api"]["volumes"]
         self.tokens_folder = env_file.parent / Path(mount["source"]).relative_to(ROOT)
         self._tokens_mount = mount["target"]
+        self._files_mount = files["target"]
         (folder / "sitecustomize.py").write_text(_OWN_HOST_NAME)
         wanted = services["postgres"]["environment"]
         with psycopg.connect(postgres.url, autocommit=True) as database:
@@ -67,6 +68,7 @@ class Stack:
     def local(self, text):
         text = re.sub(r"(?<=@)(redis|postgres)(?=:)|^0\.0\.0\.0$", "127.0.0.1", text)
         text = text.replace(self._tokens_mount, str(self.tokens_folder))
+        text = text.replace(self._files_mount, str(self._folder / "files"))
         return re.sub(r"\b(6379|5555|8000|5432)\b", lambda port: str(self._ports[port[0]]), text)
 
     def environment(self, name):

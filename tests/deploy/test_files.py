@@ -37,6 +37,12 @@ def test_ports_are_on_loopback_and_data_in_volumes(services):
     assert "container_name" not in services["worker"]  # it would forbid --scale
 
 
+def test_every_process_of_the_pool_has_the_file_store(services):
+    folder = services["worker"]["environment"]["EXECUTOR_POOL_FILES_URL"].removeprefix("file://")
+    for service in (service for service in services.values() if "build" in service):
+        assert ("files", folder) in [(volume["source"], volume["target"]) for volume in service["volumes"]]
+
+
 def test_stop_periods_cover_the_grace(services, pods):
     needed = flag(services["worker"]["command"], "--grace") + 10
     assert int(services["worker"]["stop_grace_period"].removesuffix("s")) >= needed
@@ -66,7 +72,8 @@ def test_pods_run_the_commands_that_compose_does(services, pods):
         (container,) = pod["containers"]
         assert container["command"] == services[name]["command"]
         assert {variable["name"] for variable in container["env"]} == services[name]["environment"].keys() - {
-            "PGPASSWORD"
+            "PGPASSWORD",
+            "EXECUTOR_POOL_FILES_URL",  # pods share no folder, so a cluster brings a bucket of its own
         }
 
 
