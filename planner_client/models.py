@@ -1,23 +1,27 @@
 """Ready models for an `Agent`. Each takes the SDK's client, sync or async, so no SDK is imported here."""
 
 from collections.abc import AsyncIterable, Callable
+from dataclasses import replace
+from json import JSONDecodeError
 from typing import Any
 
 from .agent.agent import invoke
 from .agent.prompt import Prompt
+from .agent.usage import chars_in
 from .core.codec import digest
 from .core.errors import ConfigError
-from .providers.formats import Format, Reply
+from .providers.compatible import Server, dropped_messages
+from .providers.formats import Format, Json, Reply
+from .providers.history import open_container
 from .providers.streams import STREAMS
 
 __all__ = ["AnthropicMessages", "OpenAIChat", "OpenAIResponses", "Scripted"]
 
-
 _MAX_TOKENS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 class _Provider:
+    _format: Format
     _max_tokens: int | None = None
 
     def __init__(self, sdk: Any, model: str, *, strict: bool = False, **options: Any) -> None:
@@ -31,71 +35,108 @@ class _Provider:
         self._max_tokens = next((options[name] for name in _MAX_TOKENS if name in options), self._max_tokens)
         self._options = {"model": model, **options}
         host = getattr(getattr(sdk, "base_url", None), "host", None)
-        self._source = digest(
-            repr((model, host if isinstance(host, str) else "", strict, self._tools, options.get("system")))
-        )
+        host = host if isinstance(host, str) else ""
+        self._server = Server(host, model)
+        self._source = digest(repr((model, host, strict, self._tools, options.get("system"))))
 
-    async def _ask(self, create: Callable[..., Any], prompt: Prompt, format: Format, **request: Any) -> Any:
+    def _unasked(self, prompt: Prompt) -> list[str]:
+        """The fields that this request gets of our own accord, other than those that the server has refused."""
+        return [name for name in self._extras(prompt) if name not in prompt._without]
+
+    def _extras(self, prompt: Prompt) -> Json:
+        """The one whose loss matters least comes first."""
+        no_tools = {"type": "none"} if self._format == "anthropic" else "none"
+        extras: Json = {"tool_choice": no_tools} if prompt.must_answer else {}
+        return extras | ({"stream": True} if self._stream is None and prompt._is_chat else {})
+
+    def _streams(self, prompt: Prompt) -> bool:
+        return prompt._is_chat and "stream" not in prompt._without if self._stream is None else self._stream
+
+    async def _ask(self, create: Callable[..., Any], prompt: Prompt, **request: Any) -> Any:
         # The tools stay in a last request, because a provider may refuse past calls without them.
-        no_tools = {"type": "none"} if format == "anthropic" else "none"
-        choice = {"tool_choice": no_tools} if prompt.must_answer else {}
-        request["tools"] = prompt.to_tools(format, strict=self._strict) + self._tools
+        request["tools"] = prompt.to_tools(self._format, strict=self._strict) + self._tools
+        request["stream"] = streams = self._streams(prompt)
         request = {name: value for name, value in request.items() if value}
-        if streams := (prompt._is_chat if self._stream is None else self._stream):
-            request |= {"stream": True} | (
-                {"stream_options": {"include_usage": True}} if format == "openai-chat" else {}
-            )
-        response = await invoke(create, **{**request, **self._options, **choice})
+        extras = {name: value for name, value in self._extras(prompt).items() if name not in prompt._without}
+        response = await invoke(create, **request | self._options | extras)
         if streams:
-            response = await _gathered(response, prompt, format)
+            response = await self._gathered(response, prompt)
         # The SDKs return a body that is not JSON as text, which would pass for the model's answer.
         return Reply(stop_reason="error: the response was not JSON") if isinstance(response, str) else response
 
-
-async def _gathered(chunks: Any, prompt: Prompt, format: Format) -> Any:
-    stream = STREAMS[format](prompt.write)
-    if isinstance(chunks, AsyncIterable):
-        async with chunks:  # type: ignore[attr-defined]
-            async for chunk in chunks:
-                stream.add(chunk)
-    else:
-        with chunks:
-            await invoke(list, map(stream.add, chunks))
-    return stream.response()
+    async def _gathered(self, chunks: Any, prompt: Prompt) -> Any:
+        stream = STREAMS[self._format](prompt.write)
+        try:
+            if isinstance(chunks, AsyncIterable):
+                async with chunks:  # type: ignore[attr-defined]
+                    async for chunk in chunks:
+                        stream.add(chunk)
+            else:
+                with chunks:
+                    await invoke(list, map(stream.add, chunks))
+        except JSONDecodeError:
+            return replace(stream.so_far(), stop_reason="error: a chunk of the stream was not JSON")
+        finally:
+            prompt._report(stream.so_far())
+        return stream.response()
 
 
 class OpenAIChat(_Provider):
-    """Chat Completions, from OpenAI or from any compatible server that the client's `base_url` names."""
+    """Chat Completions, from a compatible server that the client's `base_url` names.
+
+    For OpenAI itself use `OpenAIResponses`: its newer models take tools here only with their reasoning turned off.
+    """
+
+    _format = "openai-chat"
+
+    def _extras(self, prompt: Prompt) -> Json:
+        wants_usage = self._streams(prompt) and "stream_options" not in self._options
+        usage = {"stream_options": {"include_usage": True}} if wants_usage else {}
+        return usage | super()._extras(prompt)
+
+    def _unasked(self, prompt: Prompt) -> list[str]:
+        plain = replace(prompt, messages=[replace(message, attachments=()) for message in prompt.messages])
+        stand_ins = self._server.stand_ins(plain.to_messages(self._format))
+        return super()._unasked(prompt) + [name for name in stand_ins if name not in prompt._without]
 
     async def __call__(self, prompt: Prompt) -> Any:
-        system: list[Any] = [{"role": "system", "content": prompt.instructions}] if prompt.instructions else []
-        messages = system + prompt.to_messages("openai-chat")
-        if "gemini" in self._options["model"].lower():  # it refuses calls that it did not sign, unless they say so
-            for message in messages:
-                for call in message.get("tool_calls", ())[:1]:
-                    call.setdefault("extra_content", _UNSIGNED)
-        return await self._ask(self._sdk.chat.completions.create, prompt, "openai-chat", messages=messages)
+        messages = prompt.to_messages(self._format)
+        self._server.adapt(messages, prompt._without)
+        system = [{"role": "system", "content": prompt.instructions}] if prompt.instructions else []
+        response = await self._ask(self._sdk.chat.completions.create, prompt, messages=system + messages)
+        if dropped_messages(response, lambda: chars_in(prompt, files=False)):
+            reason = "model_context_window_exceeded: the server dropped part of the prompt"
+            return replace(Reply._read(response), stop_reason=reason)
+        return response
 
 
 class OpenAIResponses(_Provider):
     """A model behind OpenAI's Responses API, asked through the SDK client that you give it."""
 
+    _format = "openai-responses"
+
     async def __call__(self, prompt: Prompt) -> Any:
-        create, items = self._sdk.responses.create, prompt.to_messages("openai-responses")
-        return await self._ask(create, prompt, "openai-responses", instructions=prompt.instructions, input=items)
+        request = {"instructions": prompt.instructions, "input": prompt.to_messages(self._format)}
+        return await self._ask(self._sdk.responses.create, prompt, **request)
 
 
 class AnthropicMessages(_Provider):
     """`max_tokens`, which the API requires, is 4,096 unless it is given. In a chat it asks for the prompt's cache."""
 
-    _max_tokens = 4096
+    _format, _max_tokens = "anthropic", 4096
+
+    def _extras(self, prompt: Prompt) -> Json:
+        extras = super()._extras(prompt)
+        extras.pop("stream", None)  # every such server streams, and the SDK refuses a long turn that does not
+        if container := open_container(prompt.messages):
+            own = self._options.get("container")  # it may name skills
+            extras["container"] = {**own, "id": container} if isinstance(own, dict) else container
+        wants_cache = prompt._is_chat and "cache_control" not in self._options
+        return extras | ({"cache_control": {"type": "ephemeral"}} if wants_cache else {})
 
     async def __call__(self, prompt: Prompt) -> Any:
-        request = {"system": prompt.instructions, "messages": prompt.to_messages("anthropic")}
-        cache = {"type": "ephemeral"} if prompt._is_chat else None
-        return await self._ask(
-            self._sdk.messages.create, prompt, "anthropic", **request, max_tokens=self._max_tokens, cache_control=cache
-        )
+        request = {"system": prompt.instructions, "messages": prompt.to_messages(self._format)}
+        return await self._ask(self._sdk.messages.create, prompt, **request, max_tokens=self._max_tokens)
 
 
 class Scripted:

@@ -9,7 +9,7 @@ from contextvars import copy_context
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from threading import Thread
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from ..core.calls import Budget, check_label
 from ..core.codec import dumps
@@ -33,6 +33,14 @@ As a generator it yields pieces of its text, and then any of those if there is m
 Check = Callable[[list[Result], dict[str, Any]], bool | Awaitable[bool]]
 
 
+@runtime_checkable
+class PydanticModel(Protocol):
+    """Any of pydantic-ai's models, which this package need not have installed."""
+
+    def request(self, messages: Any, model_settings: Any, model_request_parameters: Any) -> Any: ...
+    def request_stream(self, messages: Any, model_settings: Any, model_request_parameters: Any) -> Any: ...
+
+
 def _taking_text(name: str, description: str, argument: str) -> ToolSpec:
     properties = {argument: {"type": "string", "minLength": 1}}
     schema = {"type": "object", "properties": properties, "required": [argument], "additionalProperties": False}
@@ -52,7 +60,7 @@ class Agent:
     The caps count from the user's latest goal or follow-up.
     """
 
-    model: Model
+    model: Model | PydanticModel
     instructions: str = ""
     _: KW_ONLY
     name: str = "agent"
@@ -86,7 +94,7 @@ class Agent:
     """Each request to the model counts against these. A `weight` can read `tokens`."""
     max_attempts: int = 8
     """How often `serve` tries a turn whose model fails in a way that may pass."""
-    summarise: bool | Model = False
+    summarise: bool | Model | PydanticModel = False
     """Turns that no longer fit `context_chars` are summarised by the model, or by this one, instead of dropped."""
     answer_type: Any = None
     """A type that pydantic can check. The final answer is then JSON that fits it."""
@@ -96,8 +104,11 @@ class Agent:
     """The model is shown pictures and PDFs. Turn it off for one that reads only text."""
 
     def __post_init__(self) -> None:
-        if not callable(self.model):
-            raise ConfigError("model must be a callable, such as planner_client.models.OpenAIChat(sdk, 'a-model').")
+        if not (callable(self.model) or isinstance(self.model, PydanticModel)):
+            raise ConfigError(
+                "model must be a callable, such as planner_client.models.OpenAIResponses(sdk, 'a-model'), "
+                "or a pydantic-ai model, such as pydantic_ai.models.infer_model('google:a-model')."
+            )
         caps = ("max_seconds", "max_tokens", "max_cost")
         for name in ("max_turns", "max_failures", "context_chars", "lease_seconds", "max_attempts", *caps):
             value = getattr(self, name)
@@ -114,7 +125,7 @@ class Agent:
         check_max_tools(self.max_tools)
         check_label("name", self.name)
         check_limits(self.limits)
-        if not (isinstance(self.summarise, bool) or callable(self.summarise)):
+        if not (isinstance(self.summarise, bool | PydanticModel) or callable(self.summarise)):
             raise ConfigError("summarise takes True, or the model that is to write the summaries.")
         if self.answer_type is not None:
             from pydantic import PydanticUserError  # slow to import, and most planners need none

@@ -75,10 +75,31 @@ class _Question(NamedTuple):
     left_out: list[str]
 
 
+class _Refusal:
+    """A request that gave no turn: the provider raised an error, or its reply ended in a way that is of no use."""
+
+    def __init__(self, cause: Exception | Reply) -> None:
+        self.cause = cause
+        self.ending = ending_of(cause.stop_reason) if isinstance(cause, Reply) else None
+        if isinstance(cause, Reply):
+            self.is_too_long = self.ending is Ending.OVERFLOWED or failures.is_too_long(cause.stop_reason or "")
+            self.may_pass, self.pause = False, 0.0
+            self.blames_request = self.is_too_long or self.ending is Ending.REFUSED
+        else:
+            self.is_too_long, self.blames_request = failures.is_too_long(cause), failures.blames_request(cause)
+            self.may_pass, self.pause = failures.will_pass(cause), failures.asked_pause(cause) or 0.0
+
+    def passed_on(self) -> Reply:
+        if isinstance(self.cause, Exception):
+            raise self.cause
+        return self.cause
+
+
 class Asker:
     def __init__(self, agent: Agent, host: Host) -> None:
         self._agent, self._host = agent, host
-        self._source: str = getattr(agent.model, "_source", "")
+        self._model = _as_callable(agent.model)
+        self._source: str = getattr(self._model, "_source", "")
         self._may_summarise = bool(agent.summarise)
         self._is_first = True
         self._has_written = False
@@ -91,37 +112,44 @@ class Asker:
         lessons, self._is_first = Lessons(self._host.memory, self._source, blank.turn), True
         if trial := lessons.trial():
             question = await self._question(steps, blank, trial)
-            if _is_taken(said := await self._try(question.prompt)):
+            if isinstance(reply := await self._try(question.prompt), Reply):
                 lessons.trial_passed()
-                return self._answer(question, said)
-        first = await self._question(steps, blank, lessons.fit())
-        failure = await self._try(first.prompt)
-        if _is_taken(failure):
-            lessons.trial_failed()
-            return self._answer(first, failure)
+                return self._answer(question, reply)
+        question = await self._question(steps, blank, lessons.fit())
+        said = await self._try(question.prompt)
+        if isinstance(said, _Refusal) and said.may_pass and attempt == Attempt(0, is_last=True):
+            said = await self._try_again(steps, question.prompt, said)
+        if isinstance(said, _Refusal):
+            return await self._descend(steps, question, said, lessons, attempt)
+        lessons.trial_failed()
+        return self._answer(question, said)
 
-        tried = [] if _may_pass(failure) and not attempt.failed and isinstance(failure, Exception) else [first.prompt]
-        for rung in self._rungs(steps, first.prompt, failure, attempt):
-            question = await self._question(steps, blank, lessons.fit().plus(*rung.cuts))
-            if not tried:  # this is the only try, so the failure gets its chance to pass here
-                await asyncio.sleep(min(_pause(failure), _LONGEST_PAUSE))
-                if _is_taken(said := await self._try(first.prompt)):
-                    return self._answer(first, said)
-                tried.append(first.prompt)
-            if any(self._are_alike(question.prompt, each) for each in tried):
+    async def _try_again(self, steps: Sequence[Step], prompt: Prompt, refusal: _Refusal) -> Reply | _Refusal:
+        """On a turn's only try, a failure gets its chance to pass here, before anything is left out for it."""
+        if not self._rungs(steps, prompt, refusal, Attempt()):
+            return refusal
+        await asyncio.sleep(min(refusal.pause, _LONGEST_PAUSE))
+        return await self._try(prompt)
+
+    async def _descend(
+        self, steps: Sequence[Step], first: _Question, refusal: _Refusal, lessons: Lessons, attempt: Attempt
+    ) -> Answer:
+        """Tries the ladder's rungs in place of the request that was refused, and remembers the one that works."""
+        tried = [self._outline(first.prompt)]
+        for rung in self._rungs(steps, first.prompt, refusal, attempt):
+            question = await self._question(steps, first.prompt, lessons.fit().plus(*rung.cuts))
+            if (outline := self._outline(question.prompt)) in tried:
                 continue
-            tried.append(question.prompt)
-            if _is_taken(said := await self._try(question.prompt)):
+            tried.append(outline)
+            if isinstance(said := await self._try(question.prompt), Reply):
                 lessons.trial_failed()
-                lessons.learn(rung.lesson, is_sure=not _is_in_doubt(failure))
+                lessons.learn(rung.lesson, is_sure=refusal.blames_request)
                 return self._answer(question, said)
-            if isinstance(said, Reply) and ending_of(said.stop_reason) is Ending.REFUSED:
-                return self._answer(question, said)  # the model has read it and declined, and is not coaxed
-            if isinstance(said, Exception) and _may_pass(said) and not (attempt.is_last or _may_pass(failure)):
-                raise said  # an outage has begun, and it is no reason to leave out more
-        if isinstance(failure, Exception):
-            raise failure
-        return self._answer(first, failure)
+            is_declined = said.ending is Ending.REFUSED and refusal.ending is not Ending.REFUSED
+            is_outage = said.may_pass and not (refusal.may_pass or attempt.is_last)
+            if is_declined or is_outage:  # neither is a reason to leave out more
+                return self._answer(question, said.passed_on())
+        return self._answer(first, refusal.passed_on())
 
     def wants_summary(self, steps: Sequence[Step]) -> bool:
         return self._may_summarise and self._to_summarise(steps) is not None
@@ -132,8 +160,9 @@ class Asker:
         if not (old := self._to_summarise(steps)):
             return None
         messages, until = old
-        model = agent.summarise if callable(agent.summarise) else agent.model
-        if model is not agent.model:
+        model = self._model
+        if not isinstance(agent.summarise, bool) and agent.summarise is not agent.model:
+            model = _as_callable(agent.summarise)
             messages = [replace(message, _format=None, _native=None) for message in messages]
         messages = [*messages, Message("user", _SUMMARISE, _is_note=True)]
         prompt = replace(blank, messages=messages, must_answer=True, _without=self._fit().fields)
@@ -153,24 +182,22 @@ class Asker:
     def _to_summarise(self, steps: Sequence[Step]) -> tuple[list[Message], int] | None:
         return Context(steps, self._agent.context_chars, self._source, self._fit()).to_summarise()
 
-    def _rungs(self, steps: Sequence[Step], prompt: Prompt, failure: Reply | Exception, attempt: Attempt) -> list[Rung]:
-        """None while the failure may yet pass by itself."""
-        ladder = Ladder(steps, prompt.messages, self._unasked(prompt))
-        if isinstance(failure, Reply):
-            ending = ending_of(failure.stop_reason)
-            if ending is Ending.REFUSED:
-                return ladder.after_refusal()
-            # The loop saves such a turn, and asks again `TRIES` times in all.
-            alike = len(list(takewhile(lambda each: each is ending, endings_before(steps))))
-            is_too_long = _is_too_long(failure)
-            return ladder.whole(is_too_long=is_too_long) if alike == (0 if is_too_long else TRIES - 1) else []
-        if failures.is_spent(failure):
+    def _rungs(self, steps: Sequence[Step], prompt: Prompt, refusal: _Refusal, attempt: Attempt) -> list[Rung]:
+        """There are none while the failure may yet pass by itself."""
+        ladder, error = Ladder(steps, prompt.messages, self._unasked(prompt)), refusal.cause
+        if refusal.ending is Ending.REFUSED:
+            return ladder.after_refusal()
+        if isinstance(error, Reply):  # the loop saves such a turn, and asks `TRIES` times in all
+            alike = len(list(takewhile(lambda each: each is refusal.ending, endings_before(steps))))
+            is_time = alike == (0 if refusal.is_too_long else TRIES - 1)
+            return ladder.whole(is_too_long=refusal.is_too_long) if is_time else []
+        is_throttled = refusal.may_pass and bool(refusal.pause or failures.status_of(error) == 429)
+        is_early = refusal.may_pass and not attempt.is_last and (is_throttled or attempt.failed != _PATIENT_TRIES)
+        if is_early or failures.is_spent(error):
             return []
-        if failures.will_pass(failure) and not attempt.is_last:
-            is_explained = failures.status_of(failure) == 429 or failures.asked_pause(failure)
-            if is_explained or attempt.failed != _PATIENT_TRIES:
-                return []
-        return ladder.short() if failures.blames_access(failure) else ladder.whole(is_too_long=_is_too_long(failure))
+        if is_throttled or failures.blames_access(error):
+            return ladder.short()
+        return ladder.whole(is_too_long=refusal.is_too_long)
 
     async def _question(self, steps: Sequence[Step], blank: Prompt, fit: Fit) -> _Question:
         context = Context(steps, self._agent.context_chars, self._source, fit)
@@ -183,16 +210,16 @@ class Asker:
 
     def _unasked(self, prompt: Prompt) -> list[str]:
         """The fields that a ready model would add to this request of its own accord."""
-        unasked = getattr(self._agent.model, "_unasked", None)
+        unasked = getattr(self._model, "_unasked", None)
         return list(unasked(prompt)) if unasked else []
 
-    def _are_alike(self, one: Prompt, other: Prompt) -> bool:
-        first, second = ([(each, bool(each._native)) for each in prompt.messages] for prompt in (one, other))
-        return first == second and self._unasked(one) == self._unasked(other)
+    def _outline(self, prompt: Prompt) -> object:
+        """Equal for two prompts that make the same request."""
+        return [(message, bool(message._native)) for message in prompt.messages], self._unasked(prompt)
 
-    async def _try(self, prompt: Prompt, summariser: Model | None = None) -> Reply | Exception:
-        """One request. It returns the provider's error, and raises any other."""
-        agent, host, model = self._agent, self._host, summariser or self._agent.model
+    async def _try(self, prompt: Prompt, summariser: Model | None = None) -> Reply | _Refusal:
+        """One request. It raises only an error that is not the provider's."""
+        agent, host, model = self._agent, self._host, summariser or self._model
         if self._has_written:
             self._has_written = False
             await host.take_back()
@@ -202,22 +229,22 @@ class Asker:
         try:
             async with host.gate(tokens, is_first=is_first):
                 try:
-                    return await request.send()
+                    reply = await request.send()
                 finally:
                     billed = request.billed()
                     tokens.input, tokens.output = billed.input_tokens, billed.output_tokens
                     host.spend(tokens.input + tokens.output, cost_of(billed, agent.price))
         except Exception as error:
             if error is request.error and failures.is_of_the_provider(error):
-                return error
+                return _Refusal(error)
             raise
+        return _Refusal(reply) if ending_of(reply.stop_reason) in (*DISCARDED, Ending.REFUSED) else reply
 
     def _write(self, piece: str) -> None:
         self._has_written = True
         self._host.write(piece)
 
-    def _answer(self, question: _Question, reply: Reply | Exception) -> Answer:
-        assert isinstance(reply, Reply)
+    def _answer(self, question: _Question, reply: Reply) -> Answer:
         self._has_written = False
         details: dict[str, Any] = {"source": self._source}
         if reply._format == "anthropic":
@@ -228,26 +255,9 @@ class Asker:
         return Answer(reply, details)
 
 
-def _is_taken(said: Reply | Exception) -> bool:
-    return isinstance(said, Reply) and ending_of(said.stop_reason) not in (*DISCARDED, Ending.REFUSED)
+def _as_callable(model: object) -> Model:
+    if callable(model):
+        return model
+    from .pydantic_ai_model import PydanticAIModel  # the framework is an extra
 
-
-def _is_too_long(failure: Reply | Exception) -> bool:
-    if isinstance(failure, Exception):
-        return failures.is_too_long(failure)
-    return ending_of(failure.stop_reason) is Ending.OVERFLOWED or failures.is_too_long(failure.stop_reason or "")
-
-
-def _may_pass(failure: Reply | Exception) -> bool:
-    return isinstance(failure, Exception) and failures.will_pass(failure)
-
-
-def _is_in_doubt(failure: Reply | Exception) -> bool:
-    """Whether a smaller request may have worked only because it came later."""
-    if isinstance(failure, Exception):
-        return not failures.blames_request(failure)
-    return ending_of(failure.stop_reason) is Ending.FAILED and not _is_too_long(failure)
-
-
-def _pause(failure: Reply | Exception) -> float:
-    return (isinstance(failure, Exception) and failures.asked_pause(failure)) or 0
+    return PydanticAIModel(model)

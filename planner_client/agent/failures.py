@@ -15,10 +15,18 @@ _UNREACHED = re.compile("Connect|Timeout|Transport")
 _SPENT = re.compile(
     "insufficient_quota|billing_hard_limit_reached|credit balance is too low|insufficient balance", re.I
 )
-_THROTTLED = re.compile("rate_limit_exceeded|rate_limit_error")
+_THROTTLED = re.compile(r"rate_limit_exceeded|rate_limit_error|RESOURCE_EXHAUSTED|: 429\b")
+_RETRY_DELAY = re.compile(r"retryDelay\W+(\d{1,6}(?:\.\d+)?)s")
+# pydantic-ai gives these no status if they come in a stream, or before the request is sent.
+_STATUS_OF_KIND = {
+    "ModelRateLimitError": 429,
+    "ModelQuotaExceededError": 402,
+    "ModelAuthenticationError": 401,
+    "ModelRequestRejectedError": 400,
+}
 _TOO_LONG = re.compile(
-    r"context.(length|window|size)|(prompt|input) is too long|maximum (prompt length|number of tokens)"
-    r"|request.too.large|too many (input )?tokens",
+    r"context.?(length|window|size)|(prompt|input) is too long|maximum (prompt length|number of tokens)"
+    r"|request.too.large|too many input tokens",
     re.I,
 )
 
@@ -53,8 +61,9 @@ def is_of_the_provider(error: Exception) -> bool:
 def status_of(error: BaseException) -> int | None:
     """The HTTP status that the error has, or that it stands for if it came in the middle of a stream."""
     found = getattr(error, "status_code", None) or getattr(getattr(error, "response", None), "status_code", None)
-    if found in (None, 200) and is_throttled(_words(error)):
-        return 429
+    if found in (None, 200):
+        kinds = (_STATUS_OF_KIND[kind] for kind in _kinds(error) if kind in _STATUS_OF_KIND)
+        found = next(kinds, 429 if is_throttled(_words(error)) else found)
     return found if isinstance(found, int) else None
 
 
@@ -72,7 +81,8 @@ def is_spent(error: Exception) -> bool:
 
 
 def is_throttled(words: str) -> bool:
-    return bool(_THROTTLED.search(words)) and not _TOO_LONG.search(words)
+    """Whether a failure without a status stands for a 429."""
+    return bool(_THROTTLED.search(words) or _SPENT.search(words)) and not _TOO_LONG.search(words)
 
 
 def is_too_long(error: Exception | str) -> bool:
@@ -94,11 +104,14 @@ def blames_access(error: Exception) -> bool:
 
 
 def asked_pause(error: BaseException) -> float | None:
-    """The seconds of the response's Retry-After. A framework's error has the SDK's as its cause."""
-    for each in (error, error.__cause__):
-        with suppress(AttributeError, LookupError, TypeError, ValueError):
-            seconds = float(each.response.headers["retry-after"])  # type: ignore[union-attr]
-            return min(seconds, _LONGEST_ASKED) if seconds > 0 else None
+    """The seconds of the response's Retry-After. Gemini gives them in the body."""
+    headers = getattr(getattr(error, "response", None), "headers", None) or {}
+    in_body = _RETRY_DELAY.search(_words(error))
+    with suppress(AttributeError, TypeError, ValueError):
+        seconds = float(
+            headers.get("retry-after") or getattr(error, "retry_after", 0) or (in_body[1] if in_body else 0)
+        )
+        return min(seconds, _LONGEST_ASKED) if seconds > 0 else None
     return None
 
 
@@ -107,4 +120,4 @@ def _kinds(error: BaseException) -> list[str]:
 
 
 def _words(error: BaseException) -> str:
-    return f"{error} {getattr(error, 'body', '')}"
+    return f"{type(error).__name__} {error} {getattr(error, 'body', '')}"

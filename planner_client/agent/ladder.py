@@ -71,7 +71,8 @@ class Ladder:
         self._text = sum(replace(message, attachments=())._size for message in messages)
 
     def whole(self, *, is_too_long: bool) -> list[Rung]:
-        extras, files, rooms = _chain(self._extras), self._files(), self._rooms()
+        files, rooms = self._files(), self._rooms()
+        extras = [Rung([cut], cut) for cut in self._extras] + [Rung(self._extras, cut) for cut in self._extras[:1]]
         if is_too_long:
             is_mostly_text = 2 * self._text > sum(message._size for message in self._messages)
             first = [*rooms[:1], *files, *rooms[1:]] if is_mostly_text else [*files, *rooms]
@@ -79,19 +80,18 @@ class Ladder:
         return extras + _chain([*files, *self._unanswered(), *rooms, *self._last_resorts()]) + self._bare()
 
     def short(self) -> list[Rung]:
-        """For a failure that is seldom the request's fault, such as a wrong key or a server that is not reached."""
+        """For a failure that is seldom the request's fault, such as a wrong key or a rate limit."""
         return _chain(self._coarse()) + self._bare()[-1:]
 
     def after_refusal(self) -> list[Rung]:
         """For a model that declines to answer. It may still be answering an earlier message, which it declined too."""
-        return _chain(self._unanswered())
+        unanswered = self._unanswered()
+        return _chain([*unanswered, *self._span(0, self._request)] if unanswered else [])
 
     def _bare(self) -> list[Rung]:
         """For a request with two faults. Once the extras are learned, a later turn finds the other fault alone."""
-        if not self._extras:
-            return []
-        rungs = _chain(self._coarse())
-        return [Rung([*self._extras, *cuts], self._extras[0]) for cuts in [rung.cuts for rung in rungs] or [[]]]
+        contents = [rung.cuts for rung in _chain(self._coarse())] or [[]]
+        return [Rung([*self._extras, *cuts], first) for first in self._extras[:1] for cuts in contents]
 
     def _coarse(self) -> list[Cut]:
         return [*self._files()[-1:], *self._rooms()[1:2], *self._last_resorts()[-1:]]

@@ -6,8 +6,10 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from ..providers.counts import field_of
 from ..providers.endings import Ending, ending_of
 from ..providers.formats import NoTurn, Reply, sendable
+from .aftermath import DISCARDED
 from .agent import Model, invoke
 from .failures import Throttled, is_throttled
 from .prompt import Prompt
@@ -21,7 +23,10 @@ class Request:
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self._is_open = True
         self._pieces: list[str] = []
+        self._half = ""
+        """The first surrogate of an emoji, if a piece ended in one."""
         self._reply: Reply | None = None
+        self._so_far = Reply()
         self.error: Exception | None = None
         """What `send` raised."""
 
@@ -39,25 +44,30 @@ class Request:
 
     def billed(self) -> Reply:
         """The reply with its counts of tokens. A request that was refused before the model began has none."""
-        reply = self._reply or Reply()
-        if not reply.text:
-            reply = replace(reply, text="".join(self._pieces))
-        has_begun = reply.text or reply.calls or reply.input_tokens or reply.output_tokens
-        was_refused = self._reply is None or ending_of(reply.stop_reason) in (Ending.FAILED, Ending.OVERFLOWED)
-        return counted(reply, self._prompt) if has_begun or not was_refused else reply
+        reply = self._reply
+        if reply and ending_of(reply.stop_reason) not in DISCARDED:
+            return counted(reply, self._prompt, is_whole=True)
+        pieces = Reply("".join(self._pieces))
+        for each in filter(None, (reply, self._so_far, pieces)):
+            if each.text or each.calls or each.input_tokens or each.output_tokens or each.cost:
+                return counted(each, self._prompt, is_whole=False)
+        return pieces
 
     def _take_piece(self, piece: str) -> None:
         """From any thread, but not from one that goes on writing after the request."""
         if not (piece and self._is_open):
             return
-        if threading.get_ident() == self._thread:
-            self._pieces.append(piece)
-            self._write(sendable(piece))
-        else:
+        if threading.get_ident() != self._thread:
             self._loop.call_soon_threadsafe(self._take_piece, piece)
+            return
+        self._pieces.append(piece)
+        text = self._half + piece
+        self._half = text[-1] if "\ud800" <= text[-1] <= "\udbff" else ""
+        if text := text.removesuffix(self._half):
+            self._write(sendable(text))
 
     def _take_report(self, so_far: Reply) -> None:
-        self._reply = so_far
+        self._so_far = so_far
 
     async def _said(self) -> Any:
         said = await invoke(self._model, self._prompt)
@@ -87,4 +97,4 @@ def _read(said: Any) -> Reply:
     try:
         return Reply(said) if isinstance(said, str) else Reply._read(said)
     except NoTurn as error:
-        return Reply(stop_reason=f"error: {error}")
+        return Reply(stop_reason=f"error: {error}")._billed(field_of(said, "usage"))

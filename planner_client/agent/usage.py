@@ -20,15 +20,16 @@ class Tokens:
 def most_tokens(model: object, prompt: Prompt) -> Tokens:
     """A generous estimate, for a limit to hold back until the true count is known."""
     output = getattr(model, "_max_tokens", None) or _USUAL_OUTPUT_TOKENS
-    return Tokens(_chars(prompt) // _FEWEST_CHARS_PER_TOKEN, output)
+    return Tokens(chars_in(prompt) // _FEWEST_CHARS_PER_TOKEN, output)
 
 
-def counted(reply: Reply, prompt: Prompt) -> Reply:
-    """The reply, with estimates if the provider gave no count of its tokens."""
-    if reply.input_tokens or reply.output_tokens:
+def counted(reply: Reply, prompt: Prompt, *, is_whole: bool) -> Reply:
+    """The reply, with estimates where the provider gave no count of its tokens, or broke off before its last."""
+    if is_whole and (reply.input_tokens or reply.output_tokens):
         return reply
     wrote = len(reply.text) + sum(len(arguments_text(call)) for call in reply.calls)
-    return replace(reply, input_tokens=_chars(prompt) // _CHARS_PER_TOKEN, output_tokens=wrote // _CHARS_PER_TOKEN)
+    asked = reply.input_tokens or chars_in(prompt) // _CHARS_PER_TOKEN
+    return replace(reply, input_tokens=asked, output_tokens=max(reply.output_tokens, wrote // _CHARS_PER_TOKEN))
 
 
 def cost_of(reply: Reply, price: Sequence[float]) -> float:
@@ -41,6 +42,7 @@ def cost_of(reply: Reply, price: Sequence[float]) -> float:
     return (uncached * plain + reply.output_tokens * output + read * read_price + written * write_price) / 1e6
 
 
-def _chars(prompt: Prompt) -> int:
+def chars_in(prompt: Prompt, *, files: bool = True) -> int:
+    """Without `files`, only its plain text: no picture, and nothing that a provider has added to a turn."""
     tools = sum(len(tool.name) + len(tool.description) + len(dumps(tool.schema)) for tool in prompt.tools)
-    return len(prompt.instructions) + tools + sum(message._size for message in prompt.messages)
+    return len(prompt.instructions) + tools + sum(each._size if files else len(each.text) for each in prompt.messages)

@@ -12,10 +12,10 @@ from .._run import Run
 from .._sync import SyncRun
 from ..core.codec import NotJSON
 from ..judging.schemas import parse_arguments
-from ..providers.attachments import LEFT_OUT, attached_to, label, noted, too_old
+from ..providers.attachments import LEFT_OUT, attached_to, noted, too_old
 from ..providers.definitions import portable
-from ..providers.endings import Ending, ending_of
 from ..providers.formats import ToolCall
+from ..providers.pydantic_ai_messages import content, stop_reason_of
 from ..providers.wording import OUTPUT_CHARS
 from ..turns.search import MAX_TOOLS
 from ._bridge import Bridge
@@ -73,13 +73,12 @@ class PoolToolset(AbstractToolset[Any]):
         """Pydantic AI calls this for each tool call. It has the pool run it, and returns what the model is told."""
         # `run_step` starts again when an agent is given a saved history; the count of responses does not.
         responses = [message for message in ctx.messages if isinstance(message, ModelResponse)]
-        place, stop_reason = [len(responses), ctx.tool_call_id], _stop_reason(responses[-1]) if responses else None
+        place, stop_reason = [len(responses), ctx.tool_call_id], stop_reason_of(responses[-1]) if responses else None
         work = self._bridge.call(self._run, ToolCall(name, tool_args), place, stop_reason)
         answer = await self._bridge.wait(work)
         if answer.is_error:
             raise ToolFailed(answer.text)
-        files = [(label(file), BinaryContent(file.data, media_type=file.media_type)) for file in answer.attachments]
-        return [answer.text, *(part for pair in files for part in pair)] if files else answer.text
+        return content(answer.text, answer.attachments)
 
 
 def _drop_old_files(messages: list[ModelMessage]) -> None:
@@ -89,14 +88,3 @@ def _drop_old_files(messages: list[ModelMessage]) -> None:
     sizes = [[len(part.data) for part in reply.content if isinstance(part, BinaryContent)] for reply in replies]
     for at in too_old(sizes):
         replies[at].content = noted(replies[at].content[0], LEFT_OUT)
-
-
-def _stop_reason(response: ModelResponse) -> str | None:
-    """The provider's word, or the framework's for it. Any one that speaks against a whole turn decides."""
-    details = response.provider_details or {}
-    own = details.get("finish_reason") and str(details["finish_reason"])
-    if response.finish_reason and ending_of(own) is Ending.UNKNOWN:
-        own = None  # the framework knows this provider's spelling
-    unfinished = response.state != "complete" and not (own or response.finish_reason) and "interrupted"
-    reasons = (details.get("refusal") and "refusal", own, response.finish_reason, unfinished)
-    return next((reason for reason in reasons if reason and ending_of(reason) is not Ending.WHOLE), None)

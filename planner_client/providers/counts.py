@@ -14,14 +14,17 @@ class Counts(NamedTuple):
 
 
 def counts_of(usage: Any) -> Counts:
-    # Anthropic bills each pass of a compaction, and lists those only here.
-    passes = _at(usage, "iterations")
-    if isinstance(passes, list) and any(_at(each, "type") == "compaction" for each in passes):
-        return Counts(*map(sum, zip(*map(counts_of, passes), strict=True)))
+    # Anthropic bills the passes of a compaction or an advisor too, and leaves them out of its totals.
+    passes = found if isinstance(found := field_of(usage, "iterations"), list) else []
+    apart = [each for each in passes if field_of(each, "type") in ("compaction", "advisor_message")]
+    return Counts(*map(sum, zip(*map(_own_counts, [usage, *apart]), strict=True)))
+
+
+def _own_counts(usage: Any) -> Counts:
     read_apart, written_apart = _count(usage, "cache_read_input_tokens"), _count(usage, "cache_creation_input_tokens")
     asked = _count(usage, "prompt_tokens") or _count(usage, "input_tokens") + read_apart + written_apart
     wrote = _count(usage, "completion_tokens") or _count(usage, "output_tokens")
-    details = _at(usage, "prompt_tokens_details") or _at(usage, "input_tokens_details")
+    details = field_of(usage, "prompt_tokens_details") or field_of(usage, "input_tokens_details")
     return Counts(
         input=asked,
         # Gemini and xAI count reasoning in the total alone.
@@ -31,10 +34,11 @@ def counts_of(usage: Any) -> Counts:
     )
 
 
-def _at(holder: Any, name: str) -> Any:
+def field_of(holder: Any, name: str) -> Any:
+    """A field of an SDK's object or of a dict, or None."""
     return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
 
 
 def _count(holder: Any, name: str) -> int:
-    count = _at(holder, name)
+    count = field_of(holder, name)
     return int(count) if isinstance(count, int | float) and 0 < count < 1e12 else 0

@@ -30,7 +30,8 @@ _SPELLINGS = {
     Ending.PAUSED: "pause_turn compaction",
     Ending.OVERFLOWED: "model_context_window_exceeded model_length",
     Ending.FAILED: "failed cancelled queued in_progress schema_enforcement_failed "
-    f"error abort interrupted malformed_function_call insufficient_system_resource {MISSING}",
+    "error abort interrupted malformed_function_call function_call_filter malformed_tool_use malformed_model_output "
+    f"unexpected_tool_call insufficient_system_resource {MISSING}",
     Ending.REFUSED: "content_filter refusal "
     "safety recitation blocklist prohibited_content spii content_filtered guardrail_intervened",
 }

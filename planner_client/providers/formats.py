@@ -9,7 +9,7 @@ from ..core.calls import Arguments
 from ..core.codec import clean, encode, loads
 from ..core.errors import ConfigError, did_you_mean
 from ..judging.schemas import parse_arguments
-from .counts import counts_of
+from .counts import counts_of, field_of
 from .endings import MISSING, Ending, ending_of
 
 Format = Literal["openai-chat", "openai-responses", "anthropic"]
@@ -67,33 +67,37 @@ class Reply:
     @classmethod
     def _from_any(cls, turn: Any) -> Self:
         if isinstance(turn, list | tuple):
-            if not all(_get(item, "type") and _get(item, "type") != "function" for item in turn):
+            if len(turn) == 1 and field_of(turn[0], "error") and not field_of(turn[0], "type"):  # as Gemini wraps one
+                return cls._from_any(turn[0])
+            if not all(field_of(item, "type") and field_of(item, "type") != "function" for item in turn):
                 raise ConfigError("A list must hold one turn's output items or content blocks. Pass the message.")
-            is_responses = any(_get(item, "type") in ("function_call", "message", "reasoning") for item in turn)
+            is_responses = any(field_of(item, "type") in ("function_call", "message", "reasoning") for item in turn)
             return cls._from_responses({"output": turn}) if is_responses else cls._from_anthropic({"content": turn})
-        if _get(turn, "type") in ("function_call", "tool_use"):
+        if field_of(turn, "type") in ("function_call", "tool_use"):
             return cls._from_any([turn])
         if _has(turn, "choices"):
             choice = next(iter(_list(turn, "choices")), None)
-            if _get(choice, "message") is None and not _get(choice, "finish_reason"):
+            if field_of(choice, "message") is None and not field_of(choice, "finish_reason"):
                 raise NoTurn(_reason("The completion has no choices that hold a turn of the model", turn))
             reply = cls._from_chat(choice)
         elif _has(turn, "output"):
             reply = cls._from_responses(turn)
-        elif _get(turn, "message") is not None:
+        elif field_of(turn, "message") is not None:
             reply = cls._from_chat(turn)
-        elif _has(turn, "stop_reason") or (isinstance(_get(turn, "content"), list) and not _get(turn, "tool_calls")):
+        elif _has(turn, "stop_reason") or (
+            isinstance(field_of(turn, "content"), list) and not field_of(turn, "tool_calls")
+        ):
             reply = cls._from_anthropic(turn)
-        elif _get(turn, "role") == "assistant" or _get(turn, "tool_calls"):
+        elif field_of(turn, "role") == "assistant" or field_of(turn, "tool_calls"):
             reply = cls._from_chat({"message": turn})
-        elif _get(turn, "error"):
+        elif field_of(turn, "error"):
             raise NoTurn(_reason("The response is an error", turn))
         else:
             raise ConfigError(
                 f"This {type(turn).__name__} is not a model's turn. Pass a response or an assistant message of "
                 "OpenAI Chat Completions, OpenAI Responses or Anthropic Messages."
             )
-        return reply._billed(_get(turn, "usage"))
+        return reply._billed(field_of(turn, "usage"))
 
     def _billed(self, usage: Any) -> Self:
         """With the counts of a response's `usage`."""
@@ -102,17 +106,17 @@ class Reply:
 
     @classmethod
     def _from_chat(cls, choice: Any) -> Self:
-        message, calls = _get(choice, "message"), []
+        message, calls = field_of(choice, "message"), []
         for call in _list(message, "tool_calls"):
-            function = _get(call, "function") or _get(call, "custom")
+            function = field_of(call, "function") or field_of(call, "custom")
             if function is None:
                 raise NoTurn("A tool call has no `function`. Pass the message as the provider returned it.")
-            arguments = _get(function, "arguments" if _get(call, "function") else "input")
-            calls.append(_call(_get(function, "name"), arguments, _get(call, "id")))
+            arguments = field_of(function, "arguments" if field_of(call, "function") else "input")
+            calls.append(_call(field_of(function, "name"), arguments, field_of(call, "id")))
         refusal = _words(message, "refusal")
         text = _words(message, "content") or _text(_list(message, "content")) or refusal
         # Ollama's own API has the reason beside the message too, under another name.
-        reason = "refusal" if refusal else _get(choice, "finish_reason") or _get(choice, "done_reason")
+        reason = "refusal" if refusal else field_of(choice, "finish_reason") or field_of(choice, "done_reason")
         if not reason and calls and _has(choice, "finish_reason"):
             reason = MISSING
         stop_reason = _reason(reason, choice) if reason else None
@@ -121,16 +125,16 @@ class Reply:
     @classmethod
     def _from_responses(cls, response: Any) -> Self:
         items = _list(response, "output")
-        made = [item for item in items if _get(item, "type") == "function_call"]
-        calls = [_call(_get(item, "name"), _get(item, "arguments"), _get(item, "call_id")) for item in made]
-        said = [item for item in items if _get(item, "type") == "message"]
+        made = [item for item in items if field_of(item, "type") == "function_call"]
+        calls = [_call(field_of(item, "name"), field_of(item, "arguments"), field_of(item, "call_id")) for item in made]
+        said = [item for item in items if field_of(item, "type") == "message"]
         parts = [part for item in said for part in _list(item, "content")]
         reasons = [
-            any(_get(part, "type") == "refusal" for part in parts) and "refusal",
-            _get(response, "error") and "failed",
-            _get(_get(response, "incomplete_details"), "reason"),
-            _get(response, "status"),
-            *(_get(item, "status") for item in made + said),
+            any(field_of(part, "type") == "refusal" for part in parts) and "refusal",
+            field_of(response, "error") and "failed",
+            field_of(field_of(response, "incomplete_details"), "reason"),
+            field_of(response, "status"),
+            *(field_of(item, "status") for item in made + said),
         ]
         given = [_reason(reason) for reason in reasons if reason]
         reason = next((each for each in given if ending_of(each) is not Ending.WHOLE), given[0] if given else None)
@@ -140,12 +144,13 @@ class Reply:
     @classmethod
     def _from_anthropic(cls, message: Any) -> Self:
         blocks = _list(message, "content")
-        made = [block for block in blocks if _get(block, "type") == "tool_use"]
-        calls = [_call(_get(block, "name"), _get(block, "input"), _get(block, "id")) for block in made]
+        made = [block for block in blocks if field_of(block, "type") == "tool_use"]
+        calls = [_call(field_of(block, "name"), field_of(block, "input"), field_of(block, "id")) for block in made]
         # The SDK completes the JSON of a stream that broke off, and only the lack of a reason shows it.
-        is_response = _get(message, "type") == "message" and _has(message, "stop_reason")
-        reason = _get(message, "stop_reason") or (MISSING if calls and is_response else None)
-        native = [{"role": "assistant", "content": blocks}]
+        is_response = field_of(message, "type") == "message" and _has(message, "stop_reason")
+        reason = field_of(message, "stop_reason") or (MISSING if calls and is_response else None)
+        container = _words(field_of(message, "container"), "id")
+        native = [{"role": "assistant", "content": blocks, **({"container": container} if container else {})}]
         return cls(_text(blocks), calls, stop_reason=reason and _reason(reason), _format="anthropic", _native=native)
 
 
@@ -165,7 +170,17 @@ def arguments_text(call: ToolCall) -> str:
 
 def sendable(text: str) -> str:
     """Both SDKs raise on a lone surrogate, so it is spelled as its escape."""
-    return text.encode(errors="backslashreplace").decode()
+    return paired(text).encode(errors="backslashreplace").decode()
+
+
+def paired(text: str) -> str:
+    """Makes one character of an emoji whose two surrogates came in separate chunks."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+
+def failure_of(error: Any) -> str:
+    """The stop reason for an error that a stream reported."""
+    return _reason("error", {"error": error})
 
 
 def kept_native(reply: Reply) -> list[Json] | None:
@@ -195,16 +210,12 @@ def _has(holder: Any, name: str) -> bool:
     return name in holder if isinstance(holder, Mapping) else hasattr(holder, name)
 
 
-def _get(holder: Any, name: str) -> Any:
-    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
-
-
 def _list(holder: Any, name: str) -> Sequence[Any]:
-    return found if isinstance(found := _get(holder, name), list | tuple) else ()
+    return found if isinstance(found := field_of(holder, name), list | tuple) else ()
 
 
 def _words(holder: Any, name: str) -> str:
-    return found if isinstance(found := _get(holder, name), str) else ""
+    return found if isinstance(found := field_of(holder, name), str) else ""
 
 
 def _label(value: object) -> str:
@@ -217,8 +228,9 @@ def _call(name: object, arguments: Any, label: object) -> ToolCall:
 
 def _reason(reason: object, holder: Any = None) -> str:
     """With the words of the error that `holder` has, if any."""
-    said = _words(holder, "error") or _words(_get(holder, "error"), "message")
-    return clean(": ".join(filter(None, (_label(reason) or "unreadable", said))), _LONGEST_REASON)
+    error = field_of(holder, "error")
+    said = (_label(field_of(error, "code")), _words(holder, "error") or _words(error, "message"))
+    return clean(": ".join(filter(None, (_label(reason) or "unreadable", *said))), _LONGEST_REASON)
 
 
 def _text(parts: Sequence[Any]) -> str:

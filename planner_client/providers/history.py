@@ -14,13 +14,14 @@ from typing import Any, Literal
 from ..core.codec import NotJSON, digest, dumps
 from ..judging.schemas import parse_arguments
 from .attachments import FROM_TOOLS, LEFT_OUT, PAGE_CHARS, Room, content, noted
+from .deltas import dicts
 from .formats import Format, Json, ToolCall, arguments_text, check_format, sendable
 from .names import allowed
 from .viewable import Attachment
 
 _THINKING = ("thinking", "redacted_thinking")
 
-_GO_ON = "[Go on.]"
+GO_ON = "[Go on.]"
 _RECEIVED = "I have the results."
 _LABELS = {"openai-chat": r"\S{1,40}", "openai-responses": r"\S{1,64}", "anthropic": r"[A-Za-z0-9_-]{1,64}"}
 _CHAT_FIELDS = ("role", "content", "tool_calls", "function_call", "refusal", "annotations", "audio")
@@ -73,7 +74,7 @@ class History:
 
     def write(self, messages: Sequence[Message]) -> list[Json]:
         self._unpaired = _unpaired(messages)
-        for message, replies in _with_replies(messages):
+        for message, replies in with_replies(messages):
             if message._is_note and self._ends_with("tool"):
                 self._note(message.text)
             elif message.role == "user":
@@ -81,7 +82,7 @@ class History:
             else:
                 self._assistant(message, replies)
         if self._whole and self._ends_with("assistant") and not self._is_paused(messages[-1]):
-            self._user(_GO_ON)
+            self._user(GO_ON)
         return self._written
 
     def _add(self, *messages: Json) -> None:
@@ -114,7 +115,9 @@ class History:
     def _assistant(self, message: Message, replies: Sequence[Message]) -> None:
         is_own = message._format == self._format
         native = deepcopy(message._native or []) if is_own else []
-        calls = [ToolCall(allowed(call.name), _object(call), self._label(call.id, is_own)) for call in message.calls]
+        calls = [
+            ToolCall(allowed(call.name), arguments_object(call), self._label(call.id, is_own)) for call in message.calls
+        ]
         text = sendable(message.text) if message.text.strip() else ""
         if self._format == "anthropic":
             keeps_thinking = message._seal == self.seal or not self._whole
@@ -123,7 +126,7 @@ class History:
             self._add(*self._items(text, calls, native))
         elif text or calls:
             if self._ends_with("assistant"):
-                self._user(_GO_ON)
+                self._user(GO_ON)
             self._add(_chat_message(text, calls, native[0] if native else {}))
         results = [replace(reply, call_id=call.id) for call, reply in zip(calls, replies, strict=False)]
         self._add(*_results(self._format, results))
@@ -154,8 +157,15 @@ class History:
         return native
 
     def _blocks(self, text: str, calls: Sequence[ToolCall], native: list[Any], keeps_thinking: bool) -> list[Json]:
-        made = [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments} for call in calls]
-        blocks = [block for block in native if self._is_sendable(block, keeps_thinking)]
+        made: list[Json] = [
+            {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments} for call in calls
+        ]
+        blocks: list[Json] = []
+        for block in native:
+            if self._is_sendable(block, keeps_thinking):
+                blocks.append(block)
+            elif any(each["type"] in _THINKING for each in blocks):
+                keeps_thinking = False  # with a block gone from between two thoughts, the second counts as changed
         own = [block for block in blocks if block["type"] == "tool_use"]
         if blocks and len(own) == len(made):
             for block, call in zip(own, made, strict=True):
@@ -176,6 +186,16 @@ class History:
         if block["type"] in _THINKING:
             return keeps_thinking and bool(block.get("signature") or block.get("data"))
         return _hosted_id(block) not in self._unpaired
+
+
+def open_container(messages: Sequence[Message]) -> str | None:
+    """The container in which Anthropic runs code for the latest request. It wants that named until the work is done."""
+    for message in reversed(messages):
+        if message._format == "anthropic" and message._native and "container" in message._native[0]:
+            return str(message._native[0]["container"])
+        if message.role == "user" and not message._is_note:
+            break
+    return None
 
 
 def result_messages(format: Format, replies: Sequence[Message]) -> list[Json]:
@@ -217,7 +237,7 @@ def _joined(*contents: Any) -> Any:
     return [part for parts in lists for part in parts]
 
 
-def _with_replies(messages: Sequence[Message]) -> list[tuple[Message, list[Message]]]:
+def with_replies(messages: Sequence[Message]) -> list[tuple[Message, list[Message]]]:
     groups: list[tuple[Message, list[Message]]] = []
     for message in messages:
         if message.role != "tool":
@@ -229,6 +249,8 @@ def _with_replies(messages: Sequence[Message]) -> list[tuple[Message, list[Messa
 
 def _chat_message(text: str, calls: Sequence[ToolCall], native: Json) -> Json:
     message = {**_other_than(_CHAT_FIELDS, native), "role": "assistant", "content": text or None}
+    if any(part.get("type") == "thinking" for part in dicts(native.get("content"))):  # Mistral's reasoning
+        message["content"] = native["content"]
     if calls:
         own = native.get("tool_calls") or [{}] * len(calls)
         message["tool_calls"] = [
@@ -247,7 +269,7 @@ def _function(call: ToolCall) -> Json:
     return {"name": call.name, "arguments": arguments_text(call)}
 
 
-def _object(call: ToolCall) -> Json:
+def arguments_object(call: ToolCall) -> Json:
     """What cannot be read goes back as no arguments. The call's reply says what was wrong."""
     try:
         arguments = parse_arguments(call.arguments)

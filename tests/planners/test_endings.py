@@ -90,13 +90,15 @@ async def test_a_disowned_turn_stays_rejected_when_its_bare_message_is_executed(
         (completion("brand_new"), 1, "brand_new"),
         ({"status": "failed", "error": {"message": "Out of order"}, "output": [ITEM]}, 3, "Out of order"),
         ({"choices": None, "error": {"message": "Upstream is down"}}, 3, "Upstream is down"),
+        ([{"error": {"code": 500, "message": "In a list"}}], 3, "In a list"),
+        (completion("function_call_filter: MALFORMED_FUNCTION_CALL"), 3, "failed 3 times"),
         (message("max_tokens", THINKING), 3, "max_tokens"),
         (message("end_turn", THINKING), 3, "empty"),
         (message("pause_turn"), 3, "empty"),
         (completion("length"), 3, "length"),
         (said("max_tokens", "Half"), 3, "not whole"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 async def test_a_model_that_gets_nowhere_stops_soon_with_the_cause(run, effects, response, turns, cause):
     state = await run.start(Agent(lambda prompt: response), "Go")

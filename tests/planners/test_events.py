@@ -166,7 +166,8 @@ async def test_each_adapter_streams_and_a_stream_that_breaks_off_is_taken_back(c
     model = MODELS[format](kinds[is_async](api_key="none", http_client=http), "m")
     async with serving(client, Agent(model, price=(0, 0, 1000))):
         state = await ask(run, "Book 1A")
-    assert (state.answer, state.cost, effects()) == ("Booked.", 0.16, [ARGUMENTS["seat"]])
+    billed = 0.16 if format == "openai-responses" else 0.24  # the others give a count before they break off
+    assert (state.answer, state.cost, effects()) == ("Booked.", billed, [ARGUMENTS["seat"]])
     assert conversation(requests[2])[-1] == REPLIES[format] and "sealed" in json.dumps(requests[2])
     assert ("cache_control" in requests[0]) == (format == "anthropic")
     shown = "".join("|" if each.kind == "reset" else each.text for each in (await events_until(run))[3:])

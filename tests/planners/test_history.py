@@ -10,10 +10,11 @@ import pytest
 
 from planner_client import Agent, Stop
 from planner_client.agent.transcript import Transcript
-from planner_client.models import AnthropicMessages, OpenAIChat, OpenAIResponses
+from planner_client.models import AnthropicMessages, OpenAIChat, OpenAIResponses, Scripted
 
 from . import providers
-from .turns import chat
+from .servers import Server, say
+from .turns import calling, chat
 
 ARGUMENTS = ['{"value": 1}', '{"value": "%s"}' % ("long " * 90), "", "{", '{"value": "a', "null", "[1]", "7", None]
 ARGUMENTS += ['```json\n{"value": 2}\n```', '{"value": NaN}', '{"value": "\ud800"}', "[" * 300, {"value": 3}]
@@ -141,6 +142,50 @@ async def test_thinking_goes_back_after_a_pause_that_ended_in_white_space(run):
 
     await run.start(Agent(AnthropicMessages(SimpleNamespace(messages=SimpleNamespace(create=create)), "m")), "Go")
     assert kept == [0, 1, 2]
+
+
+def anthropic_model(*responses):
+    requests, responses = [], iter(responses)
+
+    async def create(**request):
+        requests.append(request)
+        return next(responses)
+
+    return AnthropicMessages(SimpleNamespace(messages=SimpleNamespace(create=create)), "m"), requests
+
+
+DONE = {"content": [{"type": "text", "text": "Done."}], "stop_reason": "end_turn"}
+
+
+async def test_anthropics_container_goes_back_until_the_request_is_answered(run):
+    paused = {"content": [{"type": "server_tool_use", "id": "s", "name": "code_execution", "input": {}}]}
+    box = {"container": {"id": "box", "expires_at": "2030-01-01T00:00:00Z"}}
+    model, requests = anthropic_model({**paused, **box, "stop_reason": "pause_turn"}, DONE | box, DONE)
+    await run.start(Agent(model), "Go")
+    await run.resume(Agent(model), "Thanks")
+    assert [request.get("container") for request in requests] == [None, "box", None]
+    assert "box" not in json.dumps(requests[2])
+
+
+async def test_a_dropped_blank_never_puts_two_thoughts_side_by_side(run):
+    first, second = ({"type": "thinking", "thinking": "Hm.", "signature": mark} for mark in "ab")
+    call = {"type": "tool_use", "id": "a", "name": "echo", "input": {}}
+    blocks = [first, {"type": "text", "text": ""}, second, call]
+    model, requests = anthropic_model({"content": blocks, "stop_reason": "tool_use"}, DONE)
+    await run.start(Agent(model), "Go")
+    assert requests[1]["messages"][1]["content"] == [first, call]
+
+
+@pytest.mark.parametrize(("name", "own"), [("deepseek-v4", {}), ("renamed", {"reasoning_content": "Hm."}), ("m", {})])
+async def test_a_server_that_wants_reasoning_back_gets_some_in_turns_that_it_did_not_write(run, name, own):
+    server = Server(says=lambda request: {"content": "Fine.", **own})
+    await say(run, Agent(Scripted(calling("echo"), "Done.")), "Go")
+    for text in ("One", "Two"):
+        await say(run, Agent(server.model(name)), text)
+    given = [
+        bool(each.get("reasoning_content")) for each in server.taken[-1]["messages"] if each["role"] == "assistant"
+    ]
+    assert given == [name != "m"] * 3 and "reasoning_content" not in server.taken[-1]
 
 
 async def test_a_loop_of_ones_own_gets_a_valid_history(run):
