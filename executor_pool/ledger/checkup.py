@@ -195,7 +195,7 @@ async def _agreement(store: Store, status: PoolStatus) -> list[Finding]:
         if len(sides) > 1:
             what = "schema or effect" if len({revision for revision, _ in sides}) > 1 else "options"
             who = " against ".join(", ".join(names) for names in sides.values())
-            remedy = "Finish the deploy, so that all run the same code. Until then, the latest start's version holds."
+            remedy = "Finish the deploy, so that all run the same code. Until then, the newer release holds."
             findings.append(
                 Finding("agreement", "problem", f"Workers disagree on the {what} of {tool}: {who}.", remedy)
             )
