@@ -42,6 +42,7 @@ def erase(connection: Connection, namespace: str, signatures: Mapping[str, Row])
             connection.execute(
                 delete(EVENTS).where(EVENTS.c.namespace == namespace, EVENTS.c.action_id.in_(unrecorded))
             )
+            connection.execute(delete(TAGS).where(TAGS.c.namespace == namespace, TAGS.c.id.in_(unrecorded)))
         if actions:
             _erase_actions(connection, namespace, actions, signatures)
             _erase_events(connection, namespace, ids)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from planner_client.core.codec import clean, dumps
 from planner_client.core.errors import ConfigError, did_you_mean
+from planner_client.core.refs import Ref
 from planner_client.core.results import Status
 
 TEXT_FIELDS = ("tool", "planner", "tenant", "user", "run_id", "error", "message")
@@ -33,6 +34,12 @@ def tags_of(state: dict[str, Any]) -> list[tuple[str, str | None]]:
     """The keys, user and subjects that lead to an action, each with the name of its field in a `Filter`."""
     keys = [("key", state.get(name)) for name in ("key", "idempotency_key")]
     return [*keys, ("user", state.get("user")), *(("subject", subject) for subject in state.get("subjects", ()))]
+
+
+def runs_of(state: dict[str, Any]) -> list[str]:
+    """The refs of the run that an action or a conversation is in, and of that run's ancestors."""
+    own = state.get("run") or (state.get("run_id") and str(Ref(state["planner"], state["run_id"], state.get("tenant"))))
+    return [own, *state.get("ancestors", ())] if own else []
 
 
 def source_of(state: dict[str, Any]) -> str | None:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Executable, Select, UnaryExpression, custom_op, func, literal_column, or_, select
 
 from planner_client.core.codec import loads
-from planner_client.core.refs import Ref
+from planner_client.core.refs import Ref, meant_tenant
 from planner_client.core.results import Error, Status
 
 from .database import Database
-from .filter import Filter, Match, Place, needle
+from .filter import Filter, Match, Place, needle, runs_of
 from .history import Event, Gap, RecordedRun, approvals_in, attempts_in
 from .tables import ACTIONS, CURSORS, EVENTS, SUB_RUNS, TAGS, TEXTS, label, storable
 from .writer import Cursor, Writer
@@ -82,23 +82,25 @@ class Reader:
         found = sorted((at, key, id_) for key, status, at, id_ in self._rows(query) if status == "succeeded")
         return {key: (at, action_id) for at, key, action_id in found}
 
-    def run(self, run_id: str, planner: str | None) -> RecordedRun:
-        """`planner` tells apart runs of the same id."""
+    def run(self, run_id: str, planner: str | None, tenant: str | None = None) -> RecordedRun:
+        """`planner` and `tenant` tell apart runs of the same id. The tenant "" means none.
 
-        def is_meant(ref: str) -> bool:
-            return Ref.read(ref).id == run_id and planner in (None, Ref.read(ref).planner)
+        A tenant's own calls in a run that has no tenant count as that tenant's run.
+        """
+        if tenant is None:
+            tenant = meant_tenant(self.tenants_of_run(run_id, planner), f"a run {run_id!r}") or ""
 
-        below = select(SUB_RUNS.c.run_id).where(
-            SUB_RUNS.c.namespace == self._namespace, SUB_RUNS.c.ancestor_id == label(run_id)
-        )
+        def is_meant(text: str, call_for: str | None) -> bool:
+            ref = Ref.read(text)
+            is_tenants = (ref.tenant or call_for) == tenant if tenant else ref.tenant is None
+            return ref.id == run_id and planner in (None, ref.planner) and is_tenants
+
         views, refs, shared = {}, set(), set()
-        for found in {label(run_id), *(row[0] for row in self._rows(below))}:
+        for found in self._family(run_id):
             for view in self._views(select(*_BRIEF).where(self._own, _A.run_id == found)):
-                state = view["action"]
-                ref = state.get("run", f"{state['planner']}/{state['run_id']}")
-                if any(map(is_meant, [ref, *state.get("ancestors", ())])):
-                    views[state["id"]] = view
-                    refs.add(ref)
+                if any(is_meant(ref, view["action"].get("tenant")) for ref in runs_of(view["action"])):
+                    views[view["action"]["id"]] = view
+                    refs.add(runs_of(view["action"])[0])
             shared |= {row.id for row in self._rows(select(TAGS.c.id).where(*self._tagged(TAGS, "joined", found)))}
         ids, joined, seconds, waits = list(views.keys() | shared), {}, {}, {}
         for start in range(0, len(ids), _PAGE):
@@ -107,11 +109,25 @@ class Reader:
                     seconds[action_id] = sum(a.ended_at - a.started_at for a in attempts_in(events) if a.ended_at)
                     waits[action_id] = sum(until - since for since, until in approvals_in(events) if until)
                     continue
-                joins = ((event.data.get("run") or "", event.at) for event in events if event.type == "joined")
-                if times := [at for ref, at in joins if ref in refs or is_meant(ref)]:
+                joins = (each for each in events if each.type == "joined" and "run" in each.data)
+                if times := [
+                    join.at
+                    for join in joins
+                    if join.data["run"] in refs or is_meant(join.data["run"], join.data.get("tenant"))
+                ]:
                     joined[action_id] = times[0]
                     views[action_id] = self.read([action_id], brief=True)[0]
         return RecordedRun(sorted(views.values(), key=place), joined, seconds, waits)
+
+    def tenants_of_run(self, run_id: str, planner: str | None) -> set[str | None]:
+        """Those with a run of this id that has made or joined a call. None stands for a run that has no tenant."""
+        refs = set[str]()
+        for found in self._family(run_id):
+            states = (view["action"] for view in self._views(select(*_BRIEF).where(self._own, _A.run_id == found)))
+            refs.update(ref for state in states if "run" in state for ref in runs_of(state))
+        joined = self._rows(select(TAGS.c.id).where(*self._tagged(TAGS, "joined", run_id)))
+        refs |= self.joiners([row.id for row in joined])
+        return {ref.tenant for ref in map(Ref.read, refs) if ref.id == run_id and planner in (None, ref.planner)}
 
     def hours(self, tool: str, since: int) -> list[tuple[int, str, int]]:
         """The tool's calls from then on, counted by the hour of their submission, which starts at 0, and status."""
@@ -132,9 +148,10 @@ class Reader:
             found[row.action_id].append(_event(row))
         return found
 
-    def conversation(self, planner: str, run_id: str) -> list[list[Any]]:
-        """[turn, kind, text, action id] for each line."""
-        query = self._events(_E.action_id == label(f"run {planner}/{run_id}"), _E.type == "conversation")
+    def conversation(self, planner: str, run_id: str, tenant: str | None = None) -> list[list[Any]]:
+        """[turn, kind, text, action id] for each line. The tenant "" means none."""
+        run = Ref(planner, run_id, self._speaking_tenant(Ref(planner, run_id)) if tenant is None else tenant)
+        query = self._events(_E.action_id == label(f"run {run}"), _E.type == "conversation")
         return [
             line
             for row in self._rows(query.order_by(_E.mark, _E.position))
@@ -142,7 +159,7 @@ class Reader:
         ]
 
     def speakers(self) -> list[dict[str, Any]]:
-        """For each recorded conversation: its run's planner, id, tenant, subjects and ancestors."""
+        """For each recorded conversation: its run's planner, id, tenant, users, subjects and ancestors."""
         spoken = (_E.namespace == self._namespace, _E.action_id.startswith("run "), _E.type == "conversation")
         last = select(func.max(_E.mark)).where(*spoken).group_by(_E.action_id)
         with self._database.reading() as connection:
@@ -168,6 +185,23 @@ class Reader:
 
     def reached(self) -> Cursor:
         return Writer(self._database, self._namespace).cursor()
+
+    def _family(self, run_id: str) -> set[str]:
+        """The id, and those of the sub-runs of any run that has it, as labels."""
+        below = select(SUB_RUNS.c.run_id).where(
+            SUB_RUNS.c.namespace == self._namespace, SUB_RUNS.c.ancestor_id == label(run_id)
+        )
+        return {label(run_id), *(row[0] for row in self._rows(below))}
+
+    def _speaking_tenant(self, run: Ref) -> str | None:
+        """The tenant whose recorded conversation the run's name alone means."""
+        tagged = self._rows(select(TAGS.c.id).where(*self._tagged(TAGS, "conversation", run.name)).limit(_PAGE))
+        queries = (
+            self._events(_E.action_id == name, _E.type == "conversation").limit(1)
+            for name in [label(f"run {run}"), *(row.id for row in tagged)]
+        )
+        tenants = {loads(row.data).get("tenant") for query in queries for row in self._rows(query)}
+        return meant_tenant(tenants, f"a run {run.id!r}")
 
     def _walk(self, part: _Range) -> Iterator[View]:
         query, onward = select(*_FULL).order_by(part.at, part.sequence).limit(_PAGE), part.conditions

@@ -25,6 +25,11 @@ class SearchRows:
         if isinstance(given, dict) and given.get("arguments") is not None:
             self._texts[place] = searchable(given["arguments"])
 
+    def add_conversation(self, namespace: str, run: Ref) -> None:
+        """Has the run's name alone lead to the events of a tenant's conversation."""
+        if run.tenant:
+            self._tags[namespace, 0, 0, label(f"run {run}"), "conversation", label(run.name)] = None
+
     @property
     def tags(self) -> list[Row]:
         return [dict(zip((*TEXT_KEY, "kind", "value"), tag, strict=True)) for tag in self._tags]

@@ -12,7 +12,7 @@ from sqlmodel import Field, SQLModel
 
 from planner_client.core.codec import digest, valid_text
 
-REVISION = "0002"
+REVISION = "0003"
 VERSION_TABLE = "audit_version"
 
 _LONGEST_LABEL_BYTES = 400
@@ -103,7 +103,10 @@ class SubRunRow(AuditTable, table=True):
 
 
 class TagRow(AuditTable, table=True):
-    """Leads to an action from a `key`, a `subject`, the id of a run that `joined` it, or that of its `source`."""
+    """Leads to an action from a `key`, a `user`, a `subject`, the id of a run that `joined` it, or its `source`'s.
+
+    A `conversation` tag leads from "<planner>/<id>" to the events of a tenant's run.
+    """
 
     __tablename__ = "audit_tags"
     __table_args__ = (

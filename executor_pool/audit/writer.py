@@ -56,6 +56,7 @@ class Batch:
             row.update(self._read({"type": "unreadable", "data": {"event": event}}, at))
         if row["type"] == "conversation":  # so that the index by action finds a run's
             row["action_id"] = label(str(event.get("of")))
+            self.search.add_conversation(self._namespace, Ref.read(str(event.get("of")).removeprefix("run ")))
         self.events.append(row)
 
     def _read(self, event: Row, at: int) -> Row:
@@ -287,6 +288,9 @@ class Writer:
             connection.execute(delete(EVENTS).where(loose, events.at < before))
             spoken = and_(events.namespace == self._namespace, events.action_id.startswith("run "))
             connection.execute(delete(EVENTS).where(spoken, events.type == "conversation", events.at < before))
+            is_told = exists().where(events.namespace == self._namespace, events.action_id == TAGS.c.id)
+            leads = and_(TAGS.c.namespace == self._namespace, TAGS.c.kind == "conversation")
+            connection.execute(delete(TAGS).where(leads, ~is_told))
             in_use = exists().where(own, actions.run_id == SUB_RUNS.c.run_id)
             connection.execute(delete(SUB_RUNS).where(SUB_RUNS.c.namespace == self._namespace, ~in_use))
             batch, micros = Batch(self._namespace), time.time_ns() // 1000

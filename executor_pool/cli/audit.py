@@ -128,10 +128,11 @@ async def run(
     operator: Operator,
     run_id: Annotated[str, typer.Argument(metavar="RUN")],
     planner: Annotated[str | None, typer.Option(help="Whose, if several planners have a run of this id.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="Whose, if several tenants have one.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Sum up a run with its sub-runs: time, cost, retries and human steps."""
-    summary = await operator.run_summary(run_id, planner=planner)
+    summary = await operator.run_summary(run_id, planner=planner, tenant=tenant)
     if as_json:
         print_json(summary)
     else:

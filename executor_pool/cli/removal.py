@@ -41,7 +41,13 @@ async def purge(
 async def erase(
     operator: Operator,
     subject: Annotated[str | None, typer.Option(help="All about this subject, such as customer:17.")] = None,
-    tenant: Annotated[str | None, typer.Option(help="All of this tenant.")] = None,
+    tenant: Annotated[
+        str | None, typer.Option(help="All of this tenant; or whose the subject, user or run is.")
+    ] = None,
+    without_tenant: Annotated[
+        bool, typer.Option("--without-tenant", help="The subject, user or run that belongs to no tenant.")
+    ] = False,
+    user: Annotated[str | None, typer.Option(help="This user's calls, schedules and conversations.")] = None,
     run_id: Annotated[str | None, typer.Option("--run", help="This run and its sub-runs.")] = None,
     planner: Annotated[str | None, typer.Option(help="Only what this planner made.")] = None,
     dry_run: DryRun = False,
@@ -50,8 +56,8 @@ async def erase(
     as_json: AsJson = False,
 ) -> None:
     """Remove arguments, outputs, logs and conversations from every store, for good. Exits with 1 if any is left."""
-    which = Filter(subject=subject, tenant=tenant, run_id=run_id, planner=planner)
-    report = await operator.erase(which, dry_run=dry_run, by=by, reason=reason)
+    which = Filter(subject=subject, tenant=tenant, user=user, run_id=run_id, planner=planner)
+    report = await operator.erase(which, without_tenant=without_tenant, dry_run=dry_run, by=by, reason=reason)
     _tell(report, "erase", "Erased", as_json)
     if report.audit is None:
         note("No audit was found. If you keep one, set EXECUTOR_POOL_DATABASE_URL and erase again.", "yellow")

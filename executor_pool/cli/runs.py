@@ -9,6 +9,7 @@ from planner_client import ConfigError, NotFound, RunState
 from planner_client._stored_run import StoredRun
 from planner_client.agent.states import list_runs, state_of
 from planner_client.agent.trace import read_trace
+from planner_client.core.refs import Ref
 from planner_client.redis.address import Address
 from planner_client.redis.store import Store
 
@@ -44,6 +45,7 @@ def runs(
             (
                 run.id,
                 run.planner,
+                _tenant_of(run) or "",
                 _standing(run),
                 run.turns,
                 f"{run.seconds:.1f} s",
@@ -53,7 +55,7 @@ def runs(
             )
             for run in states
         ]
-        console.print(table(("id", "planner", "state", "turns", "time", "tokens", "cost", "updated"), rows))
+        console.print(table(("id", "planner", "tenant", "state", "turns", "time", "tokens", "cost", "updated"), rows))
     else:
         say("No run is ready to resume." if ready else "No runs. A planner starts one with run.send or run.start.")
 
@@ -62,6 +64,7 @@ def runs(
 def trace(
     run_id: Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")],
     planner: Planner = None,
+    tenant: Annotated[str | None, typer.Option(help="Whose run it is, if several tenants have the id.")] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run stops.")] = False,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, uncut; with --follow, an object a line.")
@@ -72,7 +75,8 @@ def trace(
     """Show a run's THOUGHT, ACTION and OBSERVATION lines."""
 
     async def show(store: Store) -> None:
-        stored = StoredRun(store, [{"planner": planner or await _planner_of(store, run_id), "id": run_id}])
+        ref = Ref(planner or await _planner_of(store, run_id, tenant), run_id, tenant)
+        stored = StoredRun(store, [ref.spec if tenant else {"planner": ref.planner, "id": run_id}])
         lines = []
         async with aclosing(read_trace(stored, follow)) as read:
             async for line in read:
@@ -94,13 +98,18 @@ def trace(
     on_store(show, Address.resolve(redis_url, namespace))
 
 
-async def _planner_of(store: Store, run_id: str) -> str:
-    planners = sorted(state.planner for state in await list_runs(store, None, run_id=run_id))
+async def _planner_of(store: Store, run_id: str, tenant: str | None) -> str:
+    states = await list_runs(store, None, run_id=run_id, limit=None)
+    planners = sorted({state.planner for state in states if tenant in (None, _tenant_of(state))})
     if not planners:
         raise NotFound(f"No loop was started in a run {run_id!r}, or it is no longer kept. See `executor-pool runs`.")
     if len(planners) > 1:
         raise ConfigError(f"Several planners have a run {run_id!r}: {', '.join(planners)}. Choose with --planner.")
     return planners[0]
+
+
+def _tenant_of(run: RunState) -> str | None:
+    return Ref.read(run._view["ref"]).tenant
 
 
 def _figures(run: RunState) -> dict[str, object]:

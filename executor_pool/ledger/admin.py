@@ -229,9 +229,6 @@ class AdminLedger:
             stored.update(zip(flat[::2], flat[1::2], strict=True))
         return [codec.loads(stored[ref]) for ref in sorted(stored)]
 
-    async def unschedule(self, planner: str, name: str, signature: dict[str, str]) -> bool:
-        return await operations.unschedule(self.store, f"{planner}/{name}", **signature)
-
     async def unmasked_input(self, action_id: str) -> Any:
         """The action's `Input`, or None if it is no longer kept."""
         (view,) = await self._in_batches("read", [action_id], {"unmasked": True}, 1)

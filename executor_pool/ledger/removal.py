@@ -45,7 +45,7 @@ class RemovalLedger:
                 yield record._state
 
     async def speakers(self) -> AsyncIterator[State]:
-        """For each stretch of a conversation in the journal: its run's planner, id, tenant, subjects and ancestors."""
+        """For each stretch of a conversation in the journal: its run's planner, id, tenant and so on."""
         async for event in self._events():
             if event["type"] == "conversation":
                 yield {**event.get("data", {}), "lines": None}
@@ -61,6 +61,15 @@ class RemovalLedger:
     async def actions_of(self, ref: str) -> list[str]:
         """Those that the run made or joined."""
         return await self._texts("ZRANGE", f"run-actions:{ref}")
+
+    async def runs_of_user(self, user: str) -> set[str]:
+        """The refs of the runs that were opened for a user of that name, or hold a message of theirs."""
+        return {
+            ref
+            async for refs in self.names("run-users")
+            for ref in refs
+            if await self._store.command("SISMEMBER", self._store.key(f"run-users:{ref}"), user)
+        }
 
     async def joiners_of(self, action_id: str) -> list[str]:
         """The runs that joined the action."""

@@ -11,6 +11,7 @@ from planner_client.agent.trace import TraceLine, read_trace
 from planner_client.core.calls import Arguments
 from planner_client.core.errors import NotFound, did_you_mean
 from planner_client.core.files import Reference, ids_in
+from planner_client.core.refs import Ref, meant_tenant
 from planner_client.files.file_store import Owner
 from planner_client.judging.catalog import ToolSpec
 
@@ -169,20 +170,32 @@ class Console(Operator):
     async def loops(self, planner: str | None, run_id: str | None, limit: int | None) -> list[RunState]:
         return await list_runs(self._ledger.store, planner, run_id=run_id, limit=limit)
 
-    async def conversation(self, planner: str, run_id: str) -> Conversation | None:
+    async def conversation(self, planner: str, run_id: str, tenant: str | None = None) -> Conversation | None:
         """None for a run that has no loop, or that Redis has forgotten."""
-        run = StoredRun(self._ledger.store, [{"planner": planner, "id": run_id}])
+        run = StoredRun(
+            self._ledger.store, [Ref(planner, run_id, tenant).spec if tenant else {"planner": planner, "id": run_id}]
+        )
         with suppress(NotFound):
             return Conversation(await state_of(run), [line async for line in read_trace(run, False)])
         return None
 
-    async def calls_of_run(self, planner: str, run_id: str) -> RunSummary | None:
+    async def calls_of_run(self, planner: str, run_id: str, tenant: str | None = None) -> RunSummary | None:
         """From the audit, with its open actions as Redis has them now; failing that, from Redis alone."""
-        recorded = await self._trail.try_ask(lambda audit: audit.run(run_id, planner))
+        recorded = await self._trail.try_ask(lambda audit: audit.run(run_id, planner, tenant))
         actions = {view["action"]["id"]: ActionRecord._of(view) for view in recorded.views} if recorded else {}
         asked = [action.id for action in actions.values() if action.status == "unknown" or not action.status.ended]
-        asked += [match.id for match in await self._finder.unrecorded(Filter(planner=planner, run_id=run_id))]
+        asked += [
+            match.id for match in await self._finder.unrecorded(Filter(planner=planner, run_id=run_id, tenant=tenant))
+        ]
         actions |= {record.id: record for record in await self._ledger.read(asked, brief=True)}
         if not actions:
             return None
+        if not tenant:
+            owners = {
+                each.id: Ref.read(each._state.get("run", "")).tenant
+                for each in actions.values()
+                if each.run_id == run_id and "run" in each._state
+            }
+            meant = meant_tenant(set(owners.values()), f"a run {run_id!r}")
+            actions = {name: each for name, each in actions.items() if owners.get(name, meant) == meant}
         return summary_of(run_id, sorted(actions.values(), key=place_of), recorded)

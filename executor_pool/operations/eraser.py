@@ -1,4 +1,4 @@
-"""Erasing all that the pool holds of a subject, a tenant or a run.
+"""Erasing all that the pool holds of a subject, a user, a tenant or a run.
 
 What leads to a thing is erased after that thing, so an erasure that was cut short finds the rest when
 it is run again. The audit and Flower follow the journal's `erased` events.
@@ -11,19 +11,21 @@ from itertools import pairwise
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
+from planner_client.core.codec import present
 from planner_client.core.errors import ConfigError
-from planner_client.core.refs import Ref
+from planner_client.core.refs import Ref, only_tenant
 from planner_client.judging.catalog import ToolSpec
 from planner_client.judging.schedules import ref_of
 from planner_client.ledger.operations import unschedule
 
-from ..audit.filter import Filter, source_of
+from ..audit.filter import Filter, runs_of, source_of
 from ..audit.history import PRIVATE
 from ..ledger.admin import AdminLedger
 from ..ledger.records import ActionRecord
 from ..ledger.removal import RemovalLedger
 from ..ledger.vitals import note_command
 from .removal import RemovalReport
+from .tenancy import is_notice, own_name
 from .trail import NoAudit, Trail
 
 if TYPE_CHECKING:
@@ -34,11 +36,23 @@ State = dict[str, Any]
 
 class Eraser:
     def __init__(
-        self, ledger: AdminLedger, trail: Trail, which: Filter, signature: dict[str, str], dry_run: bool
+        self,
+        ledger: AdminLedger,
+        trail: Trail,
+        which: Filter,
+        signature: dict[str, str],
+        dry_run: bool,
+        without_tenant: bool = False,
     ) -> None:
-        others = isinstance(which, Filter) and replace(which, subject=None, tenant=None, run_id=None, planner=None)
-        if others != Filter() or not (which.subject or which.tenant or which.run_id):
-            raise ConfigError("Say what to erase by a subject, a tenant or a run. Only a planner can narrow that.")
+        names: dict[str, Any] = dict.fromkeys(("subject", "user", "tenant", "run_id"))
+        others = isinstance(which, Filter) and replace(which, planner=None, **names)
+        if others != Filter() or not any(getattr(which, name) for name in names):
+            raise ConfigError(
+                "Say what to erase by a user, a subject, a tenant or a run. Only a planner can narrow that."
+            )
+        if without_tenant and which.tenant:
+            raise ConfigError("Name a tenant, or ask for what has none, and not both.")
+        self._without_tenant = without_tenant
         self._ledger, self._redis, self._trail = ledger, RemovalLedger(ledger), trail
         self._which, self._signature = which, signature
         self._report = RemovalReport(dry_run)
@@ -46,6 +60,8 @@ class Eraser:
         """Of every run that Redis keeps, or whose conversation is on record."""
         self._spoken: set[str] = set()
         """The runs whose conversations the journal or the audit holds."""
+        self._heard: set[str] = set()
+        """Those of them in which the user who is erased has spoken."""
         self._runs: set[str] = set()
         """Those that are erased with all their calls."""
         self._actions: dict[str, State] = {}
@@ -56,6 +72,7 @@ class Eraser:
 
     async def erase(self) -> RemovalReport:
         has_audit = await self._catch_up()
+        await self._check_one_tenant(has_audit)
         await self._drop_schedules()
         await self._find_runs(has_audit)
         await self._erase_runs(self._runs, subjects=False)  # first, so that no loop makes further calls
@@ -81,16 +98,46 @@ class Eraser:
             return False
         return True
 
+    async def _check_one_tenant(self, has_audit: bool) -> None:
+        """Raises `Refused`, before anything is erased, if several tenants use the name and none is given."""
+        if self._without_tenant or not (name := own_name(self._which)):
+            return
+        runs = await self._all_runs(has_audit)
+        found = [(run, self._chain(ref)) for ref, run in runs.items()]
+        found += [(action, []) async for _, action in self._redis.schedules()]
+        tenants = {tenant for state, refs in found for tenant in self._owners(state, refs)}
+        tenants |= {Ref.read(ref).tenant for ref in await self._runs_of_user()}
+        async for state in self._redis.states():
+            tenants |= self._owners(state, runs_of(state))
+        if has_audit and self._which.run_id and not (self._which.subject or self._which.user):
+            tenants |= await self._trail.ask(methodcaller("tenants_of_run", self._which.run_id, self._which.planner))
+        elif has_audit:
+            for view in await self._trail.ask(methodcaller("briefly", self._which)):
+                tenants |= self._owners(view["action"], runs_of(view["action"]))
+        only_tenant(tenants, name)
+
+    def _owners(self, state: State, runs: list[str]) -> set[str | None]:
+        """The tenants whose name the filter would mean by matching this action or run."""
+        if is_notice(state) or "reconciles" in state or not self._is_meant(state, runs):
+            return set()
+        return {ref.tenant for ref in self._named(runs)} if self._which.run_id else {state.get("tenant")}
+
+    def _named(self, runs: Iterable[str]) -> list[Ref]:
+        which = self._which
+        return [ref for ref in map(Ref.read, runs) if ref.id == which.run_id and which.planner in (None, ref.planner)]
+
     def _is_meant(self, state: State, runs: Iterable[str]) -> bool:
         """For an action or a run. `runs` are the refs of the runs that it is, or is within."""
         which = self._which
         if which.run_id:
-            owners = [ref.planner for ref in map(Ref.read, runs) if ref.id == which.run_id]
+            is_named = any(not (self._without_tenant and ref.tenant) for ref in self._named(runs))
         else:
-            owners = [state.get("planner", "")]
+            has_tenant = "tenant" in state or is_notice(state)
+            is_named = which.planner in (None, state.get("planner")) and not (self._without_tenant and has_tenant)
         return (
-            any(which.planner in (None, owner) for owner in owners)
+            is_named
             and which.tenant in (None, state.get("tenant"))
+            and which.user in (None, state.get("user"))
             and which.subject in (None, *state.get("subjects", ()))
         )
 
@@ -104,7 +151,7 @@ class Eraser:
     async def _drop_schedules(self) -> None:
         async for stored, action in self._redis.schedules():
             if self._is_meant(action, ()):
-                ref = f"{stored['planner']}/{stored['name']}"
+                ref = ref_of(stored).name
                 if stored.get("declared"):
                     self._report.left[ref] = "A registry declares this schedule. Take it out of the code."
                     continue
@@ -112,14 +159,31 @@ class Eraser:
                 if not self._report.dry_run:
                     await unschedule(self._ledger.store, ref_of(stored), **self._signature)
 
-    async def _find_runs(self, has_audit: bool) -> None:
+    async def _all_runs(self, has_audit: bool) -> dict[str, State]:
+        """By ref, those that Redis keeps or whose conversation is on record."""
         recorded = await self._trail.ask(methodcaller("speakers")) if has_audit else []
-        runs = {_runs_of(run)[0]: run for run in recorded if "run_id" in run}
-        runs |= {_runs_of(run)[0]: run async for run in self._redis.speakers() if "run_id" in run}
+        runs = {runs_of(run)[0]: run for run in recorded if "run_id" in run}
+        runs |= {runs_of(run)[0]: run async for run in self._redis.speakers() if "run_id" in run}
         self._spoken = set(runs)
-        self._parents = {ref: parent for run in runs.values() for ref, parent in pairwise(_runs_of(run))}
+        self._heard = {ref for ref, run in runs.items() if self._which.user in run.get("users", ())}
+        self._parents = {ref: parent for run in runs.values() for ref, parent in pairwise(runs_of(run))}
         async for run in self._redis.runs():
             runs[run["ref"]], self._parents[run["ref"]] = run, run.get("parent")
+        return runs
+
+    async def _runs_of_user(self) -> set[str]:
+        """The runs that may hold the user's words, also where those led to no call."""
+        if not (user := self._which.user) or self._which.subject:
+            return set()
+
+        def is_meant(text: str) -> bool:
+            ref = Ref.read(text)
+            return self._is_meant(present(planner=ref.planner, tenant=ref.tenant, user=user), self._chain(text))
+
+        return set(filter(is_meant, self._heard | await self._redis.runs_of_user(user)))
+
+    async def _find_runs(self, has_audit: bool) -> None:
+        runs = await self._all_runs(has_audit)
         meant = {ref for ref, run in runs.items() if self._is_meant(run, self._chain(ref))}
         self._runs = {ref for ref in runs if meant.intersection(self._chain(ref))}
 
@@ -152,17 +216,26 @@ class Eraser:
             self._actions = found | self._actions
 
     def _is_own(self, state: State) -> bool:
-        runs = _runs_of(state)
+        runs = runs_of(state)
         return not self._runs.isdisjoint(runs) or self._is_meant(state, runs)
 
     def _recorded(self, audit: "Reader") -> list[State]:
         which = self._which
         if which.run_id is None:
-            return [view["action"] for view in audit.briefly(which)]
-        run = audit.run(which.run_id, which.planner)
-        is_whole = not (which.subject or which.tenant)
-        states = (view["action"] for view in run.views)
-        return [state for state in states if self._is_own(state) or (is_whole and state["id"] in run.joined)]
+            return [view["action"] for view in audit.briefly(which) if self._is_own(view["action"])]
+        tenants = (
+            [which.tenant]
+            if which.tenant or self._without_tenant
+            else audit.tenants_of_run(which.run_id, which.planner)
+        )
+        runs = (audit.run(which.run_id, which.planner, tenant or "") for tenant in tenants)
+        is_whole = not (which.subject or which.user)
+        return [
+            view["action"]
+            for run in runs
+            for view in run.views
+            if self._is_own(view["action"]) or (is_whole and view["action"]["id"] in run.joined)
+        ]
 
     async def _cancel_waiting(self) -> None:
         """Stopping a call that runs would put it in doubt, and an undo or a reconcile must still be made."""
@@ -185,15 +258,17 @@ class Eraser:
 
     async def _runs_that_saw(self, has_audit: bool) -> set[str]:
         """A conversation holds its calls' arguments and outputs, and passes them up to its parent's."""
-        if self._which.subject is None:  # other runs are not the tenant's or the run's to erase
-            return set()
+        if self._which.subject is None:  # other runs are not the user's, the tenant's or the run's to erase
+            own = (state for state in self._actions.values() if self._which.user and self._is_own(state))
+            refs = {ref for state in own for ref in runs_of(state)} | await self._runs_of_user()
+            return {ref for seen in refs for ref in self._chain(seen)}
         tools = (await self._ledger.submitter.catalog(fresh=True)).tools
         about = {
             action_id: state
             for action_id, state in self._actions.items()
             if self._is_own(state) and not self._is_common_read(state, tools.get(state["tool"]))
         }
-        refs = {ref for state in about.values() for ref in _runs_of(state)}
+        refs = {ref for state in about.values() for ref in runs_of(state)}
         for action_id in (action_id for action_id, state in about.items() if state.get("joined")):
             refs.update(await self._redis.joiners_of(action_id))
         # A conversation stays on record after Redis has forgotten who joined.
@@ -205,13 +280,13 @@ class Eraser:
 
     def _is_common_read(self, state: State, spec: ToolSpec | None) -> bool:
         """A cached read that has the subject only from its run. Others who got its answer learned nothing of that."""
-        return "cached" in state and not (spec and spec.subject) and not self._runs.isdisjoint(_runs_of(state))
+        return "cached" in state and not (spec and spec.subject) and not self._runs.isdisjoint(runs_of(state))
 
     async def _erase_runs(self, runs: set[str], *, subjects: bool) -> None:
         refs, report = sorted(runs, key=lambda ref: (-len(self._chain(ref)), ref)), self._report
         answers = await self._redis.erase_runs(refs, self._signature, subjects=subjects, dry_run=report.dry_run)
-        report._note(report.runs, refs, answers)
-        report.runs.extend(ref for ref in refs if ref in self._spoken)
+        report._note(report.runs, [Ref.read(ref).name for ref in refs], answers)
+        report.runs.extend(Ref.read(ref).name for ref in refs if ref in self._spoken)
         report.runs[:] = dict.fromkeys(report.runs)
 
     async def _erase_actions(self) -> None:
@@ -237,11 +312,6 @@ class Eraser:
 
 def _place(state: State) -> tuple[int, int]:
     return state.get("submitted_at", 0), state.get("order", 0)
-
-
-def _runs_of(state: State) -> list[str]:
-    own = state.get("run") or (state.get("run_id") and str(Ref(state["planner"], state["run_id"], state.get("tenant"))))
-    return [own, *state.get("ancestors", ())] if own else []
 
 
 def _only_waits(record: ActionRecord) -> bool:

@@ -20,6 +20,7 @@ from ..audit.filter import Filter
 from ..audit.history import Event, Gap, History, attempts_in
 from ..ledger.admin import AdminLedger, signed
 from ..ledger.connection import connect
+from ..ledger.figures import read_figures
 from ..ledger.policy import read_policy
 from ..ledger.records import ActionRecord
 from ..ledger.schedules import Schedule
@@ -32,6 +33,7 @@ from .finder import FAILURES, OPEN, Finder
 from .removal import RemovalReport, purge
 from .replayer import Replayer, corrected
 from .reports import AuditStatus, Export, ExportFormat, RunSummary, sum_up
+from .tenancy import check_one_tenant
 from .trail import Trail
 
 Outcome = Literal["succeeded", "failed"]
@@ -113,13 +115,15 @@ class Operator:
         (events,) = (await self._trail.ask(lambda audit: audit.events([action_id]))).values()
         return History(events, attempts_in(events))
 
-    async def run_summary(self, run_id: str, *, planner: str | None = None) -> RunSummary:
-        """`planner` tells apart the runs of several planners that have the same id."""
-        return await self._trail.ask(lambda audit: sum_up(audit, run_id, planner))
+    async def run_summary(self, run_id: str, *, planner: str | None = None, tenant: str | None = None) -> RunSummary:
+        """Sums up a run and its sub-runs from the audit. `planner` and `tenant` tell apart runs of the same id."""
+        return await self._trail.ask(lambda audit: sum_up(audit, run_id, planner, tenant))
 
-    async def recorded_trace(self, run_id: str, *, planner: str = "default") -> list[TraceLine]:
+    async def recorded_trace(
+        self, run_id: str, *, planner: str = "default", tenant: str | None = None
+    ) -> list[TraceLine]:
         """What the audit has kept of a run's trace, also after Redis has forgotten the run."""
-        lines = await self._trail.ask(lambda audit: audit.conversation(planner, run_id))
+        lines = await self._trail.ask(lambda audit: audit.conversation(planner, run_id, tenant))
         return [TraceLine(run_id, *line) for line in lines]
 
     async def commands(self, *, limit: int = 50) -> list[Event]:
@@ -235,10 +239,16 @@ class Operator:
         return await purge(self._ledger, self._finder, self._trail, chosen, signed(by, reason), dry_run)
 
     async def erase(
-        self, which: Filter, *, dry_run: bool = False, by: str | None = None, reason: str | None = None
+        self,
+        which: Filter,
+        *,
+        without_tenant: bool = False,
+        dry_run: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
     ) -> RemovalReport:
-        """Removes what every store holds of a subject, a tenant or a run. Call it again while anything is `left`."""
-        return await Eraser(self._ledger, self._trail, which, signed(by, reason), dry_run).erase()
+        """Removes what every store holds of a subject, a user, a tenant or a run. Repeat it while any is `left`."""
+        return await Eraser(self._ledger, self._trail, which, signed(by, reason), dry_run, without_tenant).erase()
 
     async def schedules(self) -> list[Schedule]:
         """The schedules that the pool holds."""
@@ -253,7 +263,7 @@ class Operator:
         by: str | None = None,
         reason: str | None = None,
     ) -> None:
-        """`planner` is needed if several use the name. One that a registry declares comes back with a worker."""
+        """Drops a schedule; `planner` and `tenant` say whose. One that a registry declares comes back with a worker."""
         known = [
             each for each in await self.schedules() if planner in (None, each.planner) and tenant in (None, each.tenant)
         ]
@@ -329,6 +339,8 @@ class Operator:
     ) -> None:
         """Overrides a named limit, or a tool's own, until `reset_limit`. `rate=[]` and `concurrency=0` lift one."""
         Limit(name, concurrency=concurrency or None)
+        if concurrency not in (None, 1) and (await read_figures(self._ledger.store, name))[1].ordered:
+            raise Refused(f"The ordered limit {name} runs one call at a time, so it takes no concurrency.")
         override = present(
             windows=None if rate is None else parse_rate(rate),
             concurrency=None if concurrency is None else concurrency or False,
@@ -368,6 +380,7 @@ class Operator:
 
     async def _ids(self, which: Filter | Iterable[str], statuses: tuple[str, ...]) -> list[str]:
         if isinstance(which, Filter):
+            await check_one_tenant(self._finder, which)
             return await self.select(which._or_status(*statuses))
         return [which] if isinstance(which, str) else list(dict.fromkeys(which))
 

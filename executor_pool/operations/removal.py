@@ -4,11 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from planner_client.core.refs import Ref, only_tenant
+
 from ..audit.filter import Filter
 from ..audit.location import AuditUnavailable
 from ..ledger.admin import AdminLedger
 from ..ledger.removal import RemovalLedger
 from .finder import Finder
+from .tenancy import check_one_tenant, own_name
 from .trail import Trail
 
 _OBSTACLES = {"open": "It has not ended.", "unknown": "Its outcome is unknown. Resolve it first."}
@@ -55,12 +58,18 @@ async def purge(
     if not isinstance(which, Filter):
         report._note(report.actions, which, await ledger.purge(which, signature, dry_run=dry_run))
         return report
+    await check_one_tenant(finder, which)
+    refs = []
+    if replace(which, planner=None, tenant=None, run_id=None, subject=None, since=None, until=None) == Filter():
+        refs = sorted({run["ref"] async for run in keys.runs() if _is_meant(run, which)})
+    if name := own_name(which):
+        only_tenant({Ref.read(ref).tenant for ref in refs}, name)
     matches = {match async for ids in keys.names("action") for match in await finder.in_redis(ids, which)}
     ids = [match.id for match in sorted(matches)]
     report._note(report.actions, ids, await ledger.purge(ids, signature, dry_run=dry_run))
-    if replace(which, planner=None, tenant=None, run_id=None, subject=None, since=None, until=None) == Filter():
-        refs = sorted({run["ref"] async for run in keys.runs() if _is_meant(run, which)})
-        report._note(report.runs, refs, await ledger.purge_runs(refs, signature, dry_run=dry_run))
+    if refs:
+        names = [Ref.read(ref).name for ref in refs]
+        report._note(report.runs, names, await ledger.purge_runs(refs, signature, dry_run=dry_run))
     return report
 
 

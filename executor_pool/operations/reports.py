@@ -78,8 +78,8 @@ def exact(cost: float) -> str:
     return f"{cost:,.6f}".rstrip("0").rstrip(".")
 
 
-def sum_up(audit: "Reader", run_id: str, planner: str | None) -> RunSummary:
-    recorded = audit.run(run_id, planner)
+def sum_up(audit: "Reader", run_id: str, planner: str | None, tenant: str | None = None) -> RunSummary:
+    recorded = audit.run(run_id, planner, tenant)
     if not recorded.views:
         raise NotFound(f"The audit has no action of a run {run_id!r}. Check the id, and that a recorder runs.")
     return summary_of(run_id, [ActionRecord._of(view) for view in recorded.views], recorded)

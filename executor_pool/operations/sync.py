@@ -28,7 +28,7 @@ class SyncOperator(Blocking[Operator], Closing):
     history = blocking(Operator.history)
     """The action's events and attempts so far recorded, in order."""
     run_summary = blocking(Operator.run_summary)
-    """`planner` tells apart the runs of several planners that have the same id."""
+    """Sums up a run and its sub-runs from the audit. `planner` and `tenant` tell apart runs of the same id."""
     recorded_trace = blocking(Operator.recorded_trace)
     """What the audit has kept of a run's trace, also after Redis has forgotten the run."""
     commands = blocking(Operator.commands)
@@ -57,11 +57,11 @@ class SyncOperator(Blocking[Operator], Closing):
     purge = blocking(Operator.purge)
     """Frees Redis of ended actions, whose keys still guard. A filter that runs can meet frees ended runs too."""
     erase = blocking(Operator.erase)
-    """Removes what every store holds of a subject, a tenant or a run. Call it again while anything is `left`."""
+    """Removes what every store holds of a subject, a user, a tenant or a run. Repeat it while any is `left`."""
     schedules = blocking(Operator.schedules)
     """The schedules that the pool holds."""
     unschedule = blocking(Operator.unschedule)
-    """`planner` is needed if several use the name. One that a registry declares comes back with a worker."""
+    """Drops a schedule; `planner` and `tenant` say whose. One that a registry declares comes back with a worker."""
     cancel = blocking(Operator.cancel)
     """Cancels an action that has not ended, and returns it as it then stands. A running one is asked to stop."""
     resolve = blocking(Operator.resolve)

@@ -21,12 +21,12 @@ class Ref(NamedTuple):
         return cls(planner, its_id, tenant or None)
 
     def __str__(self) -> str:
-        return f"{self.planner}/{self.id}" + (f"\t{self.tenant}" if self.tenant else "")
+        return self.name + (f"\t{self.tenant}" if self.tenant else "")
 
     @property
-    def shown(self) -> str:
-        """For people to read."""
-        return f"{self.planner}/{self.id}" + (f" of {self.tenant}" if self.tenant else "")
+    def name(self) -> str:
+        """Without the tenant."""
+        return f"{self.planner}/{self.id}"
 
     @property
     def spec(self) -> RunSpec:

@@ -5,7 +5,6 @@ from dataclasses import asdict
 
 import pytest
 
-from planner_client import PoolError
 from tests.planners.chats import serving
 from tests.support.processes import wait_for
 
@@ -78,8 +77,7 @@ def test_the_policy_and_the_runs_keep_their_rules(pool):
         assert child.call("echo", timeout=60).error.code == "over_budget"
         assert run.submit("note", {"text": "called back"}, key="in-run").id == pool.actions["in-run"]["id"]
         for name in ("ticket-7", "loop-1"):
-            with pytest.raises(PoolError, match="another tenant"):
-                client.run(name, tenant="globex").memory()
+            assert client.run(name, tenant="acme").spent().calls > client.run(name, tenant="globex").spent().calls == 0
 
 
 def test_what_waited_goes_on_waiting_and_then_ends_as_it_should(pool):

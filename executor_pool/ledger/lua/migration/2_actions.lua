@@ -1,9 +1,19 @@
 -- From format 1 to 2. An action was a hash, whose record named its fields in full and kept no defaults.
 -- One that may run again is converted once Python has pinned its defaults.
 
+-- Format 1 kept a run's tenant only in its loop and its calls. This hash has, under "own <ref>" for a run's calls and
+-- "below <ref>" for its sub-runs', the tenant that all of them have, or else ''.
+local SEEN = prefix .. 'migration-tenants'
+
+local function note_tenant(field, tenant)
+  local earlier = call('HGET', SEEN, field)
+  call('HSET', SEEN, field, (earlier or tenant) == tenant and tenant or '')
+end
+
 local function convert_links(action)
   for _, link in ipairs(call('SMEMBERS', prefix .. 'links:' .. action.id)) do
     local kind, name = string.match(link, '^(%a+) (.*)')
+    if kind == 'run' then note_tenant('own ' .. name, action.tenant) end
     if kind ~= 'waiter' then
       call('RPUSH', prefix .. 'joins:' .. action.id, link)
       action.joined = true
@@ -28,6 +38,8 @@ end
 
 local function convert_action(action, stored, pinned)
   if action.linked then convert_links(action) end
+  if action.run then note_tenant('own ' .. action.run, action.tenant) end
+  for _, ref in ipairs(action.ancestors or NONE) do note_tenant('below ' .. ref, action.tenant) end
   convert_holds(action)
   action.decided = (action.resolution or action.approval or NONE).token
   action.retry_at, action.needs_approval, action.linked = nil, nil, nil
@@ -53,25 +65,10 @@ local function read_old(id)
   return decode(stored.state), stored
 end
 
--- Format 1 kept a run's tenant only in its loop and its calls.
-local function convert_run(ref)
-  local run, head = runs.get(ref), decode(call('HGET', loops.key(ref), 'head'))
-  local function tenant_at(place)
-    local id = call('ZRANGE', prefix .. 'run-actions:' .. ref, place, place)[1]
-    return id and ((read_old(id)) or actions.load(id) or NONE).tenant
-  end
-  local tenant = head and head.tenant or (tenant_at(0) == tenant_at(-1) and tenant_at(0))
-  if run and type(tenant) == 'string' then
-    run.tenant = tenant
-    call('SET', prefix .. 'run:' .. ref, encode(run))
-  end
-end
-
 local walk = {name = 'actions', to = 2, match = '*'}
 
 function walk.convert(kind, name)
   if kind == 'lane' then lanes.refresh(name) end
-  if kind == 'run' then convert_run(name) end
   if kind ~= 'action' then return end
   local action, stored = read_old(name)
   if not action then return end
@@ -98,3 +95,15 @@ function walk.finish()
 end
 
 migration.add_walk(walk)
+
+local function convert_run(_, ref)
+  local run, head = decode(call('GET', prefix .. 'run:' .. ref)), decode(call('HGET', prefix .. 'run-data:' .. ref, 'head'))
+  local own, below = unpack(call('HMGET', SEEN, 'own ' .. ref, 'below ' .. ref))
+  local tenant = head and head.tenant or ((below or own) == own and own)
+  if run and type(tenant) == 'string' and tenant ~= '' then
+    run.tenant = tenant
+    call('SET', prefix .. 'run:' .. ref, encode(run))
+  end
+end
+
+migration.add_walk({name = 'runs', to = 2, match = 'run:*', convert = convert_run, finish = function() call('UNLINK', SEEN) end})

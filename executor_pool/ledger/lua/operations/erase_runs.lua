@@ -6,14 +6,17 @@
 
 local function erase(ref)
   local run = runs.get(ref)
-  if not request.dry_run then removal.announce('run ' .. ref) end  -- the audit may have what Redis has forgotten
+  if not request.dry_run then
+    removal.announce('run ' .. ref)  -- the audit may have what Redis has forgotten
+    runs.forget_users(ref)
+  end
   if not (run and (removal.has_contents(ref) or (request.subjects and run.subjects))) then return 'missing' end
   if not request.dry_run then
     run.cancelled = run.cancelled or call('EXISTS', loops.key(ref)) == 1 or nil
     if request.subjects then run.subjects = nil end
     runs.touch(run)
     removal.drop_contents(ref)
-    journal.command('erase', {name = ref})
+    journal.command('erase', {name = refs.of(run.planner, run.id), tenant = run.tenant})
   end
   return 'erased'
 end

@@ -12,7 +12,7 @@ local function purge(ref)
   if not is_over or run.open > 0 or loops.is_driven(loop) or loops.is_ready(loop) then return 'open' end
   if not request.dry_run then
     removal.drop_contents(ref)
-    journal.command('purge', {name = ref})
+    journal.command('purge', {name = refs.of(run.planner, run.id), tenant = run.tenant})
   end
   return 'purged'
 end

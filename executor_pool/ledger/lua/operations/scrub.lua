@@ -23,7 +23,7 @@ local function scrubbed(name, json)
     removal.scrub(value, request.private, code_of)
     removal.scrub(value, request.private, tostring)  -- format 1 wrote the fields' names
   else
-    value.key, value.reason = nil, nil
+    value.key, value.user, value.reason = nil, nil, nil
   end
   return name, encode(value)
 end

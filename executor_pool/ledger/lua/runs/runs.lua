@@ -10,7 +10,7 @@
 
 local runs = {}
 do
-  local MOST_SUBJECTS = 64
+  local MOST_SUBJECTS, MOST_RECORDED_USERS = 64, 1000
   local loaded, changed
   on_begin(function() loaded, changed = {}, {} end)
 
@@ -48,6 +48,14 @@ do
     if user then call('SADD', prefix .. 'run-users:' .. run.ref, user) end
   end
 
+  -- Those users, for the record of the run's conversation; or nil.
+  function runs.users(run)
+    local users = call('SRANDMEMBER', prefix .. 'run-users:' .. run.ref, MOST_RECORDED_USERS)
+    return users[1] and users
+  end
+
+  function runs.forget_users(ref) call('UNLINK', prefix .. 'run-users:' .. ref) end
+
   -- Rules only ever add up, so opening a run again cannot widen them.
   local function narrow(run, spec)
     runs.add_subjects(run, spec.subjects)
@@ -66,8 +74,8 @@ do
     return 'run-tenants:' .. refs.of(run.planner, run.id) .. (parent and '\n' .. parent or '')
   end
 
-  -- `command` is SADD or SREM.
-  local function index(command, run)
+  -- Has the run's id lead to it, or no longer. `command` is SADD or SREM.
+  function runs.index(command, run)
     if not run.tenant then return end
     call(command, prefix .. tenants_key(run), run.tenant)
     if run.parent and not select(3, refs.parts(run.parent)) then call(command, prefix .. tenants_key(run, run.parent), run.tenant) end
@@ -127,7 +135,7 @@ do
       if not run then
         run = new_run(spec, ref, parent)
         loaded[ref] = run
-        index('SADD', run)
+        runs.index('SADD', run)
       end
       -- Also for a sub-run that exists: its parent may have been forgotten and opened again.
       if parent then call('SADD', prefix .. 'run-children:' .. parent, ref) end
@@ -169,9 +177,10 @@ do
     local run = runs.get(ref) or NONE
     if run.files then set_due('files', 'run ' .. ref, now) end
     if run.parent then call('SREM', prefix .. 'run-children:' .. run.parent, ref) end
-    index('SREM', run)
+    runs.index('SREM', run)
     runs.drop_data(ref)  -- in loops.lua
-    call('UNLINK', prefix .. 'run:' .. ref, prefix .. 'run-children:' .. ref, prefix .. 'run-users:' .. ref)
+    call('UNLINK', prefix .. 'run:' .. ref, prefix .. 'run-children:' .. ref)
+    runs.forget_users(ref)
     loaded[ref], changed[ref] = false, nil
   end
 

@@ -1,0 +1,93 @@
+"""The refs of runs gain their tenant, and a conversation gets a tag that leads to it from its run's id alone."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
+from itertools import pairwise
+from typing import Any
+
+from alembic import op
+from sqlalchemy import Connection, text
+
+from executor_pool.audit.search import SearchRows
+from executor_pool.audit.tables import label
+from planner_client.core.codec import dumps, loads
+from planner_client.core.refs import Ref
+
+revision = "0003"
+down_revision = "0002"
+
+_ACTIONS = """
+    SELECT namespace, id, state FROM audit_actions
+    WHERE (namespace, id) > (:namespace, :id) AND run_id IS NOT NULL AND tenant IS NOT NULL
+    ORDER BY namespace, id LIMIT 200
+"""
+_EVENTS = """
+    SELECT namespace, mark, position, type, action_id, data FROM audit_events
+    WHERE (namespace, mark, position) > (:namespace, :mark, :position) AND type IN ('conversation', 'joined')
+    ORDER BY namespace, mark, position LIMIT 200
+"""
+_USES = """
+    SELECT planner, tenant, min(submitted_at) AS since, max(submitted_at) AS until FROM audit_actions
+    WHERE namespace = :namespace AND run_id = :run_id GROUP BY planner, tenant ORDER BY since
+"""
+_SET_STATE = "UPDATE audit_actions SET state = :state WHERE namespace = :namespace AND id = :id"
+_SET_EVENT = """
+    UPDATE audit_events SET action_id = :action_id, data = :data
+    WHERE namespace = :namespace AND mark = :mark AND position = :position
+"""
+_ADD_TAG = """
+    INSERT INTO audit_tags (namespace, submitted_at, sequence, id, kind, value)
+    VALUES (:namespace, :submitted_at, :sequence, :id, :kind, :value) ON CONFLICT DO NOTHING
+"""
+
+
+def _pages(connection: Connection, query: str, **after: object) -> Iterator[Sequence[Any]]:
+    while rows := connection.execute(text(query), after).all():
+        yield rows
+        after = {name: getattr(rows[-1], name) for name in after}
+
+
+def _execute(connection: Connection, statement: str, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        connection.execute(text(statement), rows)
+
+
+def _had_no_tenant(connection: Connection, namespace: str, ref: Ref) -> bool:
+    """Tells by its calls. Tenants that used the id one after the other each had a run of their own."""
+    found = connection.execute(text(_USES), {"namespace": namespace, "run_id": label(ref.id)})
+    uses = [use for use in found if use.planner == ref.planner]
+    return any(use.tenant is None for use in uses) or any(one.until >= other.since for one, other in pairwise(uses))
+
+
+def _add_tenants(connection: Connection) -> None:
+    had_no_tenant = lru_cache(4096)(partial(_had_no_tenant, connection))
+
+    def convert(namespace: str, record: dict[str, Any]) -> dict[str, Any]:
+        def new(old: str) -> str:
+            ref = Ref.read(old)
+            return old if ref.tenant or had_no_tenant(namespace, ref) else str(ref._replace(tenant=record["tenant"]))
+
+        if "run" in record:
+            record["run"] = new(record["run"])
+        if "ancestors" in record:
+            record["ancestors"] = list(map(new, record["ancestors"]))
+        return record
+
+    for actions in _pages(connection, _ACTIONS, namespace="", id=""):
+        states = [{**row._asdict(), "state": dumps(convert(row.namespace, loads(row.state)))} for row in actions]
+        _execute(connection, _SET_STATE, states)
+    for events in _pages(connection, _EVENTS, namespace="", mark=0, position=0):
+        changes, found = [], SearchRows()
+        for row in events:
+            if "tenant" in (data := loads(row.data or "{}")):
+                changes.append({**row._asdict(), "data": dumps(convert(row.namespace, data))})
+                if row.type == "conversation":
+                    ref = Ref(data["planner"], data["run_id"], data["tenant"])
+                    changes[-1]["action_id"] = label(f"run {ref}")
+                    found.add_conversation(row.namespace, ref)
+        _execute(connection, _SET_EVENT, changes)
+        _execute(connection, _ADD_TAG, found.tags)
+
+
+def upgrade() -> None:
+    _add_tenants(op.get_bind())
