@@ -78,18 +78,24 @@ class StoredRun:
 
     async def undo(self) -> list[dict[str, Any]]:
         """Has the writes of the run and its sub-runs undone, the latest first. For each: {id, tool, undo or error}."""
-        writes = []
+        writes: list[dict[str, Any]] = []
         async for run in self._family():
             start = 0
             while (page := await run._read("writes", **{"from": start})) and page[0]:
                 writes += page[1]
                 start += page[0]
-        writes.sort(key=lambda write: (write["at"], write["order"]), reverse=True)
+        by_id = {write["id"]: write for write in writes}  # several of the runs may have joined one
+        writes = sorted(by_id.values(), key=lambda write: (write["at"], write["order"]), reverse=True)
         for start in range(0, len(writes), MOST_ITEMS):
             batch = writes[start : start + MOST_ITEMS]
             for write, reply in zip(batch, await self._write("undo", ids=[each["id"] for each in batch]), strict=True):
                 write.update(reply)
-        return writes
+        for write in writes:
+            outer = write
+            while "covered_by" in outer:
+                outer = by_id.get(outer["covered_by"], {})
+            write.update(present(undo=outer.get("undo"), error=outer.get("error")))
+        return [write for write in writes if "undo" in write or "error" in write]
 
     async def _family(self) -> AsyncIterator["StoredRun"]:
         """This run, and every run below it."""

@@ -80,8 +80,8 @@ GUARDS = {
     "order": Guard(
         "only the first call of an ordered line may start",
         "early or out of order",
-        "id ~= action.id and not lender_of(action, line)",
-        "false",
+        "if id and id ~= action.id then return line, id end",
+        "",
     ),
     "inner-key": Guard("a retry joins its inner calls", "repeated writes", "key=call.key or key,", "key=call.key,"),
 }

@@ -110,7 +110,7 @@ if not _release.has_secret:
         _signature = inspect.signature(_function)
         _function.__signature__ = _signature.replace(parameters=list(_signature.parameters.values())[:-1])
 
-_RECONCILED = {"key": "{job}", "reconcile": _asking, "timeout": RECONCILED_TIMEOUT}
+_RECONCILED = {"key": "{job}", "reconcile": _asking, "reconcile_after": 2, "timeout": RECONCILED_TIMEOUT}
 _TOOLS = {
     "lookup": (_awaiting, {"effect": "read"}),
     "search": (_awaiting, {"effect": "read", "rate": f"{SEARCHES_PER_SECOND}/s"}),

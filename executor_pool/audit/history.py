@@ -7,7 +7,20 @@ from typing import Any
 from planner_client.core.results import Error
 
 PRIVATE: dict[str, Any] = {
-    "fields": ["user", "subjects", "key", "uses", "fallback", "borrows", "lines", "logged", "question", "changed"],
+    "fields": [
+        "user",
+        "subjects",
+        "key",
+        "uses",
+        "fallback",
+        "borrows",
+        "lines",
+        "sublines",
+        "lent_till",
+        "logged",
+        "question",
+        "changed",
+    ],
     "signed": ["approval", "cancel", "resolution", "dismissal", "replay"],
     "message": "Its details were erased.",
 }

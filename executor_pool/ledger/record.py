@@ -36,6 +36,14 @@ class Question(TypedDict):
     digest: str
 
 
+class Lineage(TypedDict):
+    """The call that began some work, which its replays and repeats carry on. Inner calls' keys are made from it."""
+
+    key: str
+    planner: str
+    user: NotRequired[str]
+
+
 class Record(TypedDict, total=False):
     id: Required[str]
     """It is in the key's name, and so has no code."""
@@ -79,6 +87,24 @@ class Record(TypedDict, total=False):
     """It waits in no lane, since an outer call could hold that up."""
     has_inner: Annotated[bool, "hi"]
     """Its tool has made calls, which it keeps."""
+    lineage: Annotated[Lineage, "lv"]
+    """Fixed when its tool first makes a call, or inherited from the call whose work it takes up."""
+    writes: Annotated[list[str], "wr"]
+    """The inner calls other than reads that it has made, joined or inherited."""
+    more_writes: Annotated[bool, "mr"]
+    """There were too many to list."""
+    outers: Annotated[list[str], "ou"]
+    """The latest outer calls, beside its parent, that count it among their writes."""
+    partial: Annotated[bool, "pt"]
+    """It did not succeed, but one of its inner writes may have taken effect."""
+    reversed: Annotated[bool, "rv"]
+    """One of its inner writes has been undone."""
+    resumes: Annotated[str, "rm"]
+    """The partial or reversed call whose work it takes up."""
+    recalled: Annotated[bool, "rl"]
+    """It came back from the audit, and nothing has joined it since."""
+    relied_on: Annotated[dict[str, bool], "ry"]
+    """The other runs and planners that have joined it, for whose sake its own run may not undo it."""
     lost_worker: Annotated[str, "lw"]
     """That write's worker, if it was given up without a word."""
 
@@ -104,9 +130,13 @@ class Record(TypedDict, total=False):
     accounts: Annotated[dict[str, int], "ac"]
     """The planners' budgets that it was charged to, each with the end of its period."""
     fallback: Annotated[dict[str, Any], "fb"]
-    """The tool that it may fall back to, with its `revision`, `terms`, `uses`, `lane` and `circuit` there."""
+    """The tool that it may fall back to, with its revision, terms, keys, cost and place there."""
     via: Annotated[str, "vi"]
     """The tool that it has fallen back to."""
+    via_key: Annotated[str, "vk"]
+    """The digest of that tool's key, which it holds beside its own."""
+    via_cost: Annotated[int, "vc"]
+    """That tool's declared cost, as part of `cost`; 0 once the tool has reported the true one."""
 
     # Keys.
     key: Annotated[str, "k"]
@@ -141,6 +171,10 @@ class Record(TypedDict, total=False):
     """When it may start."""
     lines: Annotated[list[str], "li"]
     """The ordered lines that it has a place in, as "<limit>|<key>"."""
+    sublines: Annotated[dict[str, Literal["own", "behind"]], "sl"]
+    """Where it stands among the inner calls that borrow a place in one of those."""
+    lent_till: Annotated[dict[str, int], "lt"]
+    """By line, the `order` of the latest inner call that has borrowed its place."""
     deferred: Annotated[dict[str, int], "df"]
     """Its tool has started work that ends elsewhere: {till, poll, cancellable}."""
     completed: Annotated[str, "cp"]
@@ -266,6 +300,14 @@ def unpack(action_id: str, packed: dict[str, Any]) -> Record:
 def tool_of(action: Record) -> str:
     """The tool that runs it: its fallback, once it has fallen back."""
     return action.get("via") or action["tool"]
+
+
+def lineage_of(action: Record) -> Lineage:
+    """`inner.lineage_of` in inner.lua agrees."""
+    own = Lineage(key=action.get("idempotency_key", action["id"]), planner=action["planner"])
+    if "user" in action:
+        own["user"] = action["user"]
+    return action.get("lineage", own)
 
 
 def run_specs(action: Record) -> list[RunSpec] | None:

@@ -40,6 +40,7 @@ class ToolOptions(TypedDict, total=False):
     approval: bool | str
     cost: float | str | None
     reconcile: Callable[..., Any] | None
+    reconcile_after: float
     breaker_per: str | None
     subject: str | Sequence[str]
     approvers: str | None
@@ -72,6 +73,7 @@ class Options(BaseModel):
     approval: Annotated[bool, Field(strict=True)] | str = False
     cost: Annotated[float, Field(ge=0, lt=1e7)] | str | None = None
     reconcile: Callable[..., Any] | None = None
+    reconcile_after: _Seconds = 60
     breaker_per: str | None = None
     subject: tuple[str, ...] = ()
     approvers: _Name | None = None
@@ -105,6 +107,10 @@ class Options(BaseModel):
             raise ConfigError("max_memory_mb needs isolation='process'.")
         if options.reconcile and options.effect != "write":
             raise ConfigError("reconcile settles a write that ended unknown; a repeatable tool is simply retried.")
+        if "reconcile_after" in given and not options.reconcile:
+            raise ConfigError(
+                "reconcile_after says when a reconcile function's no is believed, so it needs reconcile=."
+            )
         if options.cache_for and options.effect != "read":
             raise ConfigError("cache_for is for effect='read'. To run a write only once, give it key=.")
         if options.cache_for and (options.key or options.approval):

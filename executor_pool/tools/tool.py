@@ -1,6 +1,7 @@
 """One registered tool: its code, and what is published about it."""
 
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import cached_property, partial
@@ -101,6 +102,7 @@ class Tool:
                 breaker=options.breaker and {"failures": options.breaker[0], "ms": round(options.breaker[1] * 1000)},
                 fallback=options.fallback,
                 reconcile=options.reconcile and self.name + RECONCILE_SUFFIX,
+                reconcile_after=options.reconcile and math.ceil(options.reconcile_after * 1000),
                 undo=options.undo and self.name + UNDO_SUFFIX,
                 approvers=options.approvers,
                 killed_after=options.isolation and round(options.timeout * 1000),

@@ -12,13 +12,13 @@ from planner_client import Client, Handle, Result, Status
 from planner_client.core import codec
 from planner_client.core.calls import Call
 from planner_client.core.errors import ConfigError, PoolError
-from planner_client.judging.submission import Submission
+from planner_client.judging.submission import Submission, Within, caller_key
 from planner_client.ledger import operations
 from planner_client.redis.address import Address
 from planner_client.redis.store import FOREVER
 from planner_client.submitting.submitted_files import identified
 
-from ..ledger.record import run_specs, tool_of
+from ..ledger.record import lineage_of, run_specs, tool_of
 from ..ledger.work import Claimed
 from . import logs
 from .occupancy import Occupancy
@@ -105,7 +105,7 @@ class Link:
                 occupancy.step_back(tool)
 
     def _keyed(self, call: Call) -> Call:
-        """The same call, as the same one of its kind, has the same key on every attempt and replay."""
+        """The same call, as the same one of its kind, has the same key in every attempt of the whole lineage."""
         action, given = self._claimed["action"], self._claimed["input"]
         if call.tenant not in (None, action.get("tenant")) or call.user not in (None, action.get("user")):
             raise ConfigError("An inner call is for the tenant and the user of the call that makes it.")
@@ -115,8 +115,7 @@ class Link:
         except codec.NotJSON as error:
             raise ConfigError(f"The arguments {error}.") from None
         self._made[what] += 1
-        lineage = action.get("idempotency_key", action["id"])
-        key = f"inner:{codec.digest(self._claimed['salt'], lineage, what, self._made[what])}"
+        key = f"inner:{codec.digest(self._claimed['salt'], lineage_of(action)['key'], what, self._made[what])}"
         return replace(
             call,
             key=call.key or key,
@@ -127,22 +126,24 @@ class Link:
             subject=call.subject or action.get("subjects"),
         )
 
-    async def _send(self, call: Call, *, awaited: bool) -> Handle:
-        action = self._claimed["action"]
-        within = codec.present(parent=action["id"], awaited=awaited or None)
+    async def _send(self, call: Call, *, awaited: bool, repeats: str | None = None) -> Handle:
+        """`repeats` names the earlier inner call to which this one gives another chance."""
+        action, lineage = self._claimed["action"], lineage_of(self._claimed["action"])
+        is_derived = str(call.key).startswith("inner:")
         self._check_running()
         sent = await self._afresh(call)
+        key = caller_key(lineage["planner"], action.get("tenant"), str(sent.key), lineage.get("user"))
+        within = Within(action["id"], awaited, key, is_derived, repeats)
         handle = await self._calls.client._connection.send(
             Submission(sent, action["planner"], runs=run_specs(action), within=within)
         )
         ended = handle._ended
         if ended and handle.duplicate and ended["action"].get("parent") not in (None, action["id"]):
-            # This is a replay, and the call came to nothing for the original. It gets another chance too.
+            # The call came to nothing for an earlier outer call of this lineage. It gets another chance too.
             result = await handle.result()
-            if result.status in _WITHOUT_EFFECT and str(call.key).startswith("inner:"):
-                return await self._send(
-                    replace(call, key=f"inner:{codec.digest(call.key, result.id)}"), awaited=awaited
-                )
+            if result.status in _WITHOUT_EFFECT and is_derived and result.id != repeats:
+                again = replace(call, key=f"inner:{codec.digest(call.key, result.id)}")
+                return await self._send(again, awaited=awaited, repeats=result.id)
         return handle
 
     async def _afresh(self, call: Call) -> Call:

@@ -70,6 +70,10 @@ class CallRequest(TypedDict, total=False):
     compared: dict[str, Likeness]
     """By action id: whether this is the same call, where the ledger has asked."""
     replay: dict[str, Any]
+    derived_key: bool
+    """It is an inner call, whose key was made from the call itself."""
+    repeats: str
+    """The earlier inner call to which it gives another chance."""
 
 
 class Input(TypedDict, total=False):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core import codec
 from ..core.calls import Call, subjects_in
@@ -43,6 +43,18 @@ def caller_key(planner: str, tenant: str | None, key: str, user: str | None = No
     return codec.digest_text(f"caller\n{planner}\n{tenant or ''}\n{key}" + (f"\n{user}" if user else ""))
 
 
+class Within(NamedTuple):
+    """What the ledger is told of a call that a tool makes."""
+
+    parent: str
+    awaited: bool
+    caller_key: str
+    """The digest of its key, which belongs to the planner and user of the outer call's lineage."""
+    has_derived_key: bool
+    """The tool gave it no key."""
+    repeats: str | None
+
+
 @dataclass(slots=True)
 class Submission:
     """A call on its way. It keeps its id when it has to be worked out again."""
@@ -58,8 +70,7 @@ class Submission:
     replay: dict[str, Any] | None = None
     """{original, allow_unknown, by, reason}, where `original` is the record of the action to replay."""
     occurrence: dict[str, Any] | None = None
-    within: dict[str, Any] | None = None
-    """For a call that a tool makes: {parent, awaited}."""
+    within: Within | None = None
     replayed_input: Input | None = None
     kept_subjects: Sequence[str] = ()
     """Those of the action that it is made of. The ledger has them already, so they are not checked."""
@@ -134,8 +145,11 @@ class Submission:
             request.update(call._start())  # type: ignore[typeddict-item]
         if self.occurrence:
             request["occurrence"] = self.occurrence
-        if self.within:
-            action.update(self.within)
+        if within := self.within:
+            action |= codec.present(parent=within.parent, awaited=within.awaited or None, caller_key=within.caller_key)
+            request["derived_key"] = within.has_derived_key
+            if within.repeats:
+                request["repeats"] = within.repeats
         if self.runs:
             request["runs"], request["any_arguments"] = self.runs, self.any_arguments
         arguments, rejection = self._validate(spec, catalog)
@@ -276,6 +290,8 @@ def _add_fallback(action: dict[str, Any], given: Input, spec: ToolSpec | None, c
     judge = Judge(spec, arguments, context, salt)
     try:  # without `terms`, a worker judges it before it starts
         place = judge.place_until_judged() if spec.by_worker else judge.place()
+        if not spec.by_worker:
+            place |= codec.present(tool_keys=judge.tool_keys()[0] or None, cost=judge.cost())
     except Unworkable:
         return
     if spec.by_worker or not judge.needs_approval():
@@ -289,6 +305,8 @@ def _continue_lineage(request: CallRequest, replay: dict[str, Any], is_uncorrect
     action, original = request["action"], replay["original"]
     request["replay"] = replay
     action["replay_of"], action["replay"] = original["id"], codec.present(by=replay["by"], reason=replay.get("reason"))
+    if "caller_key" in action and "caller_key" in original:  # an inner call's may be another planner's
+        action["caller_key"] = original["caller_key"]
     key = original.get("idempotency_key", original["id"])
     can_compare = action.get("revision") == original.get("revision") and "changed" not in original
     same = is_uncorrected or (can_compare and action["fingerprint"] == original.get("fingerprint"))

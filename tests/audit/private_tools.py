@@ -71,7 +71,7 @@ def ask_bank(who: str):
     return who
 
 
-@registry.tool(subject=ABOUT, reconcile=ask_bank, breaker=None)
+@registry.tool(subject=ABOUT, reconcile=ask_bank, reconcile_after=2, breaker=None)
 async def charge(who: str):
     raise OSError(who)
 

@@ -109,7 +109,7 @@ def ask_the_provider(ctx: Context, name: str, goes_through: bool) -> str:
     return "found"
 
 
-@registry.tool(reconcile=ask_the_provider)
+@registry.tool(reconcile=ask_the_provider, reconcile_after=2)
 async def charge(ctx: Context, name: str, goes_through: bool) -> str:
     if goes_through:
         open(os.path.join(os.environ["TEST_FOLDER"], f"{ctx.idempotency_key}.go"), "x").close()

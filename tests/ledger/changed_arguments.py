@@ -8,24 +8,27 @@ from hypothesis.stateful import precondition, rule
 from planner_client.core.errors import ConfigError
 
 from .machine import Machine, one_of, picks, twice
-from .model import RUNS
+from .model.action import RUNS
 
 orders, amounts = one_of([None, None, 1, 2, 2, "invalid"]), one_of([None, 1, 2, 3])
 
 
 def change(model, action, order, amount):
     """Gives the action these arguments, unless something stands against that. Returns whether it did."""
-    holder = model.tool_keys.get(replace(action, order=order).tool_key)
-    moves_key = action.tool_key and order != action.order and action.runs_as == action.tool
-    if action.doubt or action.till or (moves_key and holder and holder is not action.replay_of):
+    changed = replace(action, order=order)
+    old, new = (
+        (action.tool_key, changed.tool_key) if action.runs_as == action.tool else (action.via_key, changed.via_key)
+    )
+    holder, moves_key = model.tool_keys.get(new), old != new
+    if action.doubt or action.till or (moves_key and holder and (action.via_key or holder is not action.replay_of)):
         return False
     action.submitted = action.submitted or replace(action)
-    if moves_key and model.tool_keys.get(action.tool_key) is action:
-        model.tool_keys[action.tool_key] = action.nearest_lender()
+    if moves_key and model.tool_keys.get(old) is action:
+        model.tool_keys[old] = action.nearest_lender()
     keeps_default = not action.stated and amount == action.amount == model.release.default
     action.order, action.stated, action.release = order, None if keeps_default else amount, model.release
     if moves_key:
-        model.tool_keys[action.tool_key], action.lender = action, None
+        model.tool_keys[new], action.lender = action, None
     model.cache = {key: held for key, held in model.cache.items() if held is not action}
     action.terms = model.release.terms(action.runs_as)
     action.approved = model.release.needs_approval(action.runs_as, amount)

@@ -6,7 +6,7 @@ from itertools import product
 
 from planner_client.core.refs import Ref
 
-from .model import DAY, HOUR, OPEN, RUNS, TENANT_OF_RUN
+from .model.action import DAY, HOUR, OPEN, RUNS, TENANT_OF_RUN
 
 CALLER_KEYS = list(product(("agent", "billing"), (None, "acme"), ("k1", "k2")))
 _STATUSES = (*OPEN, "succeeded", "failed", "rejected", "cancelled", "expired", "unknown")
@@ -40,6 +40,7 @@ def _compare_actions(rig, actions):
             each and each.id for each in (action.outer, action.undoes, action.undone_by)
         )
         assert (state.get("tenant"), state.get("doubt", False)) == (action.tenant, action.doubt)
+        assert state.get("partial", False) == action.partial or action.status == "unknown"
         assert ("ended_at" in state, "first_started_at" in state) == (action.status not in OPEN, action.ran)
         if action.status not in OPEN:
             assert set(state.get("error", ())) == (set() if action.status == "succeeded" else {"code", "message"})
@@ -95,16 +96,14 @@ def compare_journal(rig, model):
     return edges
 
 
-def _replays_of(action):
-    ids = set()
-    while (action := action.replayed_by) and action.id not in ids:
-        ids.add(action.id)
-    return ids
-
-
-def _outer_calls_that_keep(action):
-    """Those that may be replayed, and would then have to find it."""
-    return [each for each in action.kept_by - RUNS.keys() if each.status != "succeeded"]
+def _kept_after(actions, age):
+    """An action is kept for its own time, by a run, or by an outer call that may run again and must then find it."""
+    kept = {action for action in actions if action.lifetime > age or (age < 7 * DAY and action.kept_by & RUNS.keys())}
+    while True:
+        outers = {action for action in kept if action.status != "succeeded"}
+        if not (more := {action for action in actions if action.kept_by & outers} - kept):
+            return {action.id for action in kept}
+        kept |= more
 
 
 def compare_retention(rig, model):
@@ -114,16 +113,7 @@ def compare_retention(rig, model):
         rig.pass_time(age - passed)
         passed = age
         kept = {view["action"]["id"] for view in rig.read(action.id for action in actions) if view}
-        due = {action.id for action in actions if action.lifetime > age}
-        # A run that joins an action after its replay may keep that replay too.
-        spared = {replay for each in actions if each.kept_by and age < 7 * DAY for replay in _replays_of(each)}
-        due |= {each.id for each in actions if any(outer.lifetime > age for outer in _outer_calls_that_keep(each))}
-        # An inner call goes up to an hour after its outer call.
-        spared |= {each.id for each in actions if _outer_calls_that_keep(each)}
-        assert due <= kept <= due | spared, f"after {age / HOUR} hours"
+        assert kept == _kept_after(actions, age), f"after {age / HOUR} hours"
         holders = {key: action for key in model.caller_keys if (action := model.holder_of(key)).id in kept}
         _compare_keys(rig, model, holders)
-    for _ in kept:
-        rig.pass_time(2 * HOUR)
-    assert not any(rig.read(action.id for action in actions))
     assert rig.leaks() == []

@@ -15,7 +15,8 @@ from planner_client.judging.submission import Submission
 
 from . import releases as figures
 from .comparison import compare, compare_journal, compare_retention
-from .model import (
+from .model import Model
+from .model.action import (
     APPROVAL_LAPSE,
     BUDGET_CALLS,
     DEFERRALS,
@@ -26,7 +27,6 @@ from .model import (
     RUNS,
     TENANT_OF_RUN,
     Action,
-    Model,
 )
 from .releases import ASKER, TOOLS, Release, registry_of
 from .rig import LEASE, SECOND, Rig
@@ -50,7 +50,18 @@ calls = st.fixed_dictionaries(
     }
 )
 kinds = one_of(
-    ["returned", "refused", "retry", "bad_output", "invalid", "unstarted", "asks", *DEFERRALS, *DOUBTFUL[:-1]]
+    [
+        "returned",
+        "refused",
+        "retry",
+        "bad_output",
+        "invalid",
+        "unstarted",
+        "asks",
+        *DEFERRALS,
+        "polls_blindly",
+        *DOUBTFUL[:-1],
+    ]
 )
 reports = st.fixed_dictionaries(
     {"kind": kinds, "pick": picks, "delay": one_of([0, 0, SECOND]), "lingering": st.booleans()}
@@ -64,16 +75,6 @@ def specs(run):
 
 def _caller(action):
     return action.runs_as, action.planner, action.tenant
-
-
-def keeps_itself(action):
-    """Failed calls that have joined each other as inner calls are never forgotten."""
-    keepers, ahead = set(), [action]
-    while ahead:
-        found = {each for each in ahead.pop().kept_by if not isinstance(each, str) and each.status != "succeeded"}
-        ahead += found - keepers
-        keepers |= found
-    return action in keepers
 
 
 class Machine(RuleBasedStateMachine):
@@ -105,6 +106,9 @@ class Machine(RuleBasedStateMachine):
 
     def _compare_submit(self, view, new, barred=False):
         expected = self._submit_to_model(new, barred)
+        if expected is None:
+            assert view["refused"] == "not_replayable"
+            return None
         assert (view["action"]["id"], view.get("duplicate", False)) == (expected.id, expected is not new)
         self.sent.append(self.rig.store.last)
         return expected
@@ -177,6 +181,7 @@ class Machine(RuleBasedStateMachine):
         else:
             new = Action(view["asked"], old.tool, order, amount, old.planner, old.tenant, old.key, old.run, release)
             new.replay_of, is_same = old, new.is_same_call(old)
+            new.key_owner = old.key_owner if old.took_key else None
             self._compare_submit(view, new)
             if new.status in OPEN and not (new.lender and new.lender is not old):
                 same_key = view["action"]["idempotency_key"] == self.rig.state(old.id).get("idempotency_key", old.id)
@@ -248,10 +253,15 @@ class Machine(RuleBasedStateMachine):
     @rule(batch=st.lists(reports, min_size=1, max_size=4), twice=twice)
     def finish_together(self, batch, twice=False):
         """Also reports for attempts whose lease has gone."""
-        made = [self._report(**report) for report in batch if self.attempts]
+        made = [each for report in batch if self.attempts for each in self._reports(**report)]
         self._send(twice)
         self.rig.finish_together(made)
         self.sent.append(self.rig.store.last)
+
+    def _reports(self, kind, pick=0, **options):
+        """A tool that polls saves a checkpoint first, unless it does so blindly."""
+        notes = [self._checkpoint(pick)] if kind == "polls" else []
+        return [*notes, self._report(kind.removesuffix("_blindly"), pick, **options)]
 
     def _report(self, kind, pick=0, delay=0, lingering=False):
         action, lease = attempt = self.attempts[-1 - pick % len(self.attempts)]
@@ -286,11 +296,14 @@ class Machine(RuleBasedStateMachine):
     @precondition(lambda self: self.attempts)
     @rule(pick=picks, twice=twice)
     def save_checkpoint(self, pick=0, twice=False):
-        action, lease = self.attempts[-1 - pick % len(self.attempts)]
         self._send(twice)
-        self.rig.finish_together([{"id": action.id, "lease": lease, "checkpoint": f'"{lease}"'}])
+        self.rig.finish_together([self._checkpoint(pick)])
+
+    def _checkpoint(self, pick):
+        action, lease = self.attempts[-1 - pick % len(self.attempts)]
         if (action.status, action.lease) == ("running", lease):
             action.checkpoint = lease
+        return {"id": action.id, "lease": lease, "checkpoint": f'"{lease}"'}
 
     @rule(ms=one_of([0, SECOND, 3 * SECOND, APPROVAL_LAPSE]))
     def wait(self, ms):
@@ -414,8 +427,7 @@ class Machine(RuleBasedStateMachine):
         self.agrees_with_the_model()
         assert not [action for action in self.model.actions.values() if action.status in OPEN]
         self.edges |= compare_journal(self.rig, self.model)
-        if not any(map(keeps_itself, self.model.actions.values())):
-            compare_retention(self.rig, self.model)
+        compare_retention(self.rig, self.model)
 
     def teardown(self):
         try:

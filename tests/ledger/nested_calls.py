@@ -7,32 +7,47 @@ from types import SimpleNamespace
 from hypothesis import strategies as st
 from hypothesis.stateful import precondition, rule
 
+from executor_pool.ledger.record import lineage_of
 from executor_pool.worker.link import Link
 from planner_client.core.calls import Call
 
-from .machine import Machine, one_of, picks, twice
-from .model import OPEN, RUNS, Action
+from .changed_arguments import ChangedArguments
+from .machine import one_of, picks, twice
+from .model.action import OPEN, RUNS, Action
+from .model.undoing import is_reversed
 from .rig import complete
+from .undo import Undo
 
 DEEPEST = 8
 LIMITED = ("put", "step")
-tools = one_of(["read", "quote", "send", "refund", "save", "wire", *LIMITED])
+tools = one_of(["read", "quote", "send", "refund", "save", "wire", "pay", *LIMITED])
+COMEBACKS = ("repeat", "another planner", "replay", "correction", "undo")
+
+
+def _is_outermost(action, tool):
+    return action.tool == tool and not action.outer
 
 
 def lender_of(inner):
     """The nearest call that waits for this one, and holds a share of the limit that it needs."""
     waiting = inner
     while inner.tool in LIMITED and waiting.awaited:
-        if (waiting := waiting.outer).tool == inner.tool:
+        if (waiting := waiting.outer).tool.removesuffix(".undo") == inner.tool:
             return waiting
     return None
+
+
+def borrow(inner):
+    inner.awaited = True
+    inner.borrows_from = lender_of(inner)
+    inner.place = inner.borrows_from.place if inner.borrows_from.holds_line else inner.place
 
 
 async def _ready(value):
     return value
 
 
-class NestedCalls(Machine):
+class NestedCalls(ChangedArguments, Undo):
     def __init__(self, *args):
         super().__init__(*args)
         self.links = {}  # for each attempt: its link, and how often it has made each call
@@ -41,24 +56,29 @@ class NestedCalls(Machine):
     def _link(self, attempt):
         if attempt not in self.links:
             connection = SimpleNamespace(
-                send=lambda submission: _ready(self._send_inner(attempt[0], submission)),
+                send=lambda submission: _ready(self._send_inner(attempt, submission)),
                 submitter=SimpleNamespace(catalog=lambda: _ready(self.rig.catalog)),
             )
             calls = SimpleNamespace(thread=threading.current_thread(), client=SimpleNamespace(_connection=connection))
             self.links[attempt] = Link(calls, self.claimed[attempt]), Counter()
         return self.links[attempt]
 
-    def _send_inner(self, outer, submission):
+    def _send_inner(self, attempt, submission):
         """Stands in for the client. The model takes only the call and its key from what the link sends."""
+        outer, within, record = attempt[0], submission.within, self.claimed[attempt]["action"]
         call, submission.waiter, submission.id = submission.call, outer.planner, self._new_id()
         known = int(call.arguments["order"]), None, outer.planner, outer.tenant, call.key, outer.run, self.model.release
-        new = Action(submission.id, call.tool, *known, priority=outer.priority, outer=outer)
-        new.awaited = "awaited" in submission.within
-        new.borrows_from = lender_of(new)
+        new = Action(submission.id, call.tool, *known, priority=outer.priority, outer=outer, awaited=within.awaited)
+        new.key_owner, new.repeats = lineage_of(record)["planner"], self.model.actions.get(within.repeats)
+        now = self.rig.state(outer.id)
+        new.follows_replay = bool(outer.replay_of) and lineage_of(now)["key"] == now.get("idempotency_key")
         (view,) = self.rig.submit_together([submission])
         action = self._compare_submit(view, new, barred=len(new.outers) > DEEPEST)
-        if new.borrows_from:
-            new.place = new.borrows_from.place if new.borrows_from.holds_line else new.place
+        if new.status in OPEN and lender_of(new):
+            line = [each for each in self.model.actions.values() if each.outer is outer and each.status in OPEN]
+            for each in [each for each in line if each.tool == "step" and not each.awaited] * (new.tool == "step"):
+                borrow(each)  # or the new call would pass it
+            borrow(new)
         return SimpleNamespace(
             action=action,
             duplicate=action is not new,
@@ -79,13 +99,15 @@ class NestedCalls(Machine):
         what = tool, call.arguments["order"]
         made[what] += 1
         visit = record["started_at"] if "deferred" in record else "question" in record and record["asked"]
-        lineage = record["planner"], record.get("idempotency_key", record["id"])
-        name = lineage, what, made[what], tool in ("read", "quote") and visit
+        outer = attempt[0]
+        outer.lineage = outer.lineage or tuple(map(lineage_of(record).get, ("planner", "key")))
+        name = outer.lineage, what, made[what], tool in ("read", "quote") and visit
         earlier = self.answers.get(name)
-        if earlier and earlier.status in (*OPEN, "succeeded", "unknown"):
-            assert action is earlier or earlier.replayed_by or earlier.is_undone
-        elif not earlier and tool in ("read", "send", *LIMITED):  # no key of the tool's could lead to another
-            assert action not in self.answers.values()
+        if earlier and earlier.status in (*OPEN, "succeeded", "unknown") and action is not earlier:
+            is_read_again = tool in ("read", "quote") and earlier.outer is not outer
+            assert is_read_again or earlier.replayed_by or earlier.reversed or is_reversed(earlier)
+        elif not earlier and tool in ("read", "send", *LIMITED) and action.status != "unknown":
+            assert action not in self.answers.values()  # no key of the tool's could lead to another
         self.answers[name] = action
 
     @rule(
@@ -104,6 +126,46 @@ class NestedCalls(Machine):
             self.claim()
         for pick in range(min(2, len(self.attempts))):
             self.call_within(inner, awaited=awaited, pick=pick)
+
+    @rule(
+        outer=one_of(["refund", "send", "pay", "save", "step"]),
+        inner=st.lists(one_of(["read", "send", "refund", "credit", "pay", "step"]), min_size=1, max_size=2),
+        run=one_of([None, "sub", "other", "other"]),
+        ends=st.lists(one_of(["returned", "returned", "refused", "asks", "retry", "crashed"]), min_size=2, max_size=3),
+        comebacks=st.lists(one_of(COMEBACKS), min_size=2, max_size=2),
+    )
+    def nest_and_come_back(self, outer, inner, run, ends, comebacks):
+        """An outer call makes its inner calls again and again, after each of the things that can bring it back."""
+        self.submit(outer, order=2, run=run)
+        for kind, comeback in zip(ends, [*comebacks, None], strict=False):
+            self.claim()
+            attempt = next((each for each in reversed(self.attempts) if _is_outermost(each[0], outer)), None)
+            if attempt:
+                self._work_through(attempt, inner, kind)
+            if comeback:
+                self._come_back(comeback, outer, run)
+            self.agrees_with_the_model()
+
+    def _work_through(self, attempt, inner, kind):
+        for tool in inner:
+            self.call_within(tool, awaited=True, pick=self.attempts[::-1].index(attempt))
+            self.claim()
+            while self.attempts[-1][0].outer is attempt[0]:
+                self.finish("returned")
+        self.finish(kind, pick=self.attempts[::-1].index(attempt))
+
+    def _come_back(self, how, tool, run):
+        statuses = {action.status for action in self.model.actions.values()}
+        if "awaiting_approval" in statuses:
+            self.approve_with(amount=2)
+        elif how in ("replay", "correction"):
+            self.replay(allow_unknown=True, correction=(2, 2) if how == "correction" else None)
+        else:
+            if how == "undo" and run:
+                self.undo(run)
+                self.work("returned")
+                self.work("returned")
+            self.submit(tool, order=2, **{"planner": "billing"} if how == "another planner" else {"run": run})
 
     def _after_upkeep(self):
         """An outer call that has succeeded will not run again, so it lets go of its inner calls."""

@@ -10,7 +10,7 @@ from executor_pool import Limit, Registry
 
 MAX_ATTEMPTS, TIMEOUT = 2, 25_000
 STARTS_OF_SEARCH, WINDOW_OF_SEARCH, PUTS_AT_ONCE = 2, 5000, 2
-CACHED_FOR = 2000
+CACHED_FOR, RECONCILE_AFTER = 2000, 5000
 ASKER = "refund.reconcile"
 
 TOOLS = {
@@ -22,11 +22,13 @@ TOOLS = {
     "send": {"effect": "write"},
     "refund": {"effect": "write", "key": "{order}"},
     "wire": {"effect": "write", "key": "{order}", "approval": True},
+    "pay": {"effect": "write", "fallback": "credit"},
+    "credit": {"effect": "write", "key": "{order}"},
     "quote": {"effect": "read", "cache_for": CACHED_FOR / 1000, "shared": True},
     "step": {"effect": "write", "limits": [Limit("line", ordered=True)]},
 }
 GUARDED = ("refund", "save")
-UNDOABLE = ("refund", "save", "send")
+UNDOABLE = ("refund", "save", "send", "credit", "step")
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ def registry_of(release):
         if release.guarded and name in GUARDED:
             options["approval"] = "amount > 1"
         if name == "refund":
-            options["reconcile"] = tool
+            options |= {"reconcile": tool, "reconcile_after": RECONCILE_AFTER / 1000}
         if name in UNDOABLE:
             options["undo"] = undo
         registry.add(tool, **{**options, "name": name, "effect": release.effect(name)})

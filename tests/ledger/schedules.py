@@ -10,7 +10,7 @@ from executor_pool.ledger.schedules import submit_due
 from planner_client.judging.schedules import schedule_of
 
 from .machine import Machine, one_of, twice
-from .model import OPEN, Action
+from .model.action import OPEN, Action
 from .rig import SECOND
 
 PLANNER, NAME = "agent", "regular"

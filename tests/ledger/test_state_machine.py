@@ -6,14 +6,12 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from ..support.processes import ROOT
-from .changed_arguments import ChangedArguments
 from .middleware import Middleware
 from .nested_calls import NestedCalls
 from .schedules import Schedules
-from .undo import Undo
 
 
-class Machine(ChangedArguments, Middleware, NestedCalls, Schedules, Undo):
+class Machine(Middleware, NestedCalls, Schedules):
     """The rules of machine.py, and those that each of these adds."""
 
 

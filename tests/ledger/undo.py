@@ -4,34 +4,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import precondition, rule
 
 from .machine import Machine, kinds, one_of, picks, specs, twice
-from .model import OPEN, RUNS, Action
+from .model.action import OPEN, RUNS
+from .model.undoing import obstacle
 from .releases import UNDOABLE
-
-
-def writes_of(model, run):
-    """What may have changed something and is the run's own, the latest first."""
-    writes = [
-        action
-        for action in model.in_run(run)
-        if (action.effect or model.release.effect(action.tool)) != "read"
-        and not any(each.is_internal for each in (action, *action.outers))
-        and (action.status == "succeeded" or not action.replayed_by)
-        and (action.status in OPEN or action.may_have_taken_effect)
-    ]
-    return sorted(writes, key=lambda action: action.ended_at or model.now)[::-1]
-
-
-def obstacle(write):
-    if write.status != "succeeded":
-        return "not_ended" if write.status in OPEN else "outcome_unknown"
-    return None if write.tool in UNDOABLE else "no_undo"
-
-
-def begin(model, write, undo_id, **more):
-    call = write.order, write.stated, write.planner, write.tenant, None, write.run, write.release
-    undo = Action(undo_id, f"{write.tool}.undo", *call, undoes=write, status="queued", events=["submitted"], **more)
-    model.actions[undo_id], write.undone_by, undo.kept_by = undo, undo, {write.run}
-    return undo
 
 
 def is_held_in_line(model, undo):
@@ -49,11 +24,7 @@ class Undo(Machine):
     def undo(self, run, twice=False):
         self._send(twice)
         told = [(each["id"], each.get("undo") or each["error"]["code"]) for each in self.rig.undo(specs(run))]
-        writes = writes_of(self.model, run)
-        for write in writes:
-            if not (write.undone_by or obstacle(write)):
-                begin(self.model, write, f"{write.id}-u", line=run)
-        assert told == [(write.id, write.undone_by.id if write.undone_by else obstacle(write)) for write in writes]
+        assert told == self.model.undo(run)
 
     @rule(tools=st.lists(one_of([*UNDOABLE, "put"]), min_size=1, max_size=3), run=one_of(list(RUNS)), kind=kinds)
     def write_and_undo(self, tools, run, kind):
@@ -72,9 +43,9 @@ class Undo(Machine):
         view = self.rig.replay_undo(old.id, asked, allow_unknown=allow_unknown)
         if old.replayed_by:
             assert (view["action"]["id"], view["duplicate"]) == (old.replayed_by.id, True)
-        elif self.model.may_replay(old, allow_unknown):
+        elif self.model.may_replay(old, allow_unknown) and not obstacle(old.undoes, RUNS[old.run][-1]):
             assert view["action"]["id"] == asked
-            self.model.take_over(old, begin(self.model, old.undoes, asked, replay_of=old))
+            self.model.take_over(old, self.model.begin_undo(old.undoes, asked, replay_of=old))
         else:
             assert "error" in view
 

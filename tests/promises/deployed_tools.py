@@ -194,6 +194,6 @@ def was_charged(ctx: Context, order_id: str, account: str = _("main", "other")):
     return account
 
 
-@registry.tool(reconcile=was_charged)
+@registry.tool(reconcile=was_charged, reconcile_after=2)
 def charge(order_id: str, account: str = _("main", "other")):
     raise OutcomeUnknown("The reply was lost.")

@@ -27,12 +27,12 @@ def charge(order_id: str):
     return "charged"
 
 
-registry.add(charge, key="{order_id}", reconcile=was_charged, timeout=0.5)
-registry.add(charge, name="patient_charge", key="{order_id}", reconcile=was_charged)
+registry.add(charge, key="{order_id}", reconcile=was_charged, reconcile_after=2, timeout=0.5)
+registry.add(charge, name="patient_charge", key="{order_id}", reconcile=was_charged, reconcile_after=2)
 registry.add(charge, name="plain_charge", key="{order_id}")
 
 
-@registry.tool(key="{order_id}", reconcile=was_charged, timeout=0.5)
+@registry.tool(key="{order_id}", reconcile=was_charged, reconcile_after=2, timeout=0.5)
 async def charge_on_a_thread(order_id: str):
     return await asyncio.to_thread(charge, order_id)
 

@@ -73,7 +73,7 @@ do
   local function lifetime(action)
     if action.status == 'unknown' then return config.keep_unknown end
     if action.status == 'failed' then return config.keep_failed end
-    local is_keyed = action.caller_key or (action.tool_key and not action.cached)
+    local is_keyed = action.caller_key or action.via_key or (action.tool_key and not action.cached)
     return math.max(is_keyed and config.keep_keyed or config.keep_succeeded, action.cached or 0)
   end
 

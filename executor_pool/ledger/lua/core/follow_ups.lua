@@ -4,6 +4,7 @@
 --
 --   accepted         (action)           it is new, or was judged again; it is saved afterwards
 --   joined           (action, item)     a call joins it, by `item.joined_by`; it is saved afterwards
+--   asks             (action)           its tool has stopped to ask a person
 --   awaits_approval  (action)           it has begun to wait for a person
 --   approved         (action)           a person has approved it
 --   in_doubt         (action)           it is `unknown`, and its attempt has ended or was given up
@@ -12,12 +13,14 @@
 --   saved            (action)           another action follows it (see awaiting.lua), and its record was stored
 --   progressed       (action)           another action follows it, and its tool has reported progress
 --   ended            (action)           it has ended, or its end has changed; it is saved afterwards
+--   reassessed       (action)           it had ended, and has become or ceased to be `partial`; it is saved afterwards
+--   retained         (action)           it has ended, and how long it is kept may have changed
 --   replayed         (action, replay)   another action takes its place
 
 local follow_ups = {}
 do
   local listeners = {accepted = {}, joined = {}, awaits_approval = {}, approved = {}, in_doubt = {}, answered = {}, ended = {},
-    replayed = {}, lost = {}, saved = {}, progressed = {}}
+    asks = {}, reassessed = {}, retained = {}, replayed = {}, lost = {}, saved = {}, progressed = {}}
 
   function follow_ups.on(moment, listener) table.insert(listeners[moment], listener) end
 

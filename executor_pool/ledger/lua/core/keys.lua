@@ -1,4 +1,5 @@
 --@include actions
+--@include follow_ups
 -- Idempotency keys, and all else that must be kept for as long as an action is.
 --
 -- `key:<digest>` holds the id of the action that a key leads to. `joins:<id>` lists what came to an
@@ -55,35 +56,72 @@ do
     if digest ~= action.caller_key then add_join(action, 'key ' .. digest) end
   end
 
-  -- A run keeps an action, and its callers' keys, for as long as the run itself is kept.
-  function keys.pin(action, ref)
-    if call('ZADD', prefix .. 'run-actions:' .. ref, 'NX', action.order, action.id) == 0 then return end
+  local function pin_one(action, ref)
+    if call('ZADD', prefix .. 'run-actions:' .. ref, 'NX', action.order, action.id) == 0 then return false end
     action.pins = (action.pins or 0) + 1
     if ref ~= action.run then add_join(action, 'run ' .. ref) end
     if action.ended_at and action.pins == 1 then keys.retain(action) end
+    return true
+  end
+
+  -- A run keeps an action, its callers' keys and the replays that those lead to, for as long as the run itself is kept.
+  function keys.pin(action, ref)
+    if not pin_one(action, ref) then return end
+    for _ = 1, MOST_REPLAYS do
+      action = replay_of(action)
+      if not (action and pin_one(action, ref)) then return end
+      actions.save(action)
+    end
   end
 
   function keys.is_pinned_by(action, ref) return ref and call('ZSCORE', prefix .. 'run-actions:' .. ref, action.id) end
 
-  local function may_have_taken_effect(action)
-    return action.status == 'succeeded' or action.status == 'unknown' or action.doubt
+  -- The refs that pin the action, out of its run and its first `most` joins; and whether it has further joins.
+  function keys.keepers(action, most)
+    local entries = action.pins and action.joined and call('LRANGE', joins_of(action.id), 0, most - 1) or NONE
+    local found = {action.pins and keys.is_pinned_by(action, action.run) and action.run or nil}
+    for _, entry in ipairs(entries) do
+      local ref = string.match(entry, '^run (.*)')
+      if keys.is_pinned_by(action, ref) then found[#found + 1] = ref end
+    end
+    return found, #entries == most
+  end
+
+  function keys.may_have_taken_effect(action)
+    return action.status == 'succeeded' or action.status == 'unknown' or action.doubt or (action.partial and not action.cached)
   end
 
   -- The action to which a borrowed tool's key goes back: the nearest of its lenders that may have taken effect.
   function keys.lender(action)
     local lender = actions.load(action.key_from)
-    while lender and not may_have_taken_effect(lender) do lender = actions.load(lender.key_from) end
+    while lender and not keys.may_have_taken_effect(lender) do lender = actions.load(lender.key_from) end
     return lender
   end
 
-  -- If the action holds its tool's key, gives that to `keeper`, which has ended, or else frees it.
-  function keys.pass_on(action, keeper)
-    if not keys.holds(action.id, action.tool_key) then return end
-    if keeper then
-      call('SET', key_of(action.tool_key), keeper.id, 'PX', actions.time_left(keeper))
-    else
-      call('DEL', key_of(action.tool_key))
+  -- Whether making an ended call again could repeat what its own tool did, then or for one that lent it its key.
+  function keys.bars_repeat(action)
+    while action do
+      if action.status == 'succeeded' then return not action.reversed end
+      if action.status == 'unknown' or action.doubt then return true end
+      action = not action.resumes and actions.load(action.key_from)
     end
+    return false
+  end
+
+  function keys.free(action, digest)
+    if keys.holds(action.id, digest) then call('DEL', key_of(digest)) end
+  end
+
+  local function pass(action, digest, keeper)
+    if not keeper then return keys.free(action, digest) end
+    if keys.holds(action.id, digest) then call('SET', key_of(digest), keeper.id, 'PX', actions.time_left(keeper)) end
+  end
+
+  -- If the action holds its tool's key, gives that to `keeper`, which has ended, or else frees it.
+  -- The key of its fallback was never borrowed, so it stays with the action or is freed.
+  function keys.pass_on(action, keeper)
+    pass(action, action.tool_key, keeper)
+    if action.via_key then pass(action, action.via_key, keeper == action and action or nil) end
   end
 
   local function update_callers(id, action, replay, digest)
@@ -129,6 +167,14 @@ do
     keys.retain_payloads(action)
     if action.caller_key then update_callers(action.id, action, replay_of(action), action.caller_key) end
     if action.joined then update_joins(action.id, action, 0) end
-    if action.tool_key then keys.pass_on(action, may_have_taken_effect(action) and action or keys.lender(action)) end
+    local replay = action.replayed_by and action.pins and replay_of(action)
+    if replay and keys.is_pinned_by(action, action.run) then
+      keys.pin(replay, action.run)
+      actions.save(replay)
+    end
+    if action.tool_key or action.via_key then
+      keys.pass_on(action, keys.may_have_taken_effect(action) and action or keys.lender(action))
+    end
+    follow_ups.announce('retained', action)
   end
 end

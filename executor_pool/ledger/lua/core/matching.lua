@@ -6,9 +6,10 @@ local matching = {}
 do
   -- Whether the call is the holder's, as a `Likeness` (see wire.py); or else nil and a reply that has the planner
   -- compare the two. Fingerprints leave out defaults, so they tell only under one schema. No approver changes them.
-  function matching.is_same(holder, item)
+  -- With `or_fallback`, a call of the tool that the holder has fallen back to may be the same too.
+  function matching.is_same(holder, item, or_fallback)
     local action = item.action
-    if holder.tool ~= action.tool then return false end
+    if holder.tool ~= action.tool and not (or_fallback and holder.via == action.tool) then return false end
     if action.cached and holder.tool_key == action.tool_key then return true end
     local verdict = (item.compared or NONE)[holder.id]
     if verdict ~= nil then return verdict end
@@ -56,9 +57,9 @@ do
   end
 
   -- A call in doubt lends its key to the same call, if the tool is safe to repeat.
-  local function may_repeat(holder, same)
+  local function may_repeat(holder, action, same)
     return same and holder.ended_at and holder.status ~= 'succeeded' and holder.status ~= 'unknown'
-      and catalog.rules(holder.tool).effect ~= 'write'
+      and catalog.rules(action.tool).effect ~= 'write'
   end
 
   -- Looks up the tool's key. Returns the action to join; or nil, a question to the planner, and the error that
@@ -69,11 +70,11 @@ do
     if not holder then return nil end
     local verdict = hooks.ask('meets', item, holder)
     if verdict then return nil, nil, verdict ~= true and verdict or nil end
-    local same, question = matching.is_same(holder, item)
+    local same, question = matching.is_same(holder, item, true)
     if question then return nil, question end
-    if may_repeat(holder, same == true) or (holder.ended_at and hooks.ask('borrows_key', item, holder, same == true)) then
+    if may_repeat(holder, action, same == true) or (holder.ended_at and hooks.ask('borrows_key', item, holder, same == true)) then
       action.key_from, action.tool_key = holder.id, digest
-      if same == true then action.idempotency_key = holder.idempotency_key end
+      if same == true then action.idempotency_key = holder.idempotency_key or holder.id end
       return nil
     end
     if same then return holder end

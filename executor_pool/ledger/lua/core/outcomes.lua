@@ -35,7 +35,11 @@ do
 
   -- Sends the action to its fallback, if it may go there. Says whether it did.
   function outcomes.fall_back(action, outcome)
-    if not fallback.switch(action) then return false end
+    local has_switched, obstacle = fallback.switch(action)
+    if obstacle and outcome.error then
+      outcome.error = {code = outcome.error.code, message = outcome.error.message .. ' It did not fall back. ' .. obstacle.message}
+    end
+    if not has_switched then return false end
     requeue(action, outcome, 'fell_back')
     return true
   end
@@ -70,11 +74,13 @@ do
     if action.attempts == 0 and not action.interrupted then
       journal.count(lanes.tool_of(action), 'wait_ms', math.max(action.submitted_at, action.start_at or 0) - action.first_started_at)
       action.first_started_at, action.started_at = nil, nil
+      budgets.note_taken_back(action)
     end
   end
 
   local function ask_person(action, outcome)
     local role = outcome.question.role
+    follow_ups.announce('asks', action)
     take_back(action)
     if action.cancel and action.deferred then return deferred.abandon(action) end
     if action.cancel then return lifecycle.finish(action, 'cancelled', {error = lifecycle.cancellation(action)}) end
@@ -109,8 +115,8 @@ do
   local function charge(action, outcome, ms)
     local extra = 0
     if outcome.cost then  -- what the tool reports replaces what it declared
-      extra = outcome.cost - (action.cost_reported and 0 or action.cost or 0)
-      action.cost, action.cost_reported = (action.cost or 0) + extra, true
+      extra = outcome.cost - (action.cost_reported and (action.via_cost or 0) or action.cost or 0)
+      action.cost, action.cost_reported, action.via_cost = (action.cost or 0) + extra, true, action.via_cost and 0
     end
     budgets.charge(action, 0, extra, ms)
   end
@@ -182,20 +188,19 @@ do
   -- What was to take the place of a write must not start, now that the write has succeeded after all.
   -- An attempt that runs, or a job that one has started, is left to end, since stopping it would only put it in doubt.
   local function call_off(successor, action)
-    if not successor or successor.ended_at or successor.cancel or successor.deferred or not is_same_call(successor, action)
-        and successor.tool_key ~= action.tool_key or (successor.status == 'running' and successor.effect ~= 'write') then
-      return
-    end
+    if not successor or successor.ended_at or successor.cancel or successor.deferred then return end
+    if successor.status == 'running' and successor.effect ~= 'write' then return end
     successor.cancel = {by = 'late outcome', reason = action.id .. ' has succeeded after all.', at = now}
     if successor.status == 'running' then return actions.save(successor) end
     lifecycle.finish(successor, 'cancelled', {error = lifecycle.cancellation(successor)})
   end
 
-  local function reclaim_key(action)
-    call_off(keys.holder(action.tool_key), action)
-    local holder = keys.holder(action.tool_key)
+  -- The tool's key comes back, or will once the call that has taken it since has come to nothing.
+  local function reclaim_key(action, digest)
+    call_off(keys.holder(digest), action)
+    local holder = keys.holder(digest)
     if not holder then
-      keys.hold(action.tool_key, action)
+      keys.hold(digest, action)
       keys.pass_on(action, action)
     elseif holder ~= action then
       holder.key_from = action.id
@@ -220,8 +225,9 @@ do
   function outcomes.succeed_after_all(action, outcome, decision)
     local replay = keys.last_replay(actions.load(action.replayed_by))
     lifecycle.amend(action, 'succeeded', outcome, decision)
-    if action.tool_key then reclaim_key(action) end
-    call_off(replay, action)
+    if action.tool_key then reclaim_key(action, action.tool_key) end
+    if action.via_key then reclaim_key(action, action.via_key) end
+    if replay and (is_same_call(replay, action) or replay.tool_key == action.tool_key) then call_off(replay, action) end
     reclaim_callers(action, replay)
   end
 

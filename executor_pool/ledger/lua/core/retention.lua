@@ -5,11 +5,21 @@ local retention = {}
 do
   local MOST_FORGOTTEN, KEYS_TO_A_STEP = 100, 200
 
+  local function forget(ref)
+    for _, child in ipairs(runs.get(ref) and call('SRANDMEMBER', prefix .. 'run-children:' .. ref, MOST_FORGOTTEN) or NONE) do
+      set_due('run', child, now)  -- any others follow within the hour
+    end
+    runs.forget(ref)
+  end
+
   function timers.run(ref)
     local run = runs.get(ref)
     if run and run.open > 0 then return set_due('run', ref, now + HOUR) end
     -- An earlier timer of this very round may have ended the run's last action.
     if run and runs.kept_until(run) > now then return set_due('run', ref, runs.kept_until(run)) end
+    -- A sub-run's writes are also its ancestors' to undo.
+    local parent = run and run.wrote and run.parent and runs.get(run.parent)
+    if parent then return set_due('run', ref, math.max(runs.kept_until(parent), now + HOUR)) end
     local popped = call('ZPOPMIN', prefix .. 'run-actions:' .. ref, MOST_FORGOTTEN)
     for i = 1, #popped, 2 do
       local action = actions.load(popped[i])
@@ -19,7 +29,7 @@ do
         if action.ended_at then keys.retain(action) end
       end
     end
-    if #popped == 2 * MOST_FORGOTTEN then set_due('run', ref, now) else runs.forget(ref) end
+    if #popped == 2 * MOST_FORGOTTEN then set_due('run', ref, now) else forget(ref) end
     return #popped / 2
   end
 

@@ -9,7 +9,7 @@ do
       status = action.deferred and action.status == 'queued' and 'running' or action.status,
       attempts = action.attempts, error = action.error, submitted_at = action.submitted_at,
       first_started_at = action.first_started_at, ended_at = action.ended_at, via = action.via, cost = action.cost,
-      replay_of = action.replay_of, doubt = action.doubt, changed = action.changed, parent = action.parent, run_id = action.run_id,
+      replay_of = action.replay_of, doubt = action.doubt or action.partial, changed = action.changed, parent = action.parent, run_id = action.run_id,
       memory_lost = action.memory_lost,
       request = action.status == 'awaiting_approval' and action.asked or nil,
       summary = action.status == 'awaiting_approval' and action.question and action.question.summary or nil})

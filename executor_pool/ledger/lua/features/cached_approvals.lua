@@ -24,7 +24,8 @@ follow_ups.on('awaits_approval', function(action)
 end)
 
 follow_ups.on('joined', function(holder, item)
-  if holder.cached and not holder.ended_at and item.joined_by == 'tool_key' then holder.read_shared = true end
+  local is_own = holder.run and holder.run == item.action.run and holder.user == item.action.user
+  if holder.cached and not holder.ended_at and item.joined_by == 'tool_key' and not is_own then holder.read_shared = true end
 end)
 
 hooks.add('cached', {meets = function(item, holder) return not holder.ended_at and health.of(item.action.tool).asks end})

@@ -15,8 +15,19 @@ do
     give_up(action, 'failed', {code = 'timeout', message = 'The work that the call had started was not completed in time.'})
   end
 
+  -- Without a checkpoint a tool cannot tell a poll from its first call, and a write would start its job again.
+  -- A job that an inner call has started is safe, since each poll joins that call.
+  local function end_if_it_cannot_poll(action)
+    if not action.deferred.poll or action.effect ~= 'write' or action.writes then return false end
+    if (actions.payload(action, 'checkpoint') or 'null') ~= 'null' then return false end
+    give_up(action, 'unknown', {code = 'no_checkpoint', message = 'The tool asked to be polled and saved no checkpoint, so a poll '
+      .. "would start its job again. It must save the job's id with ctx.save_checkpoint."})
+    return true
+  end
+
   -- Has the tool called again, with its checkpoint.
   local function call_again(action)
+    if end_if_it_cannot_poll(action) then return end
     holds.lift(action)
     lifecycle.set_status(action, 'queued')
     holds.release(action)
@@ -38,7 +49,7 @@ do
   function deferred.cancel(action)
     if not action.deferred.cancellable then return deferred.abandon(action) end
     if action.hold then call_again(action) end
-    journal.add('cancel_requested', action, actions.save(action))
+    if not action.ended_at then journal.add('cancel_requested', action, actions.save(action)) end
   end
 
   -- For an action that has not ended. `completion` is {output} or {error}, and `token`, which tells a request that is sent again.
@@ -64,6 +75,7 @@ do
     if early then return deferred.complete(action, early) end
     if was_told then return deferred.abandon(action) end
     if till <= now then return time_out(action) end
+    if end_if_it_cannot_poll(action) then return end
     local poll_at = poll and now + math.max(poll, outcome.delay or 0)
     if poll_at and poll_at < till then holds.place(action, 'poll', poll_at) else holds.place(action, 'deferred', till) end
     if is_first and (poll or action.deferred.cancellable) then set_due('overdue', action.id, till) end

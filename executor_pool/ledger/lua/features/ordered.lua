@@ -3,7 +3,7 @@
 -- Ordered limits. `order:<line>` holds the calls of one limit and key that have not been settled, by
 -- their place. Only the first may start. A call with `start_at` takes its place when that time comes.
 -- An inner call that borrows a line stands right behind its outer call, and need not be first. So it
--- holds the line if it outlasts that call.
+-- holds the line if it outlasts that call. Those that borrow from one call keep their order in a `subline` of their own.
 -- `index:holding` lists the `unknown` calls that hold up a line.
 
 local ordered = {}
@@ -18,9 +18,12 @@ do
     return names[1] and names
   end)
 
+  -- A reconcile function must not wait behind the write that it asks about.
+  local function takes_turns(action) return not action.internal or action.undoes end
+
   local function lines_of(action)
     local lines = {}
-    for _, name in ipairs(not action.internal and ordered_limits(lanes.tool_of(action)) or NONE) do
+    for _, name in ipairs(takes_turns(action) and ordered_limits(lanes.tool_of(action)) or NONE) do
       lines[#lines + 1] = name .. '|' .. (((action.uses or NONE)[name] or NONE).key or '')
     end
     return lines
@@ -46,36 +49,78 @@ do
     move_up(line)
   end
 
+  local function all_lines(action)
+    local lines = {unpack(action.lines or NONE)}
+    for subline in pairs(action.sublines or NONE) do lines[#lines + 1] = subline end
+    return lines
+  end
+
   local function stop_holding(action)
     call('ZREM', prefix .. 'index:holding', action.id)
-    for _, line in ipairs(action.lines) do clear_due('holding', action.id .. ' ' .. line) end
+    for _, line in ipairs(all_lines(action)) do clear_due('holding', action.id .. ' ' .. line) end
+  end
+
+  local function step_out(action, lines)
+    for _, line in ipairs(lines) do call('ZREM', prefix .. key_of(line), action.id) end
+    for _, line in ipairs(lines) do move_up(line) end
   end
 
   local function leave(action)
-    local lines = action.lines
-    action.lines = nil
-    for _, line in ipairs(lines or NONE) do
-      call('ZREM', prefix .. key_of(line), action.id)
-      move_up(line)
-    end
+    local lines = all_lines(action)
+    action.lines, action.sublines, action.lent_till = nil, nil, nil
+    step_out(action, lines)
   end
 
   local function lender_of(action, line) return (action.borrows or NONE)[line] end
+  local function is_part_of(subline, line) return string.sub(subline, 1, #line + 1) == line .. '\n' end
+
+  local function stand_behind(action, lender_id, line)
+    local place = call('ZSCORE', prefix .. key_of(line), lender_id)
+    return place and call('ZADD', prefix .. key_of(line), whole(tonumber(place)) .. '.5', action.id)
+  end
+
+  -- A borrower stands behind its lender wherever that stands, and must be first only in the lender's subline.
+  local function borrow_place(action, line, place)
+    local lender_id, sublines = lender_of(action, line), action.sublines or {}
+    if not stand_behind(action, lender_id, line) then call('ZADD', prefix .. key_of(line), whole(place), action.id) end
+    for subline in pairs((actions.load(lender_id) or NONE).sublines or NONE) do
+      if is_part_of(subline, line) and stand_behind(action, lender_id, subline) then sublines[subline] = 'behind' end
+    end
+    local own = line .. '\n' .. lender_id
+    call('ZADD', prefix .. key_of(own), whole(action.order), action.id)
+    action.sublines, sublines[own] = sublines, 'own'
+  end
 
   function ordered.join(action, lines, place)
     action.lines = lines
     for _, line in ipairs(lines) do
-      local lent = lender_of(action, line) and call('ZSCORE', prefix .. key_of(line), lender_of(action, line))
-      call('ZADD', prefix .. key_of(line), lent and whole(tonumber(lent)) .. '.5' or whole(place), action.id)
+      if lender_of(action, line) then borrow_place(action, line, place) else call('ZADD', prefix .. key_of(line), whole(place), action.id) end
     end
   end
 
-  -- For a call that has come to borrow some of its lines.
-  function ordered.move_behind_lenders(action)
-    local lines, borrowed = action.lines, {}
-    for _, line in ipairs(lines or NONE) do borrowed[#borrowed + 1] = lender_of(action, line) and line or nil end
-    ordered.join(action, borrowed, action.order)
-    action.lines = lines
+  -- An undo stands in its run's line of undos, if it has one, and in its tool's ordered lines.
+  function ordered.join_as_undo(action, run_ref)
+    local lines = lines_of(action)
+    lines[#lines + 1] = run_ref and '|' .. run_ref
+    if lines[1] then ordered.join(action, lines, action.order) end
+  end
+
+  function ordered.stands_in(action, line) return action.lines and call('ZSCORE', prefix .. key_of(line), action.id) end
+
+  -- For a call that has come to borrow from other lenders, or from any.
+  function ordered.move_behind_lenders(action, borrows)
+    local before = action.borrows or NONE
+    action.borrows = borrows
+    for _, line in ipairs(action.lines or NONE) do
+      if lender_of(action, line) and lender_of(action, line) ~= before[line] then
+        local left = {}
+        for subline in pairs(action.sublines or NONE) do
+          if is_part_of(subline, line) then left[#left + 1], action.sublines[subline] = subline, nil end
+        end
+        step_out(action, left)
+        borrow_place(action, line, action.order)
+      end
+    end
   end
 
   local function take_place(action, place)
@@ -88,8 +133,8 @@ do
   -- The line in which the action is not first, and who is.
   function ordered.blocker(action)
     for _, line in ipairs(action.lines or NONE) do
-      local id = first(key_of(line))
-      if id and id ~= action.id and not lender_of(action, line) then return line, id end
+      local id = first(key_of(lender_of(action, line) and line .. '\n' .. lender_of(action, line) or line))
+      if id and id ~= action.id then return line, id end
     end
   end
 
@@ -110,9 +155,12 @@ do
 
   follow_ups.on('ended', function(action)
     if not action.lines then return end
-    if action.status == 'unknown' and not action.internal then
+    if action.status == 'unknown' and action.undoes and string.sub(action.lines[#action.lines], 1, 1) == '|' then
+      step_out(action, {table.remove(action.lines)})  -- the run's other undos need not wait for it
+    end
+    if action.status == 'unknown' and action.lines[1] then
       call('ZADD', prefix .. 'index:holding', now, action.id)
-      for _, line in ipairs(action.lines) do set_due('holding', action.id .. ' ' .. line, now + HOUR) end
+      for _, line in ipairs(all_lines(action)) do set_due('holding', action.id .. ' ' .. line, now + HOUR) end
       return
     end
     if action.amended_at then stop_holding(action) end
@@ -127,6 +175,14 @@ do
       local place = call('ZSCORE', prefix .. key_of(line), action.id)
       if place and not replay.first_started_at and call('ZSCORE', prefix .. key_of(line), replay.id) then
         for _, own in ipairs(replay.lines) do call('ZADD', prefix .. key_of(own), place, replay.id) end
+        for subline in pairs(action.sublines or NONE) do
+          local inner_place = is_part_of(subline, line) and call('ZSCORE', prefix .. key_of(subline), action.id)
+          if inner_place then
+            call('ZADD', prefix .. key_of(subline), inner_place, replay.id)
+            replay.sublines = replay.sublines or {}
+            replay.sublines[subline] = 'behind'
+          end
+        end
       end
     end
     stop_holding(action)

@@ -2,12 +2,13 @@
 --@include outcomes
 -- Asks a write's reconcile function what became of it, and settles the write by the answer.
 --
--- "It happened" is believed at once. "It did not" is believed only if it was asked after the attempt
--- was over, since an attempt whose worker is frozen or cut off may yet take effect.
+-- "It happened" is believed at once. "It did not" is believed only if it was asked the tool's `reconcile_after`
+-- after the attempt was over: a frozen worker may yet send its request, and a provider may yet book one that timed out.
 
 do
-  local ON_ITS_WAY = 2 * SECOND  -- lets a request that was cut off reach the provider first
-  local LONGEST_PAUSE = 30 * SECOND
+  local SHORTEST_PAUSE, LONGEST_PAUSE = 2 * SECOND, 30 * SECOND
+
+  local function wait_of(action) return (catalog.rules(lanes.tool_of(action)) or NONE).reconcile_after or 60 * SECOND end
 
   follow_ups.on('in_doubt', function(action)
     local tool = (catalog.rules(lanes.tool_of(action)) or NONE).reconcile
@@ -19,7 +20,7 @@ do
         revision = catalog.rules(tool).revision, uses = action.uses, lane = action.lane, circuit = action.circuit,
         subjects = action.subjects},
       {input = actions.payload(action, 'input'), shown_input = actions.payload(action, 'shown_input')}, nil,
-      function(asker) holds.place(asker, 'backoff', now + ON_ITS_WAY) end)
+      function(asker) holds.place(asker, 'backoff', now + math.min(SHORTEST_PAUSE, wait_of(action))) end)
   end)
 
   -- A live worker names the leases that it still works on. A frozen one is silent, but its connection
@@ -38,8 +39,10 @@ do
   local function too_early(action, asked_at)
     action.over_at = not may_still_run(action) and (action.over_at or now) or nil
     actions.save(action)
-    if not action.over_at then return now + math.min(LONGEST_PAUSE, math.max(ON_ITS_WAY, (now - action.ended_at) / 2)) end
-    if asked_at < action.over_at + ON_ITS_WAY then return action.over_at + ON_ITS_WAY end
+    local pause = math.max(SHORTEST_PAUSE, now - action.ended_at)  -- so that a late booking is heard of soon
+    if not action.over_at then return now + math.min(LONGEST_PAUSE, pause) end
+    local believed_from = action.over_at + wait_of(action)
+    if asked_at < believed_from then return math.min(believed_from, now + pause) end
   end
 
   follow_ups.on('answered', function(asker, outcome)

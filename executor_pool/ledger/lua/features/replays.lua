@@ -1,4 +1,5 @@
 --@include admission
+--@include inner_writes
 -- Replays. `replayed:<id>` names an action's replay, for longer than most actions are kept.
 
 local replays = {}
@@ -57,6 +58,7 @@ do
     borrows_key = function(item, holder)
       return holder.status ~= 'succeeded' and (holder.id == item.original.id or holder == keys.lender(item.original))
     end,
+    prepares = function(item) inner_writes.inherit(item.action, item.original) end,
     would_join = function(item, holder)
       return has_other_key(item) and admission.refused('not_replayable', 'Nothing ran: these arguments are those of the call '
         .. holder.id .. ' (' .. holder.status .. '). The failure stays open.')

@@ -1,4 +1,5 @@
 --@include approval
+--@include fallback
 -- The wait for a worker to judge a call again, because a deploy has changed the tool's terms: its
 -- schema, key, limits, cost or approval rule. The ledger cannot read arguments, so it cannot judge.
 
@@ -59,13 +60,16 @@ do
   -- Gives a waiting action the key, cost and limits in `verdict`, a `Review` (see review.py).
   -- Returns the error that stands against that, with nothing changed.
   function review.adopt(action, verdict)
-    if not action.via then
+    if action.via then
+      local error = verdict.changed and key_conflict(action, verdict.other_keys, verdict.revision) or fallback.adopt(action, action.via, verdict)
+      if error then return error end
+    else
       local digest, before = (verdict.tool_keys or NONE)[1], action.tool_key
       local error = digest ~= before and (key_conflict(action, verdict.tool_keys) or key_conflict(action, verdict.other_keys, verdict.revision))
         or reprice(action, verdict.cost)
       if error then return error end
       move_key(action, digest)
-      -- The key that an approver has led it to was lent by nobody.
+      -- An approver's change has given it another key, so it no longer borrows the old one.
       if verdict.changed and digest and not (is_among(before, verdict.tool_keys) or is_among(before, verdict.other_keys)) then
         action.key_from = nil
       end

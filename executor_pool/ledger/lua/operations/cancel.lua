@@ -1,6 +1,7 @@
 -- Cancels actions: a waiting one ends now, a running one is marked for its worker to stop.
 --
--- Request: {ids, by, reason, planner, run}. With `planner` or `run`, others' actions are left alone.
+-- Request: {ids, by, reason, planner, run}. With `planner` or `run`, others' actions are left alone,
+--   as is a cached read that others have joined. So are a run's undos, which clean up after it.
 -- Reply: for each id "cancelled", "stopping", "ended", "not_owner" or "missing".
 -- Events: ended, cancel_requested.
 
@@ -11,6 +12,8 @@ local function cancel(action)
   if (request.planner and request.planner ~= action.planner) or (request.run and request.run ~= action.run) then
     return 'not_owner'
   end
+  if action.read_shared and (request.planner or request.run) then return 'not_owner' end
+  if request.run and (action.undoes or inner.is_part_of_undo(action)) then return 'not_owner' end
   if action.cancel and (action.deferred or call('HEXISTS', prefix .. 'stops', action.id) == 1) then return 'stopping' end
   action.cancel = {by = request.by, reason = request.reason, at = now}
   if action.deferred and not action.lease then

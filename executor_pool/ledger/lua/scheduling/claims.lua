@@ -77,6 +77,7 @@ do
     action.lease, action.worker, action.started_at = claim.lease, request.worker, now
     if not action.first_started_at then
       action.first_started_at = now
+      if action.run or action.accounts then budgets.note_start(action) end
       journal.count(tool, 'wait_ms', now - math.max(action.submitted_at, action.start_at or 0))
     end
     local shares = gates.take(action, passes, now + claim.margin)
@@ -92,11 +93,11 @@ do
   local function refusal(action, tool)
     if not catalog.rules(tool) then return {code = 'unknown_tool', message = 'The tool ' .. tool .. ' was retired.'} end
     if action.deferred then return nil end  -- its work has begun, and must be seen to its end
-    if (action.doubt or (action.key_from and not action.replay_of)) and effect_of(tool) == 'write' then
+    if (action.doubt or (action.key_from and not (action.replay_of or action.resumes))) and effect_of(tool) == 'write' then
       return {code = 'tool_changed', message = 'The tool ' .. tool .. ' is no longer safe to repeat.'}
     end
-    return not action.internal and policy.refusal(action.planner, runs.chain(action.run), tool, effect_of(tool))
-      or catalog.oversized(tool, action.uses)
+    return not action.internal and policy.refusal(action.planner, runs.chain(not action.read_shared and action.run), tool, effect_of(tool))
+      or catalog.oversized(tool, action.uses) or ((action.run or action.accounts) and budgets.refusal_at_start(action))
   end
 
   -- Deals with the first action of a lane. Returns false if the lane can go no further.
