@@ -23,6 +23,7 @@ x-app: &app
 x-redis: &redis
   EXECUTOR_POOL_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in .env, as docs/deploy.md shows}@redis:6379/0
   EXECUTOR_POOL_LOG_FORMAT: json
+  EXECUTOR_POOL_NAMESPACE:  # a name without a value is passed on if it is set, in .env or in the shell
 
 x-audit: &audit
   EXECUTOR_POOL_DATABASE_URL: postgresql://pool@postgres:5432/audit
@@ -79,10 +80,15 @@ services:
     <<: *app
     command: [executor-pool, worker, "tools:registry", --concurrency, "64", --grace, "25"]
     stop_grace_period: 35s  # --grace plus 10 s; a write that is cut off ends `unknown`
+    # All of .env, so that a misspelt setting stops the worker and is not lost on the way. Your tools' own go there too.
+    env_file: [{path: .env, required: false}]
     environment:
       <<: *redis
-      EXECUTOR_POOL_FILES_URL: file:///var/lib/pool-files
-      # Your tools' own settings go here, as in SHOP_API_KEY: ${SHOP_API_KEY:?}
+      EXECUTOR_POOL_FILES_URL: ${EXECUTOR_POOL_FILES_URL:-file:///var/lib/pool-files}
+      EXECUTOR_POOL_POLICY:
+      EXECUTOR_POOL_READ_ONLY:
+      POSTGRES_PASSWORD: ""  # tools have no use for these two
+      FLOWER_PASSWORD: ""
     depends_on:
       redis: {condition: service_healthy}
     healthcheck:
@@ -107,6 +113,9 @@ services:
     environment:
       <<: [*redis, *audit]
       FLOWER_BASIC_AUTH: admin:${FLOWER_PASSWORD:?set it in .env, as docs/deploy.md shows}
+      FLOWER_READ_ONLY:
+      EXECUTOR_POOL_FLOWER_OPERATORS:
+      EXECUTOR_POOL_FLOWER_APPROVERS:
     ports: ["127.0.0.1:${FLOWER_PORT:-5555}:5555"]
     depends_on:
       redis: {condition: service_healthy}

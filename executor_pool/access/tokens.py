@@ -57,7 +57,7 @@ class Tokens:
             fault = "It is not UTF-8 text. Save it as UTF-8."
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             where = "".join(re.findall(r" \(at line \d+, column \d+\)$", str(error)))
-            fault = f"It is not valid TOML{where}. Name each planner once, and use straight double quotes. {_FORM}"
+            fault = f"It is not valid TOML{where}. Name each planner once, with plain spaces and quotes. {_FORM}"
         except ConfigError as error:
             fault = str(error)
         raise ConfigError(f"The token file {self._path}: {fault}")

@@ -29,15 +29,15 @@ def make_passwords(folder):
     return folder / ".env"
 
 
-def compose_config(env_file):
+def compose_config(env_file, *flags):
     program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
-    command = [*program, "--env-file", env_file, "config", "--format", "json"]
+    command = [*program, "--env-file", env_file, *flags, "config", "--format", "json"]
     env = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
     return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
 
 
-def compose_services(env_file):
-    done = compose_config(env_file)
+def compose_services(env_file, *flags):
+    done = compose_config(env_file, *flags)
     assert (done.returncode, done.stderr) == (0, "")
     return json.loads(done.stdout)["services"]
 
@@ -78,7 +78,7 @@ class Stack:
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": f"{self._folder}{os.pathsep}{ROOT}",
             "HOSTNAME": name,
-            **{variable: self.local(value) for variable, value in own.items()},
+            **{variable: self.local(value) for variable, value in own.items() if value is not None},
         }
 
     def start(self, *names):

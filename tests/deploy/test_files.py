@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.processes import ROOT
 
-from .stack import compose_config, make_passwords
+from .stack import compose_config, compose_services, make_passwords
 
 
 def flag(command, name):
@@ -20,6 +20,17 @@ def test_compose_has_no_password_of_its_own(name, env_file, tmp_path):
     done = compose_config(tmp_path / ".env")
     assert done.returncode != 0
     assert f"{name} is missing a value: set it in .env" in done.stderr
+
+
+def test_compose_passes_the_settings_on_and_no_other_services_password(env_file, tmp_path):
+    settings = {"EXECUTOR_POOL_POLICY": "policy.toml", "EXECUTOR_POOL_MAX_OPEN": "7", "EXECUTOR_POOL_POLCY": "slip"}
+    lines = "".join(f"{name}={value}\n" for name, value in settings.items())
+    (tmp_path / ".env").write_text(f"{env_file.read_text()}{lines}EXECUTOR_POOL_FLOWER_OPERATORS=admin\n")
+    services = compose_services(tmp_path / ".env", "-f", ROOT / "docker-compose.yml", "--project-directory", tmp_path)
+    worker = services["worker"]["environment"]
+    assert settings.items() <= worker.items()
+    assert [name for name, value in worker.items() if value and "PASSWORD" in name] == ["REDIS_PASSWORD"]
+    assert services["flower"]["environment"]["EXECUTOR_POOL_FLOWER_OPERATORS"] == "admin"
 
 
 def test_passwords_are_private_and_never_replaced(env_file):
@@ -71,7 +82,8 @@ def test_pods_run_the_commands_that_compose_does(services, pods):
     for name, pod in pods.items():
         (container,) = pod["containers"]
         assert container["command"] == services[name]["command"]
-        assert {variable["name"] for variable in container["env"]} == services[name]["environment"].keys() - {
+        given = {variable for variable, value in services[name]["environment"].items() if value}
+        assert {variable["name"] for variable in container["env"]} == given - {
             "PGPASSWORD",
             "EXECUTOR_POOL_FILES_URL",  # pods share no folder, so a cluster brings a bucket of its own
         }
