@@ -97,12 +97,19 @@ class Options(BaseModel):
                     f"{name} cannot be a function, because it is worked out before any worker sees the call. "
                     "Write it as text, like key='{order_id}' or approval='amount > 100'."
                 )
+            if name in ("key", "approval", "cost", "breaker_per") and isinstance(value, str) and not value.strip():
+                raise ConfigError(f"{name} is empty, and would do nothing. Give it a value, or leave it out.")
         try:
             options = cls(**given)
         except ValidationError as error:
             fault = error.errors()[0]
             name = str(fault["loc"][0])
             raise ConfigError(f"{name}={given.get(name)!r} is wrong. {_FORMS.get(name, fault['msg'])}.") from None
+        if options.approvers and "approval" not in given:
+            raise ConfigError(
+                "approvers says who decides, and makes no call wait. Add approval=True, "
+                "or approval=False if the tool calls ctx.require_approval."
+            )
         if options.max_memory_mb and not options.isolation:
             raise ConfigError("max_memory_mb needs isolation='process'.")
         if options.reconcile and options.effect != "write":

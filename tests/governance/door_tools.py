@@ -4,7 +4,7 @@ from tests.support.effects import record
 registry = Registry()
 
 
-@registry.tool(approvers="finance")
+@registry.tool(approval=False, approvers="finance")
 def close_account(ctx: Context, account: str, amount: int = 5):
     ctx.require_approval(f"Refund {amount}")
     ctx.require_approval("Delete the account")

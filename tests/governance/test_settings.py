@@ -75,6 +75,15 @@ def test_a_celery_tasks_limits_become_its_tools(of_task, of_app, options):
     assert registry._tools["own"].options.rate == "7/s"
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"approval": ""}, {"key": ""}, {"cost": ""}, {"breaker_per": ""}, {"rate": ""}, {"approvers": "finance"}],
+)
+def test_an_option_that_would_restrict_nothing_is_refused(options):
+    with pytest.raises(ConfigError, match=next(iter(options))):
+        Registry().add(lambda: None, name="tool", **options)
+
+
 @pytest.mark.parametrize("before", [None, 0o664])
 def test_other_users_cannot_read_the_sqlite_audit(tmp_path, before):
     if before:
