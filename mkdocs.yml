@@ -42,6 +42,7 @@ nav:
       - architecture.md
   - Reference:
       - reference.md
+      - providers.md
       - python-api.md
       - commands.md
       - http-reference.md

@@ -2,7 +2,7 @@
 
 import argparse
 
-from planner_client.models import AnthropicMessages, OpenAIChat
+from planner_client.models import AnthropicMessages, OpenAIResponses
 
 
 def real_model(description, *own_flags):
@@ -11,25 +11,29 @@ def real_model(description, *own_flags):
     parser.add_argument(
         "--model",
         metavar="PROVIDER:NAME",
-        help="openai:NAME or anthropic:NAME. The SDK reads its key, and any base URL, from the environment.",
+        help="openai:NAME, anthropic:NAME, or any model of pydantic-ai, such as google:NAME or ollama:NAME. "
+        "Keys and base URLs come from the environment.",
     )
     chosen = parser.parse_args().model
     if chosen is None:
         print("Using a scripted model: its turns are fixed, and no LLM is called. For a real one, pass --model.\n")
         return None
     provider, _, name = chosen.partition(":")
-    if provider not in ("openai", "anthropic") or not name:
-        parser.error("--model takes openai:NAME or anthropic:NAME")
+    if not name:
+        parser.error("--model takes PROVIDER:NAME, as in openai:NAME")
     try:
         if provider == "openai":
-            from openai import OpenAI, OpenAIError
+            from openai import OpenAI
 
-            try:
-                return OpenAIChat(OpenAI(), name)
-            except OpenAIError as error:  # no key
-                parser.error(str(error))
-        from anthropic import Anthropic
+            return OpenAIResponses(OpenAI(), name)
+        if provider == "anthropic":
+            from anthropic import Anthropic
 
-        return AnthropicMessages(Anthropic(), name)
-    except ImportError:
-        parser.error(f"this needs the provider's SDK: pip install {provider}")
+            return AnthropicMessages(Anthropic(), name)
+        from pydantic_ai.models import infer_model
+
+        return infer_model(chosen)
+    except ImportError as error:
+        parser.error(f"this needs the provider's SDK, and pydantic-ai for any but OpenAI and Anthropic: {error}")
+    except Exception as error:  # no key, or no such provider
+        parser.error(str(error))

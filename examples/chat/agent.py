@@ -1,6 +1,6 @@
 """The support agent. Its model follows a few rules, and calls no LLM.
 
-For a real one, give the agent `OpenAIChat(AsyncOpenAI(), "a-model")` from `planner_client.models`.
+For a real one, give the agent `OpenAIResponses(AsyncOpenAI(), "a-model")` from `planner_client.models`.
 """
 
 import asyncio

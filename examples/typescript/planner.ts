@@ -29,23 +29,26 @@ async function ask<T>(send: () => Promise<{ data?: T; error?: Problem; response:
   }
 }
 
-/** A script in a model's place. For a real one, send `messages` and `tools` to Chat Completions. */
-async function model(messages: Json[], tools: Json[]): Promise<Json> {
-  const last = messages.at(-1);
-  if (last?.role === "tool") return { role: "assistant", content: `Of ${tools.length} tools, one said: ${last.content}` };
-  const call = { id: "call-1", type: "function", function: { name: tool, arguments: toolArguments } };
-  return { role: "assistant", tool_calls: [call] };
+/** A script in a model's place. For a real one, send `input` and `tools` to OpenAI's Responses API. */
+async function model(input: Json[], tools: Json[]): Promise<{ status: string; output: Json[] }> {
+  const last = input.at(-1);
+  const text = `Of ${tools.length} tools, one said: ${last?.output}`;
+  const item =
+    last?.type === "function_call_output"
+      ? { type: "message", role: "assistant", content: [{ type: "output_text", text }] }
+      : { type: "function_call", call_id: "call-1", name: tool, arguments: toolArguments };
+  return { status: "completed", output: [item] };
 }
 
 await ask(() => pool.PUT("/v1/runs/{run_id}", { params: { path }, body: { budget: { calls: 20 } } }));
 const { tools } = await ask(() =>
-  pool.GET("/v1/runs/{run_id}/tools", { params: { path, query: { format: "openai-chat" } } }),
+  pool.GET("/v1/runs/{run_id}/tools", { params: { path, query: { format: "openai-responses" } } }),
 );
 
 const messages: Json[] = [{ role: "user", content: `Please use ${tool}.` }];
 for (let turn = 1; turn <= 10; turn++) {
   const message = await model(messages, tools);
-  messages.push(message); // A real planner saves it now. After a crash it sends the saved turn, and nothing repeats.
+  messages.push(...message.output); // A real planner saves it now. After a crash it sends that, and nothing repeats.
   const execute = () => pool.POST("/v1/runs/{run_id}/turns", { params: { path }, body: { turn, message } });
   let answer = await ask(execute);
   while (answer.pending) answer = await ask(execute); // for an approval, say
@@ -54,5 +57,6 @@ for (let turn = 1; turn <= 10; turn++) {
 }
 
 const { spent } = await ask(() => pool.POST("/v1/runs/{run_id}/close", { params: { path } }));
-console.log(messages.at(-1)?.content);
+const said = messages.at(-1)?.content as { text: string }[] | undefined;
+console.log(said?.[0]?.text);
 console.log(`Calls spent: ${spent.calls}`);

@@ -32,12 +32,12 @@ async def test_the_examples_of_conversations_run(client, capsys):
 
 
 async def test_the_examples_on_the_page_run(served, client):
-    calls, answer = RESPONSES["openai-chat"]
+    calls, answer = RESPONSES["openai-responses"]
     book = ("book", {"seat": "1A"})
     scope = {
         "client": client,
         "MODEL": "m",
-        "sdk": provider("openai-chat", [calls, answer, calls, answer, answer, answer], is_async=True)[0],
+        "sdk": provider("openai-responses", [calls, answer, calls, answer, answer, answer], is_async=True)[0],
         "saved_message": chat(book),
         "chat_model": fake([book]),
         "pydantic_model": pydantic_agent(book).model,
@@ -71,7 +71,7 @@ def test_an_example_runs_on_a_model_that_it_calls_scripted(example, shown, monke
 
 
 @pytest.mark.parametrize(
-    ("flag", "format", "sdk"), [("openai", "openai-chat", "OpenAI"), ("anthropic", "anthropic", "Anthropic")]
+    ("flag", "format", "sdk"), [("openai", "openai-responses", "OpenAI"), ("anthropic", "anthropic", "Anthropic")]
 )
 def test_an_example_takes_a_real_model_by_a_flag(flag, format, sdk, monkeypatch, capsys):
     made, requests = provider(format, RESPONSES[format][1:])
