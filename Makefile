@@ -11,7 +11,7 @@ RUN := PYTHONDONTWRITEBYTECODE= PATH="$(CURDIR)/.venv/bin:$$PATH:$(CURDIR)/.tool
 help:
 	@echo "make demo    see the pool at work, in under 30 s once it is installed"
 	@echo "make test    run the tests on real servers"
-	@echo "make lint    run ruff, mypy and the import rules"
+	@echo "make lint    run ruff, mypy, luacheck and the import rules"
 	@echo "make docs    build the manual as a searchable site, in site/"
 	@echo "make chaos   kill workers and Redis under load, and check that nothing was lost"
 	@echo "make bench   measure speed beside other task queues"
@@ -34,6 +34,8 @@ lint: .venv/with-dev
 	.venv/bin/mypy tests/planners/typed.py
 	.venv/bin/mypy --config-file= --strict -c "$$(sed -n '/^```python/,/^```$$/{/^```/!p;}' README.md)"
 	.venv/bin/lint-imports
+	@sh .ci/programs luacheck
+	$(RUN) python .ci/lint_lua.py
 
 docs: .venv/with-docs
 	$(RUN) mkdocs build $(ARGS)

@@ -42,29 +42,39 @@ redis.register_function{{function_name = '{name}_full', callback = entry(true), 
 """
 
 
-@cache
-def _body(migrates: bool = False) -> str:
+def pieces(migrates: bool = False) -> list[tuple[Path | None, str]]:
+    """The library's body in order: each piece of text, with the file that it is from."""
     modules = {path.stem: path for path in _FOLDER.glob("*/*.lua") if path.parent.name not in _NO_MODULES}
-    parts: dict[str, str] = {}
+    codes = ", ".join(f"{name} = '{code}'" for name, code in CODES.items())
+    constants = f"local FORMAT, REVISION, PROTOCOL, CODES = '{FORMAT}', {REVISION}, {PROTOCOL}, {{{codes}}}\n"
+    found: list[tuple[Path | None, str]] = [(None, constants)]
+    added = set[Path]()
 
-    def add(name: str) -> None:
-        text = modules[name].read_text(encoding="utf-8")
+    def add(path: Path, opening: str | None = None) -> None:
+        if path in added:
+            return
+        added.add(path)
+        text = path.read_text(encoding="utf-8")
         for needed in _INCLUDE.findall(text):
-            if needed not in parts:
-                add(needed)
-        parts.setdefault(name, text)
+            add(modules[needed])
+        found.extend([(None, f"{opening}\n"), (path, text), (None, "end\n")] if opening else [(path, text)])
 
     for name in sorted(modules):
-        add(name)
-    codes = ", ".join(f"{name} = '{code}'" for name, code in CODES.items())
-    texts = [f"local FORMAT, REVISION, PROTOCOL, CODES = '{FORMAT}', {REVISION}, {PROTOCOL}, {{{codes}}}\n"]
-    texts += [*parts.values(), "local operations = {}\n"]
-    for path in sorted((_FOLDER / "operations").glob("*.lua")):
-        texts.append(f"function operations.{path.stem}()\n{path.read_text(encoding='utf-8')}end\n")
+        add(modules[name])
+    found.append((None, "local operations = {}\n"))
+    for path in sorted(_FOLDER.glob("operations/*.lua")):
+        add(path, f"function operations.{path.stem}()")
     if migrates:
-        texts.append((_FOLDER / "migrate.lua").read_text(encoding="utf-8"))
-        texts += [f"do\n{path.read_text(encoding='utf-8')}end\n" for path in sorted(_FOLDER.glob("migration/*.lua"))]
-    return _COMMENT_OR_INDENT.sub("", "".join([*texts, (_FOLDER / "entry.lua").read_text(encoding="utf-8")]))
+        add(_FOLDER / "migrate.lua")
+        for path in sorted(_FOLDER.glob("migration/*.lua")):
+            add(path, "do")
+    add(_FOLDER / "entry.lua")
+    return found
+
+
+@cache
+def _body(migrates: bool = False) -> str:
+    return _COMMENT_OR_INDENT.sub("", "".join(text for _, text in pieces(migrates)))
 
 
 @cache

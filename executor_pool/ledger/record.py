@@ -169,6 +169,8 @@ class Record(TypedDict, total=False):
     """When it was accepted or rejected."""
     start_at: Annotated[int, "sa"]
     """When it may start."""
+    dated: Annotated[bool, "dd"]
+    """That is a date that the caller gave, and not the end of a delay."""
     lines: Annotated[list[str], "li"]
     """The ordered lines that it has a place in, as "<limit>|<key>"."""
     sublines: Annotated[dict[str, Literal["own", "behind"]], "sl"]

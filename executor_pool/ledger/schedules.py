@@ -67,17 +67,16 @@ def _refusal(schedule: StoredSchedule) -> str:
     )
 
 
-async def submit_due(store: Store, due: list[StoredSchedule], now: int, seconds: float) -> bool:
+async def submit_due(store: Store, submitter: Submitter, due: list[StoredSchedule], now: int, seconds: float) -> bool:
     """Every worker may do this for the same schedules: the ledger takes one submit for each occurrence.
 
     It is part of upkeep, so it takes at most `seconds` and raises nothing. Says whether any has moved on.
     """
-    submitter = Submitter(store)
+    submits = (asyncio.wait_for(_submit(store, submitter, schedule, now), seconds) for schedule in due)
     try:
-        submits = (asyncio.wait_for(_submit(store, submitter, schedule, now), seconds) for schedule in due)
         errors = await asyncio.gather(*submits, return_exceptions=True)
     finally:
-        await submitter.close()
+        await submitter.close()  # which drops what is unsent, and keeps its catalog for the next round
     if failed := [(schedule, error) for schedule, error in zip(due, errors, strict=True) if error]:
         schedule, error = failed[0]
         _log.warning("The schedule %s is due, and will be tried again: %r", schedule["name"], error)

@@ -14,6 +14,7 @@ from planner_client.core.wire import Fault, Input
 from planner_client.files import blobs
 from planner_client.judging.catalog import Catalog
 from planner_client.redis.store import Store
+from planner_client.submitting.submitter import Submitter
 
 from ..settings import Settings
 from ..tools.memory import MemoryChange
@@ -191,7 +192,7 @@ class WorkLedger:
         """What operators have set, as the ledger last told it, to put back if Redis loses its data."""
         self._known: dict[str, str] = {}
         self._replication = Replication()
-        self._sweeper = Sweeper(store)
+        self._sweeper, self._submitter = Sweeper(store), Submitter(store)
 
     async def join(self) -> None:
         """Upgrades the ledger if need be, and publishes. Raises `OldWorkers`."""
@@ -255,7 +256,9 @@ class WorkLedger:
         if reply.get("behind") and not leaving:  # Redis lost data, we were away for long, or a newer release left
             await self.publish(restore=True)
         if "schedules" in reply and not leaving:
-            has_moved = await submit_due(self.store, reply["schedules"], reply["now"], self._lease_ms / 4000)
+            has_moved = await submit_due(
+                self.store, self._submitter, reply["schedules"], reply["now"], self._lease_ms / 4000
+            )
             if has_moved:  # more may be due, and their next times are timers that the reply knew nothing of
                 reply["due_in"] = 0
         if "sweep" in reply and not leaving:

@@ -8,6 +8,7 @@ from hypothesis.stateful import invariant, precondition, rule
 
 from executor_pool.ledger.schedules import submit_due
 from planner_client.judging.schedules import schedule_of
+from planner_client.submitting.submitter import Submitter
 
 from .machine import Machine, one_of, twice
 from .model.action import OPEN, Action
@@ -77,7 +78,7 @@ class Schedules(Machine):
         if is_due:
             self._compare_occurrence(request["calls"][0]["action"]["id"])
         if is_due or (self.stored and not self.planned):  # a slower worker, whose submit must come to nothing
-            assert asyncio.run(submit_due(rig.store, self.stored, rig.now, 60))
+            assert asyncio.run(submit_due(rig.store, Submitter(rig.store), self.stored, rig.now, 60))
         self.stored = rig.schedules()
 
     def _compare_occurrence(self, asked):

@@ -1,5 +1,7 @@
 """Redis's clock steps back, as after a correction or a failover."""
 
+from datetime import UTC, datetime
+
 from ..limits.simulation import times
 from .rig import HOUR, LEASE, SECOND
 
@@ -53,3 +55,19 @@ def test_a_step_back_that_is_set_right_again_cuts_nothing_short(simulate):
     for ms in (-HOUR, HOUR):
         step(pool, ms)
         assert starts_within(pool, 3000, tick=500) == []
+
+
+def test_after_a_moment_an_hour_ahead_a_date_comes_neither_early_nor_late(simulate):
+    pool = simulate(search={})
+    half_hour = HOUR // 2
+    before = pool.add("search", start_at=datetime.fromtimestamp((pool.now + 3 * half_hour) / 1000, UTC))
+    for ms in (HOUR, -HOUR):
+        step(pool, ms)
+        pool.upkeep()
+    after = pool.add("search", start_at=datetime.fromtimestamp((pool.now + half_hour) / 1000, UTC), expires_in=120)
+    delayed = pool.add("search", delay=60)
+
+    starts = starts_within(pool, 2 * HOUR, tick=20 * SECOND)
+
+    assert starts == [80 * SECOND, half_hour, 3 * half_hour]  # a delay is on the ledger's clock, which now runs slow
+    assert {pool.status(action) for action in (before, after, delayed)} == {"succeeded"}

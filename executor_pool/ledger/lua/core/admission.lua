@@ -67,8 +67,7 @@ do
     if rejection and (action.replay_of or not action.run) then action.caller_key = nil end
     if action.caller_key then keys.hold(action.caller_key, action) end
     if action.tool_key and not rejection then keys.hold(action.tool_key, action) end
-    action.start_at = item.delay and now + item.delay or item.start_at
-    action.expires_at = item.expires_in and math.max(now, action.start_at or 0) + item.expires_in
+    action.expires_at = item.expires_in and now + item.expires_in
     if item.features == NONE then
       lifecycle.create(action, item, rejection)
     else

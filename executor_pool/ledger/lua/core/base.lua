@@ -162,6 +162,16 @@ local timers = {}
 local function set_due(kind, name, at) call('ZADD', prefix .. 'due', whole(at), kind .. ' ' .. name) end
 local function clear_due(kind, name) call('ZREM', prefix .. 'due', kind .. ' ' .. name) end
 
+-- The ledger's clock measures spans, and is ahead of Redis's after that has stepped back. A date goes by Redis's.
+local calendar = {}
+function calendar.now() return now - (meta.skew or 0) end
+
+-- When to look again whether a date has come. While the ledger's clock is ahead, it runs 5% slow.
+function calendar.due(date)
+  local left = date - calendar.now()
+  return now + math.ceil(calendar.now() < now and left * 0.95 or left)
+end
+
 -- Replies to a worker with the milliseconds until the next timer. `pieces` make up further JSON members.
 local function reply_with_due(pieces)
   flush()

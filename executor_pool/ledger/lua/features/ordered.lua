@@ -1,4 +1,5 @@
 --@include later
+--@include later
 --@include lifecycle
 -- Ordered limits. `order:<line>` holds the calls of one limit and key that have not been settled, by
 -- their place. Only the first may start. A call with `start_at` takes its place when that time comes.
@@ -140,7 +141,7 @@ do
 
   follow_ups.on('accepted', function(action)
     if action.internal or not (action.lines or ordered_limits(lanes.tool_of(action))) then return end
-    if action.lines or not action.start_at or action.start_at <= now then take_place(action, action.order) end
+    if action.lines or not later.is_early(action) then take_place(action, action.order) end
   end)
 
   holds.define('ordered', {keeps = function(action)

@@ -35,13 +35,16 @@ do
   end
 
   function timers.schedule(ref)
-    if call('HEXISTS', ALL, ref) == 1 then call('SADD', DUE, ref) end
+    local schedule = schedules.get(ref)
+    if not schedule then return end
+    if (schedule.next_at or 0) > calendar.now() then return set_due('schedule', ref, calendar.due(schedule.next_at)) end
+    call('SADD', DUE, ref)
   end
 
   local function store(ref, schedule)
     call('HSET', ALL, ref, encode(schedule))
     call('SREM', DUE, ref)
-    set_due('schedule', ref, schedule.next_at or now)
+    set_due('schedule', ref, schedule.next_at and calendar.due(schedule.next_at) or now)
   end
 
   -- One with the same times keeps its next occurrence, so that a restart or a deploy misses none.
@@ -49,7 +52,7 @@ do
     local ref = schedules.ref(schedule)
     local before = schedules.get(ref) or NONE
     if before.version == schedule.version and before.declared == schedule.declared then return end
-    schedule.since, schedule.last = now, before.last
+    schedule.since, schedule.last = calendar.now(), before.last
     if before.times == schedule.times then schedule.since, schedule.next_at = before.since, before.next_at end
     if before.declared then call('SREM', prefix .. 'schedules-of:' .. before.tool, ref) end
     if schedule.declared then call('SADD', prefix .. 'schedules-of:' .. schedule.tool, ref) end
@@ -108,7 +111,8 @@ do
       item.objection = open and {code = 'skipped', message = 'The occurrence before it, ' .. open.id .. ', had not ended.'} or nil
     end,
     prepares = function(item)  -- one that is submitted late has that much less time
-      if item.expires_in then item.action.expires_at = (item.occurrence.at or now) + item.expires_in end
+      local late = item.occurrence.at and calendar.now() - item.occurrence.at or 0
+      if item.expires_in then item.action.expires_at = now + item.expires_in - late end
     end,
     recorded = function(item) schedules.move_on(item.occurrence, item.action.id) end,
   })

@@ -99,6 +99,6 @@ local is_behind = not registered or ahead < 0 or (request.epoch and request.epoc
   or (is_settled and releases.is_owed(request.release))
 local replicas, needed = server.replicas()
 return reply_with_due({member('lost', array(lost)), member('stops', next(stops) and encode(stops)),
-  member('schedules', schedules.some_due()), member('now', whole(now)), member('sweep', files.are_due_for_deletion() and 'true'),
+  member('schedules', schedules.some_due()), member('now', whole(calendar.now())), member('sweep', files.are_due_for_deletion() and 'true'),
   member('revision', REVISION), member('replicas', replicas), member('replicas_needed', needed),
   is_behind and ',"behind":true' or member('copy', ahead > 0 and encode(steering.copy()))})
