@@ -82,6 +82,7 @@ async def replay(
             chosen,
             arguments=_piped() if arguments == "-" else arguments,
             allow_unknown=allow_unknown,
+            skip_repeats=not ids,
             dry_run=dry_run,
             by=by,
             reason=reason,

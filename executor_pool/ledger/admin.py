@@ -19,6 +19,7 @@ from planner_client.submitting.offers import Offers
 from planner_client.submitting.submitter import Submitter
 
 from .policy import set_policy
+from .recall import recall
 from .record import Record, declared, run_specs, unpack
 from .records import ActionRecord
 from .review import change
@@ -240,11 +241,12 @@ class AdminLedger:
         return found.decode() if found else None
 
     async def replay(
-        self, original: Any, call: Call, allow_unknown: bool, signature: dict[str, str]
+        self, original: Any, call: Call, allow_unknown: bool, signature: dict[str, str], inner: Sequence[Any] = ()
     ) -> tuple[dict[str, Any], bool]:
         """Submits the call under today's rules. Returns the replay's id, status and error, and whether it is new.
 
         `original` is the state of the action, which Redis may have forgotten. Its input is unmasked if possible.
+        `inner` are then the audit's views of its inner calls.
         """
         replay = {"original": declared(original), "allow_unknown": allow_unknown, **signature}
         if "undoes" in original:
@@ -259,6 +261,7 @@ class AdminLedger:
         submission = Submission(
             call, original["planner"], runs=run_specs(original), replay=replay, replayed_input=given
         )
+        await recall(self.store, inner, submission.id)
         view = await self.submitter.submit(submission)
         return ({"id": submission.id, "status": "queued"}, True) if view is None else _made(view)
 

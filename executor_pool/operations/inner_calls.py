@@ -15,16 +15,14 @@ _EARLIER = ("replay_of", "resumes", "key_from")
 def recorded_inner_calls(audit: "Reader", outer: dict[str, Any]) -> list[View]:
     """Those that `outer` and the calls whose work it took up have made, at any depth, oldest first.
 
-    What was undone is left out with all below it, so that the replay makes it again.
+    One that was undone is marked "undone", and nothing below it is given: the replay must make it again.
     """
-    found: dict[str, dict[str, Any]] = {}
+    found, undone = set[str](), set[str]()
     level = _lineage(audit, outer)
     seen = {state["id"] for state in level}
     while level:
         made = _states(audit.made_of([state["id"] for state in level]))
-        undone = {state.get("undoes") for state in made if state["status"] == "succeeded"}
-        for action_id in undone:
-            found.pop(action_id, None)
+        undone |= {state["undoes"] for state in made if "undoes" in state and state["status"] == "succeeded"}
         standing = {state["id"]: state for state in level if state["id"] not in undone}
         below = [
             state
@@ -35,8 +33,9 @@ def recorded_inner_calls(audit: "Reader", outer: dict[str, Any]) -> list[View]:
         below += _states(_read(audit, set(joined) - seen, brief=True))
         level = list({state["id"]: state for state in below if state["id"] not in seen}.values())
         seen |= {state["id"] for state in level}
-        found |= {state["id"]: state for state in level}
-    return sorted(_read(audit, found), key=lambda view: (view["action"]["submitted_at"], view["action"]["order"]))
+        found |= {state["id"] for state in level}
+    views = [view | {"undone": True} if view["action"]["id"] in undone else view for view in _read(audit, found)]
+    return sorted(views, key=lambda view: (view["action"]["submitted_at"], view["action"]["order"]))
 
 
 def _lineage(audit: "Reader", outer: dict[str, Any]) -> list[dict[str, Any]]:

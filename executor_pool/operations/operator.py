@@ -176,17 +176,24 @@ class Operator:
         *,
         arguments: Arguments = None,
         allow_unknown: bool = False,
+        skip_repeats: bool | None = None,
         dry_run: bool = False,
         by: str | None = None,
         reason: str | None = None,
         on_progress: OnProgress | None = None,
     ) -> BulkReport:
-        """`which` is ids or a filter. A filter without a status means failed and unknown. `arguments` needs one id."""
+        """`which` is ids or a filter. A filter without a status means failed and unknown. `arguments` needs one id.
+
+        With `skip_repeats`, which is the default for a filter, a write is skipped if the same call has since been made
+        again, and of a run's identical failures only the last is replayed.
+        """
         ids = await self._ids(_unsettled(which), FAILURES)
         if arguments is not None and (isinstance(which, Filter) or len(ids) != 1):
             raise ConfigError("Corrected arguments are for a single action. Give just its id.")
         signature = signed(by, reason)
         replayer = Replayer(self._ledger, self._trail, self._finder, signature, allow_unknown, arguments, dry_run)
+        if isinstance(which, Filter) if skip_repeats is None else skip_repeats:
+            await replayer.leave_out_repeats(ids)
         return await in_pages(ids, replaying(replayer), dry_run, on_progress)
 
     async def cancel_many(

@@ -20,7 +20,9 @@ from ..audit.location import AuditUnavailable
 from ..ledger.admin import AdminLedger, no_such_action
 from ..ledger.records import ActionRecord
 from .finder import OPEN, Finder
+from .inner_calls import View, recorded_inner_calls
 from .trail import NoAudit, Trail
+from .twins import superseded
 
 if TYPE_CHECKING:
     from ..audit.reader import Reader
@@ -40,6 +42,7 @@ class Replay:
 class _Plan:
     original: dict[str, Any]
     call: Call
+    inner: list[View]
 
 
 @dataclass
@@ -49,6 +52,8 @@ class _Recorded:
     views: dict[str, dict[str, Any]] = field(default_factory=dict)
     successes: dict[str, tuple[int, str]] = field(default_factory=dict)
     last_gap_at: float = 0
+    inner: dict[str, list[View]] = field(default_factory=dict)
+    """The inner calls of those that Redis has forgotten."""
 
 
 @dataclass
@@ -61,6 +66,13 @@ class Replayer:
     arguments: Arguments = None
     dry_run: bool = False
     _allowed: dict[str, set[str]] = field(default_factory=dict)
+    _repeats: dict[str, str] = field(default_factory=dict)
+
+    async def leave_out_repeats(self, ids: Sequence[str]) -> None:
+        """Has `replay` refuse those of these for which another action stands."""
+        catalog = await self.ledger.submitter.catalog(fresh=True)
+        reads = {name for name, spec in catalog.tools.items() if spec.effect == "read"}
+        self._repeats = await superseded(self.finder, ids, reads)
 
     async def replay(self, ids: Sequence[str]) -> list[Replay | PoolError]:
         """For each id its replay, or why there is none. A dry run gives replays without ids."""
@@ -74,6 +86,8 @@ class Replayer:
             self.trail.warn(error)
 
         async def plan(action_id: str) -> _Plan | Replay | PoolError:
+            if action_id in self._repeats:
+                return Refused(self._repeats[action_id])
             if action_id not in kept and action_id not in recorded.views:
                 return outage or no_such_action(action_id)
             try:
@@ -97,7 +111,10 @@ class Replayer:
             views = {view["action"]["id"]: view for view in audit.read(ids)}
             states = [*(view["action"] for view in views.values()), *(record._state for record in kept.values())]
             keys = set(filter(None, map(effect_key, states)))
-            return _Recorded(views, audit.successes(keys), max((gap.until for gap in audit.gaps()), default=0))
+            outers = [view["action"] for view in views.values() if "has_inner" in view["action"]]
+            inner = {state["id"]: recorded_inner_calls(audit, state) for state in outers if state["id"] not in kept}
+            last_gap_at = max((gap.until for gap in audit.gaps()), default=0)
+            return _Recorded(views, audit.successes(keys), last_gap_at, inner)
 
         return await self.trail.ask(query)
 
@@ -121,17 +138,33 @@ class Replayer:
             if not original.status.ended:
                 state = {**state, "status": "unknown", "ended_at": view["changed_at"]}
         await self._check(original, state["status"], recorded)
+        if action_id in recorded.inner:
+            state = self._with_writes(state, recorded.inner[action_id])
         given = await self.ledger.unmasked_input(original.id) if original.masked else None
         call = self._call(original, given)
         if self.dry_run:
             return Replay("", True, await self._foreseen_rejection(call, original.planner))
-        return _Plan({**state, "input": given} if given and not given.get("masked") else state, call)
+        state = {**state, "input": given} if given and not given.get("masked") else state
+        return _Plan(state, call, [each for each in recorded.inner.get(action_id, ()) if "undone" not in each])
+
+    def _with_writes(self, state: dict[str, Any], inner: list[View]) -> dict[str, Any]:
+        """The state with the inner writes that its replay inherits."""
+        listed = state.get("writes", ())
+        if not self.allow_unknown and set(listed) - {view["action"]["id"] for view in inner}:
+            raise Refused(
+                "Some writes that its tool made are no longer on record, so a replay would make them again. "
+                f"Check with the provider, then {_FLAG}."
+            )
+        own = (view["action"] for view in inner if "undone" not in view and view["action"].get("effect") != "read")
+        return {**state, "writes": [w["id"] for w in own if w["id"] in listed or w.get("parent") == state["id"]]}
 
     async def _submit(self, plan: _Plan | Replay | PoolError) -> Replay | PoolError:
         if not isinstance(plan, _Plan):
             return plan
         try:
-            made, is_new = await self.ledger.replay(plan.original, plan.call, self.allow_unknown, self.signature)
+            made, is_new = await self.ledger.replay(
+                plan.original, plan.call, self.allow_unknown, self.signature, plan.inner
+            )
         except _SKIPS as error:
             return error
         return Replay(made["id"], is_new, made["error"]["message"] if made["status"] == "rejected" else None)

@@ -12,7 +12,7 @@ from ..judging.catalog import ToolSpec
 from ..providers.endings import Ending, ending_of
 from ..providers.formats import ToolCall
 from ..providers.wording import PAGER, check_budget
-from ..turns.search import check_max_tools, within
+from ..turns.search import check_max_tools, unwrapped, within
 from ..turns.turn import Answer, Execution, names_for, offered
 
 T = TypeVar("T")
@@ -46,6 +46,13 @@ class Bridge:
     async def tools(self, run: Run, others: int = 0) -> list[ToolSpec]:
         """`others` counts the agent's own tools, which take room in the same request."""
         return within(await offered(run._scope), [PAGER], self._max_tools - others)
+
+    async def is_write(self, run: Run, call: ToolCall) -> bool:
+        """Whether the call is of a tool that changes anything."""
+        scope = run._scope
+        name = (await names_for(scope)).tool(unwrapped(call).name)
+        spec = (await scope.connection.submitter.catalog()).tools.get(name)
+        return spec is not None and spec.effect != "read"
 
     async def call(
         self, run: Run, call: ToolCall, place: object, stop_reason: str | None, *, wait_for_approval: bool = True

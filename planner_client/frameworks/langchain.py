@@ -26,6 +26,7 @@ from ..turns.search import MAX_TOOLS, unwrapped
 from ..turns.turn import Answer
 from ._bridge import Bridge
 from ._langchain_files import with_files
+from ._langchain_saving import await_until_saved, wait_until_saved
 from ._langchain_turns import stop_reason, watching
 
 __all__ = ["PoolMiddleware"]
@@ -77,13 +78,21 @@ class PoolMiddleware(AgentMiddleware[Any, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Outcome]) -> _Outcome:
         """LangChain calls this for each tool call. The pool runs it, unless the tool is the agent's own."""
-        return handler(request) if request.tool else _reply(request, self._bridge.block(self._call(request)))
+        if request.tool:
+            return handler(request)
+        if self._bridge.block(self._is_write(request)):
+            wait_until_saved(request.runtime.config)
+        return _reply(request, self._bridge.block(self._call(request)))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Outcome]]
     ) -> _Outcome:
         """`wrap_tool_call` for an async agent."""
-        return await handler(request) if request.tool else _reply(request, await self._bridge.wait(self._call(request)))
+        if request.tool:
+            return await handler(request)
+        if await self._bridge.wait(self._is_write(request)):
+            await await_until_saved(request.runtime.config)
+        return _reply(request, await self._bridge.wait(self._call(request)))
 
     async def _with_tools(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         """The agent's own tools keep their names."""
@@ -110,6 +119,10 @@ class PoolMiddleware(AgentMiddleware[Any, Any]):
                 "Give their arguments types, or pass response_format=ToolStrategy(...).",
                 ", ".join(sorted(new)),
             )
+
+    async def _is_write(self, request: ToolCallRequest) -> bool:
+        made = ToolCall(request.tool_call["name"], request.tool_call["args"])
+        return await self._bridge.is_write(self._run(request.runtime.execution_info), made)
 
     async def _call(self, request: ToolCallRequest) -> Answer:
         info, call, (at, message) = request.runtime.execution_info, request.tool_call, _turn(request)

@@ -1,4 +1,5 @@
 import logging
+import time
 
 from pydantic import SecretStr
 
@@ -88,3 +89,26 @@ async def stuck() -> None:
 async def throw(kind: str, text: str) -> None:
     """Raises an exception that nobody expected."""
     raise {"OSError": OSError, "EOFError": EOFError}[kind](text)
+
+
+@registry.tool(effect="read")
+async def price() -> int:
+    """Gives another figure each time."""
+    return time.time_ns()
+
+
+@registry.tool()
+async def charge(to: str, amount: int) -> int:
+    """Always works."""
+    effects.record(to, amount=amount)
+    return amount
+
+
+@registry.tool()
+async def checkout(ctx: Context, to: str, fixed_price: bool = False) -> int:
+    """Charges, and then fails until the test releases `to`."""
+    amount = 5 if fixed_price else (await ctx.call("price")).output
+    charged = await ctx.call("charge", {"to": to, "amount": amount})
+    if not effects.released(to):
+        raise ToolError("The warehouse is down.")
+    return charged.unwrap()

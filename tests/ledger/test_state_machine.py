@@ -1,19 +1,9 @@
-import os
 import re
 
 import pytest
-from hypothesis import HealthCheck, Phase, seed, settings
-from hypothesis.stateful import run_state_machine_as_test
 
 from ..support.processes import ROOT
-from .middleware import Middleware
-from .nested_calls import NestedCalls
-from .schedules import Schedules
-
-
-class Machine(Middleware, NestedCalls, Schedules):
-    """The rules of machine.py, and those that each of these adds."""
-
+from .search import Machine, search
 
 # Short ways to every edge, so that covering them does not rest on luck. A step is a rule and its arguments.
 TOURS = [
@@ -119,18 +109,7 @@ def travel(redis, tour, edges):
 
 @pytest.mark.timeout(1200)
 def test_the_scripts_behave_like_the_model(redis):
-    """LEDGER_EXAMPLES and LEDGER_SEED widen the search."""
-    edges = set()
-    search = settings(
-        max_examples=int(os.environ.get("LEDGER_EXAMPLES", 25)),
-        stateful_step_count=40,
-        deadline=None,
-        database=None,
-        report_multiple_bugs=False,
-        phases=[Phase.generate, Phase.shrink] if "LEDGER_EXAMPLES" in os.environ else [Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
-    run_state_machine_as_test(seed(os.environ.get("LEDGER_SEED", "1"))(lambda: Machine(redis, edges)), settings=search)
+    edges = search(redis, 1)
     assert edges and edges <= documented_edges()
 
 

@@ -30,7 +30,9 @@ class DecideMany(Command):
             await self._ask_about(verb, which)
         if verb == "replay":
             allow_unknown = bool(self.field("allow_unknown"))
-            report = await self.operator.replay_many(which, allow_unknown=allow_unknown, **self.signature)
+            report = await self.operator.replay_many(
+                which, allow_unknown=allow_unknown, skip_repeats=True, **self.signature
+            )
             self._report("Replayed", report)
         elif verb == "dismiss":
             self._report("Dismissed", await self.operator.dismiss_many(which, **self.signature))

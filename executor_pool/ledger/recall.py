@@ -1,0 +1,33 @@
+"""Putting inner calls back from the audit, so that a replay of their outer call joins them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from planner_client.core import codec
+from planner_client.core.batcher import MOST_ITEMS
+from planner_client.redis.store import Store
+
+from .record import declared
+
+_MOST_BYTES = 1 << 20
+_GONE_FROM_REDIS = {"pins", "joined", "watched", "waiter", "spilled", "report_at", "files", "hold", "lease", "lines"}
+_UNENDED = {"code": "unknown", "message": "The audit does not say how it ended. It may or may not have taken effect."}
+
+
+async def recall(store: Store, views: Sequence[dict[str, Any]], replay_id: str) -> None:
+    """`views` are the audit's, outer calls first. The replay keeps them from then on."""
+    batch, size = list[dict[str, Any]](), 0
+    for left, view in zip(reversed(range(len(views))), views, strict=True):
+        payloads = {name: codec.dumps(view[name]) for name in ("input", "output") if name in view}
+        batch.append({"action": _record(view), **payloads})
+        size += sum(map(len, payloads.values()))
+        if not left or len(batch) == MOST_ITEMS or size > _MOST_BYTES:
+            await store.run("recall", {"actions": batch, "keeper": replay_id})
+            batch, size = [], 0
+
+
+def _record(view: dict[str, Any]) -> dict[str, Any]:
+    record = {name: value for name, value in declared(view["action"]).items() if name not in _GONE_FROM_REDIS}
+    if "ended_at" not in record:
+        record |= {"status": "unknown", "ended_at": view["changed_at"], "error": _UNENDED}
+    return record
