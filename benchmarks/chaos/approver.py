@@ -28,6 +28,9 @@ async def main() -> None:
                 seen = {"arguments": shown.arguments | (change or {}), "summary": shown.summary}
                 log.add("approval", action=action_id, **seen, at=time.time())
                 await operator.approve(action_id, request=shown.request, arguments=change, by="approver")
+                if shown.tool == "credit":  # a colleague saw the same question, and answers a moment later
+                    await asyncio.sleep(0.1)
+                    await operator.approve(action_id, request=shown.request, by="colleague")
 
     async with Operator() as operator:
         print("Approver ready.", flush=True)

@@ -6,7 +6,16 @@ from dataclasses import dataclass
 
 from . import waits
 from .records import Record
-from .workload import EXPORTS_AT_ONCE, MAX_ATTEMPTS, RECONCILED, RUNS, SEARCHES_PER_SECOND, WRITES, Call
+from .workload import (
+    EXPORTS_AT_ONCE,
+    MAX_ATTEMPTS,
+    RECONCILED,
+    RUNS,
+    SEARCHES_PER_SECOND,
+    SECOND_QUESTION,
+    WRITES,
+    Call,
+)
 
 COUNTS = (
     "lost actions",
@@ -65,7 +74,7 @@ def check(evidence: Evidence) -> dict[str, list[str]]:
             continue
         action_id, job = accepted[call.number]["id"], accepted[call.number]["job"]
         result, end = told.get(call.number), evidence.ends.get(action_id)
-        own = [effect for effect in effects[job] if effect["action"] == action_id]
+        own = [effect for effect in effects[job] if effect["action"] == action_id or call.tool == "wire"]
         if end is None:
             lost[action_id] = f"{job} ({action_id}) was accepted, and never ended"
         elif result is None:
@@ -140,9 +149,13 @@ def _unapproved(starts: list[Record], approvals: list[Record]) -> list[str]:
             cases.append(f"{ran}, and the approver saw {seen[-1].get('amount')} {seen[-1].get('currency')}")
     for start in (start for start in starts if start["tool"] == "credit"):
         seen = [approval for approval in shown[start["action"]] if approval["at"] < start["at"]]
-        last = (seen[-1]["summary"], seen[-1]["arguments"]["amount"]) if seen else None
-        if last != (f"Credit {start['amount']}", start["amount"]):
-            cases.append(f"{start['job']} ({start['action']}) ran with {start['amount']}, and the approver saw {last}")
+        answered = {(approval["summary"], approval["arguments"]["amount"]) for approval in seen}
+        if not answered >= {(question, start["amount"]) for question in (f"Credit {start['amount']}", SECOND_QUESTION)}:
+            cases.append(f"{start['job']} ({start['action']}) ran with {start['amount']}, after a yes to {answered}")
+    for start in (start for start in starts if start["tool"] == "wire"):
+        seen = [approval["arguments"] for approval in shown[start["action"]] if approval["at"] < start["at"]]
+        if not seen or seen[-1].get("reference") != start["reference"]:
+            cases.append(f"{start['job']} ({start['action']}) ran as {start['reference']}, and the approver saw {seen}")
     return cases
 
 

@@ -1,4 +1,5 @@
 """An agent's loop: it looks something up, notifies, pays with approval, and answers with what it was told.
+If the notice ends `unknown`, its model sends it again.
 
 And a trip, which books twice and is then undone.
 """
@@ -6,6 +7,7 @@ And a trip, which books twice and is then undone.
 import asyncio
 import json
 from contextlib import suppress
+from dataclasses import replace
 
 from planner_client import Agent, PoolError, Prompt, Reply, Run, Stop, ToolCall
 
@@ -14,14 +16,17 @@ from .workload import LEASE_SECONDS
 
 
 def _model(prompt: Prompt) -> Reply | str:
-    def call(tool: str, **terms: int) -> ToolCall:
-        return ToolCall(tool, {"job": f"{prompt.run_id}/{tool}", "twist": "", "seconds": 0.02, **terms}, tool)
+    def call(tool: str, twist: str = "", **terms: int) -> ToolCall:
+        return ToolCall(tool, {"job": f"{prompt.run_id}/{tool}", "twist": twist, "seconds": 0.02, **terms}, tool)
 
+    loses_reply = prompt.run_id[-1] in "012"
+    notify = call("notify", "crash" if loses_reply else "")
     if prompt.turn == 1:
-        return Reply(calls=[call("lookup"), call("notify")])
+        return Reply(calls=[call("lookup"), notify])
     if prompt.turn == 2:
-        return Reply(calls=[call("pay", amount=500)])
-    results = [message for message in prompt.messages if message.role == "tool"]
+        is_unknown = any("may or may not" in message.text for message in prompt.messages if message.call_id == "notify")
+        return Reply(calls=[call("pay", amount=500), *[replace(notify, id="again")] * is_unknown])
+    results = [message for message in prompt.messages if message.role == "tool" and message.call_id != "again"]
     return json.dumps({result.call_id: None if result.is_error else result.text for result in results})
 
 

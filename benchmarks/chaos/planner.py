@@ -15,7 +15,12 @@ _MOST_IN_FLIGHT = 1000
 
 
 def _arguments(call: Call, job: str) -> records.Record:
-    more = {"amount": call.amount} if call.amount else {"line": job.partition("/")[0]} if call.tool == "step" else {}
+    more: records.Record = (
+        {"amount": call.amount} if call.amount else {"line": job.partition("/")[0]} if call.tool == "step" else {}
+    )
+    if call.tool == "wire":  # each planner has its own spelling
+        more = {"amount": ("1000", 1000.0)[call.planner % 2], "paid": "250"}
+        job = job.upper() if call.planner % 2 else job
     return {"job": job, "twist": call.twist, "seconds": call.seconds, **more}
 
 
@@ -50,6 +55,10 @@ async def main(number: int) -> None:
         result = await caller.result(call, handle)
         log.add("result", call=call.number, at=time.time(), **result)
         room.release()
+        if (call.tool, result["status"]) == ("order", "failed"):  # its inner write has happened, and must not again
+            again = await caller.submit(call, _arguments(call, call.job))
+            log.add("again", id=again.id, job=call.job)
+            await caller.result(call, again)
         if system.is_pool and call.tool in (*RECONCILED, "render") and result["status"] == "unknown":
             result = await caller.settled(call, handle)
             log.add("result", call=call.number, at=time.time(), **result)

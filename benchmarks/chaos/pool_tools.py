@@ -5,15 +5,24 @@ import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from decimal import Decimal
+from typing import Annotated, Any
+from uuid import UUID, uuid4
 
-from pydantic import SecretStr
+from pydantic import AfterValidator, Field, SecretStr
 
 from executor_pool import Context, Deferred, Limit, Registry, RetryLater, ToolError
 
 from . import provider, records, releases
 from .records import Record
-from .workload import CACHE_SECONDS, EXPORTS_AT_ONCE, MAX_ATTEMPTS, RECONCILED_TIMEOUT, SEARCHES_PER_SECOND
+from .workload import (
+    CACHE_SECONDS,
+    EXPORTS_AT_ONCE,
+    MAX_ATTEMPTS,
+    RECONCILED_TIMEOUT,
+    SEARCHES_PER_SECOND,
+    SECOND_QUESTION,
+)
 
 registry = Registry()
 _release = releases.release(releases.latest())
@@ -81,9 +90,33 @@ def _crediting(
     ctx: Context, job: str, twist: str, seconds: float, amount: int, token: SecretStr | None = None
 ) -> Record:
     ctx.require_approval(f"Credit {amount}")
+    ctx.require_approval(SECOND_QUESTION)
     with _request(ctx, job, twist, amount=amount) as receipt:
         time.sleep(seconds)
     return receipt
+
+
+def _wiring(
+    ctx: Context,
+    job: Annotated[str, AfterValidator(str.lower)],
+    twist: str,
+    seconds: float,
+    amount: Decimal,
+    paid: Decimal,
+    reference: Annotated[UUID, Field(default_factory=uuid4)],
+    token: SecretStr | None = None,
+) -> Record:
+    with _request(ctx, job, twist, reference=str(reference)) as receipt:
+        time.sleep(seconds)
+    return receipt
+
+
+def _ordering(
+    ctx: Context, job: str, twist: str, seconds: float, amount: int, token: SecretStr | None = None
+) -> Record:
+    ctx.call("send", {"job": f"{job}/send", "twist": "", "seconds": seconds})
+    ctx.require_approval(f"Order for {amount}")
+    return _blocking(ctx, job, twist, seconds)
 
 
 async def _stepping(
@@ -106,7 +139,8 @@ def _ticking(ctx: Context) -> None:
 
 
 if not _release.has_secret:
-    for _function in (_awaiting, _blocking, _paying, _asking, _rendering, _encoding, _crediting, _stepping, _bundling):
+    _PLAIN = (_awaiting, _blocking, _paying, _asking, _rendering, _encoding, _crediting, _stepping, _bundling)
+    for _function in (*_PLAIN, _wiring, _ordering):
         _signature = inspect.signature(_function)
         _function.__signature__ = _signature.replace(parameters=list(_signature.parameters.values())[:-1])
 
@@ -124,6 +158,8 @@ _TOOLS = {
     "render": (_rendering, {}),
     "encode": (_encoding, {}),
     "credit": (_crediting, {}),
+    "wire": (_wiring, {"key": "{job}", "approval": "amount > paid"}),
+    "order": (_ordering, {"key": "{job}", "breaker": None}),
     "step": (_stepping, {"limits": [Limit("line", per="line", ordered=True)], "breaker": None}),
     "quote": (_awaiting, {"effect": "read", "cache_for": CACHE_SECONDS}),
     "bundle": (_bundling, {"effect": "idempotent", "breaker": None}),

@@ -88,7 +88,8 @@ do
     local has_features = item.features ~= NONE
     local answer = has_features and hooks.ask('arrives', item)
     if answer then return answer end
-    local rejection, holder, question = item.objection, nil, nil
+    local rejection = item.objection
+    local holder, question
     if item.runs then rejection, question = enter_run(action, item.runs) end
     if question then return question end
 
