@@ -46,7 +46,7 @@ _STAND_INS: dict[str, Any] = {"input": {"arguments": _GONE, "masked": True}, "ou
 
 
 class Event(TypedDict, total=False):
-    """One change, as readers of the journal get it in any format. Secrets are masked."""
+    """One change, as readers of the journal get it. Secrets are masked."""
 
     type: Required[EventType]
     action: Record
@@ -58,7 +58,7 @@ class Event(TypedDict, total=False):
     report: dict[str, Any]
     """An attempt's traceback and logs."""
     of: str
-    """Whose conversation it is a stretch of: `run <planner>/<id>`."""
+    """Whose conversation it is a stretch of: `run <ref>`."""
     data: dict[str, Any]
     """Who joined, who replayed, or what the command was."""
 
@@ -135,20 +135,20 @@ def _entry(entry_id: str, flat: list[bytes]) -> Entry:
         numbers = [int(fields[name]) for name in (b"v", b"at", b"mark", b"previous")]
         if not all(0 <= number < 2**53 for number in numbers):
             raise ValueError
-        events = tuple(_event(stored, numbers[0]) for stored in read_items(flat, b"type"))
+        events = tuple(_event(stored) for stored in read_items(flat, b"type"))
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
         _log.warning("Skipped journal entry %s, which the pool did not write.", entry_id)
         return Entry(entry_id)
     return Entry(entry_id, numbers[0], numbers[1], numbers[2], numbers[3], events)
 
 
-def _event(stored: StoredEvent, version: int) -> dict[str, Any]:
+def _event(stored: StoredEvent) -> dict[str, Any]:
     event: dict[str, Any] = {
         name.decode(): text.decode() if name == b"type" or name.endswith(b"_at") else _json(text)
         for name, text in stored.items()
         if name != b"id"
     }
-    if "action" in event and version > 1:
+    if "action" in event:
         event["action"] = unpack(stored[b"id"].decode(), event["action"])
     elif event["type"] == "erased":
         event["id"] = stored[b"id"].decode()
@@ -156,7 +156,6 @@ def _event(stored: StoredEvent, version: int) -> dict[str, Any]:
 
 
 def action_of(event: StoredEvent) -> Record:
-    """Format 1 wrote the fields' names, which no code is, so this reads both."""
     return unpack(event[b"id"].decode(), loads(event[b"action"]))
 
 

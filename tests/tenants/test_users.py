@@ -92,5 +92,5 @@ async def test_a_schedule_calls_for_its_user_and_is_not_replaced_by_another(desk
 async def test_the_commands_take_a_user(desk):
     made = await desk.cli("call", "send", "--planner", desk.name, "--tenant", "acme", "--user", desk.name, "--json")
     assert made["output"] == ["acme", desk.name]
-    listed = await desk.cli("actions", "--user", desk.name, "--json")
+    listed = await desk.cli("list", "--user", desk.name, "--json")
     assert [(each["id"], each["user"]) for each in listed] == [(made["id"], desk.name)]

@@ -164,9 +164,21 @@ local function convert_conversation(fields, i, at)
   fields[i] = string.sub(encode(about), 1, -2) .. string.sub(fields[i], lines_at)
 end
 
+-- Format 1 wrote the names of a record's fields, where later ones write their codes.
+local function coded(json)
+  local record = {}
+  for name, value in pairs(decode(json) or NONE) do
+    if CODES[name] then record[CODES[name]] = value end
+  end
+  return encode(record)
+end
+
 local function convert_entry(fields)
-  local version, at, kind = fields[2], tonumber(fields[4]), nil
+  local version, at, kind = fields[1] == 'v' and fields[2], tonumber(fields[4]), nil
+  if version ~= '1' and version ~= '2' then return end
+  fields[2] = '3'
   for i = 2, #fields, 2 do
+    if version == '1' and fields[i - 1] == 'action' then fields[i] = coded(fields[i]) end
     local name, value = fields[i - 1], fields[i]
     if name == 'type' then
       kind = value
@@ -174,9 +186,8 @@ local function convert_entry(fields)
       convert_conversation(fields, i, at)
     elseif (name == 'action' or (name == 'data' and kind == 'joined')) and string.find(value, '"run?":') then
       local record = decode(value)
-      if record and convert_record(record, (name == 'data' or version == '1') and SPELLED or CODED) then fields[i] = encode(record) end
+      if record and convert_record(record, name == 'data' and SPELLED or CODED) then fields[i] = encode(record) end
     end
-    migration.spend(#value)
   end
 end
 
@@ -188,6 +199,7 @@ function renaming.finish()
     if not entries[1] then break end
     for _, entry in ipairs(entries) do
       convert_entry(entry[2])
+      for _, value in ipairs(entry[2]) do migration.spend(#value) end
       if #entry[2] < 7900 then call('XADD', COPY, entry[1], unpack(entry[2])) else call('XADD', COPY, entry[1], 'junk', '') end
       last = entry
     end

@@ -21,7 +21,6 @@ local function scrubbed(name, json)
   if not value then return name, '{}' end
   if name == 'action' then
     removal.scrub(value, request.private, code_of)
-    removal.scrub(value, request.private, tostring)  -- format 1 wrote the fields' names
   else
     value.key, value.user, value.reason = nil, nil, nil
   end
