@@ -185,7 +185,7 @@ do
 
   -- Only the same call may finish what a partial one has begun, or do again what was undone of one that succeeded.
   hooks.add('tool_key', {
-    meets = function(item, holder)
+    meets = function(_, holder)
       if not holder.partial then return nil end
       reassess(holder)
       return not holder.partial and not keys.holder(holder.tool_key)
