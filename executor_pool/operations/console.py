@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import dataclass
 
-from planner_client._stored_run import StoredRun
-from planner_client.agent.states import RunState, list_runs, state_of
-from planner_client.agent.trace import TraceLine, read_trace
+from planner_client.agent.states import RunState, list_runs
 from planner_client.core.calls import Arguments
 from planner_client.core.errors import NotFound, did_you_mean
 from planner_client.core.files import Reference, ids_in
-from planner_client.core.refs import Ref, meant_tenant
+from planner_client.core.refs import Ref
 from planner_client.files.file_store import Owner
 from planner_client.judging.catalog import ToolSpec
 
@@ -22,18 +20,11 @@ from ..ledger.figures import Figures, read_figures
 from ..ledger.records import ActionRecord
 from ..settings import Settings
 from .failures import Failure
-from .finder import place_of
 from .operator import Operator
-from .reports import RunSummary, summary_of
 from .search import Hit, search
+from .story import Story, Storyteller
 
 _AUDIT_SECONDS = _STORE_SECONDS = 3
-
-
-@dataclass(frozen=True)
-class Conversation:
-    state: RunState
-    lines: list[TraceLine]
 
 
 @dataclass(frozen=True)
@@ -102,8 +93,14 @@ class Console(Operator):
         """One of the files in the action's arguments or output, and its bytes."""
         if file_id not in ids_in([action.arguments, action.output]):
             raise NotFound("This action has no such file.")
+        return await self._open(file_id, Owner(action.planner, action.tenant))
+
+    async def open_file_of_run(self, run: Ref, file_id: str) -> tuple[Reference, AsyncGenerator[bytes]]:
+        return await self._open(file_id, Owner(run.planner, run.tenant))
+
+    async def _open(self, file_id: str, owner: Owner) -> tuple[Reference, AsyncGenerator[bytes]]:
         files = self._ledger.submitter.files.within(_STORE_SECONDS)
-        found = await files.find(file_id, Owner(action.planner, action.tenant), any_tenant=False)
+        found = await files.find(file_id, owner, any_tenant=False)
         return found.reference, files.pieces(found)
 
     async def events(self, ids: list[str]) -> dict[str, list[Event]]:
@@ -144,6 +141,10 @@ class Console(Operator):
                 kept.update(await self._ledger.submitter.files.find_all(ids, Owner(action.planner, action.tenant)))
         return kept
 
+    async def kept_files_of_run(self, run: Ref, files: list[Reference]) -> set[str]:
+        ids = [file["file_id"] for file in files]
+        return set(await self._ledger.submitter.files.find_all(ids, Owner(run.planner, run.tenant)) if ids else ())
+
     async def figures(self, limit: str) -> tuple[Figures, Figures]:
         """A limit's figures in force, and those in the code."""
         return await read_figures(self._ledger.store, limit)
@@ -170,32 +171,5 @@ class Console(Operator):
     async def loops(self, planner: str | None, run_id: str | None, limit: int | None) -> list[RunState]:
         return await list_runs(self._ledger.store, planner, run_id=run_id, limit=limit)
 
-    async def conversation(self, planner: str, run_id: str, tenant: str | None = None) -> Conversation | None:
-        """None for a run that has no loop, or that Redis has forgotten."""
-        run = StoredRun(
-            self._ledger.store, [Ref(planner, run_id, tenant).spec if tenant else {"planner": planner, "id": run_id}]
-        )
-        with suppress(NotFound):
-            return Conversation(await state_of(run), [line async for line in read_trace(run, False)])
-        return None
-
-    async def calls_of_run(self, planner: str, run_id: str, tenant: str | None = None) -> RunSummary | None:
-        """From the audit, with its open actions as Redis has them now; failing that, from Redis alone."""
-        recorded = await self._trail.try_ask(lambda audit: audit.run(run_id, planner, tenant))
-        actions = {view["action"]["id"]: ActionRecord._of(view) for view in recorded.views} if recorded else {}
-        asked = [action.id for action in actions.values() if action.status == "unknown" or not action.status.ended]
-        asked += [
-            match.id for match in await self._finder.unrecorded(Filter(planner=planner, run_id=run_id, tenant=tenant))
-        ]
-        actions |= {record.id: record for record in await self._ledger.read(asked, brief=True)}
-        if not actions:
-            return None
-        if not tenant:
-            owners = {
-                each.id: Ref.read(each._state.get("run", "")).tenant
-                for each in actions.values()
-                if each.run_id == run_id and "run" in each._state
-            }
-            meant = meant_tenant(set(owners.values()), f"a run {run_id!r}")
-            actions = {name: each for name, each in actions.items() if owners.get(name, meant) == meant}
-        return summary_of(run_id, sorted(actions.values(), key=place_of), recorded)
+    async def story(self, planner: str, run_id: str, tenant: str | None) -> Story:
+        return await Storyteller(self._ledger, self._trail, self._finder).tell(planner, run_id, tenant)

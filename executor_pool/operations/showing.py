@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 from planner_client import RunState
+from planner_client.core.refs import Ref
 
 
 def counted(count: int, noun: str) -> str:
@@ -19,6 +20,10 @@ def sampled(messages: dict[str, int], most: int = 3) -> list[str]:
     if len(messages) > most:
         lines.append(f"and {len(messages) - most:,} more, with other ids or figures in the same words")
     return lines
+
+
+def ref_of(run: RunState) -> Ref:
+    return Ref.read(run._view["ref"])
 
 
 def standing(run: RunState) -> str:

@@ -94,14 +94,14 @@ def _in_words(figures: Figures) -> dict[str, str]:
 
 class DropSchedule(Command):
     async def post(self, planner: str, name: str) -> None:
-        follows = []
+        follows, tenant = [], self.field("tenant")
         for schedule in await self.operator.schedules():
-            if (schedule.planner, schedule.name) == (planner, name):
+            if (schedule.planner, schedule.name, schedule.tenant) == (planner, name, tenant):
                 last = await self.operator.read([schedule.last_action_id] if schedule.last_action_id else [])
                 follows += ["It comes back when a worker starts."] if schedule.declared else []
                 follows += [_STILL_OPEN for call in last if not call.status.ended]
-        self.confirm("Drop", f"Drop the schedule {name}?", *follows)
-        await self.operator.unschedule(name, planner=planner, **self.signature)
+        self.confirm("Drop", f"Drop the schedule {name}{f' of {tenant}' if tenant else ''}?", *follows)
+        await self.operator.unschedule(name, planner=planner, tenant=tenant, **self.signature)
         self.done(" ".join(["Dropped.", *follows]))
 
 

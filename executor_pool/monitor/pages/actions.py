@@ -4,8 +4,9 @@ from planner_client.core.errors import ConfigError, NotFound
 from planner_client.core.results import Status
 
 from ...audit.filter import Filter
-from ...operations.differences import changed_by_approver
 from ...operations.search import SEARCHED
+from ...operations.showing import ref_of
+from ...operations.story import run_of
 from ..timeline import Scale, is_current, stretches
 from .base import Page
 
@@ -22,18 +23,24 @@ class Search(Page):
             tool=self.field("tool"),
             planner=self.field("planner"),
             tenant=self.field("tenant"),
+            user=self.field("user"),
             replayed=True if self.field("replayed") else None,
             dismissed=True if self.field("dismissed") else None,
         )
         hits = await self.operator.search(words, (within,) if within else SEARCHED, which, limit + 1, self.after)
         actions = await self.operator.read([hit.id for hit in hits[:limit]])
         self.go_on_after(hits[limit - 1].rank if len(hits) > limit else None)
-        runs = {action.planner for action in actions if words and action.run_id == words}
+        runs = {run for action in actions if (run := run_of(action)) and run.id == words}
         if words and within in (None, "run_id"):
-            runs |= {state.planner for state in await self.operator.loops(which.planner, words, None)}
+            runs |= set(map(ref_of, await self.operator.loops(which.planner, words, None)))
         exact_ids = {hit.id for hit in hits if hit.is_exact}
         self.show(
-            "search", words=words, actions=actions, exact_ids=exact_ids, planners=sorted(runs), statuses=list(Status)
+            "search",
+            words=words,
+            actions=actions,
+            exact_ids=exact_ids,
+            runs=sorted(runs, key=str),
+            statuses=list(Status),
         )
 
 
@@ -51,7 +58,6 @@ class Action(Page):
             roles=await self.operator.roles(self.by) if action.role else set(),
             action=action,
             is_lost=await self.operator.is_lost(action),
-            changes=changed_by_approver(action),
             kept_files=await self.operator.kept_files([action]),
             events=self.page_of(events),
             is_current=is_current(action, events),

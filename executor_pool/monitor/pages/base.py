@@ -10,9 +10,11 @@ from planner_client.core.errors import ConfigError
 
 from ...audit.filter import Filter, Match, Place
 from ...ledger.records import ActionRecord, Decision
+from ...operations.differences import changed_by_approver
 from ...operations.failures import raised_by
 from ...operations.reports import exact
 from ...operations.showing import counted, sampled
+from ...operations.story import run_of
 from .. import text
 from ..handlers import Handler
 from ..rights import Right
@@ -126,6 +128,9 @@ class Page(Handler):
             "counted": counted,
             "exact": exact,
             "digest": digest,
+            "changed_by_approver": changed_by_approver,
+            "run_of": run_of,
+            "run_link": lambda run: self.link("runs", run.planner, run.id, tenant=run.tenant),
             "raised_by": raised_by,
             "sampled": sampled,
             "may_approve": self.right >= Right.APPROVE,

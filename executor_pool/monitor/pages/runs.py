@@ -1,8 +1,10 @@
 """The list of runs, and one run with its conversation and its calls."""
 
-from planner_client.core.errors import NotFound
+from planner_client.core.codec import dumps
 
-from ...operations.showing import standing
+from ...ledger.records import ActionRecord
+from ...operations.finder import READ_AT_ONCE
+from ...operations.showing import ref_of, standing
 from ..timeline import Scale, stretches
 from .base import Page
 
@@ -12,37 +14,45 @@ class Runs(Page):
 
     async def get(self) -> None:
         most = None if self.field("filter") else self.offset() + self.limit + 1
-        runs = await self.operator.loops(self.field("planner"), None, most)
-        runs = [run for run in runs if self.mentions(run.id, run.agent, standing(run), standing(run).replace("_", " "))]
-        self.show("runs", runs=self.page_of(runs), standing=standing)
+        runs = [
+            run
+            for run in await self.operator.loops(self.field("planner"), None, most)
+            if self.mentions(run.id, ref_of(run).tenant, run.agent, standing(run), standing(run).replace("_", " "))
+        ]
+        self.show("runs", runs=[(run, ref_of(run)) for run in self.page_of(runs)], standing=standing)
 
 
 class Run(Page):
     tab, rows = "runs", 100
 
     async def get(self, planner: str, run_id: str) -> None:
-        now = self.reading.status.at
-        conversation = await self.operator.conversation(planner, run_id)
-        calls = await self.operator.calls_of_run(planner, run_id)
-        if not (conversation or calls):
-            raise NotFound(f"There is no action of a run {run_id!r} of {planner}, and no conversation.")
-        actions = calls.actions if calls else []
-        lines = [line for line in conversation.lines if self.mentions(line.kind, line.text)] if conversation else []
-        listed = self.page_of([a for a in actions if self.mentions(a.tool, a.status, a.id, a.run_id)])
-        shown = await self.operator.read([action.id for action in listed])
-        events = await self.operator.events([action.id for action in shown if action.attempts > 1])
-        own = (action for action in actions if (action.planner, action.run_id) == (planner, run_id))
-        parents: list[str] = next((action._state.get("ancestors", []) for action in own), [])
+        now, story = self.reading.status.at, await self.operator.story(planner, run_id, self.field("tenant"))
+        lines = self.page_of([line for line in story.lines if self.mentions(line.trace.kind, line.trace.text)], "line")
+        listed = [
+            action.id for action in self.page_of(await self._mentioned(story.calls.actions if story.calls else []))
+        ]
+        told = [line.trace.action_id for line in lines if line.trace.action_id]
+        by_id = {action.id: action for action in await self.operator.read(list(dict.fromkeys(listed + told)))}
+        shown = [by_id[action_id] for action_id in listed if action_id in by_id]
+        events = await self.operator.events([action.id for action in shown if action.attempts > 1 or action.request])
         self.show(
             "run",
-            planner=planner,
-            run_id=run_id,
-            parent=parents[0].split("/", 1) if parents else None,
-            loop=conversation and conversation.state,
+            story=story,
             standing=standing,
-            lines=self.page_of(lines, "line"),
-            calls=calls,
-            by_id={action.id: action for action in actions},
+            lines=lines,
+            by_id=by_id,
+            kept_files=await self.operator.kept_files_of_run(story.run, [f for line in lines for f in line.files]),
             rows=[(action, stretches(action, events.get(action.id, []), now)) for action in shown],
-            scale=calls and Scale(calls.started_at, calls.ended_at or now),
+            scale=story.calls and Scale(story.calls.started_at, story.calls.ended_at or now),
         )
+
+    async def _mentioned(self, actions: list[ActionRecord]) -> list[ActionRecord]:
+        """Those that pass the page's filter. Their arguments are read a few at a time, and not held."""
+        if not self.field("filter"):
+            return actions
+        found = set()
+        for start in range(0, len(actions), READ_AT_ONCE):
+            for a in await self.operator.read([action.id for action in actions[start : start + READ_AT_ONCE]]):
+                if self.mentions(a.tool, a.status, a.id, a.run_id, a.user, a.summary, a.error, dumps(a.arguments)):
+                    found.add(a.id)
+        return [action for action in actions if action.id in found]

@@ -1,5 +1,7 @@
 """Every page can be read on a phone, and in both themes."""
 
+import pytest
+
 from planner_client import Agent
 from planner_client.models import Scripted
 
@@ -24,10 +26,16 @@ FAINT = """() => {
 }"""
 
 
-def test_nothing_is_wider_than_a_phone_or_faint_in_either_theme(site, page):
+@pytest.fixture
+def phone(page):
+    page.set_viewport_size({"width": 360, "height": 740})
+    yield
+    page.set_viewport_size({"width": 1280, "height": 720})
+
+
+def test_nothing_is_wider_than_a_phone_or_faint_in_either_theme(site, page, phone):
     (failed,), (waiting,) = failures(site, 1, "Narrow" * 40), refunds(site, "narrow" * 40, 1)
     site.client.run("narrow", tenant="acme").start(Agent(Scripted("Narrow" * 40)), "Go")
-    page.set_viewport_size({"width": 360, "height": 740})
     paths = ("", "approvals", "failed", "failed/failed/ship", "search", "runs", "tools", "tools/scarce", "waiting")
     for path in (*paths, f"actions/{failed}", f"actions/{waiting}", "runs/tester/narrow"):
         page.goto(f"{site.url}/pool/{path}")
@@ -36,4 +44,3 @@ def test_nothing_is_wider_than_a_phone_or_faint_in_either_theme(site, page):
         for theme in ("dark", "light"):
             page.evaluate("theme => document.documentElement.dataset.bsTheme = theme", theme)
             assert page.evaluate(FAINT) == [], (path, theme)
-    page.set_viewport_size({"width": 1280, "height": 720})

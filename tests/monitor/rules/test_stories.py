@@ -4,8 +4,11 @@ import re
 
 from playwright.sync_api import expect
 
-from planner_client import Agent, Reply, ToolCall
+from executor_pool import Filter
+from planner_client import Agent, Image, Reply, ToolCall
 from planner_client.models import Scripted
+from tests.files.tools import picture
+from tests.support.processes import wait_for
 
 
 def test_inner_calls_and_undos_are_linked(site, page):
@@ -31,6 +34,8 @@ def test_a_run_is_whole_and_exact(site, page):
     for words in ("Bill C3 and C4", "Let me bill it.", "invoice succeeded: sent", "cost 1,234,567.25", "awaiting_app"):
         expect(page.get_by_label("Conversation")).to_contain_text(words)
     expect(page.locator(f"#action-{shared.id}")).to_contain_text(re.compile(r"UTC\s+· joined a call of\s+tester"))
+    expect(page.get_by_label("Conversation").get_by_text("cost 1,234,567.25")).to_have_count(1)
+    expect(page.get_by_label("Conversation")).to_contain_text("it joined a call of")
     expect(page.locator(".metric-value").nth(3)).to_have_text("1,234,567.25")
     expect(page.locator(".metric-value").nth(2)).not_to_have_text("0 ms")
     expect(page.get_by_role("link", name="parent")).to_have_attribute("href", "/pool/runs/tester/parent")
@@ -41,3 +46,36 @@ def test_a_run_is_whole_and_exact(site, page):
             return range.getBoundingClientRect().x })"""
     )
     assert first > last  # Hebrew runs from right to left
+
+
+def test_a_run_tells_the_same_story_from_redis_and_from_the_audit(site, page):
+    bill = Reply("", [ToolCall("invoice", {"order": "T1"})], input_tokens=1000, output_tokens=200)
+    agent = Agent(Scripted(bill, bill, Reply("", [ToolCall("mail", {"to": "ann"})]), "All done."), price=(1000, 0))
+    site.client.run("told", tenant="globex").call("echo", {"text": "of another tenant"})
+    run = site.client.run("told", tenant="acme", user="ann")
+    (pending,) = run.start(agent, ["Bill it", Image(picture(), "image/png")]).pending
+    page.goto(site.url + "/pool/runs?filter=told")
+    page.get_by_role("link", name="told").click()
+    expect(page.locator("main img")).to_have_js_property("naturalWidth", 40)
+    expect(page.get_by_label("Calls")).to_contain_text("It awaits a person's approval.")
+    site.operator.approve(pending, arguments={"to": "bob"}, by="fiona")
+    assert run.resume(agent).answer == "All done."
+    run.send("Are you there?")
+    page.reload()
+    expect(page.locator("#conversation > *").last).to_have_text(re.compile(r"unread\s+Are you there\?"))
+    wait_for(lambda: "All done." in str(site.operator.recorded_trace("told", planner="tester", tenant="acme")))
+
+    for is_forgotten in (False, True):
+        if is_forgotten:
+            run.cancel()
+            site.operator.purge(Filter(run_id="told", tenant="acme"))
+            page.reload()
+            expect(page.get_by_label("Conversation")).to_contain_text("Redis no longer holds this run.")
+        expect(page.locator("#whose")).to_have_text("Tenant acme · user ann")
+        for words in ("Bill it", "sent", "joined the call of turn 1", "Approved by fiona", 'to: "ann" → "bob"'):
+            expect(page.get_by_label("Conversation")).to_contain_text(words)
+        expect(page.get_by_label("Conversation").get_by_text("cost 1,234,567.25")).to_have_count(1)
+        assert "of another tenant" not in page.content()
+    page.get_by_label("A tool, a status, an argument or words").fill("t1")
+    page.keyboard.press("Enter")
+    expect(page.locator("#calls .pool-name")).to_have_text(["invoice"])
