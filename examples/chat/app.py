@@ -1,26 +1,42 @@
 """A support chat. It keeps nothing itself, so it can be killed at any moment, and any number of it can run.
 
+    pip install fastapi python-multipart uvicorn
     executor-pool dev examples/chat/tools.py       # Redis, a worker, and Flower to approve refunds in
     uvicorn --app-dir examples/chat app:app --timeout-graceful-shutdown 1   # then open http://127.0.0.1:8000
 
 It has no login: whoever knows a chat's random id can read it. In your own app, derive the run from the session.
+nginx.conf shows what a reverse proxy needs.
 """
 
 import asyncio
 import json
+import time
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 from uuid import UUID
 
 from agent import support
-from fastapi import Body, FastAPI, Header
-from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
+from fastapi import Depends, FastAPI, Form, Query, UploadFile
+from fastapi.responses import JSONResponse, Response, StreamingResponse
+from fastapi.staticfiles import StaticFiles
+from pydantic import BaseModel, ValidationError
 
-from planner_client import Client, NotFound, PoolError, RedisUnavailable
+from planner_client import Client, File, FilesUnavailable, NotFound, PoolError, PoolFull, RedisUnavailable, Run
+
+PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # not SVG, which can hold a script
 
 client = Client(planner="chat")
+
+
+class Attachment(BaseModel):
+    """A file's reference, which takes a line of a message's text."""
+
+    file_id: str
+    name: str
+    media_type: str
 
 
 @asynccontextmanager
@@ -33,44 +49,86 @@ async def lifespan(app):
         await asyncio.wait([planners])
 
 
+async def run_of(chat: UUID) -> Run:
+    return client.run(str(chat))
+
+
+Chat = Annotated[Run, Depends(run_of)]
 app = FastAPI(lifespan=lifespan)
 
 
 @app.exception_handler(PoolError)
 def explain(request, error):
-    return JSONResponse({"detail": str(error)}, 503 if isinstance(error, RedisUnavailable) else 400)
+    """The page sends a message again after a 503, and hands it back to its writer after a 400."""
+    may_pass = isinstance(error, RedisUnavailable | FilesUnavailable | PoolFull)
+    return JSONResponse({"detail": str(error)}, 503 if may_pass else 404 if isinstance(error, NotFound) else 400)
 
 
-@app.get("/")
-def page():
-    return FileResponse(Path(__file__).with_name("index.html"))
+@app.post("/chats/{chat}/messages")
+async def send(run: Chat, key: Annotated[str, Form()], text: Annotated[str, Form()] = "", files: list[UploadFile] = ()):
+    words = [text.replace("\r\n", "\n")] if text else []  # a form sends each line break as CR LF
+    attached = [await asyncio.to_thread(File, each.file, each.filename, each.content_type) for each in files]
+    await run.send([*words, *attached], agent="support", key=key)
 
 
-@app.post("/chats/{chat}")
-async def send(chat: UUID, text: Annotated[str, Body()], key: Annotated[str, Body()]):
-    await client.run(str(chat)).send(text, agent="support", key=key)
+@app.post("/chats/{chat}/stop")
+async def stop(run: Chat):
+    await run.interrupt()
 
 
-@app.get("/chats/{chat}")
-async def follow(chat: UUID, last_event_id: Annotated[str | None, Header()] = None):
-    """A browser sends the last id by itself when it reconnects. Without one, it first gets the chat so far."""
-    run = client.run(str(chat))
-
-    async def stream(cursor):
-        while True:
-            if cursor is None:
-                messages = await run.messages()
-                cursor = messages.cursor
-                yield sent(cursor, {"kind": "all", "messages": [asdict(message) for message in messages]})
-            try:
-                async with aclosing(run.events(after=cursor)) as events:
-                    async for event in events:
-                        yield sent(event.cursor, asdict(event))
-            except NotFound:  # the browser was away for so long that those events are gone
-                cursor = None
-
-    return StreamingResponse(stream(last_event_id), media_type="text/event-stream")
+@app.get("/chats/{chat}/files/{file_id}")
+async def download(run: Chat, file_id: str):
+    for message in await run.messages():
+        for file in for_page(message)["files"]:
+            if file["file_id"] == file_id:
+                headers = {
+                    "Content-Type": file["media_type"] if file["is_picture"] else "application/octet-stream",
+                    "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file['name'], safe='')}",
+                    "X-Content-Type-Options": "nosniff",
+                }
+                return Response(await run.read(file_id), headers=headers)
+    raise NotFound("This chat has no such file.")
 
 
-def sent(cursor, data):
-    return f"retry: 500\nid: {cursor}\ndata: {json.dumps(data)}\n\n"
+@app.get("/chats/{chat}/events")
+async def follow(run: Chat, after: str | None = None, seconds: Annotated[float, Query(gt=0, le=25)] = 25):
+    """The stream ends before a proxy would take it for idle, and so the page can tell a dead line from a quiet chat."""
+    lines = (f"data: {json.dumps(event)}\n\n" async for event in events_for(run, after, seconds))
+    unbuffered = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
+    return StreamingResponse(lines, media_type="text/event-stream", headers=unbuffered)
+
+
+async def events_for(run, cursor, seconds):
+    """The chat so far unless there is a cursor, then its events for some seconds, and then where to go on."""
+    if cursor is None:
+        messages = await run.messages()
+        cursor, stop = messages.cursor, (await run.state()).stop if messages else "final_answer"
+        yield {"kind": "all", "cursor": cursor, "stop": stop, "messages": [for_page(message) for message in messages]}
+    deadline = time.monotonic() + seconds
+    try:
+        async with aclosing(run.events(after=cursor)) as events:
+            while True:
+                event = await asyncio.wait_for(anext(events), deadline - time.monotonic())
+                cursor = event.cursor
+                yield for_page(event)
+    except TimeoutError:
+        yield {"kind": "pause", "cursor": cursor}
+    except NotFound:  # the browser was away for so long that those events are gone
+        yield {"kind": "pause", "cursor": None}
+
+
+def for_page(said):
+    """A message or an event, with the user's files taken out of its text."""
+    fields, lines, files = asdict(said), [], []
+    if fields.get("role") != "user" and fields.get("kind") != "message":
+        return {**fields, "files": []}
+    for line in said.text.split("\n"):
+        try:
+            file = Attachment.model_validate_json(line)
+            files.append({**file.model_dump(), "is_picture": file.media_type in PICTURES})
+        except ValidationError:
+            lines.append(line)
+    return {**fields, "text": "\n".join(lines), "files": files}
+
+
+app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))

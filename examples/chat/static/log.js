@@ -1,0 +1,90 @@
+// Draws the conversation. Whatever a user, a model or a tool wrote goes in as text, and never as markup.
+const [scroller, log, unsent] = ["main", "#log", "#unsent"].map((name) => document.querySelector(name));
+const bubbles = new Map();
+const STATUSES = { succeeded: "done", awaiting_approval: "awaits approval", unknown: "being checked" };
+const NOTICES = {
+  interrupted: "You stopped the answer.",
+  cancelled: "This chat was closed. Please start a new one.",
+  model_error: "Something went wrong. Please write again.",
+};
+const ORDINARY_STOPS = ["final_answer", "success", "needs_input", "awaiting_approval", "waiting"];
+
+export function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+// Makes a change, and keeps the end in view unless the reader has scrolled up.
+export function scrolling(change) {
+  const wasAtEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 8;
+  change();
+  if (wasAtEnd) scrollToEnd();
+}
+
+export function scrollToEnd() {
+  scroller.scrollTop = scroller.scrollHeight;
+}
+
+function bubble(role, name) {
+  if (!bubbles.has(name)) bubbles.set(name, log.appendChild(element("div", { className: `bubble ${role}` }, element("p"))));
+  return bubbles.get(name);
+}
+
+function remove(name) {
+  bubbles.get(name)?.remove();
+  bubbles.delete(name);
+}
+
+// Returns the bubble of a message that the server has yet to tell of.
+export function showUnsent({ key, text, files }) {
+  const lines = [text, ...files.map((file) => file.name)].map((line) => element("p", {}, line));
+  const made = element("div", { className: "bubble unsent", id: `unsent-${key}` }, ...lines, element("p", { className: "note" }));
+  if (!bubbles.has(`message ${key}`)) unsent.append(made);
+  return made;
+}
+
+function fileLink(address, { file_id, name, is_picture }) {
+  const href = `${address}/files/${encodeURIComponent(file_id)}`;
+  return element("a", { href }, is_picture ? element("img", { src: href, alt: name }) : element("bdi", {}, name));
+}
+
+// Such as "order A1". A model's arguments may be cut short, or no JSON at all.
+function inWords(text) {
+  try {
+    return Object.entries(JSON.parse(text)).map(([name, value]) => `${name} ${typeof value === "object" ? JSON.stringify(value) : value}`).join(", ");
+  } catch {
+    return text;
+  }
+}
+
+function showCall({ call_id, tool, arguments: given, status, text }) {
+  const shown = bubble("tool", `call ${call_id}`);
+  shown.dataset.about ??= inWords(given ?? "{}");
+  const title = element("p", {}, element("b", {}, tool), " (", element("bdi", {}, shown.dataset.about), `): ${STATUSES[status] ?? status ?? "running"}`);
+  shown.replaceChildren(title, element("p", {}, ["succeeded", "awaiting_approval"].includes(status) ? "" : text));
+}
+
+export const show = {
+  message({ key, text, files }, address) {
+    document.getElementById(`unsent-${key}`)?.remove();
+    const shown = bubble("user", `message ${key ?? bubbles.size}`);
+    shown.replaceChildren(element("p", {}, text), ...files.map((file) => fileLink(address, file)));
+  },
+  text: ({ turn, text }) => bubble("assistant", `turn ${turn}`).firstChild.append(text),
+  reset: ({ turn }) => remove(`turn ${turn}`),
+  call: (call) => showCall(call.role ? call : { ...call, arguments: call.text, text: "" }),
+  progress: showCall,
+  result: showCall,
+  stop({ stop }) {
+    if (!stop || ORDINARY_STOPS.includes(stop) || log.lastElementChild?.matches(".notice")) return;
+    const notice = NOTICES[stop] ?? `The assistant could not finish (${stop.replaceAll("_", " ")}). Please write again.`;
+    log.append(element("div", { className: "bubble notice" }, notice));
+  },
+  all({ messages, stop }, address) {
+    log.replaceChildren();
+    bubbles.clear();
+    for (const message of messages) show[{ user: "message", assistant: "text", tool: "call" }[message.role]](message, address);
+    show.stop({ stop });
+  },
+};
