@@ -24,7 +24,7 @@ from .core.errors import (
     WaitTimeout,
 )
 from .core.files import File, Image
-from .core.results import ActionFailed, ActionState, Error, Progress, Result, Status
+from .core.results import ActionFailed, ActionState, Error, OutputLost, Progress, Result, Status
 from .judging.catalog import ToolSpec
 from .providers.formats import Reply, ToolCall
 from .providers.history import Message
@@ -48,6 +48,7 @@ __all__ = [
     "Image",
     "Message",
     "NotFound",
+    "OutputLost",
     "PoolError",
     "PoolFull",
     "Progress",

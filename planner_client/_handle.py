@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ._inbox import Expected, Inbox, Wait
@@ -70,10 +70,12 @@ class Handle:
     ) -> None:
         self.id = action_id
         self.duplicate = bool(view and view.get("duplicate"))
-        """The call joined an action that its key already led to."""
+        """The call joined an action that its key already led to. If a worker finds that out, `id` changes then."""
         self._tracking, self._expected, self._asker = tracking, expected, asker
         self._ended = view if view and has_result(view) else None
         self._left: Result | None = None
+        self._first: Summary | None = None
+        """The call's own action, if it has joined another since it was accepted."""
         self._waits: list[Wait] = []
 
     def __repr__(self) -> str:
@@ -86,23 +88,34 @@ class Handle:
         if self._left:
             return self._left
         began = time.monotonic()
-        view = self._ended or (self._expected and self._expected.view) or await self._wait(timeout, on_progress)
-        if view is None:
-            if self._left:
-                return self._left
-            view = await self._timed_out(timeout)
+        while True:
+            left = None if timeout is None else max(0, began + timeout - time.monotonic())
+            view = self._ended or (self._expected and self._expected.view) or await self._wait(left, on_progress)
+            if view is None:
+                if self._left:
+                    return self._left
+                view = await self._timed_out(timeout)
+            if not self._follow(view):
+                break
         # `unknown` may yet be resolved, so it is asked for afresh each time.
         self._ended, self._expected = (None if view["action"]["status"] == "unknown" else view), None
         result = Result._of(view, self.duplicate)
         if result.error and result.error.code in _FOR_GUESTS and not self._asker.owns(view["action"]):
             result.error = Error(result.error.code, _FOR_GUESTS[result.error.code])
         if is_stowed(result.output):
-            result.output = await self._large_output(view, None if timeout is None else began + timeout)
+            try:
+                result.output = await self._large_output(view, None if timeout is None else began + timeout)
+            except NotFound:
+                result.output, result.output_lost = (
+                    {"notice": "The call succeeded. Its output is no longer kept."},
+                    True,
+                )
         return result
 
     async def state(self) -> ActionState:
         """Where the action stands, and why it waits."""
-        return ActionState._of(await self._look())
+        state = ActionState._of(await self._look())
+        return replace(state, planner=self._first["planner"], user=self._first.get("user")) if self._first else state
 
     async def cancel(self, reason: str | None = None) -> bool:
         """Stops the action; False if it had already ended. `result` says how a running one came out.
@@ -113,6 +126,10 @@ class Handle:
         if asker != Asker(asker.planner) and not asker.owns(action := (await self._look())["action"]):
             answer = "ended" if "ended_at" in action else "not_owner"
         answer = answer or await self._tracking.cancel(self.id, asker.planner, reason)
+        if answer == "ended" and not self.duplicate:
+            await self._look()
+            if self.duplicate:
+                return await self.cancel(reason)
         if answer == "missing":
             raise NotFound(f"There is no action {self.id!r} to cancel.")
         if answer == "not_owner":
@@ -124,7 +141,17 @@ class Handle:
         return answer != "ended"
 
     async def _look(self) -> View:
-        return await self._tracking.inbox.look(self.id)
+        while self._follow(view := await self._tracking.inbox.look(self.id)):
+            pass
+        return view
+
+    def _follow(self, view: View) -> bool:
+        """Goes over to the action that a worker has found this one to be a repeat of, if there is one."""
+        action = view["action"]
+        if "same_as" in action and self.id == action["id"]:
+            self.id, self.duplicate, self._first = action["same_as"], True, self._first or action
+            self._ended = self._expected = None
+        return "same_as" in action
 
     async def _wait(self, timeout: float | None, on_progress: Callable[[Progress], object] | None) -> View | None:
         inbox = self._tracking.inbox
@@ -151,8 +178,6 @@ class Handle:
         owner = Owner(view["action"]["planner"], view["action"].get("tenant"))
         try:
             return await self._tracking.files.within(patience).unstowed(view["output"], owner)
-        except NotFound:
-            return {"notice": "The call succeeded. Its output is no longer kept."}
         except FilesUnavailable as cause:
             error = WaitTimeout(f"The call {self.id} has succeeded, and its output cannot be read yet. {cause}")
             error.action_id = self.id

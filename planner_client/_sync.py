@@ -31,9 +31,15 @@ class SyncHandle(Blocking[Handle]):
     An action that belongs to another planner goes on, and only this handle stops waiting.
     """
 
-    def __init__(self, inner: Handle, portal: Portal) -> None:
-        super().__init__(inner, portal)
-        self.id, self.duplicate = inner.id, inner.duplicate
+    @property
+    def id(self) -> str:
+        """The action's id."""
+        return self._inner.id
+
+    @property
+    def duplicate(self) -> bool:
+        """The call joined an action that its key already led to."""
+        return self._inner.duplicate
 
 
 class _SyncCaller(Blocking[AnyCaller], Generic[AnyCaller]):

@@ -89,6 +89,8 @@ class Call(TypedDict):
     in_doubt: bool
     """It did not succeed, and yet may have taken effect."""
     output: NotRequired[Any]
+    output_lost: NotRequired[bool]
+    """The output is not all that the tool returned."""
     error: NotRequired[CallError]
     waiting: NotRequired[str]
     """Why it has not ended, in words."""
@@ -115,6 +117,8 @@ def call_of(call_id: str, outcome: Result | ActionState, duplicate: bool) -> Cal
             call["progress"] = CallProgress(message=progress.message, done=progress.done, total=progress.total)
     elif outcome.ok:
         call["output"] = outcome.output
+        if outcome.output_lost:
+            call["output_lost"] = True
     elif not outcome.status.ended:  # as a turn reports it
         call["waiting"] = outcome.error.message if outcome.error else ""
     elif outcome.error:

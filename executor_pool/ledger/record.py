@@ -26,6 +26,19 @@ class Hold(TypedDict):
     reason: Literal["backoff", "approval", "review", "later", "ordered", "deferred", "poll", "calls"]
     """The files in lua/features define them."""
     till: NotRequired[int]
+    queue: NotRequired[str]
+    """Of a call that has yet to be judged: see unjudged.lua."""
+
+
+class Seal(TypedDict, total=False):
+    """Digests of what a tool's own code has made of a call's arguments."""
+
+    stated: str
+    """Of all but the defaults that factories have made. Equal calls have the same."""
+    read: str
+    """Of those that its terms read."""
+    unseen: str
+    """Of the defaults that are not kept with the call, such as secrets."""
 
 
 class Question(TypedDict):
@@ -117,6 +130,14 @@ class Record(TypedDict, total=False):
     """The terms of a worker that differs from the catalog, by which it was also judged."""
     other_terms: Annotated[str, "ot"]
     """The terms of other live releases, by whose approval rules it was also judged."""
+    unjudged: Annotated[dict[str, Any], "uj"]
+    """It has no tool's key, cost or approval until a worker has worked out its values. See unjudged.lua."""
+    judged: Annotated[Seal, "ju"]
+    """The values that a worker has judged it by."""
+    reviews: Annotated[dict[str, int], "rw"]
+    """{round, faults}: how many verdicts workers have given, and how many of the latest were a validator's crash."""
+    same_as: Annotated[str, "sm"]
+    """The action that it was found to be a repeat of, after it had been accepted."""
     uses: Annotated[dict[str, Use], "us"]
     """Its key and weight under the limits that have them."""
     lane: Annotated[str, "ln"]
@@ -279,6 +300,8 @@ class Record(TypedDict, total=False):
     """It keeps files."""
     sharers: Annotated[list[str], "sh"]
     """Other planners that have joined it, and may read the files of its output."""
+    output_lost: Annotated[Literal["part", "all"], "ol"]
+    """How much of what its tool returned could not be kept. For all of it, the output is a notice."""
     purged: Annotated[bool, "pu"]
     """Its payloads were freed early."""
 

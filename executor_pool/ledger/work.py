@@ -59,6 +59,9 @@ class Report(TypedDict, total=False):
     """The attempt's code still runs, and will report again."""
     output: str
     shown_output: str
+    output_lost: Literal["part", "all"]
+    misjudged: bool
+    """The tool never began, because its code now gives it other values than those that were judged."""
     error: Fault
     revision: str
     report: str
@@ -109,6 +112,8 @@ class Claimed(TypedDict):
     review: NotRequired[bool]
     """It has not started, and must be judged again."""
     shown_input: NotRequired[Input]
+    rival: NotRequired[dict[str, Any]]
+    """{id, action, input} of the call that it must be compared with."""
     others: NotRequired[Others]
 
 

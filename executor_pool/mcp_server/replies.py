@@ -7,7 +7,7 @@ import mcp_types as types
 
 from planner_client import ActionState, Handle, Result, Status, ToolSpec
 from planner_client.core import codec
-from planner_client.providers.wording import next_step
+from planner_client.providers.wording import OUTPUT_LOST, next_step
 
 from ..access.trouble import Trouble
 from .blocks import blocks_of
@@ -47,6 +47,8 @@ async def ended(ticket: str, result: Result, handle: Handle) -> types.CallToolRe
     if result.ok:
         text = result.output if isinstance(result.output, str) else codec.dumps(result.output)
         blocks = await blocks_of(result.output, text, handle)
+        if result.output_lost:
+            facts["output_lost"], blocks = True, [*blocks, types.TextContent(type="text", text=OUTPUT_LOST)]
         return types.CallToolResult(content=blocks, structured_content={**facts, "output": result.output})
     error = result.error and {"code": result.error.code, "message": result.error.message}
     step = next_step(replace(result, status=Status.UNKNOWN) if result.in_doubt else result)

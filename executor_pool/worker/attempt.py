@@ -154,7 +154,7 @@ class Attempt:
         try:
             with self._engine.guard(self):
                 try:
-                    outcome = outcomes.returned(await self._call(), self._log.mask, self._engine.files.most_bytes)
+                    outcome = self._returned(await self._call())
                 except BaseException as error:
                     await self._outlast_helpers(error)
                     raise
@@ -197,10 +197,14 @@ class Attempt:
         try:
             return await self._storing
         except asyncio.CancelledError:
-            is_done = self._stopped == "shutdown" and self._action["effect"] != "read"
-            return outcomes.unstored() if is_done else outcomes.cut_short(self.tool, self._stopped or "shutdown")
+            if self._stopped != "shutdown" or self._action["effect"] == "read":
+                return outcomes.cut_short(self.tool, self._stopped or "shutdown")
+            # The work is done, and must not be done again for want of its output.
+            late = codec.NotJSON("has files, and the worker shut down before it could store them")
+            kept = outcomes.without_files(outcome, late, self._log.mask)
+            return Outcome("returned", output=kept.output, more=kept.more)
         except Exception as error:
-            return outcomes.dropped(codec.NotJSON(f"could not be stored: {error!r}"), self._log.mask)
+            return outcomes.without_files(outcome, codec.NotJSON(f"could not be stored: {error!r}"), self._log.mask)
 
     def _stop_storing(self) -> None:
         assert self._storing
@@ -215,6 +219,10 @@ class Attempt:
         if self._log.helpers and self._action["effect"] != "read" and not is_vouched:
             for helper in list(self._log.helpers):
                 await to_the_end(helper)
+
+    def _returned(self, value: Any) -> Outcome:
+        is_final = self.is_write or "reconciles" in self._action
+        return outcomes.returned(value, self._log.mask, self._engine.files.most_bytes, is_final=is_final)
 
     def _raised(self, error: BaseException) -> Outcome:
         if isinstance(error, _Stale) and not self._called:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
 from planner_client.core import codec
 from planner_client.core.errors import FilesUnavailable, NotFound, PoolError, PoolFull, RedisUnavailable
@@ -53,7 +53,7 @@ class WorkerFiles:
 
     def must_store(self, outcome: Outcome) -> bool:
         text = outcome.output or ""
-        return outcome.kind == "returned" and (may_refer(text) or (self.has_store and len(text) >= STOW_FROM // 4))
+        return may_refer(text) or (self.has_store and len(text) >= STOW_FROM // 4)
 
     async def store(self, action: Record, outcome: Outcome, log: AttemptLog) -> Outcome:
         """The tool has done its work, so this waits for as long as the store is down."""
@@ -64,19 +64,19 @@ class WorkerFiles:
                 _log.warning("The files of %s are not stored yet: %s", action["id"], error)
                 await asyncio.sleep(1)
             except codec.NotJSON as error:
-                return outcomes.dropped(error, log.mask)
+                return outcomes.without_files(outcome, error, log.mask)
             except (PoolError, OSError) as error:
                 fault = codec.NotJSON(f"has a file that cannot be stored: {str(error).rstrip('.')}")
-                return outcomes.dropped(fault, log.mask)
+                return outcomes.without_files(outcome, fault, log.mask)
 
     async def _store(self, action: Record, outcome: Outcome, log: AttemptLog) -> Outcome:
         holder = {"action": action.get("reconciles", action["id"])}  # whose output it becomes
         owner, text = owner_of(action), str(outcome.output)
-        more: dict[str, Any] = {}
+        more = dict(outcome.more or {})
         if may_refer(text):
             text = codec.dumps((await self.outgoing.keep_all(codec.loads(text), outcome.files or {}, holder, owner))[0])
         if self.has_store and len(text.encode()) >= STOW_FROM:
             if log.secrets and (shown := log.secrets.mask_json(text)) != text:
                 more["shown_output"] = codec.dumps(await self.outgoing.stowed(shown, "output", holder, owner))
             text = codec.dumps(await self.outgoing.stowed(text, "output", holder, owner))
-        return Outcome("returned", output=text, more=more)
+        return replace(outcome, output=text, more=more, files=None)

@@ -5,19 +5,20 @@ import re
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
 
 from tenacity import RetryCallState, Retrying, wait_random_exponential
 
 from planner_client.core import codec
-from planner_client.core.files import File, gathered
+from planner_client.core.files import File, gathered, with_references
 from planner_client.judging.submission import invalid_arguments
 
 from ..tools.signals import ApprovalNeeded, Deferred, OutcomeUnknown, RetryLater, ToolError
 from ..tools.signature import InvalidArguments
 from ..tools.tool import Tool
+from .salvage import salvaged
 
 _RUNNERS = ("executor_pool.worker.", "executor_pool.tools.", "concurrent.futures.")
 _CODE_ATTRIBUTES = ("status_code", "http_status", "code", "error.decline_code")
@@ -45,27 +46,29 @@ class Outcome:
     """Those of its output that have yet to be stored."""
 
 
-def returned(value: Any, mask: Callable[[str], str], most: int) -> Outcome:
+def returned(value: Any, mask: Callable[[str], str], most: int, *, is_final: bool) -> Outcome:
+    """`is_final`: the tool cannot run again for its output, so as much as possible of that is kept."""
     files: dict[str, File] = {}
     token = gathered.set(files)
     try:
         return Outcome("returned", output=codec.encode(value, most=most, nan_as_null=True), files=files)
     except codec.NotJSON as error:
-        return dropped(error, mask)
+        return replace(_dropped(error, mask, salvaged(value, most) if is_final else None), files=files)
     finally:
         gathered.reset(token)
 
 
-def dropped(error: codec.NotJSON, mask: Callable[[str], str]) -> Outcome:
+def without_files(outcome: Outcome, error: codec.NotJSON, mask: Callable[[str], str]) -> Outcome:
+    """For an output that could not be put in the file store. What Redis can hold of it is kept."""
+    rest = with_references(codec.loads(str(outcome.output)), lambda _: None)
+    return _dropped(error, mask, salvaged(rest, codec.MAX_BYTES))
+
+
+def _dropped(error: codec.NotJSON, mask: Callable[[str], str], kept: str | None) -> Outcome:
     code = "output_too_large" if isinstance(error, codec.TooLarge) else "output_not_json"
     notice = codec.clean(mask(f"The call succeeded, but its output was dropped: it {error}."), 500)
-    return Outcome("bad_output", code, f"The tool's output {error}.", output=codec.dumps({"notice": notice}))
-
-
-def unstored() -> Outcome:
-    """The work is done, and must not be done again for want of its output."""
-    notice = "The call succeeded, but its output was dropped: the worker shut down before it could store its files."
-    return Outcome("returned", output=codec.dumps({"notice": notice}))
+    message, lost = f"The tool's output {error}.", {"output_lost": "part" if kept else "all"}
+    return Outcome("bad_output", code, message, message, output=kept or codec.dumps({"notice": notice}), more=lost)
 
 
 def vouches(tool: Tool, error: BaseException) -> bool:

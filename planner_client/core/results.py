@@ -69,6 +69,8 @@ class Result:
     """Those that an approver changed before it ran, with their new values."""
     memory_lost: bool = False
     """Its changes to the run's memory were not saved, because they did not fit or were no JSON."""
+    output_lost: bool = False
+    """It succeeded, and `output` is not all that the tool returned: it is what could be kept, or a notice."""
 
     @property
     def ok(self) -> bool:
@@ -76,9 +78,11 @@ class Result:
         return self.status is Status.SUCCEEDED
 
     def unwrap(self) -> Any:
-        """The output, or `ActionFailed` if the action did not succeed."""
+        """The output, or `ActionFailed` if the action did not succeed, or `OutputLost`."""
         if not self.ok:
             raise ActionFailed(self)
+        if self.output_lost:
+            raise OutputLost(self)
         return self.output
 
     @classmethod
@@ -102,6 +106,7 @@ class Result:
             action["status"] == "unknown" or ("doubt" in action and action["status"] != "succeeded"),
             loads(action["changed"]) if "changed" in action else None,
             "memory_lost" in action,
+            "output_lost" in action,
         )
 
 
@@ -115,6 +120,17 @@ class ActionFailed(PoolError):
     def __str__(self) -> str:
         result = self.result
         return f"{result.tool} ended {result.status}" + (f": {result.error.message}" if result.error else "")
+
+
+class OutputLost(PoolError):
+    """Raised by `Result.unwrap`. It is no `ActionFailed`: the call has taken effect, and must not be repeated."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return f"{self.result.tool} succeeded, but not all of its output was kept. `result.output` has what is left."
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,7 +199,7 @@ _WAITS = {
     "poll": "its work goes on outside, and it waits to look again",
     "ordered": "it waits behind {behind} under the ordered limit {limit}",
     "stuck": "it waits under the ordered limit {limit} until {behind}, whose outcome is unknown, is settled",
-    "review": "a deploy has changed the tool, and a worker is checking the call again",
+    "review": "a worker is checking the call's values",
     "memory": "Redis has too little memory left for the tool's large outputs",
     "replicas": "Redis has fewer replicas than EXECUTOR_POOL_REPLICAS asks for",
     "slot": "it waits for a free worker slot",

@@ -120,6 +120,9 @@ class Summary(TypedDict):
     summary: NotRequired[str]
     """What its tool asks a person to approve."""
     parent: NotRequired[str]
+    output_lost: NotRequired[bool]
+    same_as: NotRequired[str]
+    """A worker has found it to be a repeat of this action, whose outcome its caller shares."""
 
 
 class Waiting(TypedDict, total=False):

@@ -49,6 +49,7 @@ _IN_DOUBT = (
     "Do not repeat this call: it may have taken effect. Check with a tool that only reads, "
     "or tell the user that the outcome is not known."
 )
+OUTPUT_LOST = "The call succeeded, but not all of its output was kept. Do not repeat it to get the rest."
 _PENDING = "Do not repeat this call: it is still under way. Tell the user that it is pending."
 
 
@@ -71,6 +72,8 @@ def describe(result: Result, source: str, most: int = OUTPUT_CHARS, offset: int 
     reply: dict[str, Any] = {"tool": source, "status": result.status, **facts}
     if result.changed_arguments is not None:
         reply["arguments_changed_by_approver"] = result.changed_arguments
+    if result.output_lost:
+        reply["warning"] = OUTPUT_LOST
     if not result.ok:
         if result.id and not result.status.ended:
             reply["id"] = result.id

@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import pytest
 
-from planner_client import ActionFailed, Call, Client, ConfigError, NotFound, PoolError, RedisUnavailable
+from planner_client import ActionFailed, Call, Client, ConfigError, NotFound, OutputLost, PoolError, RedisUnavailable
 from tests.support.processes import eventually, free_port
 
 
@@ -93,6 +93,8 @@ async def test_the_effect_table(served, client, effect, how):
     assert "hunter2" not in repr(result)
     if result.ok:
         assert "output was dropped" in result.output["notice"]
+        with pytest.raises(OutputLost, match="succeeded, but"):
+            result.unwrap()
 
 
 async def test_operators_get_the_traceback_and_a_hint(served, client):

@@ -137,7 +137,8 @@ async def test_a_worker_that_leaves_during_an_outage_still_reports_its_write(clo
         handle = await client.submit("receipt", {"order": "B"})
         await eventually(lambda: cloud.effects("receipts")[-1:] and cloud.effects("receipts")[-1]["order"] == "B")
         cloud.serving.popen.terminate()
-        assert "before it could store" in (await handle.result()).unwrap()["notice"]
+        result = await handle.result()
+        assert result.ok and result.output_lost and "before it could store" in result.output["notice"]
     cloud.s3.start()
 
 

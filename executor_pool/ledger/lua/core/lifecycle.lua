@@ -61,7 +61,10 @@ do
 
   local function store(action, kind, outcome)
     if action.erasure then outcome = {output = outcome.output and actions.NO_OUTPUT} end  -- a late outcome brings nothing back
-    if outcome.output then actions.set_payload(action, 'output', outcome.output) end
+    if outcome.output then
+      actions.set_payload(action, 'output', outcome.output)
+      action.output_lost = outcome.output_lost
+    end
     if outcome.shown_output then actions.set_payload(action, 'shown_output', outcome.shown_output) end
     lifecycle.set_report(action, outcome.report)
     follow_ups.announce('ended', action)

@@ -61,6 +61,7 @@ do
     end
     local decision = {by = 'reconcile', at = now}
     if outcome.kind == 'refused' then return lifecycle.amend(action, 'failed', {error = outcome.error}, decision) end
-    outcomes.succeed_after_all(action, {output = outcome.output, shown_output = outcome.shown_output}, decision)
+    outcomes.succeed_after_all(action, {output = outcome.output, shown_output = outcome.shown_output,
+      output_lost = outcome.output_lost}, decision)
   end)
 end

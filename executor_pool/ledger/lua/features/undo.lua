@@ -14,6 +14,7 @@ do
     local function with_output(input, output) return '{"undone":' .. (output or 'null') .. ',' .. string.sub(input, 2) end
     local input, output = actions.payload(action, 'input'), actions.payload(action, 'output')
     local shown_input, shown_output = actions.payload(action, 'shown_input'), actions.payload(action, 'shown_output')
+    if action.output_lost == 'all' then output, shown_output = nil, nil end  -- it is only a notice
     local undoer = {id = id, tool = tool, planner = action.planner, tenant = action.tenant, user = action.user, run = action.run,
       run_id = action.run_id, ancestors = action.ancestors, subjects = action.subjects, internal = true, undoes = action.id,
       idempotency_key = action.id .. '-u', revision = catalog.rules(tool).revision, uses = action.uses, lane = action.lane,
