@@ -1,26 +1,21 @@
 """python -m benchmarks.real_model: exits with 1 if the server refused a request or a run could not go on."""
 
 import argparse
+import asyncio
 import shutil
 import sys
-from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
-import httpx2
 import openai
 
 from benchmarks.stage import Finding, print_findings, stage
-from executor_pool.local.servers import free_port
-from planner_client import Agent, Prompt, Reply, Stop, SyncClient, ToolCall
-from planner_client.models import OpenAIChat
-from tests.support.pool import Pool
-from tests.support.processes import wait_for
+from planner_client import Agent, Reply, Stop, SyncClient, ToolCall
 
-from .convert import MODEL, convert
+from .chats import chats
+from .convert import MODEL
+from .server import Server
 
 GOAL = "What is the weather in Oslo?"
-CONTEXT_TOKENS = 2048
 
 
 def turn(arguments: str, name: str = "get_weather", reason: str = "tool_calls") -> dict:
@@ -40,37 +35,6 @@ ODD_TURNS = {
     "an empty turn, then repeats until a nudge": [Reply(), *[turn('{"city": "Oslo"}')] * 3],
     "an output that overflows the context": [turn('{"year": 2020}', name="almanac")],
 }
-
-
-class Server:
-    """A llama-server, and the statuses that it has answered with."""
-
-    def __init__(self, pool: Pool, program: str) -> None:
-        convert(weights := pool.folder / "model.gguf")
-        port, template = free_port(), Path(__file__).with_name("template.jinja")
-        flags = ["--host", "127.0.0.1", "--port", port, "--ctx-size", CONTEXT_TOKENS, "--parallel", 1, "--threads", 1]
-        process = pool.start(program, "--model", weights, "--jinja", "--chat-template-file", template, *flags)
-        wait_for(lambda: "model loaded" in process.log or not process.alive)
-        self.statuses = Counter[int]()
-        hooks = {"response": [lambda response: self.statuses.update([response.status_code])]}
-        http = httpx2.Client(event_hooks=hooks, trust_env=False, timeout=120)
-        self.sdk = openai.OpenAI(
-            base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=0, http_client=http
-        )
-
-    def model(self, first: list, **options: object) -> "Primed":
-        return Primed(first, self.sdk, MODEL, temperature=0, **options)
-
-
-class Primed(OpenAIChat):
-    """Plays back its first turns. The rest are the real model's."""
-
-    def __init__(self, first: list, *args: object, **options: object) -> None:
-        super().__init__(*args, **options)
-        self._first = first
-
-    async def __call__(self, prompt: Prompt) -> object:
-        return self._first[prompt.turn - 1] if prompt.turn <= len(self._first) else await super().__call__(prompt)
 
 
 def control(server: Server) -> Finding:
@@ -93,8 +57,8 @@ def odd_turns(server: Server, client: SyncClient) -> Iterator[Finding]:
         except openai.APIStatusError as error:
             stop = None
             print(error)
-        statuses = ", ".join(f"{count} of HTTP {status}" for status, count in server.statuses.items())
-        yield Finding(what, f"{stop}; {statuses}", "the run goes on", bool(stop and server.statuses[200]))
+        went_on = bool(stop and server.statuses[200])
+        yield Finding(what, f"{stop}; {server.answered()}", "the run goes on", went_on)
 
 
 def real_call(server: Server, client: SyncClient) -> Finding:
@@ -131,6 +95,7 @@ def main() -> int:
                 real_call(server, client),
                 cut_answer(server, client),
             ]
+        findings += asyncio.run(chats(server, pool))
     print_findings(findings)
     return int(not all(finding.met for finding in findings))
 

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any, NamedTuple, Protocol
 
 from ..core.codec import clean
@@ -14,7 +13,7 @@ from ..providers.history import Message
 from . import failures
 from .aftermath import DISCARDED, TRIES
 from .agent import Agent, Model
-from .ladder import Fit, Ladder, Lessons, Rung, endings_before
+from .ladder import Fit, Ladder, Lessons, Rung
 from .prompt import Context, Prompt, without_files
 from .request import Request
 from .steps import Step, Summary
@@ -103,6 +102,8 @@ class Asker:
         self._may_summarise = bool(agent.summarise)
         self._is_first = True
         self._has_written = False
+        self._empty: list[Ending] = []
+        """How the turns ended that have just given nothing. The loop saves those, and asks `TRIES` times in all."""
 
     async def turn(self, steps: Sequence[Step], blank: Prompt, attempt: Attempt) -> Answer:
         """The model's next turn. `blank` is the prompt without its messages.
@@ -110,6 +111,7 @@ class Asker:
         If no request works, this gives the first one's failure: it raises its error, or returns its reply.
         """
         lessons, self._is_first = Lessons(self._host.memory, self._source, blank.turn), True
+        self._empty = _empty_turns(steps)
         if trial := lessons.trial():
             question = await self._question(steps, blank, trial)
             if isinstance(reply := await self._try(question.prompt), Reply):
@@ -187,9 +189,10 @@ class Asker:
         ladder, error = Ladder(steps, prompt.messages, self._unasked(prompt)), refusal.cause
         if refusal.ending is Ending.REFUSED:
             return ladder.after_refusal()
-        if isinstance(error, Reply):  # the loop saves such a turn, and asks `TRIES` times in all
-            alike = len(list(takewhile(lambda each: each is refusal.ending, endings_before(steps))))
-            is_time = alike == (0 if refusal.is_too_long else TRIES - 1)
+        if isinstance(error, Reply):
+            if refusal.ending not in DISCARDED:  # each empty reply is billed, so few more are asked for
+                return ladder.short()
+            is_time = refusal.ending not in self._empty if refusal.is_too_long else len(self._empty) == TRIES - 1
             return ladder.whole(is_too_long=refusal.is_too_long) if is_time else []
         is_throttled = refusal.may_pass and bool(refusal.pause or failures.status_of(error) == 429)
         is_early = refusal.may_pass and not attempt.is_last and (is_throttled or attempt.failed != _PATIENT_TRIES)
@@ -238,7 +241,10 @@ class Asker:
             if error is request.error and failures.is_of_the_provider(error):
                 return _Refusal(error)
             raise
-        return _Refusal(reply) if ending_of(reply.stop_reason) in (*DISCARDED, Ending.REFUSED) else reply
+        ending = ending_of(reply.stop_reason)
+        is_empty = ending in (Ending.WHOLE, Ending.CUT) and not (reply.text.strip() or reply.calls)
+        is_refused = ending in (*DISCARDED, Ending.REFUSED) or (is_empty and len(self._empty) == TRIES - 1)
+        return _Refusal(reply) if is_refused else reply
 
     def _write(self, piece: str) -> None:
         self._has_written = True
@@ -261,3 +267,16 @@ def _as_callable(model: object) -> Model:
     from .pydantic_ai_model import PydanticAIModel  # the framework is an extra
 
     return PydanticAIModel(model)
+
+
+def _empty_turns(steps: Sequence[Step]) -> list[Ending]:
+    endings = []
+    for step in reversed(steps):
+        if step["kind"] in ("user", "outcome"):
+            break
+        if step["kind"] == "thought":
+            ending = ending_of(step.get("stop_reason"))
+            if step["text"].strip() or step["calls"] or ending is Ending.PAUSED:
+                break
+            endings.append(ending)
+    return endings

@@ -4,7 +4,7 @@ A `Cut` is one thing that is left out. The ladder is the list of cuts to try, fr
 A provider's words can change that order, and nothing depends on them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypedDict
 
@@ -189,13 +189,6 @@ def _chain(cuts: Sequence[Cut]) -> list[Rung]:
 
 
 def _is_turn(step: Step) -> bool:
-    return step["kind"] == "thought" and ending_of(step.get("stop_reason")) not in _NO_TURN
-
-
-def endings_before(steps: Sequence[Step]) -> Iterator[Ending]:
-    """How the model's turns since the latest request ended, the last first."""
-    for step in reversed(steps):
-        if step["kind"] == "user":
-            return
-        if step["kind"] == "thought":
-            yield ending_of(step.get("stop_reason"))
+    if step["kind"] != "thought" or ending_of(step.get("stop_reason")) in _NO_TURN:
+        return False
+    return bool(step["text"].strip() or step["calls"])

@@ -103,6 +103,14 @@ async def test_a_model_that_declined_a_message_is_not_coaxed_but_gets_the_next_w
     assert answers == ["Fine.", None, "Fine."] and len(asked) == 4 and "Ann" in asked[-1]
 
 
+@pytest.mark.parametrize("reason", ["stop", "length"])
+async def test_a_model_that_a_long_history_leaves_speechless_is_asked_with_less(run, reason):
+    def model(prompt):
+        return Reply(stop_reason=reason) if sum(len(message.text) for message in prompt.messages) > 5000 else "Fine."
+
+    assert [await say(run, Agent(model), text) for text in ("a" * 3000, "b" * 3000, "Well?")] == ["Fine."] * 3
+
+
 async def test_a_refused_summary_does_not_stop_the_chat(run):
     server = Server(lambda request: 400 if "Summarise" in json.dumps(request) else None)
     agent = Agent(server.model(), context_chars=1000, summarise=True)
