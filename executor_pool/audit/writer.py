@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, and_, bindparam, delete, exists, func, or_, select, update
 
 from planner_client.core.codec import dumps, loads
+from planner_client.core.masking import Clue
 from planner_client.core.refs import Ref
 from planner_client.core.results import MILLIONTHS, Status
 
 from .database import Database
 from .erasing import erase
 from .history import effect_key
+from .late_secrets import mask_earlier_lines, take_clues
 from .search import SearchRows
 from .tables import ACTIONS, CURSORS, EVENTS, SUB_RUNS, TAGS, TEXT_KEY, TEXTS, label, storable
 
@@ -29,6 +31,7 @@ _DECISIONS = {
     "dismissed": "dismissal",
 }
 _PRUNED_AT_ONCE = 2000
+_MOST_FOLLOWED = 10_000
 
 
 class Cursor(NamedTuple):
@@ -47,12 +50,16 @@ class Batch:
         self.sub_runs: set[tuple[str, str]] = set()
         self.search = SearchRows()
         self.erased: dict[str, Row] = {}
+        self.clues: dict[str, set[Clue]] = {}
+        """By conversation, to the secrets that its calls have shown."""
 
     def add(self, mark: int, position: int, at: int, event: Row) -> None:
         row: Row = {"namespace": self._namespace, "mark": mark, "position": position, "at": at}
         try:
+            if event["type"] == "conversation" and (clues := take_clues(event["data"])):
+                self.clues.setdefault(label(str(event.get("of"))), set()).update(clues)
             row.update(self._read(event, at))
-        except (AttributeError, KeyError, OverflowError, TypeError, ValueError):  # kept as it is, and blocks nothing
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError):  # kept, and blocks nothing
             row.update(self._read({"type": "unreadable", "data": {"event": event}}, at))
         if row["type"] == "conversation":  # so that the index by action finds a run's
             row["action_id"] = label(str(event.get("of")))
@@ -158,6 +165,8 @@ def _details(kind: str, state: Row, event: Row) -> Row:
 class Writer:
     def __init__(self, database: Database, namespace: str) -> None:
         self._database, self._namespace = database, namespace
+        self._followed: dict[str, set[Clue]] = {}
+        """The latest clues of each conversation, so that a secret which every turn uses is searched for once."""
         self._own_cursor = CURSORS.c.namespace == namespace
         insert = database.insert(ACTIONS)
         self._upsert = insert.on_conflict_do_update(
@@ -193,6 +202,12 @@ class Writer:
             if not self._move(connection, old, new):
                 return False
             self._insert(connection, batch)
+            for run, clues in batch.clues.items():
+                if new_clues := clues - self._followed.get(run, set()):
+                    mask_earlier_lines(connection, self._namespace, run, new_clues)
+        if len(self._followed) > _MOST_FOLLOWED:
+            self._followed.clear()
+        self._followed |= batch.clues
         return True
 
     def resolve(self, action_id: str, outcome: str, output: Any, signature: dict[str, str]) -> bool:

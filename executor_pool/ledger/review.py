@@ -12,6 +12,7 @@ from planner_client.judging.catalog import Catalog, ToolSpec
 from planner_client.judging.defaults import Defaults, as_accepted, defaults_of, filled, is_same_call, pinned_for
 from planner_client.judging.expressions import Unworkable
 from planner_client.judging.schemas import parse_arguments
+from planner_client.judging.secrets import masked, shown_input
 from planner_client.judging.submission import Submission, unworkable
 from planner_client.judging.terms import Judge, context_of
 
@@ -80,7 +81,11 @@ def review(
     spec = catalog.tools.get(own.name, own)
     context = context_of(action, given)
     arguments, pinned = given["arguments"], defaults_to_keep(action, given)
-    judges = [Judge(each, as_accepted(each, arguments, pinned), context, catalog.salt) for each in (spec, own)]
+    secrets = given.get("secrets", ())
+    judges = [
+        Judge(each, as_accepted(each, arguments, pinned), context, catalog.salt, secrets=secrets)
+        for each in (spec, own)
+    ]
     judge, known = judges[0], {*arguments, *(path[0] for path, _ in pinned)}
     try:
         keys, exact = judge.tool_keys()
@@ -115,14 +120,15 @@ def change(action: Record, given: Input, arguments: Arguments, catalog: Catalog)
     So does what they leave out, unless they are `Whole`. None if they change nothing. Raises `ConfigError`.
     """
     spec = catalog.tools.get(tool_of(action))
+    secrets = list(given.get("secrets", ()))
     try:
-        stated = parse_arguments(arguments, MOST_STOWED)
+        stated = parse_arguments(arguments, MOST_STOWED, secrets)
     except codec.NotJSON as error:
         raise ConfigError(f"The arguments {error}. Give one complete JSON object.") from None
     if spec is None or not isinstance(stated, dict):
         raise ConfigError("The arguments must be one JSON object, for a tool that is still in the catalog.")
     before = as_accepted(spec, given["arguments"], pinned_for(given, spec.name))
-    seen = filled(spec._schema.mask(before), defaults_of(spec, before))
+    seen = filled(masked(spec, before, secrets), defaults_of(spec, before))
     removed = [name for name in before if name not in stated] if isinstance(arguments, Whole) else []
     stated = {
         name: value for name, value in stated.items() if codec.dumps(seen.get(name, [seen])) != codec.dumps(value)
@@ -132,7 +138,7 @@ def change(action: Record, given: Input, arguments: Arguments, catalog: Catalog)
     wanted = {name: value for name, value in before.items() if name not in removed} | stated
     call = Call(spec.name, wanted, tenant=action.get("tenant"), metadata=given.get("metadata"))
     call = replace(call, user=action.get("user"), subject=action.get("subjects"))
-    request = Submission(call, action["planner"], most_bytes=MOST_STOWED).prepare(catalog)
+    request = Submission(call, action["planner"], secrets=secrets, most_bytes=MOST_STOWED).prepare(catalog)
     if "rejection" in request:
         raise ConfigError(request["rejection"]["message"].removesuffix(" Correct them and call it again."))
     if is_same_call(spec, codec.loads(request["input"])["arguments"], {"arguments": before}):
@@ -147,11 +153,12 @@ def change(action: Record, given: Input, arguments: Arguments, catalog: Catalog)
     # The caller may send its own arguments again, and must then get this action.
     original = given.get("submitted", given["arguments"])
     kept = {**given, "submitted_defaults": given.get("submitted_defaults", given.get("defaults", {}))}
-    submitted = {"input": original, "shown_input": spec._schema.mask(original)}
-    texts = {"input": request["input"], "shown_input": request.get("shown_input", request["input"])}
-    for name in ("input", "shown_input") if spec._schema.has_secrets else ("input",):
-        made[name] = codec.dumps({**kept, **codec.loads(texts[name]), "submitted": submitted[name]})
-    shown = codec.loads(texts["shown_input"])["arguments"]
+    new_input: Any = {**kept, **codec.loads(request["input"]), "submitted": original}
+    made["input"] = codec.dumps(new_input)
+    shown = masked(spec, new_input["arguments"], secrets)
+    parts = {"arguments": shown, "submitted": masked(spec, original, secrets)}
+    if any(part != new_input[name] for name, part in parts.items()):
+        made["shown_input"] = shown_input(new_input, parts, catalog.salt, action["id"])
     changed = codec.loads(action.get("changed", "{}")) | {name: shown.get(name) for name in (*stated, *removed)}
     made["changed"] = codec.dumps({name: _brief(value) for name, value in changed.items()})
     result: Change = made

@@ -13,6 +13,7 @@ from planner_client.core.errors import Refused
 from planner_client.judging.catalog import Catalog
 from planner_client.judging.schedules import StoredSchedule, Timetable, occurrence_metadata, ref_of
 from planner_client.judging.schemas import mask_all
+from planner_client.judging.secrets import masked
 from planner_client.judging.submission import Submission
 from planner_client.redis.store import Store
 from planner_client.submitting.submitter import Submitter
@@ -48,7 +49,7 @@ class Schedule:
             name=stored["name"],
             planner=stored["planner"],
             tool=stored["tool"],
-            arguments=(spec._schema.mask if spec else mask_all)(call["arguments"]),
+            arguments=masked(spec, call["arguments"], call.get("secrets", ())) if spec else mask_all(call["arguments"]),
             cron=call["cron"],
             timezone=call["timezone"],
             tenant=stored.get("tenant"),
@@ -97,8 +98,7 @@ async def _submit(store: Store, submitter: Submitter, schedule: StoredSchedule, 
     metadata = occurrence_metadata(call["options"].get("metadata"), schedule["name"], timetable.shown(at))
     options = call["options"] | {"metadata": metadata}
     with suppress(Refused):  # another worker was first
-        view = await submitter.submit(
-            Submission(Call(schedule["tool"], call["arguments"], **options), schedule["planner"], occurrence=occurrence)
-        )
+        made, secrets = Call(schedule["tool"], call["arguments"], **options), call.get("secrets", [])
+        view = await submitter.submit(Submission(made, schedule["planner"], occurrence=occurrence, secrets=secrets))
         if view and (error := view["action"].get("error")) and error["code"] != "skipped":  # nobody waits to hear it
             _log.warning("The call of the schedule %s was rejected. %s", schedule["name"], error["message"])

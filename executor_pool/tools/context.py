@@ -85,9 +85,10 @@ class Context:
                 f"The summary for the approver has {len(summary):,} characters, and the limit is {_MAX_NOTE_BYTES:,}.",
                 code="summary_too_long",
             )
-        digest = codec.digest(summary, role)
+        shown = self._mask(summary)
+        # The audit keeps the digest, so a secret must not be guessable from it.
+        digest = codec.digest(summary, role, *([] if shown == summary else [self.completion_token]))
         if self._link and not self._link.is_granted(digest):
-            shown = self._mask(summary)
             raise ApprovalNeeded(codec.clean(shown, len(shown)), role and codec.clean(role, 128), digest)
 
     def call(

@@ -141,7 +141,7 @@ class Attempt:
 
     def _new_log(self) -> logs.AttemptLog:
         action, arguments = self._action, self._given["arguments"]
-        secrets = self.tool.secrets(arguments)
+        secrets = [*self.tool.secrets(arguments), *self._given.get("secrets", ())]
         if "via" in action or "internal" in action:  # this tool may take as plain text what the first kept secret
             name = action["tool"].removesuffix(RECONCILE_SUFFIX).removesuffix(UNDO_SUFFIX)
             secrets += first.secrets(arguments) if (first := self._engine.registered.get(name)) else ()

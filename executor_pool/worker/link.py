@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from collections import Counter
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -47,13 +47,15 @@ class InnerHandle:
 
 
 class Link:
-    __slots__ = ("_began", "_calls", "_claimed", "_made", "_stopped", "_waits")
+    __slots__ = ("_began", "_calls", "_claimed", "_made", "_secrets", "_stopped", "_waits")
 
     def __init__(self, calls: InnerCalls, claimed: Claimed) -> None:
         self._calls, self._claimed, self._began = calls, claimed, time.monotonic()
         self._made: Counter[str] | None = None
         self._waits: list[asyncio.Task[Result]] = []
         self._stopped: str | None = None
+        self._secrets: Sequence[str] = ()
+        """The attempt's own, which stay secrets in the calls that it makes."""
 
     def completion_token(self) -> str:
         token = operations.completion_token(self._claimed["action"]["id"], self._claimed["salt"])
@@ -110,10 +112,15 @@ class Link:
         if call.tenant not in (None, action.get("tenant")) or call.user not in (None, action.get("user")):
             raise ConfigError("An inner call is for the tenant and the user of the call that makes it.")
         self._made = self._made or Counter()
+        passed: list[str] = []
         try:
-            what = codec.digest(call.tool, identified(call.arguments))
+            what = codec.digest(call.tool, identified(call.arguments, passed))
         except codec.NotJSON as error:
             raise ConfigError(f"The arguments {error}.") from None
+        if log := logs.current.get():
+            for secret in passed:  # the inner call's output or error may repeat it
+                log.keep_secret(secret)
+            self._secrets = list(log.secrets or ())
         self._made[what] += 1
         key = f"inner:{codec.digest(self._claimed['salt'], lineage_of(action)['key'], what, self._made[what])}"
         return replace(
@@ -135,7 +142,7 @@ class Link:
         key = caller_key(lineage["planner"], action.get("tenant"), str(sent.key), lineage.get("user"))
         within = Within(action["id"], awaited, key, is_derived, repeats)
         handle = await self._calls.client._connection.send(
-            Submission(sent, action["planner"], runs=run_specs(action), within=within)
+            Submission(sent, action["planner"], runs=run_specs(action), within=within, secrets=list(self._secrets))
         )
         ended = handle._ended
         if ended and handle.duplicate and ended["action"].get("parent") not in (None, action["id"]):

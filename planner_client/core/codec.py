@@ -5,7 +5,7 @@ import json
 import operator
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -44,11 +44,14 @@ def encode(
     value: object,
     *,
     most: int = MAX_BYTES,
-    reveal: bool = False,
+    reveal: list[str] | None = None,
     nan_as_null: bool = False,
     odd_as_null: bool = False,
 ) -> str:
-    """JSON for a user's value: JSON types, pydantic models, dataclasses, decimals, dates, arrays, data frames."""
+    """JSON for a user's value: JSON types, pydantic models, dataclasses, decimals, dates, arrays, data frames.
+
+    A `SecretStr` is written as a mask. With `reveal` it is written out, and added to that list.
+    """
     causes: list[TypeError] = []
 
     def plain(item: Any) -> Any:
@@ -62,8 +65,8 @@ def encode(
 
     try:
         data = to_json(value, fallback=plain, inf_nan_mode="null" if nan_as_null else "constants")
-        if reveal and MASK.encode() in data:  # pydantic writes its secrets as the mask
-            data = to_json(_revealed(_ANY.to_python(value, by_alias=True)), fallback=plain)
+        if reveal is not None and MASK.encode() in data:  # pydantic writes its secrets as the mask
+            data = to_json(_revealed(_ANY.to_python(value, by_alias=True), reveal), fallback=plain)
     except ValueError as error:
         cause = causes[0] if causes and not odd_as_null else error
         # pandas.NaT passes for a datetime, so it never reaches `_plain`, and then has no year.
@@ -193,9 +196,23 @@ def _without_nat(value: Any, within: set[int]) -> Any:
     return None if type(value).__name__ == "NaTType" else value
 
 
-def _revealed(value: Any) -> Any:
+def _revealed(value: Any, found: list[str]) -> Any:
+    """The value with what its secrets stand for, which is also added to `found`."""
     if isinstance(value, dict):
-        return {name: _revealed(item) for name, item in value.items()}
+        return {name: _revealed(item, found) for name, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
-        return [_revealed(item) for item in value]
-    return value.get_secret_value() if hasattr(value, "get_secret_value") else value
+        return [_revealed(item, found) for item in value]
+    if not hasattr(value, "get_secret_value"):
+        return value
+    secret = value.get_secret_value()
+    found += (text for text in _texts_in(_ANY.to_python(secret, mode="json")) if text and text not in found)
+    return secret
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    """Each string and number in a JSON value."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
+    elif not isinstance(value, bool | None):
+        yield str(value)

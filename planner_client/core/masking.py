@@ -6,10 +6,13 @@ import re
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 from urllib.parse import quote, quote_plus
 
 from . import codec
+
+CLUE = "CLUE"
+"""The kind of a conversation's line whose text is a `Clue`."""
 
 _PLAIN = re.compile(r"[\w.-]+", re.ASCII)
 _SHORTEST_LINE = 4  # a shorter one, such as a lone brace, gives nothing away and is found everywhere
@@ -31,6 +34,9 @@ class Secrets:
 
     def __init__(self, secrets: list[str]) -> None:
         self._secrets = secrets
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._secrets)
 
     def add(self, secret: str) -> None:
         if secret not in self._secrets:
@@ -111,6 +117,26 @@ class Mask:
                 shown += text[hidden_until:start], codec.MASK
             hidden_until = max(hidden_until, end)
         return "".join(shown) + text[hidden_until:]
+
+
+class Clue(NamedTuple):
+    """Enough to find a secret in a text that holds it. It tells the recorder what to mask, and is not the secret."""
+
+    first: str
+    length: int
+    digest: str
+
+    @classmethod
+    def to(cls, secret: str) -> Self:
+        return cls(secret[0], len(secret), codec.digest_text(secret))
+
+    def mask(self, text: str) -> str:
+        at = text.find(self.first)
+        while 0 <= at <= len(text) - self.length:
+            if codec.digest_text(found := text[at : at + self.length]) == self.digest:
+                return text.replace(found, codec.MASK)
+            at = text.find(self.first, at + 1)
+        return text
 
 
 def _base64(secret: str) -> str:

@@ -90,7 +90,11 @@ class Input(TypedDict, total=False):
     """For an undo: the output of the call that it undoes."""
     metadata: dict[str, Any]
     trace: dict[str, str]
+    secrets: list[str]
+    """Values among the arguments that the caller gave as secrets. A masked input lacks this."""
     masked: bool
+    seals: dict[str, dict[str, str]]
+    """In a masked input: for `arguments` and `submitted`, a salted digest of each argument that is masked."""
 
 
 class Summary(TypedDict):

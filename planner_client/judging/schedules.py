@@ -117,9 +117,11 @@ def schedule_of(
     timetable = Timetable(cron, timezone)
     Call(tool, **options)
     stated = {option: value for option, value in options.items() if value}
+    secrets: list[str] = []
     try:
-        call = {"arguments": parse_arguments(arguments), "options": stated, "cron": cron, "timezone": timezone}
-        text = codec.encode(call, most=_MOST_BYTES)
+        parsed = parse_arguments(arguments, secrets=secrets)
+        call = {"arguments": parsed, "options": stated, "cron": cron, "timezone": timezone}
+        text = codec.encode(call | codec.present(secrets=secrets or None), most=_MOST_BYTES)
         codec.encode(occurrence_metadata(options.get("metadata"), name, timetable.shown(0)), most=_MOST_BYTES)
     except codec.NotJSON as error:
         raise ConfigError(f"The schedule's arguments and metadata {error}.") from None

@@ -17,10 +17,11 @@ from .values import ExactObject, LongNumber, canonical, kind_of, read_as, with_l
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
-def parse_arguments(arguments: object, most: int = codec.MAX_BYTES) -> Any:
+def parse_arguments(arguments: object, most: int = codec.MAX_BYTES, secrets: list[str] | None = None) -> Any:
     """Arguments as JSON values, from Python values or from a model's text. Raises `codec.NotJSON`.
 
     Only what has exactly one reading is mended. Text that was cut off is never completed.
+    Values such as a `SecretStr` are written out, and added to `secrets`.
     """
     if isinstance(arguments, str):
         text = arguments.strip()
@@ -30,7 +31,7 @@ def parse_arguments(arguments: object, most: int = codec.MAX_BYTES) -> Any:
         if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
             arguments = codec.decode(text := arguments, most=most)
         arguments = with_long_numbers(text, arguments)
-    encoded = codec.encode({} if arguments is None else arguments, most=most, reveal=True)
+    encoded = codec.encode({} if arguments is None else arguments, most=most, reveal=[] if secrets is None else secrets)
     return ExactObject(arguments) if isinstance(arguments, ExactObject) else codec.loads(encoded)
 
 

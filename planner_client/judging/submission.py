@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from ..core import codec
 from ..core.calls import Call, subjects_in
 from ..core.errors import ConfigError
+from ..core.masking import Secrets
 from ..core.wire import CallRequest, Fault, Input, RunSpec
 from .catalog import Catalog, ToolSpec
 from .defaults import (
@@ -27,6 +28,7 @@ from .defaults import (
 )
 from .expressions import Unworkable
 from .schemas import mask_all, parse_arguments
+from .secrets import masked, shown_input, unsealed
 from .terms import Judge, context_of, provider_key
 
 _MAX_METADATA_BYTES = 64 << 10
@@ -76,6 +78,8 @@ class Submission:
     """Those of the action that it is made of. The ledger has them already, so they are not checked."""
     rival: str | None = None
     """The action that has this call's key, if only a worker can tell whether it is the same call."""
+    secrets: list[str] = field(default_factory=list)
+    """Values to mask wherever the arguments hold them. Those that are given as a `SecretStr` are added."""
     most_bytes: int = codec.MAX_BYTES
     is_too_large: bool = False
     fault: Fault | None = None
@@ -105,12 +109,14 @@ class Submission:
 
     def _compare(self, request: CallRequest, spec: ToolSpec | None, holder: str, held: Input) -> None:
         arguments = codec.loads(request["input"])["arguments"]
+        if "seals" in held and self._catalog:
+            held = unsealed(held, arguments, self._catalog.salt, holder)
         same = likeness(spec, arguments, held) if spec else arguments == held["arguments"]
         request.setdefault("compared", {})[holder] = same
         if spec is None or "rejection" in request:
             return
         if same is True and not self.replayed_input:
-            if as_accepted(spec, arguments, pinned_for(held, spec.name)) != arguments:
+            if "masked" not in held and as_accepted(spec, arguments, pinned_for(held, spec.name)) != arguments:
                 self.replayed_input, self._request = held, None  # it may run again, and then as that did
         elif not (same or self.rival) and may_be_same_call(spec, arguments, held):
             self.rival, self._request = holder, None
@@ -162,27 +168,31 @@ class Submission:
             given["metadata"] = self._metadata()
         if self.trace:
             given["trace"] = self.trace
+        if self.replayed_input:
+            self.secrets += (each for each in self.replayed_input.get("secrets", ()) if each not in self.secrets)
+        if self.secrets and Secrets(self.secrets).mask_value(arguments) != arguments:
+            given["secrets"] = self.secrets
         if spec and not rejection:
             context = context_of(action, given)
-            judge = Judge(spec, arguments, context, catalog.salt)
+            judge = Judge(spec, arguments, context, catalog.salt, secrets=self.secrets)
             shown, rejection = judge.shown, self._apply_terms(request, judge, given)
             if spec.fallback and not rejection:
                 _add_fallback(action, given, catalog.tools.get(spec.fallback), context, catalog.salt)
         else:
-            shown = spec._schema.mask(arguments) if spec else mask_all(arguments)
+            shown = masked(spec, arguments, self.secrets) if spec else mask_all(arguments)
         if rejection:
             request["rejection"], action["fingerprint"] = rejection, codec.digest(catalog.salt, arguments)
         if self.stowed:
             given["arguments"] = arguments = arguments | self.stowed
             shown = shown | self.shown_stowed
-        masked: dict[str, Any] = {"arguments": shown} if shown is not arguments and shown != arguments else {}
+        parts: dict[str, Any] = {"arguments": shown} if shown is not arguments and shown != arguments else {}
         if spec and made:
             defaults = given["defaults"] = {**given.get("defaults", {}), spec.name: pinned_for(given, spec.name) + made}
             if (hidden := masked_defaults(spec, arguments, defaults[spec.name])) != defaults[spec.name]:
-                masked["defaults"] = {**defaults, spec.name: hidden}
+                parts["defaults"] = {**defaults, spec.name: hidden}
         request["input"] = codec.dumps(given)
-        if masked:
-            request["shown_input"] = codec.dumps({**given, **masked, "masked": True})
+        if parts:
+            request["shown_input"] = shown_input(given, parts, catalog.salt, self.id)
         if self.replay:
             _continue_lineage(request, self.replay, is_uncorrected)
         return request
@@ -198,7 +208,7 @@ class Submission:
     def _validate(self, spec: ToolSpec | None, catalog: Catalog) -> tuple[Any, Fault | None]:
         arguments, rejection = None, self.fault
         try:
-            arguments = parse_arguments(self.call.arguments, self.most_bytes)
+            arguments = parse_arguments(self.call.arguments, self.most_bytes, self.secrets)
         except codec.NotJSON as error:
             rejection = self.refuse(error)
         if spec is None:
@@ -287,7 +297,7 @@ def _add_fallback(action: dict[str, Any], given: Input, spec: ToolSpec | None, c
     arguments = given["arguments"]
     if spec is None or spec._unknown or spec._schema.check(arguments) != (arguments, None):
         return
-    judge = Judge(spec, arguments, context, salt)
+    judge = Judge(spec, arguments, context, salt, secrets=given.get("secrets", ()))
     try:  # without `terms`, a worker judges it before it starts
         place = judge.place_until_judged() if spec.by_worker else judge.place()
         if not spec.by_worker:

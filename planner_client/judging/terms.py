@@ -5,7 +5,7 @@ and again if a deploy has changed the terms.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from string import Formatter
@@ -19,6 +19,7 @@ from .catalog import ToolSpec
 from .defaults import defaults_of, filled
 from .expressions import Unworkable, number
 from .other_keys import other_spellings
+from .secrets import masked
 from .values import canonical
 
 
@@ -37,15 +38,17 @@ class Judge:
         context: dict[str, Any],
         salt: str,
         values: dict[str, Any] | None = None,
+        *,
+        secrets: Sequence[str] = (),
     ) -> None:
         """A worker gives the `values` that the tool's own code has made of the arguments."""
         self.spec, self._arguments, self._context, self._salt = spec, arguments, context, salt
         self._given_values = values
         self.defaults = defaults_of(spec, arguments)
-        self.shown = spec._schema.mask(arguments)
+        self.shown = masked(spec, arguments, secrets)
         self._secrets = _secret_names(arguments, self.shown)
-        if values is not None and spec._schema.has_secrets:
-            self._secrets |= _secret_names(values, spec._schema.mask(values))
+        if values is not None and (secrets or spec._schema.has_secrets):
+            self._secrets |= _secret_names(values, masked(spec, values, secrets))
 
     @cached_property
     def values(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from ..core.wire import Fault
 from ..files.file_store import MOST_STOWED, STOW_FROM, FileStore, NoSuchFile, Owner, may_refer
 from ..judging.catalog import ToolSpec
 from ..judging.schemas import parse_arguments
+from ..judging.secrets import masked
 from ..judging.submission import Submission
 
 _MOST_VALUES = 16
@@ -39,7 +40,7 @@ async def store_files(
             if missing:
                 raise NoSuchFile(missing[0])
             if has_store:
-                await _stow(files, submission, arguments, spec._schema.mask(arguments), owner)
+                await _stow(files, submission, arguments, masked(spec, arguments, submission.secrets), owner)
         elif fault:  # without it, the arguments that are dropped would pass for none
             arguments, submission.fault = None, fault
     except codec.NotJSON as error:
@@ -53,10 +54,10 @@ async def store_files(
     submission.call, submission._request = replace(submission.call, arguments=arguments), None
 
 
-def identified(arguments: Any) -> Any:
+def identified(arguments: Any, secrets: list[str] | None = None) -> Any:
     """Arguments as JSON, to make a key of: each new file has its true reference. Raises `codec.NotJSON`."""
     new: dict[str, File] = {}
-    parsed = _parsed(arguments, MOST_STOWED, new)
+    parsed = _parsed(arguments, MOST_STOWED, new, secrets)
     true = {stand_in: file._reference(file._identify()) for stand_in, file in new.items()}
     return with_references(parsed, lambda reference: true.get(reference["file_id"], reference)) if new else parsed
 
@@ -64,13 +65,13 @@ def identified(arguments: Any) -> Any:
 def _arguments(submission: Submission, text: str, new: dict[str, File]) -> Any:
     if not submission.is_too_large:
         return codec.loads(text)["arguments"]
-    return _parsed(submission.call.arguments, submission.most_bytes, new)
+    return _parsed(submission.call.arguments, submission.most_bytes, new, submission.secrets)
 
 
-def _parsed(arguments: Any, most: int, new: dict[str, File]) -> Any:
+def _parsed(arguments: Any, most: int, new: dict[str, File], secrets: list[str] | None) -> Any:
     token = gathered.set(new)
     try:
-        return parse_arguments(arguments, most)
+        return parse_arguments(arguments, most, secrets)
     finally:
         gathered.reset(token)
 

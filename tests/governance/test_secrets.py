@@ -3,6 +3,7 @@ from pydantic import SecretStr
 
 from planner_client.core.masking import Secrets
 
+from ..support.processes import eventually
 from .tools import Login
 
 SECRET = "s3cr3t'\"\\ pass"
@@ -29,8 +30,7 @@ LOGINS = [{"user": "shop", "password": SECRET}]
 async def test_a_secret_reaches_no_log_record_journal_or_error(served, client, operator, redis_server, tool, arguments):
     heard = []
     result = await (await client.submit(tool, arguments)).result(60, on_progress=heard.append)
-    with redis_server.client() as redis:
-        journal = str(redis.eval("return redis.call('XRANGE', KEYS[1], '-', '+')", 1, f"{served.namespace}:journal"))
+    journal = journal_of(served, redis_server)
     assert result.id in journal
     for place in (
         repr(result.error),
@@ -62,6 +62,46 @@ async def test_a_secret_is_masked_in_any_spelling_from_any_thread_and_before_any
     assert TELLTALE not in repr([heard, record, log])
     assert all(f"{words} **********" in log for words in ("loop's executor", "of its own", "handed on"))
     assert "ValueError: **********" in record.detail and "ValueError: **********" in record.logs[-1]["text"]
+
+
+def journal_of(pool, redis_server):
+    with redis_server.client() as redis:
+        return str(redis.eval("return redis.call('XRANGE', KEYS[1], '-', '+')", 1, f"{pool.namespace}:journal"))
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("relay", {"door": "front"}),
+        ("relay", {"door": "back", "pin": SECRET}),
+        ("unlock", {"door": "side", "code": SecretStr(SECRET)}),
+    ],
+)
+async def test_a_secret_stays_one_in_a_tool_that_takes_plain_text(served, client, redis_server, tool, arguments):
+    assert TELLTALE in (await client.call(tool, arguments, timeout=60)).output["used"]
+    assert TELLTALE not in journal_of(served, redis_server) + served.processes[0].log
+
+
+async def test_a_passed_secret_stays_one_through_a_change_a_replay_and_a_schedule(
+    served, client, operator, redis_server
+):
+    arguments = {"door": "vault", "code": SecretStr(SECRET)}
+    denied = await operator.deny((await client.submit("unlock", arguments)).id)
+    replay = await operator.replay(denied.id)
+    assert replay.arguments["code"] == "**********"
+    await operator.approve(replay.id, arguments=replay.arguments | {"minutes": 5})
+    assert (await client.handle(replay.id).result(60)).output == {"used": SECRET}
+    assert (await client.call("unlock", arguments)).id == replay.id
+
+    await client.schedule("unlock", "unlock", {**arguments, "door": "gate"}, cron="* * * * * *")
+
+    async def has_run():
+        (schedule,) = await operator.schedules()
+        return schedule.last_action_id and schedule
+
+    schedule = await eventually(has_run)
+    await client.unschedule("unlock")
+    assert TELLTALE not in repr(schedule) + journal_of(served, redis_server) + served.processes[0].log
 
 
 def test_thousands_of_secrets_are_not_searched_for_in_a_long_text():

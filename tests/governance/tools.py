@@ -76,6 +76,18 @@ async def leak(ctx: Context, key: SecretStr):
         raise
 
 
+@registry.tool(key="{door}", subject="code:{code}", approval="door == 'vault'")
+def unlock(door: str, code: str, minutes: int = 1):
+    logging.getLogger("shop").warning("unlocking with %s", code)
+    return {"used": code}
+
+
+@registry.tool
+def relay(ctx: Context, door: str, pin: SecretStr | None = None):
+    code = f"PIN {pin.get_secret_value()}" if pin else SecretStr("s3cr3t of the tool's own")
+    return ctx.call("unlock", {"door": door, "code": code}).unwrap()
+
+
 @registry.notifier
 def tell_people(ctx: Context, request: ApprovalRequest):
     if ctx.attempt == 1:

@@ -94,7 +94,8 @@ do
   local function obstacle(action, scope)
     if action.status ~= 'succeeded' then return unsettled(action, 'The call') end
     if not function_of(action) then return {code = 'no_undo', message = 'The tool ' .. action.tool .. ' has no undo function.'} end
-    if action.purged then return {code = 'no_undo', message = 'Its arguments and output are no longer kept.'} end
+    local is_masked = actions.payload(action, 'input') == actions.payload(action, 'shown_input')
+    if action.purged or is_masked then return {code = 'no_undo', message = 'Its arguments and output are no longer kept.'} end
     return policy.refusal(action.planner, runs.chain(action.run), action.tool, 'write', true)
       or is_shared(action, scope) and SHARED or obstacle_nearby(action, scope)
   end
