@@ -19,7 +19,8 @@ _LEAST_ROOM = 500
 _COMMON_PICTURES = ("image/png", "image/jpeg")
 _SURE_TURNS = 16
 """For so many turns a cut is made without question, if the provider plainly refused the request without it."""
-_MOST_ITEMS = 200
+_MOST_LESSONS, _MOST_ITEMS = 32, 200
+"""A cut that is forgotten is found again if it is still needed."""
 _NO_TURN = (Ending.FAILED, Ending.OVERFLOWED, Ending.REFUSED, Ending.UNKNOWN)
 
 
@@ -175,8 +176,8 @@ class Lessons:
         self._keep([*(lesson for lesson in self._known if lesson not in alike), new])
 
     def _keep(self, known: list[_Lesson]) -> None:
-        self._known = known
-        self._memory |= {"source": self._source, "lessons": known}
+        self._known = known[-_MOST_LESSONS:]
+        self._memory |= {"source": self._source, "lessons": self._known}
 
 
 def _fit(lessons: Sequence[_Lesson]) -> Fit:
