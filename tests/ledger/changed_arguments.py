@@ -29,7 +29,7 @@ def change(model, action, order, amount):
     action.order, action.stated, action.release = order, None if keeps_default else amount, model.release
     if moves_key:
         model.tool_keys[new], action.lender = action, None
-    model.cache = {key: held for key, held in model.cache.items() if held is not action}
+    model.leave_cache(action)
     action.terms = model.release.terms(action.runs_as)
     action.approved = model.release.needs_approval(action.runs_as, amount)
     return True

@@ -1,6 +1,7 @@
 """Searches for a sequence of steps on which the ledger and the model disagree. `make search` runs this."""
 
 import argparse
+import logging
 import os
 import sys
 import tempfile
@@ -51,6 +52,7 @@ def main():
     parser.add_argument("--seed", type=int, help="try this seed alone")
     parser.add_argument("--shrink", action="store_true", help="cut a failure down to its fewest steps, which is slow")
     options, tried = parser.parse_args(), 0
+    logging.disable()  # the attempts that middleware breaks would fill the screen
     with tempfile.TemporaryDirectory() as folder:
         server = RedisServer(Path(folder))
         try:

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from .middleware import attempt_under_middleware
+from .rig import DAY
 from .test_state_machine import Machine, take
 
 
@@ -50,3 +51,13 @@ def test_the_first_arguments_never_run_under_the_provider_key_of_changed_ones(af
 def test_a_caller_finds_its_changed_call_after_a_new_default(after):
     _, rig, (changed,) = after("submit wire key=k1; approve_with amount=3; work returned; deploy default")
     assert rig.add("wire", {"order": 1}, key="k1") == changed
+
+
+def test_failed_calls_that_have_joined_each_other_are_forgotten(after):
+    _, rig, ids = after(
+        "submit refund; claim; submit refund 2; claim; call_within refund; call_within refund 2 pick=1; work refused"
+    )
+    rig.pass_time(6 * DAY)
+    assert all(rig.read(ids))
+    rig.pass_time(2 * DAY)
+    assert not any(rig.read(ids))

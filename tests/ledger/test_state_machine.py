@@ -60,6 +60,39 @@ FEATURE_TOURS = {
     "call_within wire 2; decide deny; call_within refund; finish refused; work refused; replay pick=2; claim; "
     "call_within wire; call_within refund; finish returned; "
     "expect failed awaiting_approval rejected failed succeeded queued",
+    "a repeat takes up the work of a partial call": "submit send run=other; claim; call_within refund; claim; "
+    "finish returned; finish refused; submit send run=other; claim; call_within refund; finish returned; "
+    "expect failed succeeded succeeded; submit send run=other; claim; call_within send; "
+    "expect failed succeeded succeeded running queued",
+    "a partial call lends its key to the same call alone": "submit refund; claim; call_within send; finish refused; "
+    "submit refund amount=2; submit refund planner=billing; claim; call_within send; call_within send pick=1; "
+    "expect failed running rejected running queued",
+    "a call is partial only while its inner write may stand": "submit refund; claim; call_within send; "
+    "finish refused; work refused; submit refund amount=2; expect failed failed queued",
+    "a run's repeat joins its unknown write until that is settled": "submit send run=sub; work crashed; "
+    "submit send run=root amount=1; deploy text; submit send run=sub; submit send amount=2 run=root; "
+    "submit send run=other; expect unknown queued queued; decide failed; submit send run=sub; "
+    "expect failed queued queued queued",
+    "a fallback takes its own key": "submit pay; work retry; work retry; submit credit; submit credit amount=2; "
+    "expect queued rejected; work returned; submit pay; work retry; work retry; expect succeeded rejected failed",
+    "a write is undone once, by its outer call": "submit refund run=other; claim; call_within credit; claim; "
+    "finish returned; finish returned; undo other; work returned; undo other; submit credit tenant=acme; "
+    "expect succeeded succeeded succeeded queued",
+    "undoing its inner write frees an outer call's key": "submit wire run=other; decide approve; claim; "
+    "call_within send; claim; finish returned; finish returned; undo other; work returned; "
+    "submit wire amount=2 tenant=acme; expect succeeded succeeded succeeded awaiting_approval",
+    "a write that another run has joined waits for that run's undo": "submit refund run=sub; work returned; "
+    "submit refund run=root; undo sub; expect succeeded; undo root; expect succeeded queued; submit refund; "
+    "expect succeeded queued rejected",
+    "an undo waits in its tool's line": "submit step run=other; work returned; submit step; work deferred; "
+    "undo other; claim; expect succeeded running queued; complete; claim; expect succeeded succeeded running",
+    "inner calls keep their order in a borrowed line": "submit step; claim; call_within step; "
+    "call_within step 2 awaited=1; claim; finish retry delay=1000; claim; expect running queued queued; wait 1000; "
+    "upkeep; claim; expect running running queued",
+    "a write that would poll without a checkpoint is not called again": "submit send; work polls_blindly; "
+    "submit save; work polls_blindly; expect unknown running",
+    "a shared read outlives the run that made it": "submit quote run=root; submit quote planner=billing; cancel; "
+    "cancel_run root; work returned; expect succeeded",
     "a poll reads afresh": "submit send; claim; call_within read; call_within wire; finish polls; work returned; "
     "wait 3000; upkeep; claim; call_within read; call_within wire; expect running succeeded awaiting_approval queued",
     "an awaited call borrows its outer call's place": "submit step; claim; submit step; call_within step awaited=1; "

@@ -1,5 +1,6 @@
 import asyncio
 import logging
+from decimal import Decimal
 
 from pydantic import SecretStr
 
@@ -179,3 +180,23 @@ def book(ctx: Context, trip: str, leg: str, how: str = "well"):
 @registry.tool(key="{trip}", undo=lambda ctx, arguments, output: None)
 def book_all(ctx: Context, trip: str):
     return ctx.call("book", {"trip": trip, "leg": "flight", "how": "told"}).id
+
+
+@registry.tool
+def charge(name: str, amount: Decimal, lose_reply: bool = False):
+    record(name, amount=str(amount))
+    if lose_reply:
+        raise OutcomeUnknown("The reply was lost.")
+
+
+def _buy(ctx: Context, name: str, note: str = "", ask: bool = False):
+    ctx.call("charge", {"name": name, "amount": 5})
+    if ask:
+        ctx.require_approval("Ship it?")
+    if not ctx.call("job_state", {"name": f"stock-{name}"}).output:
+        raise ToolError("It is out of stock.")
+    return note
+
+
+registry.add(_buy, name="buy")
+registry.add(_buy, name="buy_once", key="{name}")

@@ -51,7 +51,8 @@ class Action:
     is_listed: bool = False  # among its run's unsettled writes
     relied_on: set = field(default_factory=set)  # other runs and planners that have joined it
     was_relied_on: bool = False
-    shared: bool = False
+    is_cached: bool = False  # other callers may join it for its output
+    shared: bool = False  # one has, while it was open
     key_owner: str | None = None  # the planner of its outer call's lineage
     took_key: bool = False
     number: int = 0  # its place among all actions

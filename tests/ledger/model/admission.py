@@ -83,7 +83,7 @@ class Admission:
     def _accept(self, new):
         original, earlier = new.replay_of, new.resumes or new.lender
         if new.cache_key:
-            self.cache[new.cache_key] = new
+            self.cache[new.cache_key], new.is_cached = new, True
         if new.tool_key:
             self.tool_keys[new.tool_key] = new
         new.follows_doubt = bool(earlier or (original and original.may_have_taken_effect))
@@ -96,13 +96,29 @@ class Admission:
         if new.outer:
             self.note_inner(new, new.outer)
         self.take_over(original, new)
+        self.note_question(new)
 
     def _cached(self, new):
         if holder := self.cache.get(new.cache_key):
             self.expire(holder)
+            may_wait = holder in new.outers or not self.cached_reads_ask  # the first is then rejected
             is_fresh = holder.status == "succeeded" and holder.ended_at + CACHED_FOR >= self.now
-            return holder if (is_fresh or holder.status in OPEN) and not holder.cancel else None
+            return holder if (is_fresh or (holder.status in OPEN and may_wait)) and not holder.cancel else None
         return None
+
+    def leave_cache(self, action):
+        self.cache, action.is_cached = {key: held for key, held in self.cache.items() if held is not action}, False
+
+    def note_question(self, action):
+        """An approval is for one caller, so the cached reads that wait for it are shared no longer."""
+        is_shared, read = False, action.status == "awaiting_approval" and action
+        while read and read.status in OPEN:
+            if read.is_cached:
+                self.leave_cache(read)
+                is_shared, self.cached_reads_ask = is_shared or read.shared, True
+            read = read.awaited and read.outer
+        if is_shared:
+            self.refuse(action)
 
     def _lends_key(self, holder, new):
         if holder.status in OPEN:

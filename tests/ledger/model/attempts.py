@@ -24,10 +24,11 @@ class Attempts:
         return not (action.is_internal or action.till) and action.terms != self.release.terms(action.runs_as)
 
     def review(self, action):
-        self.cache = {key: held for key, held in self.cache.items() if held is not action}
+        self.leave_cache(action)
         action.terms = self.release.terms(action.runs_as)
         self._ask_if_needed(action)
         action.events += ["held"] if action.status == "awaiting_approval" else []
+        self.note_question(action)
 
     def start(self, action, lease):
         action.status, action.lease, action.ran_earlier, action.ran = "running", lease, action.ran, True
@@ -82,6 +83,7 @@ class Attempts:
         elif kind == "asks":
             action.status, action.asked_at, action.asks_itself = "awaiting_approval", self.now, True
             action.events.append("held")
+            self.note_question(action)
         elif kind == "invalid":
             self.refuse(action)
         else:

@@ -12,7 +12,7 @@ class Ends:
         self.now, self.release = now, Release()
         self.actions, self.caller_keys, self.tool_keys, self.cancelled_runs = {}, {}, {}, set()
         self.news = []  # (client, id, status, output) for each result that is due to a client
-        self.ends, self.cache = Counter(), {}
+        self.ends, self.cache, self.cached_reads_ask = Counter(), {}, False
         self.worker_till, self.named_till = 0, {}  # how long the worker, and each lapsed lease, count as alive
 
     def record(self, new):

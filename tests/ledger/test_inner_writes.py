@@ -1,0 +1,95 @@
+"""Outer calls with more inner writes than a record lists, and writes that wait to be settled or undone."""
+
+from executor_pool import Registry
+from planner_client.core.calls import Call
+from planner_client.judging.submission import Submission, Within
+
+from .rig import DAY, SECOND, Rig
+
+WRITE = {"effect": "write"}
+ROOT = {"planner": "agent", "id": "root"}
+
+
+def make_inner_calls(pool, outer, count):
+    calls = (Call("inner", {"size": size}, key=f"inner:{size}") for size in range(count))
+    submissions = [Submission(call, "agent", within=Within(outer, False, call.key, True, None)) for call in calls]
+    return [view["action"]["id"] for view in pool.submit_together(submissions)]
+
+
+def test_a_long_list_of_inner_writes_is_kept_for_whatever_takes_up_the_work(simulate):
+    pool = simulate(outer={**WRITE, "key": "{account}"}, inner=WRITE)
+    first = pool.add("outer")
+    lease, _ = pool.claim()
+    made = make_inner_calls(pool, first, 70)
+    pool.work()
+    pool.finish(first, lease, "refused")
+    assert pool.state(first)["partial"] and len(pool.state(first)["writes"]) < 70
+    pool.pass_time(6 * DAY)
+    pool.add("outer")
+    pool.work("refused")
+    pool.pass_time(6 * DAY)
+    third = pool.add("outer")
+    pool.claim()
+    assert make_inner_calls(pool, third, 70) == made
+
+
+def test_inner_writes_that_came_to_nothing_leave_no_doubt_however_many(simulate):
+    pool = simulate(outer=WRITE, inner={**WRITE, "breaker": None})
+    outer = pool.add("outer")
+    lease, _ = pool.claim()
+    for count in (60, 120):
+        make_inner_calls(pool, outer, count)
+        pool.work("refused")
+    pool.finish(outer, lease, "refused")
+    assert "partial" not in pool.state(outer)
+
+
+def test_a_repeat_of_an_idempotent_call_in_doubt_shows_the_provider_the_same_key(simulate):
+    pool = simulate(put={"effect": "idempotent", "max_attempts": 1})
+    first = pool.add("put", key="turn-1", runs=[ROOT])
+    pool.work("timeout")
+    second = pool.add("put", key="turn-2", runs=[ROOT])
+    pool.work()
+    third = pool.add("put", key="turn-3", runs=[ROOT])
+    keys = [pool.state(each)["idempotency_key"] for each in (first, second, third)]
+    assert keys[0] == keys[1] != keys[2]
+
+
+def test_one_users_unknown_write_does_not_stop_anothers(simulate):
+    pool = simulate(send=WRITE)
+    first = pool.add("send", runs=[ROOT], user="ann")
+    pool.work("crashed")
+    assert [pool.add("send", runs=[ROOT], user=user) == first for user in ("ann", "bob")] == [True, False]
+
+
+def test_a_sub_runs_writes_can_be_undone_for_as_long_as_its_parent_is_kept(simulate):
+    pool = simulate(book={**WRITE, "undo": lambda ctx, arguments, output: None})
+    sub = [ROOT, {"planner": "agent", "id": "sub"}]
+    write = pool.add("book", runs=sub)
+    pool.work()
+    pool.change_run(sub, close=True)
+    pool.pass_time(3 * DAY)
+    assert [each["undo"] for each in pool.undo([ROOT])] == [f"{write}-u"]
+    pool.work()
+    pool.change_run([ROOT], close=True)
+    pool.pass_time(2 * DAY)
+    assert pool.runs(["agent/root", "agent/sub"]) == [None, None]
+
+
+def test_a_reconcile_functions_no_is_believed_after_a_minute(redis):
+    def charge() -> None: ...
+
+    registry = Registry()
+    registry.add(charge, reconcile=charge)
+    pool = Rig(redis, registry)
+    write, began, questions = pool.add("charge"), pool.now, 0
+    pool.work("timeout")
+    while pool.status(write) == "unknown":
+        pool.advance(SECOND)
+        pool.upkeep()
+        lease, askers = pool.claim()
+        for asker in askers:
+            questions += 1
+            pool.finish(asker["id"], lease, "refused")
+    assert (pool.status(write), pool.now - began, questions) == ("failed", 60 * SECOND, 6)
+    pool.clear()
