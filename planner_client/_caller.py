@@ -44,7 +44,8 @@ class Caller(ABC):
         if tenant is not None:
             check_label("tenant", tenant)
         files, owner = self._files(tenant)
-        async for piece in files.pieces(await files.find(id_of(reference), owner)):
+        found = await files.find(id_of(reference), owner, any_tenant=not owner.runs)
+        async for piece in files.pieces(found):
             yield piece
 
     async def call_many(

@@ -89,6 +89,7 @@ def _facts(record: ActionRecord) -> Iterator[tuple[str, object]]:
     yield "planner", record.planner
     yield "run", record.run_id
     yield "tenant", record.tenant
+    yield "user", record.user
     yield "subjects", ", ".join(record.subjects)
     yield "key", record.key
     yield "priority", record.priority

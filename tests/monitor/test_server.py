@@ -137,8 +137,7 @@ def _works_without_an_audit(pool, http):
         assert http.post(path, headers=foreign).status_code == 403
     assert http.post(f"/pool/actions/{failed.id}/replay", headers=TOKEN).json()["message"] == "This is the replay."
     with pool.sync_client() as client:
-        client.call("picky", {"text": "one"})
-    group = {"tool": "picky", "error": "length_3", "until": 1e11}
+        group = {"id": client.call("picky", {"text": "one"}).id}
     assert http.post("/pool/many/replay", headers=TOKEN, data=group).json()["message"] == "Replayed 1 action."
     assert "data" in http.get("/?json=1").json()
 

@@ -170,3 +170,11 @@ async def test_an_early_completion_waits_for_its_own_tool_and_tenant(desk):
     ]
     assert (await desk.client.call("render", {"job": desk.name}, tenant="acme", timeout=60)).output == "acme's"
     assert [(await each.state()).status for each in others] == ["running"] * 2
+
+
+async def test_a_run_without_a_tenant_reads_no_tenants_file(desk):
+    file = (await desk.client.run("t", tenant="acme").call("export", {"text": "acme's"})).output["file"]
+    assert await desk.client.run("t").read(file) == b"acme's"
+    for run in (desk.client.run("other"), desk.client.run("t", tenant="globex")):
+        with pytest.raises(NotFound):
+            await run.read(file)

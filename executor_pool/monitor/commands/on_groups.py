@@ -5,7 +5,6 @@ from typing import Any, NoReturn
 
 from planner_client.core.errors import ConfigError, Refused
 
-from ...audit.filter import Filter
 from ...operations.bulk import BulkReport
 from ...operations.showing import counted, sampled
 from .base import FINAL, Command
@@ -20,13 +19,13 @@ _MESSAGES_SHOWN = 20
 
 
 class DecideMany(Command):
-    """On the actions whose ids are given. A program may give a tool, an error and a time in their place."""
+    """On the actions whose ids are given."""
 
     async def post(self, verb: str) -> None:
-        which = self._group() if self.field("tool") else " ".join(self.get_body_arguments("id")).split()
+        which = " ".join(self.get_body_arguments("id")).split()
         if not which:
             raise ConfigError("Tick at least one action.")
-        if self.is_unconfirmed() and isinstance(which, list):
+        if self.is_unconfirmed():
             await self._ask_about(verb, which)
         if verb == "replay":
             allow_unknown = bool(self.field("allow_unknown"))
@@ -59,13 +58,6 @@ class DecideMany(Command):
         button, title = _QUESTIONS[verb]
         tools = ", ".join(sorted({group.tool for group in groups}))
         self.ask(button, title.format(f"{counted(len(ids), 'action')} of {tools}"), lines, risk=risk)
-
-    def _group(self) -> Filter:
-        try:
-            until = float(self.field("until") or "")
-        except ValueError:
-            raise ConfigError("until takes Unix seconds.") from None
-        return Filter(status="failed", tool=self.field("tool"), error=self.field("error"), until=until)
 
     def _report(self, did: str, report: BulkReport) -> None:
         message = f"{did} {counted(len(report.done), 'action')}."
