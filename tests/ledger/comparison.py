@@ -4,6 +4,7 @@ import json
 from collections import Counter, defaultdict
 from itertools import product
 
+from planner_client.core.codec import MASK
 from planner_client.core.refs import Ref
 
 from .model.action import DAY, HOUR, OPEN, RUNS, TENANT_OF_RUN
@@ -35,7 +36,7 @@ def _compare_actions(rig, actions):
             action.attempts,
             action.output,
         )
-        assert view["input"]["arguments"] == action.arguments
+        assert view["input"]["arguments"] == action.arguments | ({"order": MASK} if action.has_lost_secrets else {})
         assert (state.get("parent"), state.get("undoes"), state.get("undone_by")) == tuple(
             each and each.id for each in (action.outer, action.undoes, action.undone_by)
         )
@@ -97,13 +98,12 @@ def compare_journal(rig, model):
 
 
 def _kept_after(actions, age):
-    """An action is kept for its own time, by a run, or by an outer call that may run again and must then find it."""
-    kept = {action for action in actions if action.lifetime > age or (age < 7 * DAY and action.kept_by & RUNS.keys())}
+    """The actions that are kept, and those of them that a run keeps, or an outer call that may run again."""
+    own, pinned = {each for each in actions if each.lifetime > age}, set()
     while True:
-        outers = {action for action in kept if action.status != "succeeded"}
-        if not (more := {action for action in actions if action.kept_by & outers} - kept):
-            return {action.id for action in kept}
-        kept |= more
+        keepers = {each for each in own | pinned if each.status != "succeeded"} | set(RUNS if age < 7 * DAY else ())
+        if pinned == (pinned := {each for each in actions if each.kept_by & keepers}):
+            return own | pinned, pinned
 
 
 def compare_retention(rig, model):
@@ -112,8 +112,11 @@ def compare_retention(rig, model):
     for age in (HOUR // 3, 2 * HOUR, DAY - HOUR, 2 * DAY, 7 * DAY - HOUR, 8 * DAY, 30 * DAY - HOUR, 31 * DAY):
         rig.pass_time(age - passed)
         passed = age
-        kept = {view["action"]["id"] for view in rig.read(action.id for action in actions) if view}
-        assert kept == _kept_after(actions, age), f"after {age / HOUR} hours"
-        holders = {key: action for key in model.caller_keys if (action := model.holder_of(key)).id in kept}
-        _compare_keys(rig, model, holders)
+        found = {view["action"]["id"] for view in rig.read(action.id for action in actions) if view}
+        kept, pinned = _kept_after(actions, age)
+        assert found == {action.id for action in kept}, f"after {age / HOUR} hours"
+        keyed = pinned | {action for action in kept if action.status != "rejected" or action.replay_of}
+        _compare_keys(
+            rig, model, {key: action for key in model.caller_keys if (action := model.holder_of(key)) in keyed}
+        )
     assert rig.leaks() == []

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from ..releases import ASKER, TOOLS, Release, registry_of
+from ..releases import ASKER, TOOLS, UNDOABLE, Release, registry_of
 
 OPEN = ("awaiting_approval", "queued", "running")
 DOUBTFUL = ("crashed", "timeout", "cancelled", "shutdown", "lost")
@@ -122,6 +122,12 @@ class Action:
     @property
     def is_undone(self):
         return bool(self.undone_by) and self.undone_by.status == "succeeded"
+
+    @property
+    def has_lost_secrets(self):
+        """They go once nothing can need them: when it has succeeded, or else with its undo."""
+        may_be_undone = self.run and self.runs_as in UNDOABLE and not self.is_undone
+        return self.release.secret and self.status == "succeeded" and not may_be_undone
 
     def answers(self, new, as_fallback=False):
         """A caller may send its own arguments again, whatever an approver has made of them."""
