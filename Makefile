@@ -6,13 +6,14 @@ INSTALL := $(if $(shell command -v uv),uv pip install --quiet --python .venv,.ve
 # Tests start hundreds of processes, and without bytecode each would compile all that it imports.
 RUN := PYTHONDONTWRITEBYTECODE= PATH="$(CURDIR)/.venv/bin:$$PATH:$(CURDIR)/.tools/bin"
 
-.PHONY: neighbour help demo test lint docs chaos bench real-model
+.PHONY: neighbour help demo test lint docs search chaos bench real-model
 
 help:
 	@echo "make demo    see the pool at work, in under 30 s once it is installed"
 	@echo "make test    run the tests on real servers"
 	@echo "make lint    run ruff, mypy, luacheck and the import rules"
 	@echo "make docs    build the manual as a searchable site, in site/"
+	@echo "make search  compare the ledger with its model on fresh random steps, for ten minutes"
 	@echo "make chaos   kill workers and Redis under load, and check that nothing was lost"
 	@echo "make bench   measure speed beside other task queues"
 	@echo "make real-model   run the loop on a small model in llama.cpp, whose llama-server must be on PATH"
@@ -40,6 +41,10 @@ lint: .venv/with-dev
 docs: .venv/with-docs
 	$(RUN) mkdocs build $(ARGS)
 	@echo "To read it: python3 -m http.server --bind 127.0.0.1 --directory site"
+
+search: .venv/with-dev
+	@sh .ci/programs redis-server
+	$(RUN) python -m tests.ledger.search $(ARGS)
 
 chaos: .venv/with-bench
 	@sh .ci/programs redis-server
