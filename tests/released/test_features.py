@@ -28,7 +28,7 @@ def client(pool):
 
 def approve_all(pool):
     for each in pool.seen.actions(status="awaiting_approval"):
-        pool.seen.approve(each.id)
+        pool.seen.approve(each.id, request=each.request)
 
 
 def test_files_and_large_values_are_read_from_where_they_were(client):

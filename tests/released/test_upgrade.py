@@ -66,6 +66,8 @@ def test_every_key_still_leads_to_its_action(pool):
 
 
 def test_the_policy_and_the_runs_keep_their_rules(pool):
+    with pool.sync_client("Researcher") as client:
+        assert "It has one for researcher" in client.call("send", {"to": "x"}, timeout=60).error.message
     with pool.sync_client("researcher") as client:
         assert client.call("send", {"to": "x"}, timeout=60).error.code == "forbidden"
     with pool.sync_client("support") as client:

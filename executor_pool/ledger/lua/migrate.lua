@@ -69,6 +69,7 @@ do
     call('HDEL', prefix .. 'meta', 'migration')
     set_meta('format', FORMAT)
     new_version()
+    near_names.index(hash('policy'))
     set_meta('policy_at', meta.version)
     set_meta('steered_at', meta.version)
     journal.command('migrate', {name = FORMAT})
