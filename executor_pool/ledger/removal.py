@@ -6,6 +6,7 @@ from typing import Any, Literal
 from planner_client.core import codec
 from planner_client.core.batcher import MOST_ITEMS
 from planner_client.core.calls import Call
+from planner_client.judging.schedules import StoredSchedule
 from planner_client.judging.submission import Submission
 
 from .admin import AdminLedger
@@ -50,7 +51,7 @@ class RemovalLedger:
             if event["type"] == "conversation":
                 yield {**event.get("data", {}), "lines": None}
 
-    async def schedules(self) -> AsyncIterator[tuple[State, State]]:
+    async def schedules(self) -> AsyncIterator[tuple[StoredSchedule, State]]:
         """Each as it is stored, with the action that it would make."""
         catalog = await self._ledger.submitter.catalog(fresh=True)
         for stored in await self._ledger.stored_schedules():
@@ -94,6 +95,12 @@ class RemovalLedger:
     ) -> list[EraseAnswer]:
         request = {"subjects": subjects, "dry_run": dry_run, **signature}
         return await self._ledger._in_batches("erase_runs", refs, request, MOST_ITEMS)
+
+    async def drop_early_completions(self, tenant: str) -> None:
+        """Deletes the outputs that were sent for this tenant's jobs before any call had named those."""
+        async for scopes in self.names("completion"):
+            if own := [self._store.key(f"completion:{scope}") for scope in scopes if scope.endswith(f"\t{tenant}")]:
+                await self._store.command("UNLINK", *own)
 
     async def scrub_results(self) -> None:
         """Comes before `scrub_journal`, whose last step forgets which actions were erased."""

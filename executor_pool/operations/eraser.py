@@ -82,6 +82,8 @@ class Eraser:
         await self._erase_actions()
         await self._erase_runs(self._runs, subjects=not self._report.left)
         if not self._report.dry_run:
+            if (tenant := self._which.tenant) and self._which == Filter(tenant=tenant):
+                await self._redis.drop_early_completions(tenant)
             await self._redis.scrub_results()
             await self._redis.scrub_journal(PRIVATE)
             await note_command(self._ledger.store, "erase", f"{len(self._report.actions)} actions", self._signature)

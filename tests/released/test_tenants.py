@@ -124,3 +124,21 @@ async def test_schedules_and_job_ids_get_their_tenant_and_tool(upgrade):
         await client.complete("job-of-chat", "another's", tool="render", tenant="acme")
         assert await client.complete("job-of-chat", "its own", tool="render", tenant="globex")
         assert (await client.handle(pending).result(60)).output == "its own"
+
+
+async def test_long_lists_are_converted_in_several_steps(upgrade):
+    def multiply(redis, key, audit):
+        weekly = json.loads(redis.hget(key("schedules"), "support/weekly"))
+        copies = {f"support/{n}": json.dumps(weekly | {"name": str(n)}) for n in range(700)}
+        redis.hset(key("schedules"), mapping=copies)
+        redis.rpush(key("joins:many"), *["run support/ticket-7"] * 500)
+        last = int(redis.xrevrange(key("journal"), count=1)[0][0].partition("-")[0])
+        for number in range(1, 41):
+            redis.xadd(key("journal"), {"filler": "x" * 150_000}, id=f"{last}-{number}")
+
+    desk = await upgrade(FORMAT_2, multiply)
+    key = desk.store.key
+    assert set(desk.redis.lrange(key("joins:many"), 0, -1)) == {f"run {Ref('support', 'ticket-7', 'acme')}"}
+    assert [Ref.read(ref).tenant for ref in desk.redis.hkeys(key("schedules"))].count("acme") == 701
+    assert sum("filler" in fields for _, fields in desk.redis.xrange(key("journal"))) == 40
+    assert await desk.operator.gaps() == []

@@ -178,3 +178,12 @@ async def test_a_run_without_a_tenant_reads_no_tenants_file(desk):
     for run in (desk.client.run("other"), desk.client.run("t", tenant="globex")):
         with pytest.raises(NotFound):
             await run.read(file)
+
+
+async def test_erasing_a_tenant_takes_its_early_completions_and_no_others(desk):
+    leaving, staying = f"{desk.name}-1", f"{desk.name}-2"
+    for tenant in (leaving, staying):
+        await desk.client.complete("42", "private", tenant=tenant)
+    await desk.operator.erase(Filter(tenant=leaving))
+    await deferred(desk, "render", "42", tenant=leaving)
+    assert (await desk.client.call("render", {"job": "42"}, tenant=staying, timeout=60)).output == "private"

@@ -1,10 +1,16 @@
 """A call is for a user, and what is one user's stays theirs."""
 
 import pytest
+from mcp import Client, StdioServerParameters
 
 from executor_pool import Filter, Registry
 from planner_client import ConfigError, NotFound, Refused, Reply, ToolCall
-from tests.support.processes import eventually
+from planner_client.agent.agent import Agent
+from planner_client.models import Scripted
+from tests.planners.chats import ask, serving
+from tests.planners.turns import calling
+from tests.support.processes import CLI, eventually
+from tests.toolkit.test_mcp_server import facts
 
 ANN = {"tenant": "acme", "user": "ann"}
 
@@ -78,6 +84,18 @@ async def test_who_joins_a_call_can_neither_cancel_it_nor_read_why_it_was_denied
     assert error.code == "denied" and "owes" not in error.message
 
 
+async def test_a_chat_cannot_withdraw_the_refund_that_another_chat_made(desk):
+    made = await desk.client.run("own", **ANN).submit("refund", {"order": "A1"})
+    script = Scripted(calling("refund", order="A1"), calling("cancel_call", id=made.id), "Tried.", "Over.")
+    other = desk.client.run("other", tenant="acme", user="bob")
+    async with serving(desk.client, Agent(script)):
+        await ask(other, "Refund A1")
+        await ask(other, "No, withdraw it")
+        assert (await made.state()).status == "awaiting_approval"
+        (tried,) = [message for message in await other.messages() if message.tool == "cancel_call"]
+        assert "could not be withdrawn" in tried.text
+
+
 async def test_a_schedule_calls_for_its_user_and_is_not_replaced_by_another(desk):
     await desk.client.schedule("tick", "send", cron="* * * * * *", **ANN)
     with pytest.raises(Refused, match="Another user"):
@@ -94,3 +112,11 @@ async def test_the_commands_take_a_user(desk):
     assert made["output"] == ["acme", desk.name]
     listed = await desk.cli("list", "--user", desk.name, "--json")
     assert [(each["id"], each["user"]) for each in listed] == [(made["id"], desk.name)]
+
+
+async def test_an_mcp_server_on_stdio_acts_for_one_user(desk):
+    words = [*CLI[1:], "mcp", "--tenant", "acme", "--user", "ann"]
+    async with Client(StdioServerParameters(command=CLI[0], args=words, env=desk.pool.env)) as client:
+        assert (await facts(client, "send", {}))["output"] == ["acme", "ann"]
+        for name, code in (("user", "invalid_request"), ("tenant", "forbidden")):
+            assert (await facts(client, "send", {}, {f"executor-pool/{name}": "other"}))["error"]["code"] == code
