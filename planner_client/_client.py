@@ -11,9 +11,9 @@ from ._handle import Handle
 from ._run import Run
 from ._scope import RunOptions, RunScope
 from .agent.agent import Agent
-from .agent.driver import OnTrace
 from .agent.serving import CONCURRENCY, GRACE_SECONDS, Server
 from .agent.states import RunLister
+from .agent.trace import OnTrace
 from .core.calls import Arguments, Call, check_label, check_planner
 from .core.codec import present
 from .core.errors import NotFound, RedisUnavailable, WaitTimeout, did_you_mean

@@ -21,7 +21,8 @@ from .submitting.submitter import Submitter
 class Connection:
     def __init__(self, store: Store, planner: str) -> None:
         self.store, self.planner, self._asker = store, planner, Asker(planner)
-        self.submitter, self.inbox, self.link = Submitter(store), Inbox(store), Link(store)
+        self.submitter, self.inbox = Submitter(store), Inbox(store)
+        self.link = Link(store, self.inbox)
         self._cancels, self._offers = Batcher(self._send_cancels), Offers(store, self.submitter)
         self._tracking = Tracking(self.inbox, self.submitter.files, self._cancel)
         self._closed = False

@@ -157,8 +157,7 @@ class Handle:
         inbox = self._tracking.inbox
         expected = self._expected = inbox.expect(self.id)
         if on_progress:
-            expected.listeners += (on_progress,)
-            expected.signed_up = False  # to hear what was reported before now
+            expected.listen(on_progress)
         loop = asyncio.get_running_loop()
         wait: Wait = loop.create_future()
         timer = None if timeout is None else loop.call_later(timeout, _give_up, wait)

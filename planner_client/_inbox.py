@@ -1,11 +1,11 @@
-"""A client's result stream: one reader, however many calls wait."""
+"""A client's result stream: one reader, however many calls wait and runs are followed."""
 
 import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -26,12 +26,31 @@ _BLOCK_MS = 2000
 _SWEEP_SECONDS = 20  # the longest that a result lost from the stream can go unnoticed
 _STREAM_LIFE_MS = 120_000
 _TRIM_BYTES = 1 << 20
+_MOST_EARLY = 1000
+
+
+class Bell(asyncio.Event):
+    """Rings when the ledger says that something has changed."""
+
+    news: Any = None
+    """What came with the latest ring, if anything."""
+
+    async def rung(self, seconds: float = _SWEEP_SECONDS) -> Any:
+        """Returns when it has rung since this last returned, or when it is time to look anyway. It gives any news."""
+        timer = asyncio.get_running_loop().call_later(seconds, self.set)
+        try:
+            await self.wait()
+        finally:
+            timer.cancel()
+        self.clear()
+        news, self.news = self.news, None
+        return news
 
 
 class Expected:
     """One action's result, to come or come already."""
 
-    __slots__ = ("id", "listeners", "signed_up", "view", "waits")
+    __slots__ = ("id", "listeners", "progress", "signed_up", "view", "waits")
 
     def __init__(self, action_id: str, signed_up: bool) -> None:
         self.id = action_id
@@ -40,6 +59,14 @@ class Expected:
         self.view: View | None = None
         self.waits: list[Wait] = []
         self.listeners: tuple[Callable[[Progress], object], ...] = ()
+        self.progress: dict[str, Any] | None = None
+        """The latest that was heard."""
+
+    def listen(self, listener: Callable[[Progress], object]) -> None:
+        """The listener also hears what was reported before now."""
+        self.listeners += (listener,)
+        if self.progress is not None and self.signed_up:
+            asyncio.get_running_loop().call_soon(listener, Progress(**self.progress))
 
 
 class Inbox:
@@ -55,12 +82,36 @@ class Inbox:
         self._tasks: list[asyncio.Task[None]] = []
         self._fetches: set[asyncio.Task[None]] = set()
         self._must_ask = asyncio.Event()
+        self._bells: dict[str, set[Bell]] = {}
+        self._early: dict[str, None] = {}
+        """The latest notices for leases that had no bell. One can overtake the reply that names its lease."""
+
+    @contextmanager
+    def bell(self, topic: str) -> Iterator[Bell]:
+        self._start()
+        bell, bells = Bell(), self._bells.setdefault(topic, set())
+        bells.add(bell)
+        if topic in self._early:
+            del self._early[topic]
+            bell.set()
+        try:
+            yield bell
+        finally:
+            bells.remove(bell)
+            if not bells:
+                del self._bells[topic]
+
+    def ring(self, topic: str, news: Any = None) -> None:
+        for bell in self._bells.get(topic, ()):
+            bell.news = news
+            bell.set()
+        if topic.startswith("lease ") and topic not in self._bells:
+            self._early[topic] = None
+            if len(self._early) > _MOST_EARLY:
+                del self._early[next(iter(self._early))]
 
     def expect(self, action_id: str, *, signed_up: bool = False) -> Expected:
-        if not self._tasks:
-            self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._sweep())]
-        elif self._tasks[0].done():
-            raise PoolError("The client is closed, or its event loop has ended. Actions go on; use a new client.")
+        self._start()
         expected = self._expected.get(action_id)
         if expected is None:
             expected = self._expected[action_id] = Expected(action_id, signed_up)
@@ -104,6 +155,17 @@ class Inbox:
                 await self._store.command("UNLINK", self._stream, patience=0)
         for expected in list(self._expected.values()):
             self._fail(expected, PoolError("The client was closed. The action goes on; wait for it by its id."))
+        self._ring_all()
+
+    def _start(self) -> None:
+        if not self._tasks:
+            self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._sweep())]
+        elif self._tasks[0].done():
+            raise PoolError("The client is closed, or its event loop has ended. Actions go on; use a new client.")
+
+    def _ring_all(self) -> None:
+        for topic in self._bells:
+            self.ring(topic)
 
     def _fail(self, expected: Expected, error: Exception) -> None:
         self.forget(expected.id)
@@ -172,13 +234,16 @@ class Inbox:
         for expected in self._expected.values():
             expected.signed_up = False
         self._must_ask.set()
+        self._ring_all()
 
     def _take(self, fields: list[bytes]) -> bool:
         """False for an entry that the pool did not write."""
         items = read_items(fields, b"id")
         try:
             for item in items:
-                if b"fetch" in item:
+                if b"notice" in item:
+                    self.ring(item[b"id"].decode(), loads(item[b"notice"]))
+                elif b"fetch" in item:
                     self._fetch(item[b"id"].decode())
                 elif b"action" in item:
                     self.deliver({"action": loads(item[b"action"]), "output": loads(item.get(b"output", b"null"))})
@@ -200,5 +265,6 @@ class Inbox:
 
     @staticmethod
     def _tell(expected: Expected, progress: dict[str, Any]) -> None:
+        expected.progress = progress
         for listener in expected.listeners:
             asyncio.get_running_loop().call_soon(listener, Progress(**progress))

@@ -1,84 +1,81 @@
-"""What all of a client's runs share: batches of requests to the ledger, and one connection that waits for news."""
+"""What all of a client's loops share: batches of requests to the ledger, and the renewal of their leases."""
 
 import asyncio
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
+from ._inbox import Bell, Inbox
 from .core.batcher import Batcher
-from .core.codec import present
 from .core.errors import PoolError, PoolFull, RedisUnavailable
-from .ledger import operations
+from .core.wire import RunSpec
+from .judging.catalog import Catalog, ToolSpec
+from .ledger import loops
+from .ledger.operations import checked
 from .redis.store import Store
 
-Json = dict[str, Any]
-
-_BLOCK_SECONDS = 2
-_LOOK_SECONDS = 20  # the longest that a lost bell can go unnoticed; the ledger keeps a listener for longer
-
-
-class Bell(asyncio.Event):
-    async def rung(self, seconds: float = _LOOK_SECONDS) -> None:
-        """Returns when it has rung since this last returned, or when it is time to look anyway."""
-        timer = asyncio.get_running_loop().call_later(seconds, self.set)
-        try:
-            await self.wait()
-        finally:
-            timer.cancel()
-        self.clear()
+_LONGEST_BETWEEN_RENEWALS = 1.0
+_LEASES_TO_A_REQUEST = 1000
 
 
 class Link:
-    def __init__(self, store: Store) -> None:
-        self.store, self.name = store, os.urandom(8).hex()
-        self._sends, self._drives = Batcher(partial(self.write, "send")), Batcher(partial(self.write, "drive"))
-        self._follows = Batcher(self._follow)
-        self._bells: dict[str, set[Bell]] = {}
-        self._reader: asyncio.Task[None] | None = None
+    def __init__(self, store: Store, inbox: Inbox) -> None:
+        self.store, self.name, self._inbox = store, inbox.name, inbox
+        self._sends, self._drives = Batcher(partial(loops.send, store)), Batcher(partial(loops.drive, store))
+        self._follows = Batcher(partial(loops.follow, store, self.name))
+        self._leases: dict[int, set[str]] = {}
+        """By their length in milliseconds. Each length has one of `_renewers`."""
+        self._renewers: set[asyncio.Task[None]] = set()
         self._closed = False
+        self.offers: dict[str, tuple[list[ToolSpec], Catalog]] = {}
+        """By `DriverView.rights`: the tools that a run is offered, and the catalog that they are from."""
+        self.published: set[tuple[str, str]] = set()
+        """The names and figures of the models' limits that the ledger has had from this client."""
 
-    async def send(self, request: Json, size: int) -> Json:
+    async def send(self, request: loops.SendRequest, size: int) -> loops.Sent:
         self.check_open()
-        reply: Json = await self._sends.add(request, size)
+        reply = await self._sends.add(request, size)
         if reply.get("full"):
             raise PoolFull("Redis has used 80% of its maxmemory, so the message was not stored. Send it again later.")
-        return dict(operations.checked(reply))
+        return cast(loops.Sent, checked(reply))
 
-    async def drive(self, request: Json, size: int = 0) -> Json:
+    async def drive(self, request: loops.DriveRequest, size: int = 0) -> Any:
         self.check_open()
-        return dict(operations.checked(await self._drives.add(request, size)))
+        if "take" in request:  # alone, since a full Redis refuses the whole batch
+            return checked((await loops.drive(self.store, [request]))[0])
+        return checked(await self._drives.add(request, size))
 
-    async def follow(self, specs: list[Any], after: str | None = None) -> Json:
-        """A run's events after a cursor, or else its state. It rides out an outage for as long as that lasts."""
+    async def follow(self, specs: list[RunSpec], after: str | None = None) -> loops.Followed:
+        """A run's events after a cursor, or else its loop. It rides out an outage for as long as that lasts."""
+        request = loops.FollowRequest(runs=specs, after=after) if after else loops.FollowRequest(runs=specs)
         while True:
             self.check_open()
             try:
-                return dict(operations.checked(await self._follows.add(present(runs=specs, after=after))))
+                return cast(loops.Followed, checked(await self._follows.add(request)))
             except RedisUnavailable:
                 if not self.store.has_answered:
                     raise
                 await asyncio.sleep(0.2)
 
-    async def write(self, operation: str, request: object, patience: float | None = None) -> Any:
+    def bell(self, topic: str) -> AbstractContextManager[Bell]:
+        """It rings at each notice that the ledger sends this client under the topic: see results.lua."""
         self.check_open()
-        self.store.expects_ledger = True  # a planner may start a moment before the pool's first worker does
-        return await self.store.run(operation, request, patience=patience)
+        return self._inbox.bell(topic)
 
     @contextmanager
-    def bell(self, topic: str) -> Iterator[Bell]:
-        """It rings only after an operation has named this link as a listener: see bells.lua."""
-        self.check_open()
-        self._reader = self._reader or asyncio.create_task(self._read())
-        bell, bells = Bell(), self._bells.setdefault(topic, set())
-        bells.add(bell)
-        try:
-            yield bell
-        finally:
-            bells.remove(bell)
-            if not bells:
-                del self._bells[topic]
+    def leased(self, lease: str, lease_ms: int) -> Iterator[Bell]:
+        """Keeps a lease renewed. The bell rings when the ledger has news for its holder, or has reaped it."""
+        with self.bell(f"lease {lease}") as bell:
+            if lease_ms not in self._leases:
+                self._leases[lease_ms] = set()
+                self._renewers.add(renewer := asyncio.create_task(self._renew(lease_ms)))
+                renewer.add_done_callback(self._renewers.discard)
+            (leases := self._leases[lease_ms]).add(lease)
+            try:
+                yield bell
+            finally:
+                leases.discard(lease)
 
     def check_open(self) -> None:
         if self._closed:
@@ -86,27 +83,18 @@ class Link:
 
     async def close(self) -> None:
         self._closed = True
-        while self._reader and self._reader.cancel():  # asking a sentinel can swallow a cancel
-            await asyncio.wait([self._reader], timeout=0.1)
+        while running := [task for task in self._renewers if task.cancel()]:  # asking a sentinel can swallow a cancel
+            await asyncio.wait(running, timeout=0.1)
         for batcher in (self._sends, self._drives, self._follows):
             await batcher.close()
-        self._ring(*self._bells)
 
-    async def _follow(self, asked: list[Json]) -> list[Json]:
-        return list(await self.write("follow", {"listener": self.name, "asked": asked}))
-
-    def _ring(self, *topics: str) -> None:
-        for topic in topics:
-            for bell in self._bells.get(topic, ()):
-                bell.set()
-
-    async def _read(self) -> None:
-        key, breaks = self.store.key(f"bells:{self.name}"), self.store.breaks
+    async def _renew(self, lease_ms: int) -> None:
         while True:
-            with suppress(PoolError):
-                while breaks == self.store.breaks:
-                    rung = await self.store.command("BLMPOP", _BLOCK_SECONDS, 1, key, "LEFT", "COUNT", 1000, patience=0)
-                    self._ring(*(topic.decode() for topic in (rung[1] if rung else ())))
-            breaks = self.store.breaks
-            await asyncio.sleep(0.2)
-            self._ring(*self._bells)  # some may have been lost on the way
+            await asyncio.sleep(min(lease_ms / 4000, _LONGEST_BETWEEN_RENEWALS))
+            if not (leases := list(self._leases[lease_ms])):
+                del self._leases[lease_ms]
+                return
+            with suppress(PoolError):  # no step can be saved meanwhile, and each save shows its lease
+                for start in range(0, len(leases), _LEASES_TO_A_REQUEST):
+                    for lease in await loops.renew(self.store, leases[start : start + _LEASES_TO_A_REQUEST], lease_ms):
+                        self._inbox.ring(f"lease {lease}")

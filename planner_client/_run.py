@@ -11,10 +11,11 @@ from ._handle import Handle
 from ._scope import RunOptions, RunScope
 from .agent import chat
 from .agent.agent import Agent
-from .agent.driver import Driver, OnTrace
+from .agent.driver import Driver
 from .agent.events import RunEvent, follow
+from .agent.interrupting import interrupt
 from .agent.states import RunState, state_of
-from .agent.trace import TraceLine, read_trace
+from .agent.trace import OnTrace, TraceLine, read_trace
 from .core.calls import Call, check_label
 from .core.codec import NotJSON, encode
 from .core.errors import ConfigError
@@ -119,13 +120,22 @@ class Run(Caller):
         text = None if message is None else await as_text(self._scope, message)
         return await Driver(self._scope, agent, trace).drive(message=text, key=key)
 
-    async def send(self, message: MessageContent, *, agent: str | None = None, key: str | None = None) -> str:
+    async def send(
+        self, message: MessageContent, *, agent: str | None = None, key: str | None = None, user: str | None = None
+    ) -> str:
         """Stores a message for whichever process serves the agent of that name, and returns its event's cursor.
 
         It starts or continues the run, in any state but cancelled. One with a `key` that the run has seen is not
-        added again. Without `agent`, the run keeps the one that it has.
+        added again. Without `agent`, the run keeps the one that it has. The calls that answer it are made for `user`.
         """
-        return await chat.send(self._scope, await as_text(self._scope, message), agent, key)
+        return await chat.send(self._scope, await as_text(self._scope, message), agent=agent, key=key, user=user)
+
+    async def interrupt(self) -> bool:
+        """Ends the turn that is under way, and cancels its calls. False if there is none.
+
+        The text so far stays, the run stops with `Stop.INTERRUPTED`, and the next message goes on.
+        """
+        return await interrupt(self._scope)
 
     def events(self, *, after: str | None = None) -> AsyncGenerator[RunEvent]:
         """The run's events after that cursor, or all that are kept, and then each as it happens. It never ends."""

@@ -1,6 +1,6 @@
 """A run's identity and rules, and calls made under them. This is all of a run that turns and the loop are given."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
@@ -75,7 +75,6 @@ class RunScope:
         if len(self.specs) > _MAX_DEPTH:
             raise ConfigError(f"Runs nest at most {_MAX_DEPTH} deep.")
         self.stored = StoredRun(connection.store, self.specs)
-        self.on_submit: Callable[[Handle], object] | None = None
 
     @property
     def ref(self) -> str:
@@ -99,12 +98,7 @@ class RunScope:
     async def submit(self, call: Call, *, any_arguments: bool = False) -> Handle:
         metadata = {**self.metadata, **(call.metadata or {})}
         call = replace(call, tenant=call.tenant or self.tenant, user=call.user or self.user, metadata=metadata)
-        handle = await self.connection.send(
-            Submission(call, self.planner, runs=self.specs, any_arguments=any_arguments)
-        )
-        if self.on_submit:
-            self.on_submit(handle)
-        return handle
+        return await self.connection.send(Submission(call, self.planner, runs=self.specs, any_arguments=any_arguments))
 
     def files(self, tenant: str | None) -> tuple[FileStore, Owner]:
         return self.connection.submitter.files, Owner(self.planner, tenant or self.tenant, self.specs)

@@ -10,6 +10,7 @@ from .core.memory import read_value
 from .core.refs import Ref
 from .core.wire import RunSpec
 from .ledger import operations
+from .ledger.loops import LoopView
 from .redis.store import Store
 
 
@@ -47,8 +48,8 @@ class StoredRun:
     async def keeps(self, action_id: str) -> bool:
         return bool(await self._read("keeps", id=clean(action_id, 200)))
 
-    async def loop(self) -> dict[str, Any] | None:
-        view: dict[str, Any] | None = await self._read("loop")
+    async def loop(self) -> LoopView | None:
+        view: LoopView | None = await self._read("loop")
         return view
 
     async def steps(self, after: int, till: int) -> list[Any]:
@@ -71,6 +72,8 @@ class StoredRun:
         await self.change(cancel=True, close=True)
         by, reason = self.specs[-1]["planner"], reason and clean(reason, 1000)
         async for run in self._family():
+            if run is not self:
+                await run.change(cancel=True)  # so that its loop hears of it
             start = 0
             while ids := await run._read("actions", **{"from": start}):
                 await operations.cancel(self.store, ids, run=run.ref, by=by, reason=reason)
@@ -97,16 +100,20 @@ class StoredRun:
             write.update(present(undo=outer.get("undo"), error=outer.get("error")))
         return [write for write in writes if "undo" in write or "error" in write]
 
-    async def _family(self) -> AsyncIterator["StoredRun"]:
-        """This run, and every run below it."""
-        await self.locate()
-        yield self
+    async def children(self) -> AsyncIterator["StoredRun"]:
         cursor = None
         while cursor != "0":
             cursor, refs = await self._read("children", cursor=cursor or "0") or ("0", [])
             for ref in refs:
-                async for run in StoredRun(self.store, [Ref.read(ref).spec])._family():
-                    yield run
+                yield StoredRun(self.store, [Ref.read(ref).spec])
+
+    async def _family(self) -> AsyncIterator["StoredRun"]:
+        """This run, and every run below it."""
+        await self.locate()
+        yield self
+        async for child in self.children():
+            async for run in child._family():
+                yield run
 
     async def _read(self, part: str, **request: Any) -> Any:
         reply = await operations.ask(self.store, "read_run", {"runs": self.specs, "part": part, **request}, {})

@@ -10,9 +10,9 @@ from ._handle import Handle
 from ._run import Run
 from ._scope import RunOptions
 from .agent.agent import Agent
-from .agent.driver import OnTrace
 from .agent.serving import CONCURRENCY, GRACE_SECONDS, Server
 from .agent.states import RunLister
+from .agent.trace import OnTrace
 from .core.calls import Arguments, CallOptions
 
 AnyCaller = TypeVar("AnyCaller", Client, Run)
@@ -97,7 +97,12 @@ class SyncRun(_SyncCaller[Run]):
     """Stores a message for whichever process serves the agent of that name, and returns its event's cursor.
 
     It starts or continues the run, in any state but cancelled. One with a `key` that the run has seen is not
-    added again. Without `agent`, the run keeps the one that it has.
+    added again. Without `agent`, the run keeps the one that it has. The calls that answer it are made for `user`.
+    """
+    interrupt = blocking(Run.interrupt)
+    """Ends the turn that is under way, and cancels its calls. False if there is none.
+
+    The text so far stays, the run stops with `Stop.INTERRUPTED`, and the next message goes on.
     """
     events = iterating(Run.events)
     """The run's events after that cursor, or all that are kept, and then each as it happens. It never ends."""

@@ -37,6 +37,7 @@ class _Provider:
         host = getattr(getattr(sdk, "base_url", None), "host", None)
         host = host if isinstance(host, str) else ""
         self._server = Server(host, model)
+        self._described = self._format.partition("-")[0], model
         self._source = digest(repr((model, host, strict, self._tools, options.get("system"))))
 
     def _unasked(self, prompt: Prompt) -> list[str]:

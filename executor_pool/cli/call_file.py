@@ -13,7 +13,7 @@ from typing import IO, Any
 from planner_client.core import codec
 from planner_client.core.calls import Call, start_time
 from planner_client.core.errors import ConfigError, did_you_mean
-from planner_client.judging.submission import Submission
+from planner_client.judging.submission import checked_metadata
 from planner_client.judging.values import with_long_numbers
 
 _FIELDS = [field.name for field in fields(Call)]
@@ -98,5 +98,5 @@ def _parse(line: str, tool: str | None, options: dict[str, Any]) -> Call | None:
         shared |= {"start_at": None, "delay": None}
         given["start_at"] = None if given.get("start_at") is None else start_time(given["start_at"])
     call = Call(**{**shared, **codec.present(**given), "tool": given["tool"]})
-    Submission(call, "")._metadata()  # its size is otherwise checked only when it is sent
+    checked_metadata(call.metadata or {})  # its size is otherwise checked only when it is sent
     return call

@@ -15,6 +15,7 @@ from planner_client.redis.store import Store
 from ..tools.tool import RECONCILE_SUFFIX
 from . import FORMAT, library
 from .connection import install, is_older, stored_format
+from .old_loops import convert_page
 
 _log = logging.getLogger(__name__)
 
@@ -77,5 +78,8 @@ def _pinned(action: dict[str, Any], tools: dict[str, ToolSpec]) -> dict[str, str
     return {name: codec.dumps({**codec.loads(action[name]), "defaults": defaults}) for name in inputs}
 
 
-_ANSWERS: dict[str, Callable[[Any, dict[str, ToolSpec]], Any]] = {"actions": _pinned}
+_ANSWERS: dict[str, Callable[[Any, dict[str, ToolSpec]], Any]] = {
+    "actions": _pinned,
+    "steps": lambda page, _: convert_page(page),
+}
 """By the name of a walk, what answers its questions."""

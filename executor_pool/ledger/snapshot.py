@@ -70,6 +70,24 @@ class ToolStatus:
 
 
 @dataclass(frozen=True)
+class AgentStatus:
+    """An agent of a planner, and how many of its runs are in each state. Those that have nothing to do do not count."""
+
+    planner: str
+    name: str
+    served: bool
+    """A process has lately called `serve` with it."""
+    running: int
+    ready: int
+    """They wait for a place in `serve`."""
+    for_model: int
+    """They wait on its model's limits."""
+    for_calls: int
+    """They wait for a call to be decided, to end or to be settled."""
+    backing_off: int
+
+
+@dataclass(frozen=True)
 class WorkerStatus:
     name: str
     slots: int
@@ -114,6 +132,8 @@ class PoolStatus:
     """How many `unknown` calls hold up an ordered limit until they are settled."""
     stuck: Sequence[StuckLine] = ()
     """The lines of the ten that have done so for longest."""
+    agents: Sequence[AgentStatus] = ()
+    """Those that are served or have runs under way; at most the 100 that were last in use."""
 
     @classmethod
     def _of(cls, reply: dict[str, Any]) -> Self:
@@ -137,6 +157,7 @@ class PoolStatus:
             reply["replicas_needed"],
             reply["holding"],
             [StuckLine(**{"key": None, **line, "since": line["since"] / 1000}) for line in reply["stuck"]],
+            sorted((AgentStatus(**agent) for agent in reply["agents"]), key=lambda agent: (agent.planner, agent.name)),
         )
 
 

@@ -19,15 +19,12 @@ class Vitals:
     memory_used: int | None
     memory_limit: int | None
     """Bytes; None where Redis has no limit, or does not tell."""
-    ready_runs: dict[tuple[str, str], int]
-    """The runs that wait for a planner's process, by planner and agent."""
 
 
 async def read_vitals(store: Store) -> Vitals:
     counts, memory = await store.run("vitals", {}), await server_info(store, "memory")
     used, limit = (int(memory.get(name, 0)) or None for name in ("used_memory", "maxmemory"))
-    ready = {(queue["planner"], queue["agent"]): queue["count"] for queue in counts.pop("ready_runs")}
-    return Vitals(**counts, ready_runs=ready, memory_used=used, memory_limit=limit)
+    return Vitals(**counts, memory_used=used, memory_limit=limit)
 
 
 async def note_command(store: Store, command: str, name: str, signature: dict[str, str]) -> None:

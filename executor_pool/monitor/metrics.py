@@ -1,6 +1,6 @@
 """Prometheus metrics. Labels name tools, queues, limits and at most 100 agents, so no caller can flood them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
 from prometheus_client import generate_latest
@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from planner_client.core.results import Status
 
-from ..ledger.snapshot import LimitStatus, ToolStatus
+from ..ledger.snapshot import AgentStatus, LimitStatus, ToolStatus
 from .trends import LATENCY_BUCKETS_MS
 from .watch import Reading, Watch
 
@@ -32,6 +32,7 @@ class Metrics(Collector):
         if self._reading is not None:
             yield from _pool(self._reading)
             yield from _tools(self._reading.status.tools)
+            yield from _agents(self._reading.status.agents)
             yield from _limits(self._reading.status.limits)
             yield from _upkeep(self._watch)
 
@@ -53,10 +54,6 @@ def _pool(reading: Reading) -> Iterator[Metric]:
     yield _gauge("startable_actions", "Actions that could start now if there were slots.", ["queue"], startable)
     wanted = [([queue], sum(counts)) for queue, counts in demand.items()]
     yield _gauge("demand_slots", "Running and startable actions: the figure to scale on.", ["queue"], wanted)
-    ready = vitals.ready_runs.items()
-    yield _gauge(
-        "ready_runs", "Runs that wait for a planner: the figure to scale those on.", ["planner", "agent"], ready
-    )
     yield _single("open_actions", "Actions that have not ended.", vitals.open)
     yield _single("open_actions_limit", "The open actions at which submits are refused.", vitals.max_open)
     unsettled = [(["failed"], vitals.failed), (["unknown"], vitals.unknown)]
@@ -90,6 +87,17 @@ def _tools(tools: list[ToolStatus]) -> Iterator[Metric]:
         buckets.append(("+Inf", tool.counts.get("attempts", 0)))
         latency.add_metric([tool.name], buckets, tool.counts.get("run_ms", 0) / 1000)
     yield latency
+
+
+def _agents(agents: Sequence[AgentStatus]) -> Iterator[Metric]:
+    labels = ["planner", "agent"]
+    ready = [([agent.planner, agent.name], agent.ready) for agent in agents]
+    yield _gauge("ready_runs", "Runs that wait for a planner: the figure to scale those on.", labels, ready)
+    states = ("running", "ready", "for_model", "for_calls", "backing_off")
+    runs = [([agent.planner, agent.name, state], getattr(agent, state)) for agent in agents for state in states]
+    yield _gauge("runs", "Runs that are under way or wait.", [*labels, "state"], runs)
+    served = [([agent.planner, agent.name], agent.served) for agent in agents]
+    yield _gauge("agent_served", "Whether a live process serves the agent.", labels, served)
 
 
 def _limits(limits: list[LimitStatus]) -> Iterator[Metric]:

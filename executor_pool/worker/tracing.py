@@ -1,10 +1,10 @@
 """An OpenTelemetry span for each attempt, under the span in which the planner submitted the call."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from planner_client.core.codec import present
+from planner_client.core.tracing import context_of, tracer
 
 from .attempt import Attempt
 
@@ -13,15 +13,9 @@ Guard = Callable[[Attempt], AbstractContextManager[object]]
 
 def traced(guard: Guard) -> Guard:
     """`guard` itself, unless the process has set a tracer provider by now."""
-    if "opentelemetry.trace" not in sys.modules:
+    if (started := tracer("executor_pool")) is None:
         return guard
     from opentelemetry import trace
-    from opentelemetry.context import Context
-    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
-    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider):
-        return guard
-    tracer, propagator = trace.get_tracer("executor_pool"), TraceContextTextMapPropagator()
 
     @contextmanager
     def in_span(attempt: Attempt) -> Iterator[None]:
@@ -34,9 +28,9 @@ def traced(guard: Guard) -> Guard:
             "executor_pool.planner": ctx.planner,
             "executor_pool.run": ctx.run_id,
         }
-        with tracer.start_as_current_span(
+        with started.start_as_current_span(
             f"execute_tool {ctx.tool}",
-            propagator.extract(attempt.trace or {}, Context()),
+            context_of(attempt.trace),
             trace.SpanKind.CONSUMER,
             present(**attributes),
             record_exception=False,  # its message may hold a secret argument

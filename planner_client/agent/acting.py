@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from .._handle import Handle
 from ..core.codec import digest
-from ..core.errors import NotFound, RedisUnavailable, WaitTimeout
+from ..core.errors import NotFound, WaitTimeout
 from ..core.results import Error, Result, Status
 from ..providers.formats import ToolCall
 from ..turns.search import unwrapped
@@ -18,109 +18,130 @@ from .agent import ASK_USER, CANCEL_CALL, Agent, Delegate
 from .events import call_id
 from .guards import result_digest
 from .states import PAUSES, RunState
-from .steps import Answered, CallOutcome, Stop, Stopped, Thought, calls_of, is_in_doubt
-from .waiting import Waits, first_of, until_held
-
-HandOver = Callable[[Delegate, str, str | None, Answered | None], Awaitable[RunState]]
-"""Drives a sub-run, given its delegate, its id, its goal unless it has begun, and the user's latest answer to it."""
+from .steps import Answered, CallOutcome, Head, Stop, Stopped, Thought, calls_of
+from .waiting import MOVING, Waits, first_of, request_in
 
 _LONGEST_ID = 200
 _STOPPING_SECONDS = 5
 _UNANSWERED = "The user has not answered this. Read what follows, and ask again if you still need to."
 
 
-@dataclass
+class Delegated(NamedTuple):
+    """How far a sub-run has got."""
+
+    state: RunState
+    head: Head
+    waits: Waits
+
+
+HandOver = Callable[[Delegate, str, str | None, Answered | None], Awaitable[Delegated]]
+"""Drives a sub-run, given its delegate, its id, its goal unless it has begun, and the user's latest answer to it."""
+
+
+@dataclass(kw_only=True)
 class Acting:
     """It starts from the top after each pause or crash. Whatever was done before is joined, not repeated."""
 
     agent: Agent
     execution: Execution
     hand_over: HandOver
-    answers: dict[int, Answered]
-    earlier: Sequence[CallOutcome]
-    """The calls since the user's latest request."""
-    aside: Sequence[CallOutcome]
-    """Those of any earlier turn that are still pending."""
+    until_idle: Callable[[Handle], Awaitable[str]]
+    """Returns a call's standing once it is not worth waiting for in this process."""
     can_cancel: bool
-    sub_runs: list[RunState] = field(default_factory=list)
-    """Those that have ended."""
+    turn: int = 0
+    answers: dict[int, Answered] = field(default_factory=dict)
+    earlier: Sequence[CallOutcome] = ()
+    """The calls since the user's latest request."""
+    aside: Sequence[CallOutcome] = ()
+    """Those of the same user that are still pending, from any earlier turn."""
+    sub_runs: dict[str, Head] = field(default_factory=dict)
+    """Those that have ended, by id."""
     waits: Waits = field(default_factory=Waits)
     waiting: dict[int, bool] = field(default_factory=dict)
-    """The positions of the calls that `waits` is for, and whether each is a delegate's."""
+    """The positions of the calls that have not ended and are to be set aside, and whether each is a delegate's."""
+    submits: list["asyncio.Task[Handle | Answer]"] = field(default_factory=list)
+    """They go on when the turn is cut short, so that an interrupt can wait for them before it cancels their calls."""
     _questions: dict[int, str] = field(default_factory=dict)
+    _has_paused: bool = False
 
     @cached_property
     def _doubts(self) -> dict[str, CallOutcome]:
-        return {seen["call"]: seen for seen in self.earlier if is_in_doubt(seen) and seen["action_id"]}
+        return {seen["call"]: seen for seen in self.earlier if seen["in_doubt"] and seen["action_id"]}
 
     async def one(self, position: int, call: ToolCall) -> Answer:
         if self.agent.ask_user and call.name == ASK_USER.name:
             return self._ask(position, call)
         if self.can_cancel and call.name == CANCEL_CALL.name:
             return await self._cancel(call)
-        if answer := await self._still_pending(call):
+        if answer := await self._still_pending(position, call):
             return answer
         for delegate in self.agent.delegates:
             if call.name == delegate.name:
                 return await self._delegate(position, call, delegate)
         return await self._in_doubt(call) or await self._execute(position, call)
 
-    def pause(self, others: Waits) -> Stopped | None:
-        """`others` are what the calls that were set aside wait for."""
-        if self._questions:
-            position, question = min(self._questions.items())
-            asking = Stopped(kind="stop", reason=Stop.NEEDS_INPUT, detail="", question=question, position=position)
-            return others.waking({**asking, "pending": sorted(self.waits.decisions)})
-        return (self.waits | others).pause() if self.waits else None
+    @property
+    def has_paused(self) -> bool:
+        return self._has_paused or bool(self._questions)
+
+    def pause(self, waits: Waits) -> Stopped:
+        """`waits` are this turn's, and those of the calls that were set aside."""
+        if not self._questions:
+            return waits.pause()
+        position, question = min(self._questions.items())
+        asking = Stopped(kind="stop", reason=Stop.NEEDS_INPUT, detail="", question=question, position=position)
+        return waits.noted_in({**asking, "pending": self.waits.decisions})
 
     async def look(self, seen: CallOutcome) -> Answer:
-        """How a call that was set aside stands now. If it is pending, `waits` gains what it waits for."""
-        run, name = self.execution.run, seen["name"]
-        try:
+        """How an unsettled call stands now. A delegate is driven on, and `waits` gains what it then waits for."""
+        with suppress(NotFound):
             if not seen.get("delegated"):
-                result = await as_it_stands(run.handle(seen["action_id"]))
-                if not result.status.ended:
-                    self.waits.add(result)
-                return self.execution.answer(result)
+                return self.execution.answer(await as_it_stands(self.execution.run.handle(seen["action_id"])))
             for delegate in self.agent.delegates:
-                if delegate.name == name:
-                    state = await self.hand_over(delegate, seen["action_id"], None, None)
-                    return self._of_delegate(delegate, state, may_ask=False)
-        except NotFound:
-            pass
+                if delegate.name == seen["name"]:
+                    sub_run = await self.hand_over(delegate, seen["action_id"], None, None)
+                    return self._of_delegate(delegate, sub_run, may_ask=False)
         error = Error("outcome_unknown", "How this call ended is no longer known.")
-        return own_answer(Result("", name, Status.UNKNOWN, error=error, in_doubt=True))
+        return own_answer(Result("", seen["name"], Status.UNKNOWN, error=error, in_doubt=True))
+
+    async def after_interrupt(self, position: int, call: ToolCall, action_id: str, sub_run: Head | None) -> Answer:
+        """How a call stands whose action or sub-run has just been cancelled, if it had one."""
+        if action_id:
+            answer = self.execution.answer(await as_it_stands(self.execution.run.handle(action_id)))
+            if not answer.result.status.ended:
+                self.waiting[position] = False
+            return answer
+        if repeated := await self._still_pending(position, call):
+            return repeated
+        message = "Calls that it made may have taken effect." if sub_run else "This call did not run."
+        error = Error("cancelled", f"The user interrupted the turn. {message}")
+        return own_answer(Result("", call.name, Status.CANCELLED, error=error, in_doubt=bool(sub_run)))
 
     async def _execute(self, position: int, call: ToolCall) -> Answer:
-        """Waits until the call ends, or comes to wait for something that may take days."""
-        submitted: asyncio.Future[Handle] = asyncio.get_running_loop().create_future()
-        run = copy(self.execution.run)
-        run.on_submit = submitted.set_result
+        """Waits until the call ends, or is not worth waiting for."""
+        self.submits.append(submit := asyncio.create_task(self.execution.begin(position, call)))
+        if isinstance(handle := await asyncio.shield(submit), Answer):
+            return handle
+        waited: Sequence[Awaitable[Answer | str]] = self.execution.finish(handle, call), self.until_idle(handle)
+        if isinstance(standing := await first_of(*waited), Answer):
+            return standing
+        if (result := await as_it_stands(handle)).status.ended:
+            return await self.execution.finish(handle, call)
+        self.waiting[position], self._has_paused = False, True
+        self.waits.add(Waits({handle.id: standing}, is_busy=standing == MOVING))
+        return self.execution.answer(result)
 
-        async def held() -> Answer:
-            handle = await asyncio.shield(submitted)
-            while True:
-                with suppress(RedisUnavailable):  # the wait for the result rides out any outage
-                    result = await until_held(handle)
-                    self.waiting[position] = False
-                    return self.execution.answer(result)
-
-        answer = await first_of(replace(self.execution, run=run).one(position, call), held())
-        if answer.result.status.ended:
-            self.waiting.pop(position, None)
-        elif position in self.waiting or answer.result.status is Status.AWAITING_APPROVAL:
-            self.waiting[position] = False
-            self.waits.add(answer.result)
-        return answer
-
-    async def _still_pending(self, call: ToolCall) -> Answer | None:
+    async def _still_pending(self, position: int, call: ToolCall) -> Answer | None:
         """A model that repeats a call which was set aside is told of that call, and no second one is made."""
-        for seen in self.aside:
-            if seen["call"] == signature(call):
-                if seen.get("delegated"):
-                    return self._own(call.name, Status.QUEUED, action_id=seen["action_id"])
-                return self.execution.answer(await as_it_stands(self.execution.run.handle(seen["action_id"])))
-        return None
+        if not (seen := next((seen for seen in self.aside if seen["call"] == signature(call)), None)):
+            return None
+        if seen.get("delegated"):
+            answer = self._own(call.name, Status.QUEUED, action_id=seen["action_id"])
+        else:
+            answer = await self.look(seen)
+        if not answer.result.status.ended:
+            self.waiting[position] = bool(seen.get("delegated"))
+        return answer
 
     async def _in_doubt(self, call: ToolCall) -> Answer | None:
         """A model that repeats a call which may have taken effect gets that call's result, not a second effect."""
@@ -136,7 +157,7 @@ class Acting:
             return arguments
         run, reason = self.execution.run, "the agent withdrew it"
         if not (seen := next((seen for seen in self.aside if seen["action_id"] == arguments["id"]), None)):
-            error = Error("invalid_arguments", "'id' is not that of a call in this run that is still pending.")
+            error = Error("invalid_arguments", "'id' is not that of a call of this user's that is still pending.")
             return own_answer(Result("", call.name, Status.REJECTED, error=error))
         if seen.get("delegated"):
             planner = next((each.planner for each in self.agent.delegates if each.name == seen["name"]), None)
@@ -165,21 +186,21 @@ class Acting:
         arguments = own_arguments(delegate._tool, call)
         if isinstance(arguments, Answer):
             return arguments
-        parent = self.execution.run.id
-        run_id = f"{parent if len(parent) < _LONGEST_ID else digest(parent)}/{self.execution.turn}.{position + 1}"
-        state = await self.hand_over(delegate, run_id, arguments["goal"], self.answers.get(position))
-        if state.stop in PAUSES:
-            self.waiting[position] = True
-            if state.question:
-                self._questions[position] = state.question
-                self.waits.decisions.update(state.pending)
-        return self._of_delegate(delegate, state, may_ask=True)
+        run_id = sub_run_id(self.execution.run.id, self.turn, position)
+        sub_run = await self.hand_over(delegate, run_id, arguments["goal"], self.answers.get(position))
+        answer = self._of_delegate(delegate, sub_run, may_ask=True)
+        if not answer.result.status.ended:
+            self.waiting[position], self._has_paused = True, True
+            if sub_run.state.question:
+                self._questions[position] = sub_run.state.question
+        return answer
 
-    def _of_delegate(self, delegate: Delegate, state: RunState, *, may_ask: bool) -> Answer:
-        if state.stop in PAUSES and (may_ask or not state.question):
-            self.waits.add_delegate(state)
+    def _of_delegate(self, delegate: Delegate, sub_run: Delegated, *, may_ask: bool) -> Answer:
+        state = sub_run.state
+        if state.stop is None or (state.stop in PAUSES and (may_ask or not state.question)):
+            self.waits.add(sub_run.waits)
             return self._own(delegate.name, Status.QUEUED, action_id=state.id)
-        self.sub_runs.append(state)
+        self.sub_runs[state.id] = sub_run.head
         if state.stop in (Stop.FINAL_ANSWER, Stop.SUCCESS):
             return self._own(delegate.name, Status.SUCCEEDED, state.answer or state.detail)
         cause = f"it needs an answer to: {state.question}" if state.question else state.detail
@@ -191,10 +212,26 @@ class Acting:
     def _own(self, name: str, status: Status, output: str | None = None, action_id: str = "") -> Answer:
         return own_answer(Result(action_id, name, status, output))
 
+    def outcome(self, name: str, call: ToolCall, answer: Answer) -> CallOutcome:
+        """`name` is the call's turn and position."""
+        seen, result = call_outcome(name, call, answer, self.agent), answer.result
+        if result.status is Status.AWAITING_APPROVAL and (
+            number := request_in(self.waits.standings.get(result.id, ""))
+        ):
+            seen["request"] = number
+        return seen
 
-def outcomes_of(thought: Thought, answers: Sequence[Answer], agent: Agent) -> list[CallOutcome]:
-    pairs = enumerate(zip(map(unwrapped, calls_of(thought)), answers, strict=True))
-    return [call_outcome(call_id(thought["turn"], position), call, answer, agent) for position, (call, answer) in pairs]
+    def outcomes(self, thought: Thought, answers: Sequence[Answer]) -> list[CallOutcome]:
+        """Those that are `waiting` are set aside."""
+        pairs = enumerate(zip(calls_in(thought), answers, strict=True))
+        seen = [self.outcome(call_id(thought["turn"], position), call, answer) for position, (call, answer) in pairs]
+        for position, is_delegated in self.waiting.items():
+            seen[position] |= {"aside": True, "delegated": is_delegated}
+        return seen
+
+    def with_call_id(self, position: int, call: ToolCall) -> ToolCall:
+        """Progress is told under the call's turn and position, and not under the provider's id."""
+        return replace(call, id=call_id(self.turn, position))
 
 
 def call_outcome(name: str, call: ToolCall, answer: Answer, agent: Agent) -> CallOutcome:
@@ -212,3 +249,16 @@ def call_outcome(name: str, call: ToolCall, answer: Answer, agent: Agent) -> Cal
         outcome=result_digest(result, agent),
         in_doubt=result.in_doubt,
     )
+
+
+def calls_in(thought: Thought) -> list[ToolCall]:
+    return [unwrapped(call) for call in calls_of(thought)]
+
+
+def turn_name(head: Head, thought: Thought) -> str:
+    """What the keys of a thought's calls are made from. The epoch keeps them from those of an earlier conversation."""
+    return f"{head['epoch']}t{thought['turn']}"
+
+
+def sub_run_id(parent: str, turn: int, position: int) -> str:
+    return f"{parent if len(parent) < _LONGEST_ID else digest(parent)}/t{call_id(turn, position)}"

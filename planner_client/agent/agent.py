@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future
 from contextvars import copy_context
 from dataclasses import KW_ONLY, dataclass, field
@@ -71,7 +71,7 @@ class Agent:
     max_tokens: int | None = None
     max_cost: float | None = None
     """Of models and tools together."""
-    price: tuple[float, ...] = (0, 0)
+    price: tuple[float, ...] = ()
     """Of a million tokens: input, output and, if they differ, input read from a cache and written to it."""
     max_failures: int = 4
     """The turns in a row in which one tool may fail."""
@@ -114,8 +114,13 @@ class Agent:
             value = getattr(self, name)
             if not ((isinstance(value, int | float) and 0 < value < 1e12) or (value is None and name in caps)):
                 raise ConfigError(f"{name} must be a number above 0, not {value!r}.")
-        if not (isinstance(self.price, tuple | list) and 2 <= len(self.price) <= 4):
+        if not (isinstance(self.price, tuple | list) and len(self.price) in (0, 2, 3, 4)):
             raise ConfigError("price takes the prices of a million input and output tokens, as in price=(3, 15).")
+        if self.max_cost is not None and not all(agent.price for agent in self._with_delegates()):
+            raise ConfigError(
+                "max_cost needs the price of each model, also a delegate's, as in price=(3, 15). "
+                "Give price=(0, 0) for one that is free, or that reports its own Reply.cost."
+            )
         if isinstance(self.polling, str):
             raise ConfigError(f"polling takes a list of tool names, as in polling=[{self.polling!r}].")
         names = [*BUILT_IN, ASK_USER.name, CANCEL_CALL.name, *(delegate.name for delegate in self.delegates)]
@@ -134,6 +139,16 @@ class Agent:
                 _ = self._instructions
             except PydanticUserError as error:
                 raise ConfigError(f"answer_type must be a type that pydantic can check: {error.message}") from None
+
+    def _with_delegates(self) -> Iterator["Agent"]:
+        """This agent, and its delegates' at any depth."""
+        yield self
+        for delegate in self.delegates:
+            yield from delegate.agent._with_delegates()
+
+    @property
+    def _lease_ms(self) -> int:
+        return max(1, round(self.lease_seconds * 1000))
 
     @cached_property
     def _answers(self) -> "TypeAdapter[Any] | None":

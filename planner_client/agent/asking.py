@@ -16,6 +16,7 @@ from .agent import Agent, Model
 from .ladder import Fit, Ladder, Lessons, Rung
 from .prompt import Context, Prompt, without_files
 from .request import Request
+from .spans import model_span
 from .steps import Step, Summary
 from .usage import Tokens, cost_of, most_tokens
 
@@ -47,7 +48,7 @@ class Host(Protocol):
     def write(self, piece: str) -> None:
         """Sends the run's followers a piece of the turn's text."""
 
-    async def take_back(self) -> None:
+    def take_back(self) -> None:
         """Has the followers drop the pieces that were written in this turn."""
 
     async def with_files(self, messages: list[Message], most: int) -> list[Message]:
@@ -225,18 +226,19 @@ class Asker:
         agent, host, model = self._agent, self._host, summariser or self._model
         if self._has_written:
             self._has_written = False
-            await host.take_back()
+            host.take_back()
         request = Request(model, prompt, (lambda piece: None) if summariser else self._write)
         tokens = most_tokens(model, prompt) if agent.limits else Tokens(0, 0)
         is_first, self._is_first = self._is_first, False
         try:
             async with host.gate(tokens, is_first=is_first):
-                try:
-                    reply = await request.send()
-                finally:
-                    billed = request.billed()
-                    tokens.input, tokens.output = billed.input_tokens, billed.output_tokens
-                    host.spend(tokens.input + tokens.output, cost_of(billed, agent.price))
+                with model_span(model, request.billed):
+                    try:
+                        reply = await request.send()
+                    finally:
+                        billed = request.billed()
+                        tokens.input, tokens.output = billed.input_tokens, billed.output_tokens
+                        host.spend(tokens.input + tokens.output, cost_of(billed, agent.price or (0, 0)))
         except Exception as error:
             if error is request.error and failures.is_of_the_provider(error):
                 return _Refusal(error)

@@ -4,17 +4,21 @@ import asyncio
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, cast
 
 from .._scope import RunScope
 from ..core.calls import check_label
-from ..core.codec import MAX_BYTES, NotJSON, digest_text, dumps, encode, loads, present
+from ..core.codec import MAX_BYTES, digest_text, dumps, present
 from ..core.errors import ConfigError, WaitTimeout
+from ..core.refs import Ref
 from ..core.results import Status
+from ..core.tracing import current_trace
+from ..judging.submission import checked_metadata
+from ..ledger.loops import LoopView, SendRequest
 from ..providers.formats import sendable
-from .events import START, RunEvent, call_id, event, shown_arguments, shown_calls, shown_outcome
-from .states import RunState, new_head, no_loop, steps_of
-from .steps import InboxMessage, Step
+from .events import START, RunEvent, event, ids_of, shown_arguments, shown_calls, shown_outcome
+from .states import RunState, is_at_rest, new_head, no_loop, steps_of
+from .steps import InboxMessage, Sender, Step
 from .trace import Tracer
 
 
@@ -32,6 +36,8 @@ class ChatMessage:
     status: Status | None = None
     """None while nothing is known of the call."""
     action_id: str | None = None
+    user: str | None = None
+    """Who sent it."""
 
 
 class Conversation(list[ChatMessage]):
@@ -46,30 +52,45 @@ def checked_text(text: object) -> str:
     return sendable(text)
 
 
-async def send(run: RunScope, text: str, agent: str | None, key: str | None, driver: str | None = None) -> str:
-    """`driver` is the token under which the sender itself drives the run."""
-    for name, label in (("agent", agent), ("key", key)):
+def sender_in(run: RunScope, user: str | None = None) -> Sender:
+    """Who sends a message through this `Run`. It refuses metadata that no call could be made with."""
+    return Sender(user=user or run.user, metadata=checked_metadata(run.metadata), trace=current_trace())
+
+
+async def send(
+    run: RunScope,
+    text: str,
+    *,
+    agent: str | None = None,
+    key: str | None = None,
+    user: str | None = None,
+    by_driver: bool = False,
+) -> str:
+    for name, label in (("agent", agent), ("key", key), ("user", user)):
         if label is not None:
             check_label(name, label)
-    try:
-        metadata = loads(encode(run.metadata))
-    except NotJSON as error:
-        raise ConfigError(f"The metadata {error}.") from None
-    sent = InboxMessage(text=checked_text(text), key=key, metadata=metadata)
-    request = present(
+    text, sender = checked_text(text), sender_in(run, user)
+    request = SendRequest(
         runs=run.specs,
-        key=digest_text(key) if key else os.urandom(8).hex(),
-        message=dumps(sent),
-        event=event("message", sent["text"], key=key)["json"],
+        key=message_key(key, sender["user"]) if key else os.urandom(8).hex(),
+        text_digest=digest_text(text),
+        message=dumps(InboxMessage(text=text, key=key, **sender)),
+        event=event("message", text, key=key, user=sender["user"])["json"],
         head=dumps(new_head()),
-        agent=agent,
-        driver=driver,
     )
-    return str((await run.connection.link.send(request, 2 * len(text)))["cursor"])
+    request.update(cast(SendRequest, present(agent=agent, user=sender["user"], by_driver=by_driver or None)))
+    sent = await run.connection.link.send(request, 2 * len(text))
+    run.stored.pin(sent["ref"])
+    return sent["cursor"]
+
+
+def message_key(key: str, user: str | None = None) -> str:
+    """Each user has their own keys. No label holds a line break."""
+    return digest_text(f"{key}\n{user}" if user else key)
 
 
 async def wait(run: RunScope, timeout: float | None) -> RunState:
-    link, state = run.connection.link, None
+    link, view = run.connection.link, None
     try:
         # The first look is always taken, so that a timeout of 0 means "if it has stopped".
         async with asyncio.timeout(None if timeout is None else max(timeout, 2)) as limit:
@@ -77,17 +98,25 @@ async def wait(run: RunScope, timeout: float | None) -> RunState:
             await run.stored.locate()
             with link.bell(f"state {run.ref}") as bell:
                 while view := (await link.follow(run.specs)).get("loop"):
-                    state = RunState._of(view)
-                    if state.stop and not state.running and (view["cancelled"] or not view["due"]):
-                        return state
+                    if is_at_rest(view):
+                        return RunState._of(view)
                     limit.reschedule(deadline)
-                    await bell.rung()
+                    if (news := await bell.rung()) and news["seen_at"] > view["seen_at"] and is_at_rest(news):
+                        return RunState._of(news)
     except TimeoutError:
-        why = "Redis is out of reach" if state is None else "it is under way"
-        if state and state.ready:
-            why = f"it waits for a process that serves the agent {state.agent!r} of the planner {state.planner}"
+        why = _why_not_stopped(view) if view else "Redis is out of reach"
         raise WaitTimeout(f"The run {run.id!r} has not stopped after {timeout:g} s: {why}.") from None
     raise no_loop(run.ref)
+
+
+def _why_not_stopped(view: LoopView) -> str:
+    agent = f"the agent {view['agent']!r} of the planner {Ref.read(view['ref']).planner}"
+    reasons = {
+        "ready": f"it waits for a process that serves {agent}",
+        "model": "it waits on its model's limits",
+        "backoff": "it backs off after a failure",
+    }
+    return reasons.get(view["state"], "it is under way")
 
 
 async def conversation(run: RunScope) -> Conversation:
@@ -98,7 +127,7 @@ async def conversation(run: RunScope) -> Conversation:
         steps = await steps_of(stored.store, view["ref"], 0, view["steps"])
         drawn = _Drawing(steps)
         drawn.add_events(await _events_between(run, view["mark"], view["last_event"]), view["head"]["turns"])
-        drawn.messages += [ChatMessage("user", sent["text"], sent["key"]) for sent in unread]
+        drawn.messages += [ChatMessage("user", sent["text"], sent["key"], user=sent.get("user")) for sent in unread]
         drawn.messages.cursor = view["last_event"]
         return drawn.messages
     return Conversation()
@@ -122,7 +151,7 @@ class _Drawing:
         tracer.learn(steps)
         for step in steps:
             if step["kind"] == "user" or step["kind"] == "answer":
-                self.messages.append(ChatMessage("user", step["text"], step["key"]))
+                self.messages.append(ChatMessage("user", step["text"], step["key"], user=step.get("user")))
             elif step["kind"] == "thought":
                 turn = step["turn"]
                 self._write(step["text"], turn)
@@ -130,9 +159,10 @@ class _Drawing:
                     self._places[name], arguments = len(self.messages), shown_arguments(call, tracer.mask)
                     self.messages.append(ChatMessage("tool", "", None, turn, name, call.name, arguments))
             elif step["kind"] == "observation" or step["kind"] == "outcome":
-                for position, seen in enumerate(step["seen"]):
-                    name, text = seen.get("id", call_id(turn, position)), shown_outcome(seen, tracer.mask)
-                    self._update(name, text, Status(seen["status"]), seen["action_id"] or None)
+                for seen in step["seen"]:
+                    text = shown_outcome(seen, tracer.mask)
+                    for name in ids_of(seen):
+                        self._update(name, text, Status(seen["status"]), seen["action_id"] or None)
             elif (
                 step["kind"] == "stop"
                 and "question" in step

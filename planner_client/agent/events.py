@@ -5,12 +5,13 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .._link import Json, Link
+from .._link import Link
 from .._stored_run import StoredRun
 from ..core.codec import clean, dumps, present
 from ..core.errors import ConfigError, NotFound
 from ..core.masking import Mask
 from ..core.results import Status
+from ..ledger.loops import Event
 from ..providers.formats import ToolCall, arguments_text
 from ..turns.search import unwrapped
 from .agent import ASK_USER
@@ -41,11 +42,16 @@ class RunEvent:
     status: Status | None = None
     action_id: str | None = None
     stop: Stop | None = None
+    user: str | None = None
+    """Who sent a message."""
+    request: int | None = None
+    """The number of the request for approval that a call has begun to wait for."""
 
     @classmethod
-    def _of(cls, cursor: str, told: Json) -> "RunEvent":
+    def _of(cls, cursor: str, told: dict[str, Any]) -> "RunEvent":
         known = {name: value for name, value in told.items() if name in cls.__dataclass_fields__}
-        typed: Json = {name: kind(known[name]) for name, kind in (("status", Status), ("stop", Stop)) if name in known}
+        kinds: dict[str, Any] = {"status": Status, "stop": Stop}
+        typed = {name: kind(known[name]) for name, kind in kinds.items() if name in known}
         return cls(cursor, **known | typed)
 
 
@@ -58,7 +64,9 @@ async def follow(link: Link, run: StoredRun, after: str | None) -> AsyncGenerato
     with link.bell(f"events {run.ref}") as bell:
         while True:
             page = await link.follow(run.specs, cursor)
-            for place, previous, told in page["events"]:
+            page["events"].reverse()
+            while page["events"]:  # emptied on the way, since a follower may then be idle for hours
+                place, previous, told = page["events"].pop()
                 if cursor not in (START, previous):
                     raise NotFound(
                         f"The events after {cursor} are no longer kept. Read run.messages(), and go on from its cursor."
@@ -69,9 +77,10 @@ async def follow(link: Link, run: StoredRun, after: str | None) -> AsyncGenerato
                 await bell.rung()
 
 
-def event(kind: str, text: str = "", *, once: str | None = None, **fields: Any) -> Json:
+def event(kind: str, text: str = "", *, once: str | None = None, **fields: Any) -> Event:
     """As the ledger takes it. Of the events with one `once`, only the first is told."""
-    return present(json=dumps(present(kind=kind, text=text, **fields)), once=once)
+    json = dumps(present(kind=kind, text=text, **fields))
+    return Event(json=json, once=once) if once else Event(json=json)
 
 
 def call_id(turn: int, position: int) -> str:
@@ -93,17 +102,22 @@ def shown_outcome(seen: CallOutcome, mask: Mask) -> str:
     return clean(mask(outcome_text(seen)), _SHOWN_CHARS)
 
 
-def standing(seen: CallOutcome, mask: Mask) -> list[Json]:
-    """The call's `result`, or the `progress` that says what it waits for."""
+def standing(seen: CallOutcome, mask: Mask) -> list[Event]:
+    """The call's `result`, or the `progress` that says what it waits for; also for each call that has repeated it."""
     if seen["name"] == ASK_USER.name:
         return []
     kind = "result" if Status(seen["status"]).ended or not seen["action_id"] else "progress"
-    about = {"call_id": seen["id"], "tool": seen["name"], "action_id": seen["action_id"] or None}
-    once = f"{seen['id']} {seen['status']}"
-    return [event(kind, shown_outcome(seen, mask), once=once, status=seen["status"], **about)]
+    text, status, request = shown_outcome(seen, mask), seen["status"], seen.get("request")
+    about = {"tool": seen["name"], "action_id": seen["action_id"] or None, "status": status, "request": request}
+    later = f" {request}" if (request or 1) > 1 else ""
+    return [event(kind, text, once=f"{name} {status}{later}", call_id=name, **about) for name in ids_of(seen)]
 
 
-def events_of(steps: Sequence[Step], written: str, turn: int, mask: Mask) -> Iterator[Json]:
+def ids_of(seen: CallOutcome) -> list[str]:
+    return [seen["id"], *seen.get("repeats", ())]
+
+
+def events_of(steps: Sequence[Step], written: str, turn: int, mask: Mask) -> Iterator[Event]:
     """What saving these steps tells. `written` is the text that was streamed in this turn."""
     for step in steps:
         if step["kind"] == "thought":
@@ -115,13 +129,14 @@ def events_of(steps: Sequence[Step], written: str, turn: int, mask: Mask) -> Ite
             for name, call in shown_calls(step):
                 yield event("call", shown_arguments(call, mask), turn=turn, call_id=name, tool=call.name)
         elif step["kind"] == "observation" or step["kind"] == "outcome":
-            yield from (told for seen in step["seen"] if "id" in seen for told in standing(seen, mask))
+            yield from (told for seen in step["seen"] for told in standing(seen, mask))
         elif step["kind"] == "user" and "sent" not in step:
-            yield event("message", step["text"])
+            yield event("message", step["text"], user=step.get("user"))
         elif step["kind"] == "stop":
             if question := step.get("question"):
                 yield event(
                     "text", question, turn=turn, once=f"{call_id(turn, step['position'])} {clean(question, 200)}"
                 )
-            once = "cancelled" if step["reason"] == Stop.CANCELLED else None
+            once = "cancelled" if step["reason"] == Stop.CANCELLED else None  # the ledger may have told these two
+            once = f"interrupted {step['interrupt']}" if "interrupt" in step else once
             yield event("stop", mask(step["detail"]), stop=step["reason"], once=once)

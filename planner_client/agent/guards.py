@@ -1,17 +1,15 @@
-"""When a run must stop: it gets nowhere, or has reached a cap.
+"""When a run must stop because it gets nowhere.
 
 Verdicts depend on saved steps alone, so a resumed run reaches the same.
 """
 
-import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ..core.codec import digest
 from ..core.results import Result
 from .agent import Agent
-from .steps import CallOutcome, Note, Stop, Used, is_in_doubt
+from .steps import CallOutcome, Note, Stop
 
 _NUDGE_AFTER, _STOP_AFTER = 2, 4  # turns in a row that brought nothing new
 _REFUSALS = 2
@@ -59,38 +57,8 @@ def verdict(turns: Sequence[Sequence[CallOutcome]], agent: Agent) -> Note | None
             return wrap_up(Stop.TOOL_FAILING, f"{name} failed in {failures[name]} turns in a row ({seen['code']})")
     if stale >= _STOP_AFTER:
         return wrap_up(Stop.LOOPING, f"{stale} turns in a row brought nothing new")
-    nudge = _NUDGE_IN_DOUBT if any(map(is_in_doubt, turns[-1])) else _NUDGE
+    nudge = _NUDGE_IN_DOUBT if any(seen["in_doubt"] for seen in turns[-1]) else _NUDGE
     return Note(kind="note", text=nudge) if stale >= _NUDGE_AFTER else None
-
-
-def cap_reached(used: Used, agent: Agent) -> Note | None:
-    for reason, amount, most, what in (
-        (Stop.MAX_SECONDS, used["seconds"], agent.max_seconds, "seconds"),
-        (Stop.MAX_COST, used["cost"], agent.max_cost, "in cost"),
-        (Stop.MAX_TOKENS, used["tokens"], agent.max_tokens, "tokens"),
-        (Stop.MAX_TURNS, used["turns"], agent.max_turns, "turns"),
-    ):
-        if most is not None and amount >= most:
-            return wrap_up(reason, f"the cap of {most:g} {what} was reached")
-    return None
-
-
-def cap_left(own: float | None, cap: float | None, used: float) -> float | None:
-    """The smaller of a cap of one's own and what is left of another."""
-    left = None if cap is None else max(cap - used, 1e-9)
-    return min((most for most in (own, left) if most is not None), default=None)
-
-
-def within_caps_of(parent: Agent, used: Used, delegate: Agent) -> Agent:
-    """A delegate may use no more than its parent has left."""
-    tokens = cap_left(delegate.max_tokens, parent.max_tokens, used["tokens"])
-    return replace(
-        delegate,
-        max_seconds=cap_left(delegate.max_seconds, parent.max_seconds, used["seconds"]),
-        max_tokens=None if tokens is None else math.ceil(tokens),
-        max_cost=cap_left(delegate.max_cost, parent.max_cost, used["cost"]),
-        audit=delegate.audit and parent.audit,
-    )
 
 
 def wrap_up(reason: Stop, detail: str) -> Note:

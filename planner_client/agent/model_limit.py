@@ -1,6 +1,6 @@
 """What an agent takes as a limit on its model's requests."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, Protocol
 
@@ -30,3 +30,11 @@ def check_limits(limits: Sequence[ModelLimit]) -> None:
                 f"An agent's limits cannot be ordered, and can read only ctx, {', '.join(TOKEN_NAMES)}. "
                 f"Change {limit.name}."
             )
+
+
+def check_figures(limits: Iterable[ModelLimit]) -> None:
+    """A limit is one for the whole pool, so the agents of one process must agree on it."""
+    known: dict[str, dict[str, Any]] = {}
+    for limit in limits:
+        if known.setdefault(limit.name, limit._figures()) != limit._figures():
+            raise ConfigError(f"Two agents give the limit {limit.name} different figures. Share one, or rename one.")

@@ -26,6 +26,7 @@ class PydanticAIModel:
         self._settings: dict[str, Any] = dict(model.settings or {})
         self._max_tokens = self._settings.get("max_tokens")
         self._source = digest("pydantic-ai", type(model).__name__, model.model_name)
+        self._described = model.system, model.model_name
 
     def _unasked(self, prompt: Prompt) -> dict[str, Any]:
         fields: dict[str, Any] = {"tool_choice": "none"} if prompt.must_answer else {}

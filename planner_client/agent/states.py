@@ -1,18 +1,19 @@
 """Where runs stand, read without driving them."""
 
 import asyncio
+import os
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from .._stored_run import StoredRun
-from ..core.codec import present
 from ..core.errors import ConfigError, NotFound
 from ..core.refs import Ref
 from ..core.results import MILLIONTHS
-from ..ledger import operations
+from ..ledger import loops
+from ..ledger.loops import LoopView
 from ..redis.store import Store
-from .steps import Step, Stop
+from .steps import Head, Step, Stop
 
 PAUSES = (Stop.NEEDS_INPUT, Stop.AWAITING_APPROVAL, Stop.WAITING)
 
@@ -27,7 +28,7 @@ class RunState:
     planner: str
     agent: str
     stop: Stop | None
-    """None while it is driven or has a message to read, and after its process died."""
+    """None while it is under way or has a message to read, and after its process died."""
     detail: str
     answer: str | None
     question: str | None
@@ -41,7 +42,7 @@ class RunState:
     tokens: int
     cost: float
     updated_at: float
-    _view: dict[str, Any] = field(repr=False, compare=False)
+    _view: LoopView = field(repr=False, compare=False)
 
     def answer_as(self, answer_type: type[T]) -> T:
         """The answer of an agent that has this `answer_type`."""
@@ -54,11 +55,14 @@ class RunState:
         return TypeAdapter(answer_type).validate_json(self.answer)
 
     @classmethod
-    def _of(cls, view: dict[str, Any]) -> Self:
+    def _of(cls, view: LoopView) -> Self:
         head, (planner, run_id, _) = view["head"], Ref.read(view["ref"])
         stop = head["stop"] if head["stop"] and view["sent"] == view["read"] else {}
-        if view["driven"] and stop.get("reason") in (Stop.AWAITING_APPROVAL, Stop.WAITING):
+        is_driven = view["state"] == "driven"
+        if is_driven and stop.get("reason") in (Stop.AWAITING_APPROVAL, Stop.WAITING):
             stop = {}  # it has been resumed, and has saved nothing since
+        if _awaits_record_of_interrupt(view):
+            stop = {"reason": Stop.INTERRUPTED}
         if view["cancelled"] and stop.get("reason") in (None, *PAUSES):
             stop = {"reason": Stop.CANCELLED, "detail": "the run was cancelled"}
         return cls(
@@ -70,12 +74,12 @@ class RunState:
             answer=stop.get("answer"),
             question=stop.get("question"),
             pending=stop.get("pending", []),
-            running=view["driven"],
-            ready=view["ready"],
+            running=is_driven,
+            ready=view["state"] in ("ready", "model") and not view["cancelled"],
             turns=head["turns"],
             seconds=head["seconds"],
             tokens=head["tokens"],
-            cost=round(head["model_cost"] + view["tool_cost"] / MILLIONTHS, 9),
+            cost=round(head["model_cost"] + view["tool_costs"][0] / MILLIONTHS, 9),
             updated_at=view["saved_at"] / 1000,
             _view=view,
         )
@@ -105,8 +109,22 @@ class RunLister:
             await asyncio.sleep(interval)
 
 
-def new_head() -> dict[str, Any]:
-    return {"turns": 0, "seconds": 0, "tokens": 0, "model_cost": 0, "stop": None}
+def new_head(epoch: str | None = None) -> Head:
+    """A delegate has its parent's epoch."""
+    epoch = os.urandom(6).hex() if epoch is None else epoch
+    return Head(epoch=epoch, turns=0, seconds=0, tokens=0, model_cost=0, stop=None)
+
+
+def _awaits_record_of_interrupt(view: LoopView) -> bool:
+    return view.get("interrupted") == view["sent"] and view["state"] != "driven"
+
+
+def is_at_rest(view: LoopView) -> bool:
+    """Whether the run has stopped, and nothing that has happened so far will have it go on."""
+    if view["cancelled"]:
+        return view["state"] != "driven"
+    has_stopped = bool(view["head"]["stop"]) and view["sent"] == view["read"] and view["state"] in ("idle", "calls")
+    return has_stopped or _awaits_record_of_interrupt(view)
 
 
 def no_loop(ref: str) -> NotFound:
@@ -135,11 +153,10 @@ async def list_runs(
     """The latest first or, of one planner's ready runs, the oldest first."""
     if limit is not None and limit < 1:
         raise ConfigError("limit must be at least 1.")
-    request = present(planner=planner, run_id=run_id, ready=ready or None)
     states: dict[str, RunState] = {}
     start: int | None = 0
     while start is not None and (limit is None or len(states) < limit):
-        page = await operations.ask(store, "loops", {**request, "from": start}, {"loops": []})
+        page = await loops.list_page(store, start, planner=planner, run_id=run_id, ready=ready)
         states |= {view["ref"]: RunState._of(view) for view in page["loops"]}
         start = page.get("next")
     return list(states.values())[:limit]

@@ -1,6 +1,6 @@
 """The steps of a transcript. They are stored as JSON, and are all that a run is resumed from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -23,6 +23,7 @@ class Stop(StrEnum):
     MAX_TOKENS = "max_tokens"
     MAX_COST = "max_cost"
     MODEL_ERROR = "model_error"
+    INTERRUPTED = "interrupted"
     CANCELLED = "cancelled"
 
     def __repr__(self) -> str:
@@ -36,12 +37,22 @@ class Used(TypedDict):
     cost: float
 
 
+class Sender(TypedDict):
+    """Who sent a message. The calls that answer it have this user and metadata, and are part of this trace."""
+
+    user: str | None
+    metadata: dict[str, Any]
+    trace: dict[str, str] | None
+
+
 class InboxMessage(TypedDict):
     """A message in a run's inbox."""
 
     text: str
     key: str | None
     metadata: dict[str, Any]
+    user: NotRequired[str | None]
+    trace: NotRequired[dict[str, str] | None]
 
 
 class UserMessage(TypedDict):
@@ -50,6 +61,7 @@ class UserMessage(TypedDict):
     kind: Literal["user"]
     text: str
     key: str | None
+    user: NotRequired[str | None]
     used: Used
     """What the run had used before; the caps count from here."""
     sent: NotRequired[bool]
@@ -62,6 +74,7 @@ class Answered(TypedDict):
     kind: Literal["answer"]
     text: str
     key: str | None
+    user: NotRequired[str | None]
     position: int
 
 
@@ -79,6 +92,9 @@ class Thought(TypedDict):
     """Stands for the model that wrote it. No other is sent `native`."""
     seal: NotRequired[str]
     """Stands for the request that it answered, to which Anthropic binds its thinking."""
+    tokens: NotRequired[int]
+    cost: NotRequired[float]
+    """What the requests for this turn used."""
     left_out: NotRequired[str]
     """What its request went without, if that differs from the request before."""
 
@@ -97,9 +113,17 @@ class CallOutcome(TypedDict):
     """The call's signature."""
     outcome: str | None
     """A digest of the result; None for a poll, which is never a repeat."""
-    in_doubt: NotRequired[bool]
-    id: NotRequired[str]
+    in_doubt: bool
+    id: str
     """The call's turn and position."""
+    repeats: NotRequired[list[str]]
+    """The same of the later calls that repeated it while it was unsettled."""
+    request: NotRequired[int]
+    """The number of the request for approval that it awaits."""
+    sender: NotRequired[Sender]
+    """For whom it was made, if it is unsettled."""
+    interrupted: NotRequired[bool]
+    """An interrupt cancelled it before it had ended, so its outcome needs no answer."""
     aside: NotRequired[bool]
     """It is pending, and an `Outcome` will say how it ended."""
     delegated: NotRequired[bool]
@@ -113,10 +137,12 @@ class Observed(TypedDict):
     seen: list[CallOutcome]
     secrets: NotRequired[list[str]]
     """Those that the turn's delegates came to hold."""
+    makes_way: NotRequired[bool]
+    """The turn had paused, and was ended so that the model could have the news that follows."""
 
 
 class Outcome(TypedDict):
-    """How calls ended that the model was told were pending. The caps count from here, as from a message."""
+    """How calls ended that the model was told were pending or unknown. The caps count from here, as from a message."""
 
     kind: Literal["outcome"]
     seen: list[CallOutcome]
@@ -130,6 +156,11 @@ class Summary(TypedDict):
     kind: Literal["summary"]
     text: str
     until: int
+    is_cut: NotRequired[bool]
+    """No model wrote it. It stands for steps that no prompt has room for any more."""
+    unsettled: NotRequired[list[CallOutcome]]
+    secrets: NotRequired[list[str]]
+    """What a driver must know of all earlier steps, so that it need not load those before `until`."""
 
 
 class Note(TypedDict):
@@ -151,10 +182,54 @@ class Stopped(TypedDict):
     pending: NotRequired[list[str]]
     decisions: NotRequired[list[str]]
     ends: NotRequired[list[str]]
-    """The run is ready when one of `decisions` is approved or denied, or one of these has ended."""
+    """The pending calls: those that await approval, and the others."""
+    requests: NotRequired[dict[str, int]]
+    """The numbers of those requests for approval that are not a call's first."""
+    interrupt: NotRequired[int]
+    """The number of the interrupt that it records."""
 
 
 Step = UserMessage | Answered | Thought | Observed | Outcome | Summary | Note | Stopped
+
+UNLOADED: Step = Stopped(kind="stop", reason="", detail="")
+"""Holds the place of a step that a driver has not read. Like any stop, it is in no prompt."""
+
+
+class Head(TypedDict):
+    """What is saved beside a run's steps, and read with each view of it. The totals are those of the whole run."""
+
+    epoch: str
+    """Random, and part of its calls' keys. A conversation that begins anew under the same id has another."""
+    turns: int
+    seconds: float
+    tokens: int
+    model_cost: float
+    stop: Stopped | None
+    """None while it is under way."""
+    user: NotRequired[str | None]
+    metadata: NotRequired[dict[str, Any]]
+    trace: NotRequired[dict[str, str] | None]
+    """The `Sender` of the message that it answers."""
+    standings: NotRequired[dict[str, str]]
+    """The calls that it follows while it is not driven, each as it was last seen."""
+    is_busy: NotRequired[bool]
+    """It was let go while a slow call ran, and that time counts."""
+    first_needed: NotRequired[int]
+    """A driver needs the goal, and the steps from this position on."""
+    audited: NotRequired[tuple[int, int]]
+    """The steps and the turns that the audit has had."""
+    asking: NotRequired[dict[str, Any]]
+    """What `asking` remembers of the model."""
+
+
+def sender_of(holder: Mapping[str, Any]) -> Sender:
+    """Of a message, or of the message that a head's run answers."""
+    return Sender(user=holder.get("user"), metadata=holder.get("metadata", {}), trace=holder.get("trace"))
+
+
+def last_step(steps: Sequence[Step]) -> Step | None:
+    """The outcome of an interrupted call does not count, since it neither ends a stop nor calls for a turn."""
+    return next((s for s in reversed(steps) if not (s["kind"] == "outcome" and s["seen"][0].get("interrupted"))), None)
 
 
 def since(steps: Sequence[Step], *kinds: str) -> Sequence[Step]:
@@ -176,16 +251,6 @@ def observations(steps: Sequence[Step]) -> list[list[CallOutcome]]:
 def answers_given(steps: Sequence[Step]) -> dict[int, Answered]:
     """To the questions of the latest thought, by position."""
     return {step["position"]: step for step in since(steps, "thought") if step["kind"] == "answer"}
-
-
-def waits_of(stop: Stopped) -> tuple[list[str], list[str]]:
-    """Its `decisions` and `ends`, which the first release did not save."""
-    approvals = stop.get("pending", []) if stop["reason"] == Stop.AWAITING_APPROVAL else []
-    return stop.get("decisions", approvals), stop.get("ends", [])
-
-
-def is_in_doubt(seen: CallOutcome) -> bool:
-    return seen.get("in_doubt", seen["status"] == "unknown")
 
 
 def calls_of(thought: Thought) -> list[ToolCall]:

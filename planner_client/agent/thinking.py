@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, replace
+from itertools import chain
 from typing import Any, TypeVar, cast
 
-from ..judging.catalog import ToolSpec
+from ..judging.catalog import Catalog, ToolSpec
 from ..providers.endings import Ending, ending_of
 from ..providers.formats import ToolCall, arguments_text, kept_native, sendable
 from ..providers.history import Message
@@ -18,32 +19,46 @@ from .aftermath import DISCARDED, FINAL
 from .agent import CANCEL_CALL, Agent
 from .asking import Asker, Attempt
 from .limits import within_limits
-from .prompt import Prompt
+from .prompt import Context, Prompt
 from .steps import Summary, Thought
 from .trace import secrets_in
 from .transcript import Transcript
 from .usage import Tokens
+from .waiting import unsettled_calls
 
 T = TypeVar("T")
+
+_BUDGETS_LOADED, _TURNS_BETWEEN_CUTS = 3, 16
+_NO_SUMMARY = "I have no notes on them."
 
 
 class Thinker:
     """Asks a run's model, and adds what that used to the head of its transcript."""
 
-    def __init__(self, saved: Transcript, agent: Agent) -> None:
-        self._saved, self._agent, self._asker = saved, agent, Asker(agent, _Host(saved, agent))
+    def __init__(self, saved: Transcript, agent: Agent, *, may_queue: bool) -> None:
+        """With `may_queue`, a turn for which the model's limits have no room raises `MustQueue`."""
+        self._saved, self._agent, self._asker = saved, agent, Asker(agent, _Host(saved, agent, may_queue))
 
     def can_cancel(self) -> bool:
         """In a chat from the start, since a change of tools would void the provider's cache."""
-        observed = (seen for step in self._saved.steps if step["kind"] == "observation" for seen in step["seen"])
-        return bool(self._saved.view["chat"]) or any(seen.get("aside") for seen in observed)
+        steps = self._saved.steps
+        observed = (seen for step in steps if step["kind"] == "observation" for seen in step["seen"])
+        return self._saved.view["chat"] or any(seen.get("aside") for seen in chain(observed, unsettled_calls(steps)))
 
     def own_tools(self) -> list[ToolSpec]:
         return self._agent._own_tools + [CANCEL_CALL] * self.can_cancel()
 
+    async def names(self) -> Names:
+        _, catalog = await self._saved.offered()
+        return self._names(catalog)
+
+    def _names(self, catalog: Catalog) -> Names:
+        return Names(catalog.tools, [*BUILT_IN, *(tool.name for tool in self.own_tools())])
+
     async def think(self, seconds: float | None, attempt: Attempt, *, must_answer: bool) -> Thought | None:
         """None if the time ran out."""
         saved = self._saved
+        tokens, cost = saved.head["tokens"], saved.head["model_cost"]
         blank, known = await self._blank(must_answer)
         if (answer := await _within(seconds, self._asker.turn(saved.steps, blank, attempt))) is None:
             return None
@@ -63,24 +78,31 @@ class Thinker:
             format=reply._format,
             native=kept_native(reply) if len(calls) == len(made) and has_work and ending not in FINAL else None,
             stop_reason=reply.stop_reason and sendable(reply.stop_reason),
+            tokens=saved.head["tokens"] - tokens,
+            cost=round(saved.head["model_cost"] - cost, 9),
         )
-        await saved.told()
-        saved.head["turns"] = turn
         return cast(Thought, {**thought, **answer.details})
 
     async def summary(self, seconds: float | None) -> Summary | None:
         """Of the old turns, if it is time for one."""
         if not self._asker.wants_summary(self._saved.steps):
-            return None
+            return self._cut()
         blank, _ = await self._blank(True)
         return await _within(seconds, self._asker.summary(self._saved.steps, blank))
+
+    def _cut(self) -> Summary | None:
+        """Stands for turns that prompts have long since dropped, so that drivers need not load them."""
+        steps, room = self._saved.steps, _BUDGETS_LOADED * self._agent.context_chars
+        if self._saved.head["turns"] % _TURNS_BETWEEN_CUTS or not (old := Context(steps, room).to_summarise()):
+            return None
+        text = next((step["text"] for step in reversed(steps) if step["kind"] == "summary"), _NO_SUMMARY)
+        return Summary(kind="summary", text=text, until=old[1], is_cut=True)
 
     async def _blank(self, must_answer: bool) -> tuple[Prompt, dict[str, ToolSpec]]:
         """The prompt without its messages, and the whole catalog by the names that the model is shown."""
         saved, agent, own = self._saved, self._agent, self.own_tools()
-        allowed = await saved.run.catalog()
-        catalog = await saved.run.connection.submitter.catalog()
-        names = Names(catalog.tools, [*BUILT_IN, *(tool.name for tool in own)])
+        allowed, catalog = await saved.offered()
+        names = self._names(catalog)
         tools = within([replace(tool, name=names.shown(tool.name)) for tool in allowed], own, agent.max_tools)
         turn, is_chat = saved.head["turns"] + 1, saved.view["chat"]
         prompt = Prompt(agent._instructions, [], tools, saved.run.id, turn, must_answer, _is_chat=is_chat)
@@ -90,8 +112,8 @@ class Thinker:
 class _Host:
     """The run, as `asking.Host` describes it."""
 
-    def __init__(self, saved: Transcript, agent: Agent) -> None:
-        self._saved, self._agent = saved, agent
+    def __init__(self, saved: Transcript, agent: Agent, may_queue: bool) -> None:
+        self._saved, self._agent, self._may_queue = saved, agent, may_queue
 
     @property
     def memory(self) -> dict[str, Any]:
@@ -99,7 +121,7 @@ class _Host:
         return memory
 
     def gate(self, tokens: Tokens, *, is_first: bool) -> AbstractAsyncContextManager[None]:
-        return within_limits(self._saved, self._agent.limits, tokens)
+        return within_limits(self._saved, self._agent.limits, tokens, may_queue=self._may_queue and is_first)
 
     def spend(self, tokens: int, cost: float) -> None:
         self._saved.head["tokens"] += tokens
@@ -108,11 +130,16 @@ class _Host:
     def write(self, piece: str) -> None:
         self._saved.tell(piece)
 
-    async def take_back(self) -> None:
-        await self._saved.take_back()
+    def take_back(self) -> None:
+        self._saved.take_back()
 
     async def with_files(self, messages: list[Message], most: int) -> list[Message]:
         return await with_files(self._saved.run, messages, most)
+
+
+def said_so_far(text: str, turn: int) -> Thought:
+    """The turn of a model that was interrupted."""
+    return Thought(kind="thought", turn=turn, text=text, calls=[], secrets=[], format=None, native=None)
 
 
 async def _within(seconds: float | None, asking: Awaitable[T]) -> T | None:

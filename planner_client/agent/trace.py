@@ -1,20 +1,21 @@
 """A transcript as THOUGHT, ACTION and OBSERVATION lines."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import cast
 
 from .._stored_run import StoredRun
 from ..core.codec import NotJSON, clean, dumps, loads
-from ..core.masking import Mask
+from ..core.masking import CLUE, Clue, Mask
 from ..judging.catalog import ToolSpec
 from ..judging.schemas import parse_arguments
 from ..providers.endings import Ending, ending_of
 from ..providers.formats import ToolCall, arguments_text
 from ..turns.search import CALLER, unwrapped
-from .states import state_of, steps_of
-from .steps import CallOutcome, Step
+from .states import is_at_rest, state_of, steps_of
+from .steps import CallOutcome, Step, Thought
 
 _SHOWN_CHARS = 300
 _AUDITED_CHARS = 100_000
@@ -38,6 +39,9 @@ class TraceLine:
         return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
 
 
+OnTrace = Callable[[TraceLine], object]
+
+
 class Tracer:
     """Turns a run's steps into lines, without the secrets that its calls have held so far."""
 
@@ -51,8 +55,8 @@ class Tracer:
 
     def learn(self, steps: Sequence[Step]) -> None:
         for step in steps:
-            if step["kind"] == "thought" or step["kind"] == "observation" or step["kind"] == "outcome":
-                self.mask.add(step.get("secrets", ()))
+            if "secrets" in step:
+                self.mask.add(cast(Thought, step)["secrets"])
 
     def line(self, kind: str, text: str, action_id: str | None = None) -> TraceLine:
         return TraceLine(self._run_id, self.turn, kind, self.mask(text), action_id)
@@ -74,7 +78,8 @@ class Tracer:
                 text = f"{seen['name']} {seen['status']}" + (f": {outcome_text(seen)}" if self._with_outputs else "")
                 yield self.line("OBSERVATION", text, seen["action_id"] or None)
         elif step["kind"] == "summary":
-            yield self.line("NOTE", f"Earlier turns were summarised: {step['text']}")
+            if not step.get("is_cut"):
+                yield self.line("NOTE", f"Earlier turns were summarised: {step['text']}")
         elif step["kind"] == "stop":
             yield self.line("STOP", ": ".join(filter(None, (step["reason"], step.get("question") or step["detail"]))))
         else:
@@ -82,10 +87,20 @@ class Tracer:
 
 
 def audited(steps: Sequence[Step], turn: int, mask: Mask) -> list[list[object]]:
-    """[turn, kind, text, action id] for each line. The audit has the outputs already, under their actions."""
+    """[turn, kind, text, action id] for each line. The audit has the outputs already, under their actions.
+
+    A clue to each secret follows, by which the recorder masks it in the lines that it has had before.
+    """
     tracer = Tracer("", mask, with_outputs=False)
     tracer.turn = turn
-    return [[line.turn, line.kind, clean(line.text, _AUDITED_CHARS), line.action_id] for line in tracer.lines(steps)]
+    lines: list[list[object]] = [
+        [line.turn, line.kind, clean(line.text, _AUDITED_CHARS), line.action_id] for line in tracer.lines(steps)
+    ]
+    secrets = {
+        secret for step in steps if step["kind"] != "summary" for secret in cast(Thought, step).get("secrets", ())
+    }
+    lines.extend([tracer.turn, CLUE, Clue.to(secret), None] for secret in sorted(secrets) if secret)
+    return lines
 
 
 def secrets_in(calls: Iterable[ToolCall], tools: Mapping[str, ToolSpec]) -> list[str]:
@@ -112,7 +127,7 @@ async def read_trace(run: StoredRun, follow: bool) -> AsyncGenerator[TraceLine]:
         read += len(steps)
         for line in tracer.lines(steps):
             yield line
-        if not follow or (state.stop and not state.running and not state.ready):
+        if not follow or is_at_rest(state._view):
             return
         await asyncio.sleep(_FOLLOW_SECONDS)
 

@@ -1,220 +1,376 @@
-"""A run's saved steps, held under a lease so that one process at a time adds to them and tells its events."""
+"""A run's steps, held under a lease so that one process at a time adds to them and tells its events.
+
+What a driver adds or tells is gathered, and goes to the ledger with its next request. One is under way at a time.
+"""
 
 import asyncio
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal, cast
 
-from .._link import Json
 from .._scope import RunScope
-from ..core.codec import dumps, loads, present
-from ..core.errors import PoolError, RedisUnavailable, Refused
+from ..core.codec import dumps, loads
+from ..core.errors import PoolError, Refused
 from ..core.masking import Mask
 from ..core.results import MILLIONTHS
-from ..ledger import operations
+from ..judging.catalog import Catalog, ToolSpec
+from ..ledger.loops import LEASE_PREFIX, DriveRequest, DriverView, Event, Holder, NewLoop, Release, Save, Standings
 from .agent import Agent
 from .events import event, events_of
-from .states import RunState, new_head, no_loop, steps_of
-from .steps import InboxMessage, Step, Used, since, waits_of
+from .states import new_head, no_loop, steps_of
+from .steps import UNLOADED, Head, InboxMessage, Sender, Step, Used, last_step, open_thought, sender_of
 from .trace import Tracer, audited
+from .waiting import MOVING, unsettled_calls
+
+_MOST_OFFERS = 256
 
 
 class RunBusy(Refused):
     """Another process, or task, drives the run."""
 
 
+def new_lease() -> str:
+    return LEASE_PREFIX + os.urandom(8).hex()
+
+
 class Transcript:
+    view: DriverView
+    """The ledger's latest word."""
+    head: Head
+
     def __init__(
         self,
         run: RunScope,
         agent: Agent,
+        lease: str,
         on_save: Callable[[list[Step]], None],
-        *,
-        listed: bool,
-        mask: Mask | None = None,
+        parent: "Transcript | None",
     ) -> None:
-        """A run that is not `listed` is never offered as ready, because its parent resumes it."""
-        self.run, self.steps, self.head = run, list[Step](), new_head()
-        self.token, self.view = os.urandom(8).hex(), Json()
-        self.tracer = Tracer(run.id, mask)
-        self._link, self._agent, self._on_save, self._listed = run.connection.link, agent, on_save, listed
-        self._clock = 0.0
-        self._untold: list[Json | str] = []
+        """A delegate's transcript shares its parent's mask, since goals and answers carry secrets between the two."""
+        self.run, self.parent, self._agent, self._on_save = run, parent, agent, on_save
+        self._link = run.connection.link
+        lease_ms = parent.holder["lease_ms"] if parent else agent._lease_ms
+        self.holder: Holder = Holder(lease=lease, lease_ms=lease_ms, client=self._link.name)
+        self.tracer: Tracer = Tracer(run.id, parent.tracer.mask if parent else Mask())
+        self.steps: list[Step] = []
+        """Each at its position. Those that a summary has replaced may be `UNLOADED`."""
+        self.claimed_permit: dict[str, str | None] | None = None
+        """The keys, by limit, of the permit that came with the claim, until a request has used it."""
+        self._clock, self._tool_cost, self._number = 0.0, 0, 0
+        self._read = self._interrupts = self._shown = 0
+        self._saved_head = ""
+        self._unsaved: list[Step] = []
+        self._unsaved_events: list[Event] = []
+        self._unsaved_lines: list[list[object]] = []
+        self._untold: list[Event | str] = []
         """Events, and pieces of the turn's text."""
         self._written: list[str] = []
-        self._teller: asyncio.Task[None] | None = None
-        self._said = 0
-        self._refreshed = asyncio.Event()
+        self._followed: set[str] = set()
+        self._wanted = dict[str, Any]()
+        """Further fields of the next request."""
+        self._next: asyncio.Task[PoolError | None] | None = None
+        self._latest: asyncio.Task[PoolError | None] | None = None
+        self._fault: PoolError | None = None
+        """What keeps this driver from saving anything more."""
+        self._heard = asyncio.Event()
+        self._offer: tuple[str, tuple[list[ToolSpec], Catalog]] | None = None
 
     @property
-    def cancelled(self) -> bool:
-        return bool(self.view["cancelled"])
+    def root(self) -> "Transcript":
+        return self.parent.root if self.parent else self
+
+    @property
+    def is_released(self) -> bool:
+        return self.view.get("lease") != self.holder["lease"]
+
+    @property
+    def is_interrupted(self) -> bool:
+        return "interrupted" in self.view and self.view["interrupts"] != self._interrupts
+
+    @property
+    def read(self) -> int:
+        """How many messages are in the steps."""
+        return self._read
 
     @property
     def unread(self) -> list[InboxMessage]:
-        """The next of the messages that wait, as of the latest word from the ledger."""
-        return list(self.view.get("inbox", ()))
+        """The next of the messages that wait."""
+        return self.view["inbox"][self._read - self.view["read"] :]
+
+    @property
+    def must_save(self) -> bool:
+        """A message that was only read can wait for its answer to be saved, since it stays in the inbox until then."""
+        has_more_mail = self.view["sent"] > self._read and not self.unread
+        return has_more_mail or any(step["kind"] != "user" or "sent" not in step for step in self._unsaved)
+
+    @property
+    def sender(self) -> Sender:
+        return sender_of(self.head)
+
+    @property
+    def written(self) -> str:
+        """The text of the turn that the model is writing, so far."""
+        return "".join([*self._written, *(each for each in self._untold if isinstance(each, str))])
 
     async def take(self, *, create: bool) -> None:
         """Waits out the lease of a process that died. One that is renewed meanwhile has a live holder."""
-        new = {"head": dumps(self.head), "agent": self._agent.name, "listed": self._listed} if create else None
+        request = self._request(take=True)
+        if create:
+            epoch = self.parent.head["epoch"] if self.parent else None
+            request["create"] = NewLoop(head=dumps(new_head(epoch)), agent=self._agent.name)
+            if epoch is not None:
+                request["create"]["parent_epoch"] = epoch
         first = None
-        while "busy" in (reply := await self._send_alone(take=True, create=new)):
+        while "busy" in (reply := await self._link.drive(request)):
             first = first or reply["busy"]
             if reply["busy"] != first:
                 raise RunBusy(f"Another process is driving the run {self.run.id!r}. Resume it once that has stopped.")
             await asyncio.sleep(0.1)
         if "missing" in reply:
             raise no_loop(self.run.ref)
-        self.adopt(reply, self.token)
+        self.adopt(reply)
 
-    def adopt(self, view: Json, token: str) -> None:
-        """Goes on under a lease that was taken with this token."""
-        self.view, self.head, self.token, self.steps = view, view["head"], token, view.pop("first_steps", [])
-        self._clock = time.monotonic() - self.head["seconds"]
+    def adopt(self, view: DriverView) -> None:
+        """Goes on from the view that came with the lease."""
+        self.head, self._read, self._saved_head = view["head"], view["read"], dumps(view["head"])
+        self._see(view)
+        self.run.stored.pin(view["ref"])
+        self._followed = set(view["standings"])
+        self.claimed_permit = {name: use.get("key") for name, use in view.get("permit", {}).items()} or None
+        waited = (view["now"] - view["saved_at"]) / 1000 if self.head.pop("is_busy", False) else 0
+        self._clock = time.monotonic() - self.head["seconds"] - waited
+        self.act_for(self.sender)
 
-    async def load(self) -> None:
-        run = self.run
-        run.stored.pin(self.view["ref"])
-        await self._load_rest()
-        run.metadata = self.head["metadata"] = {**self.head.get("metadata", {}), **run.metadata}
+    async def load(self, known: list[Step] | None = None) -> None:
+        """Reads the steps that it needs. `known` are some of the first, which this process still has."""
+        store, ref, count = self._link.store, self.view["ref"], self.view["steps"]
+        steps = self.view.pop("first_steps", None) or known or []
+        if len(steps) < (first := self.head.get("first_needed", 0)):
+            steps = [*(steps[:1] or await steps_of(store, ref, 0, 1)), *[UNLOADED] * (first - 1)]
+        self.steps = steps + await steps_of(store, ref, len(steps), count)
+        self._shown = len(self.steps)
+        self._unload()
+        self.tracer.learn(self.steps[first:])
         self.tracer.turn = self.head["turns"]
 
-    async def renew(self) -> None:
-        """Returns when the run is cancelled."""
-        while not self.cancelled:
-            await asyncio.sleep(min(self._agent.lease_seconds / 4, 1))
-            with suppress(RedisUnavailable):  # no step can be saved meanwhile, and each save shows the token
-                await self.refresh()
+    def act_for(self, sender: Sender) -> None:
+        """From now on, calls have this sender's user and metadata. One with no metadata keeps what it had."""
+        head = self.head
+        if sender["metadata"] or sender["user"] != head.get("user"):
+            head["metadata"] = sender["metadata"]
+        head["user"], head["trace"] = sender["user"], sender["trace"]
+        self.run.user, self.run.metadata = sender["user"], dict(head.get("metadata", {}))
 
-    async def refresh(self) -> None:
-        self.view = await self._send()
-        self._refreshed.set()
+    def add(self, *steps: Step, read: int = 0) -> None:
+        """The steps are saved together or not at all. They hold the next `read` of the unread messages."""
+        head, mask = self.head, self.tracer.mask
+        self.tracer.learn(steps)
+        for step in steps:
+            if step["kind"] == "thought":
+                head["turns"] = step["turn"]
+            elif step["kind"] == "summary":
+                step["unsettled"], step["secrets"] = unsettled_calls(self.steps), sorted(mask.secrets)
+        added: list[Step] = loads(dumps(steps))
+        self._unsaved_events += [each for each in self._untold if not isinstance(each, str)]
+        if steps[0]["kind"] == "thought" and (text := "".join(each for each in self._untold if isinstance(each, str))):
+            self._written.append(text)
+            self._unsaved_events.append(event("text", text, turn=head["turns"]))
+        self._unsaved_events += events_of(added, "".join(self._written), head["turns"], mask)
+        self._untold, self._written, self._read = [], [], self._read + read
+        self._unsaved += added
+        self.steps += added
+        if last := last_step(added):
+            head["stop"] = last if last["kind"] == "stop" else None
+        self.count_seconds()
+        if added[-1]["kind"] == "stop":
+            self._audit()
+            self._unload_summarised()
+        if not self.must_save and self._shown + len(added) == len(self.steps):
+            self._show(len(self.steps))
 
-    async def until_unread(self) -> None:
-        """Returns once `renew` has brought word of a message."""
-        while not self.unread:
-            self._refreshed.clear()
-            await self._refreshed.wait()
+    def count_seconds(self) -> None:
+        self.head["seconds"] = round(time.monotonic() - self._clock, 3)
 
-    async def reload(self) -> None:
-        await self._hush()
-        await self.refresh()
-        self.head = self.view["head"]
-        await self._load_rest()
+    def account_for_interrupt(self) -> None:
+        """The steps that were added last have recorded the latest interrupt."""
+        self._interrupts = self.view["interrupts"]
 
-    def tell(self, *events: Json | str) -> None:
+    def tell(self, *events: Event | str) -> None:
         """Text is a piece of the turn that the model is writing. What comes while a request is under way joins up."""
         self._untold += events
-        if self._untold and self._teller is None:
-            self._teller = asyncio.create_task(self._tell())
+        if self._untold:
+            self._send_soon()
 
-    async def told(self) -> None:
-        if self._teller:
-            await self._teller
-
-    async def take_back(self) -> None:
+    def take_back(self) -> None:
         """Has the followers drop the text that has been told of this turn."""
-        await self.told()
-        self._written = []
-        self.tell(event("reset", turn=self.head["turns"] + 1))
-        await self.told()
+        self._untold, was_told, self._written = [e for e in self._untold if not isinstance(e, str)], self._written, []
+        if was_told:
+            self.tell(event("reset", turn=self.head["turns"] + 1))
 
-    async def add(self, *steps: Step, read: int = 0) -> None:
-        """Saves the steps together or not at all. They hold the first `read` of the unread messages."""
-        await self.told()
-        self.tracer.learn(steps)
-        head, stop = self.head, last if (last := steps[-1])["kind"] == "stop" else None
-        decisions, ends = waits_of(stop) if stop else ([], [])
-        audit = None
-        if stop:  # not earlier, since a secret in the user's words is known only once a call has held it
-            count, turn = head.get("audited", (0, 0))
-            if self._agent.audit:
-                audit = dumps(audited([*self.steps[count:], *steps], turn, self.tracer.mask))
-            head["audited"] = len(self.steps) + len(steps), head["turns"]
-        head |= {"stop": stop, "seconds": round(time.monotonic() - self._clock, 3)}
-        stored = [dumps(step) for step in steps]
-        written, self._written = "".join(self._written), []
-        save = present(
-            after=len(self.steps),
-            steps=stored,
-            head=dumps(head),
-            phase="approval" if decisions or ends else "stopped" if stop else "active",
-            waits_for=" ".join(decisions) or None,
-            waits_end=" ".join(ends) or None,
-            read=self.view["read"] + read,
-            is_thought=steps[0]["kind"] == "thought",
-            events=list(events_of(steps, written, head["turns"], self.tracer.mask)),
-            audit=audit,
-        )
-        self.view = await self._send(sum(map(len, stored)), save=save)
-        saved = [loads(step) for step in stored]
-        self.steps += saved
-        self._on_save(saved)
+    async def sync(self) -> None:
+        """Saves what was added, and gets the ledger's news."""
+        await self._exchange(look=True)
 
-    async def release(self) -> RunState:
-        await self._hush()
-        return RunState._of(await self._send(release="done"))
+    async def follow(self, ids: Iterable[str]) -> Standings:
+        """Has the ledger say how these calls stand, now and whenever that changes."""
+        self._followed |= set(ids)
+        await self._exchange(look=True)
+        return self.view["standings"]
 
-    async def abandon(self, seconds: float | None = None) -> None:
-        """Lets go after a failure. The run is ready again after `seconds`, by default those of a lease."""
-        await self._hush()
-        lease = self._agent.lease_seconds if seconds is None else seconds
-        with suppress(PoolError):  # the lease runs out by itself
-            await self._send_alone(0, release="failed" if lease else "done", lease=round(lease * 1000))
+    def follows(self, ids: Iterable[str]) -> bool:
+        return set(ids) <= self._followed & self.view["standings"].keys()
+
+    def unfollow(self) -> None:
+        self._followed = set()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Returns once the ledger's news meets the condition."""
+        while not condition():
+            self._heard.clear()
+            await self._heard.wait()
+
+    async def release(self, **how: Any) -> None:
+        """Saves what was added, and lets go. `how` has fields of `Release`."""
+        await self._exchange(release=Release(standings=self.head.get("standings", {}), sent=self.view["sent"]) | how)
+
+    async def offered(self) -> tuple[list[ToolSpec], Catalog]:
+        """The tools that the run may call, and the catalog. They are asked for only when its rights are new."""
+        rights = self.view["rights"]
+        if known := self._link.offers.get(rights):
+            return known
+        offer = await self.run.catalog(), await self.run.connection.submitter.catalog()
+        self._offer = rights, offer
+        return offer
 
     def used(self) -> Used:
-        """By the whole run."""
-        head = self.head
-        cost = head["model_cost"] + self.view["tool_cost"] / MILLIONTHS
-        return Used(turns=head["turns"], seconds=time.monotonic() - self._clock, tokens=head["tokens"], cost=cost)
+        """By the whole run, without the models of delegates that have not ended."""
+        head, seconds = self.head, time.monotonic() - self._clock
+        cost = head["model_cost"] + self._tool_cost / MILLIONTHS
+        return Used(turns=head["turns"], seconds=seconds, tokens=head["tokens"], cost=cost)
 
-    def used_lately(self) -> Used:
-        """Since the user's latest request, or the end of a call that was set aside."""
-        steps = since(self.steps, "user", "outcome")
-        now, then = self.used(), next(s["used"] for s in steps if s["kind"] == "user" or s["kind"] == "outcome")
-        return Used(
-            turns=now["turns"] - then["turns"],
-            seconds=now["seconds"] - then["seconds"],
-            tokens=now["tokens"] - then["tokens"],
-            cost=round(now["cost"] - then["cost"], 9),
-        )
+    def lost(self) -> RunBusy:
+        return RunBusy(f"This process stalled, and another has taken over the run {self.run.id!r}.")
 
-    def held(self, reply: Json) -> Json:
+    def _audit(self) -> None:
+        """Only at a stop, since a secret in the user's words is known only once a call has held it."""
+        count, turn = self.head.get("audited", (0, 0))
+        if self._agent.audit:
+            self._unsaved_lines += audited(self.steps[count:], turn, self.tracer.mask)
+        self.head["audited"] = len(self.steps), self.head["turns"]
+
+    def _unload_summarised(self) -> None:
+        """The latest request or outcome stays too, since the caps count from it."""
+        needed = list(enumerate(self.steps[(first := self.head.get("first_needed", 0)) :], first))
+        ends = [step["until"] for _, step in needed if step["kind"] == "summary" and "unsettled" in step]
+        requests = [at for at, step in needed if at and step["kind"] in ("user", "outcome")]
+        if ends:
+            self.head["first_needed"] = min(ends[-1:] + requests[-1:])
+            self._unload()
+
+    def _unload(self) -> None:
+        first = max(1, self.head.get("first_needed", 0))
+        self.steps[1:first] = [UNLOADED] * (first - 1)
+
+    def _lineage(self) -> Iterator["Transcript"]:
+        yield self
+        if self.parent:
+            yield from self.parent._lineage()
+
+    def _see(self, view: DriverView) -> None:
+        self.view = view
+        for transcript, cost in zip(self._lineage(), view["tool_costs"], strict=False):
+            transcript._tool_cost = cost
+        # Rights never come back. So if they are as before, the offer was made under them, and holds for other runs.
+        if self._offer and self._offer[0] == view["rights"]:
+            if len(self._link.offers) >= _MOST_OFFERS:
+                self._link.offers.clear()
+            self._link.offers[view["rights"]] = self._offer[1]
+        self._offer = None
+        self._heard.set()
+
+    async def _exchange(self, **wanted: Any) -> None:
+        """A request goes on if its caller is cancelled, so that the driver always knows what the ledger has."""
+        self._wanted |= wanted
+        if error := await asyncio.shield(self._send_soon()):
+            raise error
+        self._show(self.view["steps"])
+
+    def _show(self, count: int) -> None:
+        """Passes on the steps up to this count, which no crash can take back any more."""
+        steps, self._shown = self.steps[self._shown : count], max(self._shown, count)
+        if steps:
+            self._on_save(steps)
+
+    def _send_soon(self) -> "asyncio.Task[PoolError | None]":
+        if self._next is None:
+            self._next = self._latest = asyncio.create_task(self._send_after(self._latest))
+        return self._next
+
+    async def _send_after(self, before: "asyncio.Task[PoolError | None] | None") -> PoolError | None:
+        if before and not before.done():
+            await asyncio.wait([before])
+        self._next, request = None, self._gather()
+        if self._fault:
+            if "release" in request:  # others need not wait for the lease to lapse
+                release: Release = {**request["release"], "is_due": True, "if_idle": False}
+                with suppress(PoolError):
+                    await self._link.drive(self._request(release=release))
+            return self._fault
+        size = sum(len(each["json"]) for each in request.get("events", ()))
+        size += sum(map(len, request["save"]["steps"])) if "save" in request else 0
+        try:
+            reply = await self._link.drive(request, size)
+        except PoolError as error:
+            self._fault = error if "save" in request or "events" in request else None
+            return error
         if "lost" in reply:
-            raise RunBusy(f"This process stalled, and another has taken over the run {self.run.id!r}.")
-        return reply
+            self._fault = self.lost()
+        elif reply:
+            self._see(reply)
+        return self._fault
 
-    async def _load_rest(self) -> None:
-        self.steps += await steps_of(self._link.store, self.run.ref, len(self.steps), self.view["steps"])
-        self.tracer.learn(self.steps)
+    def _request(self, **fields: Any) -> DriveRequest:
+        return cast(DriveRequest, {"runs": self.run.specs, "number": self._number, **self.holder, **fields})
 
-    async def _tell(self) -> None:
-        """If it fails, it stays as `_teller`, and the next save raises its error."""
-        while untold := self._untold:
-            self._untold, self._said, turn = [], self._said + 1, self.head["turns"] + 1
-            events = [each for each in untold if not isinstance(each, str)]
-            if text := "".join(each for each in untold if isinstance(each, str)):
-                self._written.append(text)
-                events.append(event("text", text, turn=turn))
-            await self._send(len(text), events=events, said=self._said, draft=turn if text else None)
-        self._teller = None
+    def _gather(self) -> DriveRequest:
+        """All that has come together since the last request."""
+        self._number += 1
+        wanted, self._wanted = self._wanted, {}
+        request = self._request(**wanted)
+        if self._unsaved or ("release" in wanted and dumps(self.head) != self._saved_head):
+            request["save"] = self._save()
+        if "look" in wanted and (self._followed or self.view["standings"]):
+            request["follow"] = dict.fromkeys(self._followed, MOVING)
+        untold, self._untold = self._untold, []
+        events = [each for each in untold if not isinstance(each, str)]
+        if text := "".join(each for each in untold if isinstance(each, str)):
+            self._written.append(text)
+            request["draft"] = self.head["turns"] + 1
+            events.append(event("text", text, turn=request["draft"]))
+        if events:
+            request["events"] = events
+        return request
 
-    async def _hush(self) -> None:
-        if teller := self._teller:
-            teller.cancel()
-            await asyncio.gather(teller, return_exceptions=True)
-        self._teller, self._untold = None, []
+    def _save(self) -> Save:
+        steps, self._unsaved, self._saved_head = self._unsaved, [], dumps(self.head)
+        save = Save(
+            after=len(self.steps) - len(steps),
+            steps=[dumps(step) for step in steps],
+            head=self._saved_head,
+            phase=self._phase(),
+            read=self._read,
+            interrupts=self._interrupts,
+            has_thought=any(step["kind"] == "thought" for step in steps),
+            events=self._unsaved_events,
+        )
+        if self._unsaved_lines:
+            save["audit"] = dumps(self._unsaved_lines)
+        self._unsaved_events, self._unsaved_lines = [], []
+        return save
 
-    def _request(self, request: Json) -> Json:
-        lease = round(self._agent.lease_seconds * 1000)
-        return {"runs": self.run.specs, "driver": self.token, "lease": lease, **present(**request)}
-
-    async def _send(self, size: int = 0, **request: Any) -> Json:
-        return self.held(await self._link.drive(self._request(request), size))
-
-    async def _send_alone(self, patience: float | None = None, **request: Any) -> Json:
-        (reply,) = await self._link.write("drive", [self._request(request)], patience)
-        return self.held(operations.checked(reply))
+    def _phase(self) -> Literal["working", "paused", "stopped"]:
+        if self.steps and not self.head["stop"]:
+            return "working"
+        return "paused" if open_thought(self.steps) else "stopped"

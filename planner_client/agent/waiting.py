@@ -1,6 +1,7 @@
-"""Calls that wait for a person, a webhook or their time, which a run does not stay in a process for.
+"""What a run waits for, and which of its calls are still open.
 
-If a message comes meanwhile, such a call is set aside: the model is told that it is pending, and later how it ended.
+A call is pending while it waits for a person, a webhook or its time, and a run stays in no process for that. If a
+message comes meanwhile, the call is set aside: the model is told that it is pending, and later how it ended.
 """
 
 import asyncio
@@ -8,69 +9,115 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from .._handle import Handle
-from ..core.results import Result, Status
-from ..turns.turn import pending
-from .states import RunState
-from .steps import CallOutcome, Step, Stop, Stopped, waits_of
+from ..core.results import Status
+from ..ledger.loops import ModelUse, Standings
+from .steps import CallOutcome, Step, Stop, Stopped
 
 T = TypeVar("T")
 
-_HOLDS = frozenset(("awaiting_approval", "deferred", "poll", "later", "stuck"))
-_FIRST_LOOK, _LONGEST_BETWEEN_LOOKS = 0.05, 0.5
+MOVING, UNSEEN = "moving", "unseen"
+"""The standing of a call that is queued or runs; and one that no call has, so that the run is looked at again."""
+
+
+def request_in(standing: str) -> int | None:
+    """The number of the request for approval that a call of this standing awaits."""
+    word, _, number = standing.partition(" ")
+    return int(number) if word == "approval" else None
+
+
+def is_pending(standing: str) -> bool:
+    return standing == "pending" or request_in(standing) is not None
+
+
+def is_open(standing: str) -> bool:
+    return standing == MOVING or is_pending(standing)
 
 
 @dataclass
 class Waits:
-    """The actions that a run waits for: to be decided by a person, and to end."""
+    """Why a run cannot get further, or is not over."""
 
-    decisions: set[str] = field(default_factory=set)
-    ends: set[str] = field(default_factory=set)
+    pending: Standings = field(default_factory=dict)
+    """The calls that it pauses for."""
+    watched: Standings = field(default_factory=dict)
+    """Those that it only wants to hear of: `unknown` writes, and calls that an interrupt has cancelled."""
+    is_busy: bool = False
+    """Its turn is under way, and has given up its place in `serve`: for a slow call, or for the model's limits."""
+    uses: list[ModelUse] | None = None
+    """What its request to the model waits to take of those limits."""
+    seconds: float | None = None
+    """The time that its cap leaves a slow call."""
 
-    def __bool__(self) -> bool:
-        return bool(self.decisions or self.ends)
+    @property
+    def standings(self) -> Standings:
+        return self.watched | self.pending
 
-    def __or__(self, other: "Waits") -> "Waits":
-        return Waits(self.decisions | other.decisions, self.ends | other.ends)
+    @property
+    def decisions(self) -> list[str]:
+        """The calls that await approval."""
+        return sorted(action_id for action_id, standing in self.pending.items() if request_in(standing))
 
-    def add(self, result: Result) -> None:
-        (self.decisions if result.status is Status.AWAITING_APPROVAL else self.ends).add(result.id)
-
-    def add_delegate(self, state: RunState) -> None:
-        decisions, ends = waits_of(state._view["head"]["stop"])
-        self.decisions.update(decisions)
-        self.ends.update(ends)
+    def add(self, other: "Waits") -> None:
+        self.pending |= other.pending
+        self.watched |= other.watched
+        self.is_busy, self.uses = self.is_busy or other.is_busy, self.uses or other.uses
+        self.seconds = min((each for each in (self.seconds, other.seconds) if each is not None), default=None)
 
     def pause(self) -> Stopped:
-        pending = sorted(self.decisions or self.ends)
+        pending = self.decisions or sorted(self.pending)
         reason, what = (Stop.AWAITING_APPROVAL, "approve or deny") if self.decisions else (Stop.WAITING, "it waits for")
-        return self.waking(Stopped(kind="stop", reason=reason, detail=f"{what} {', '.join(pending)}", pending=pending))
+        return self.noted_in(
+            Stopped(kind="stop", reason=reason, detail=f"{what} {', '.join(pending)}", pending=pending)
+        )
 
-    def waking(self, stop: Stopped) -> Stopped:
-        return {**stop, "decisions": sorted(self.decisions), "ends": sorted(self.ends)}
+    def noted_in(self, stop: Stopped) -> Stopped:
+        noted: Stopped = {
+            **stop,
+            "decisions": self.decisions,
+            "ends": sorted(self.pending.keys() - set(self.decisions)),
+        }
+        noted.pop("requests", None)
+        numbers = {action_id: request_in(standing) or 0 for action_id, standing in self.pending.items()}
+        if later := {action_id: number for action_id, number in numbers.items() if number > 1}:
+            noted["requests"] = later
+        return noted
+
+    def stopping(self, stop: Stopped) -> Stopped:
+        """The stop as it is to be saved. A run with pending calls is not over, whatever the model has said."""
+        if not self.pending:
+            return stop
+        if stop["reason"] in (Stop.FINAL_ANSWER, Stop.AWAITING_APPROVAL, Stop.WAITING):
+            return {**self.pause(), "answer": stop.get("answer")}
+        return self.noted_in(stop)
 
 
-def set_aside(steps: Sequence[Step]) -> list[CallOutcome]:
-    """The calls whose outcome the model has yet to get."""
-    open_calls: dict[str, CallOutcome] = {}
-    for step in steps:
-        if step["kind"] == "observation" or step["kind"] == "outcome":
+def is_unsettled(seen: CallOutcome) -> bool:
+    """Whether the model is to hear of this call again: it was set aside, or it may yet turn out to have happened."""
+    return bool(seen.get("aside") or (seen["status"] == Status.UNKNOWN and seen["action_id"]))
+
+
+def unsettled_calls(steps: Sequence[Step]) -> list[CallOutcome]:
+    """One for each action. A summary lists those that came before it, since older steps may not be loaded."""
+    start = next((at for at in reversed(range(len(steps))) if "unsettled" in steps[at]), 0)
+    found: dict[str, CallOutcome] = {}
+    for step in steps[start:]:
+        if step["kind"] == "summary":
+            found |= {seen["action_id"]: seen for seen in step.get("unsettled", ())}
+        elif step["kind"] == "outcome":
             for seen in step["seen"]:
-                if seen.get("aside"):
-                    open_calls[seen["id"]] = seen
-                elif open_calls:
-                    open_calls.pop(seen.get("id", ""), None)
-    return list(open_calls.values())
+                found.pop(seen["of"], None)
+                found |= {seen["action_id"]: seen} if is_unsettled(seen) else {}
+        elif step["kind"] == "observation":
+            for seen in filter(is_unsettled, step["seen"]):
+                first = found.get(seen["action_id"])
+                found[seen["action_id"]] = _repeated(first, seen) if first else seen
+    return list(found.values())
 
 
-async def until_held(handle: Handle) -> Result:
-    """Never returns for a call that ends without a hold."""
-    pause = _FIRST_LOOK
-    while True:
-        await asyncio.sleep(pause)
-        if (state := await handle.state())._reason in _HOLDS:
-            return pending(state)
-        pause = min(2 * pause, _LONGEST_BETWEEN_LOOKS)
+def _repeated(first: CallOutcome, again: CallOutcome) -> CallOutcome:
+    """A model that makes an interrupted call again wants its outcome after all."""
+    is_unwanted = bool(first.get("interrupted") and again.get("interrupted"))
+    return {**first, "repeats": [*first.get("repeats", ()), again["id"]], "interrupted": is_unwanted}
 
 
 async def first_of(*work: Awaitable[T]) -> T:

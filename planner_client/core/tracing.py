@@ -1,6 +1,26 @@
-"""Carries the planner's OpenTelemetry span to the workers. A program that never imports OpenTelemetry pays nothing."""
+"""Carries the planner's OpenTelemetry span from a message to its planner, and on to the workers.
+
+A program that never imports OpenTelemetry pays nothing.
+"""
 
 import sys
+from typing import Any
+
+
+def tracer(name: str) -> Any:
+    """None unless the process has set a tracer provider by now."""
+    trace = sys.modules.get("opentelemetry.trace")
+    if trace is None or isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider):
+        return None
+    return trace.get_tracer(name)
+
+
+def context_of(carrier: dict[str, str] | None) -> Any:
+    """The context for a span that lies under the one in a W3C trace context, or else under none."""
+    from opentelemetry.context import Context
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    return TraceContextTextMapPropagator().extract(carrier or {}, Context())
 
 
 def current_trace() -> dict[str, str] | None:

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -165,7 +165,7 @@ class Submission:
             arguments = without(as_accepted(spec, arguments, pinned_for(self.replayed_input, spec.name)), made)
         given: Input = {"arguments": arguments}
         if call.metadata:
-            given["metadata"] = self._metadata()
+            given["metadata"] = checked_metadata(call.metadata)
         if self.trace:
             given["trace"] = self.trace
         if self.replayed_input:
@@ -196,14 +196,6 @@ class Submission:
         if self.replay:
             _continue_lineage(request, self.replay, is_uncorrected)
         return request
-
-    def _metadata(self) -> dict[str, Any]:
-        try:
-            text = codec.encode(dict(self.call.metadata or {}), most=_MAX_METADATA_BYTES)
-        except codec.NotJSON as error:
-            raise ConfigError(f"The metadata {error}.") from None
-        metadata: dict[str, Any] = codec.loads(text)
-        return metadata
 
     def _validate(self, spec: ToolSpec | None, catalog: Catalog) -> tuple[Any, Fault | None]:
         arguments, rejection = None, self.fault
@@ -266,6 +258,14 @@ class Submission:
 def _add_subjects(action: dict[str, Any], judge: Judge) -> None:
     if subjects := [*action.get("subjects", ()), *judge.subjects()]:
         action["subjects"] = list(dict.fromkeys(subjects))
+
+
+def checked_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """As plain JSON."""
+    try:
+        return dict(codec.loads(codec.encode(dict(metadata), most=_MAX_METADATA_BYTES)))
+    except codec.NotJSON as error:
+        raise ConfigError(f"The metadata {error}.") from None
 
 
 def invalid_arguments(tool: str, faults: str) -> str:

@@ -28,6 +28,13 @@ def context_of(action: Mapping[str, Any], given: Input) -> dict[str, Any]:
     return {name: action.get(name) for name in ("tenant", "user", "planner")} | {"metadata": given.get("metadata")}
 
 
+def limit_key(value: Any, salt: str | None = None) -> str:
+    """Names the value of a `per` expression. With `salt`, it is a secret."""
+    value = canonical(value)
+    label = value if isinstance(value, str) and value else codec.dumps(value)
+    return codec.digest(salt, label) if salt is not None or len(label) > 128 or not label.isprintable() else label
+
+
 class Judge:
     """Its methods raise `Unworkable`. No digest depends on the parts of a schema that the call does not use."""
 
@@ -142,11 +149,7 @@ class Judge:
 
     def _label(self, text: str) -> str:
         expression = self.spec._expressions[text]
-        value = canonical(expression(self._scope))
-        label = value if isinstance(value, str) and value else codec.dumps(value)
-        if self._secrets & expression.arguments:
-            return codec.digest(self._salt, label)
-        return codec.digest(None, label) if len(label) > 128 or not label.isprintable() else label
+        return limit_key(expression(self._scope), self._salt if self._secrets & expression.arguments else None)
 
     def _amount(self, text: str, unit: int = 1) -> int:
         try:

@@ -135,6 +135,11 @@ class Execution:
         return answers
 
     async def one(self, position: int, call: ToolCall) -> Answer:
+        begun = await self.begin(position, call)
+        return begun if isinstance(begun, Answer) else await self.finish(begun, unwrapped(call))
+
+    async def begin(self, position: int, call: ToolCall) -> Handle | Answer:
+        """Submits the call. It gives the answer instead of a handle if that needs no waiting."""
         call = unwrapped(call)
         if call.name == PAGER.name:
             return await self._page(call)
@@ -142,8 +147,7 @@ class Execution:
             return await self._find(call)
         if call.name == CALLER.name:  # it could not be unwrapped
             return _refusal(CALLER, "they must be one JSON object that holds a tool's 'name' and its 'arguments'")
-        # Nothing in the key depends on the catalog, which may have changed by the time a turn is executed again.
-        key = f"turn:{digest(self.run.id, self.turn, position, signature(call))}"
+        key = call_key(self.run.id, self.turn, position, call)
         doubt = not_whole(self.stop_reason) if call.cut_off else _EMPTY if await self._may_be_cut(call) else None
         arguments = UNREADABLE if doubt else call.arguments
         handle = await self.run.submit(Call(self.names.tool(call.name), arguments, key=key), any_arguments=True)
@@ -153,6 +157,10 @@ class Execution:
                 result = replace(result, error=Error("invalid_arguments", doubt))
             if result.status.ended or (result.status is Status.AWAITING_APPROVAL and not self.wait_for_approval):
                 return await self._with_files(result)
+        return handle
+
+    async def finish(self, handle: Handle, call: ToolCall) -> Answer:
+        """Waits for the call's result, until the turn's time is up."""
         left = None if self.timeout is None else max(0, self._began + self.timeout - time.monotonic())
         try:
             result = await handle.result(left, on_progress=self.on_progress and partial(self.on_progress, call))
@@ -198,7 +206,7 @@ class Execution:
             return await self._page_file(action_id, offset)
         if not await self.run.stored.keeps(action_id):
             return _refusal(PAGER, "'id' is not that of a call in this run")
-        result = await as_it_stands(self.run.connection.handle(action_id))
+        result = await as_it_stands(self.run.handle(action_id))
         answer = self.answer(result, offset) if offset else await self._with_files(result)
         return replace(answer, result=Result(action_id, PAGER.name, Status.SUCCEEDED, answer.text))
 
@@ -225,6 +233,11 @@ async def offered(run: RunScope, names: Names | None = None) -> list[ToolSpec]:
     tools = await run.catalog()
     names = names or Names((await run.connection.submitter.catalog()).tools, BUILT_IN)
     return [replace(tool, name=names.shown(tool.name)) for tool in tools]
+
+
+def call_key(run_id: str, turn: object, position: int, call: ToolCall) -> str:
+    """Nothing in it depends on the catalog, which may have changed by the time a turn is executed again."""
+    return f"turn:{digest(run_id, turn, position, signature(call))}"
 
 
 def signature(call: ToolCall) -> str:

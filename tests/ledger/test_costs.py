@@ -195,23 +195,16 @@ def sub_runs(pool, size):
 
 def steps_of_a_loop(pool, size):
     def save(after, count, **more):
-        steps = {
-            "after": after,
-            "steps": ["{}"] * count,
-            "head": "{}",
-            "phase": "active",
-            "waits_for": "",
-            "read": 0,
-            "listed": True,
-        }
-        asked = {"runs": run_of("long"), "driver": "me", "lease": SECOND, "save": steps, **more}
+        steps = {"after": after, "steps": ["{}"] * count, "head": "{}", "phase": "working", "read": 0, "interrupts": 0}
+        holder = {"lease": "step-1", "lease_ms": SECOND, "client": "me"}
+        asked = {"runs": run_of("long"), "number": after + 1, "save": steps, **holder, **more}
         return pool.store.send("drive", [asked])[0]
 
-    save(0, 2 * size, take=True, create={"head": "{}", "agent": "agent", "listed": True})
+    save(0, 2 * size, take=True, create={"head": "{}", "agent": "agent"})
     pool.start_counting()
     assert save(2 * size, 1)["steps"] == 2 * size + 1
     pool.store.send("read_run", {"runs": run_of("long"), "part": "steps", "after": 0, "till": 2 * size})
-    pool.store.send("loops", {"planner": "agent", "from": 0})
+    pool.store.send("loops", {"planner": "agent", "start": 0})
     forget_run(pool)
 
 

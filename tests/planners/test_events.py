@@ -49,7 +49,7 @@ async def test_a_turn_is_told_as_it_happens_and_from_any_cursor(served, client, 
 async def test_one_client_follows_many_runs_on_few_connections(served, client):
     runs = [client.run(f"r{number}") for number in range(300)]
     followers = [asyncio.create_task(events_until(run, "message")) for run in runs]
-    await eventually(lambda: len(client._connection.link._bells) == len(runs))
+    await eventually(lambda: len(client._connection.inbox._bells) == len(runs))
     async with served.client(client.planner) as sender:
         await asyncio.gather(*(sender.run(run.id).send(run.id) for run in runs))
     assert [events[0].text for events in await asyncio.gather(*followers)] == [run.id for run in runs]

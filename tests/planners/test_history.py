@@ -8,8 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from executor_pool.ledger.old_loops import converted
 from planner_client import Agent, Stop
-from planner_client.agent.transcript import Transcript
+from planner_client.agent.transcript import Transcript, new_lease
 from planner_client.models import AnthropicMessages, OpenAIChat, OpenAIResponses, Scripted
 
 from . import providers
@@ -200,11 +201,11 @@ async def test_a_loop_of_ones_own_gets_a_valid_history(run):
 @pytest.mark.parametrize("name", PROVIDERS)
 async def test_a_transcript_of_the_first_release_resumes_on_any_provider(run, effects, name):
     """It holds cut-off arguments, thinking, an unknown outcome, and a last turn that was never acted on."""
-    saved = Transcript(run._scope, Agent(print), lambda steps: None, listed=True)
+    saved, turn = Transcript(run._scope, Agent(print), new_lease(), lambda steps: None, None), 0
     await saved.take(create=True)
     await saved.load()
-    saved.head["turns"] = 4
-    await saved.add(*json.loads(Path(__file__).with_name("transcript-0.1.0.json").read_text()))
+    for step in json.loads(Path(__file__).with_name("transcript-0.1.0.json").read_text()):
+        saved.add(converted(step, turn := step.get("turn", turn)))
     await saved.release()
 
     seen = Counter()

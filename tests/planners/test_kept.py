@@ -3,7 +3,6 @@
 import time
 
 from executor_pool import Operator
-from executor_pool.ledger.vitals import read_vitals
 from planner_client import Agent
 from planner_client.models import Scripted
 
@@ -29,16 +28,16 @@ async def test_the_audit_keeps_a_conversation_masked_unless_that_is_turned_off(s
         assert await operator.recorded_trace(run.id, planner=client.planner) == []
 
 
-async def test_ready_runs_are_counted_and_a_purged_run_leaves_no_words(redis_server, served, client, run):
+async def test_ready_runs_are_counted_and_a_purged_run_leaves_no_words(redis_server, served, client, run, operator):
     async def ready():
-        return (await read_vitals(client._store)).ready_runs.get((client.planner, "agent"))
+        return sum(agent.ready for agent in (await operator.status()).agents if agent.planner == client.planner)
 
     await run.send("Hello")
     purge = {"ids": [run._scope.ref], "by": "test"}
     assert (await ready(), await client._store.run("purge_runs", purge)) == (1, ["open"])
     async with serving(client, Agent(Scripted("Hi."))):
         await run.wait(30)
-    assert (await ready(), await client._store.run("purge_runs", purge)) == (None, ["purged"])
+    assert (await ready(), await client._store.run("purge_runs", purge)) == (0, ["purged"])
     assert redis_server.client().keys(f"{served.namespace}:run-*{run.id}") == []
 
 

@@ -183,9 +183,12 @@ async def test_a_delegates_questions_and_approvals_pause_its_parent(client, run,
 
 
 async def test_a_delegate_spends_within_its_parents_caps(run):
-    costly = Agent(Endless(lambda turn: Reply(calls=[ToolCall("priced", {"n": turn})], cost=0.5)))
+    costly = Agent(Endless(lambda turn: Reply(calls=[ToolCall("priced", {"n": turn})], cost=0.5)), price=(0, 0))
     agent = Agent(
-        Endless(lambda turn: calling("helper", goal="Spend")), delegates=[Delegate("helper", "", costly)], max_cost=3
+        Endless(lambda turn: calling("helper", goal="Spend")),
+        delegates=[Delegate("helper", "", costly)],
+        max_cost=3,
+        price=(0, 0),
     )
     state = await run.start(agent, "Go")
     assert (state.stop, state.cost, state.turns) == (Stop.MAX_COST, 3, 2)

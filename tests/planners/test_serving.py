@@ -81,7 +81,7 @@ async def test_each_message_counts_once_though_servers_leave_and_requests_arrive
     chance, once, texts = Random(seed), client._store.run, [f"m{number}" for number in range(12)]
 
     async def twice(operation, request, **options):
-        if operation in ("send", "drive", "follow", "model_limits"):
+        if operation in ("send", "drive", "follow", "permit", "claim_steps"):
             await once(operation, request, **options)
         return await once(operation, request, **options)
 

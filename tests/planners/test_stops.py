@@ -23,7 +23,7 @@ async def test_a_success_check_ends_the_run(run):
     [
         ({"max_turns": 3}, Stop.MAX_TURNS, 3),
         ({"max_tokens": 200}, Stop.MAX_TOKENS, 2),
-        ({"max_cost": 1.5}, Stop.MAX_COST, 3),
+        ({"max_cost": 1.5, "price": (0, 0)}, Stop.MAX_COST, 3),
         ({"max_cost": 1.5, "price": (0, 10_000)}, Stop.MAX_COST, 2),
     ],
 )
@@ -132,7 +132,9 @@ def test_trimming_keeps_the_budget_and_never_parts_a_call_from_its_reply(turns, 
     assert sum(message._size for message in messages) <= most or len(called) == len(turns[-1])
 
 
-@pytest.mark.parametrize("options", [{"max_turns": 0}, {"max_cost": "1"}, {"polling": "job"}, {"price": 3}])
+@pytest.mark.parametrize(
+    "options", [{"max_turns": 0}, {"max_cost": "1"}, {"max_cost": 1}, {"polling": "job"}, {"price": 3}]
+)
 def test_a_wrong_option_is_named(options):
     with pytest.raises(ConfigError, match=next(iter(options))):
         Agent(Scripted(), **options)

@@ -5,7 +5,7 @@ from collections import Counter
 
 import httpx
 
-from executor_pool import Limit
+from executor_pool import Limit, Operator
 from executor_pool.ledger.clock import set_clock
 from executor_pool.ledger.connection import connect, install
 from planner_client import Agent
@@ -19,8 +19,8 @@ class RateLimitError(Exception):
     response = httpx.Response(429, headers={"Retry-After": "300"})
 
 
-async def test_retry_after_backs_the_run_off_and_pauses_the_agents_limits_for_other_runs(pool, monkeypatch):
-    asked, waits, began = Counter(), [], int(time.time() + 3600) * 1000
+async def test_retry_after_backs_the_run_off_and_pauses_the_agents_limits_for_other_runs(pool):
+    asked, began = Counter(), int(time.time() + 3600) * 1000
 
     async def model(prompt):
         asked[prompt.run_id] += 1
@@ -32,28 +32,28 @@ async def test_retry_after_backs_the_run_off_and_pauses_the_agents_limits_for_ot
     store = connect(Address.resolve(pool.url, pool.namespace))
     await install(store)
     await set_clock(store, began)
-    async with pool.client() as client:
-        send = client._store.run
+    async with pool.client() as client, Operator(pool.url, namespace=pool.namespace) as operator:
 
-        async def noting_waits(operation, request, **options):
-            reply = await send(operation, request, **options)
-            if operation == "model_limits" and "wait" in reply:
-                waits.append((request["ref"], reply["wait"]))
-            return reply
+        async def waiting(backing_off, for_model):
+            agents = [each for each in (await operator.status()).agents if each.name == "limited"]
+            return [(each.backing_off, each.for_model, each.running) for each in agents] == [
+                (backing_off, for_model, 0)
+            ]
 
-        monkeypatch.setattr(client._store, "run", noting_waits)
         throttled, other = client.run("throttled"), client.run("other")
-        async with serving(client, limited, Agent(parrot, name="free"), concurrency=2):
+        async with serving(client, limited, Agent(parrot, name="free"), concurrency=1):
             await throttled.send("Go", agent="limited")
-            await eventually(lambda: store.command("HGET", store.key("run-data:tester/throttled"), "released"))
+            await eventually(lambda: waiting(1, 0))
             await other.send("Go", agent="limited")
-            assert await eventually(lambda: waits[:1]) == [("tester/other", 300_000)]
+            await eventually(lambda: waiting(1, 1))
+            assert [(limit.name, limit.cooling_seconds) for limit in (await operator.status()).limits] == [
+                ("model", 300)
+            ]
 
             await set_clock(store, began + 299_000)
-            # `other` holds one of the two places, and `throttled` would hold the second if it were taken up.
-            assert (await ask(client.run("free"), "Hello", agent="free")).answer == "Hello"
-            await eventually(lambda: ("tester/other", 1000) in waits)
-            assert (asked, {ref for ref, _ in waits}) == ({"throttled": 1}, {"tester/other"})
+            assert (await ask(client.run("free"), "Hello", agent="free")).answer == "Hello"  # neither holds the place
+            await eventually(lambda: waiting(1, 1))
+            assert asked == {"throttled": 1}
 
             await set_clock(store, began + 301_000)
             await eventually(lambda: asked.total() > 1)

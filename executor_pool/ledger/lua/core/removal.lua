@@ -1,5 +1,5 @@
 --@include lifecycle
---@include loops
+--@include step_actions
 --@include files
 -- What purging and erasing have in common.
 --

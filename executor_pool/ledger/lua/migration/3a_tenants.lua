@@ -78,13 +78,6 @@ local function rename_member(key, old, new)
   if call('SREM', prefix .. key, old) == 1 then call('SADD', prefix .. key, new) end
 end
 
-local function rename_loop(run, old, new)
-  local queue, line, decisions, ends = unpack(call('HMGET', prefix .. 'run-data:' .. new, 'queue', 'tenant', 'waits_for', 'waits_end'))
-  for _, key in ipairs({'loops', 'loops-due', 'loops-open:' .. run.planner}) do rename_ranked(key, old, new) end
-  if queue then rename_ranked('loops-queue:' .. queue .. (line or ''), old, new) end
-  for id in string.gmatch((decisions or '') .. ' ' .. (ends or ''), '%S+') do rename_member('sleepers:' .. id, old, new) end
-end
-
 local function convert_run(old)
   local run, new = not is_converted(old) and read_run(old), new_ref(old)
   if not run then return end
@@ -99,7 +92,7 @@ local function convert_run(old)
   end
   for _, timer in ipairs({'run ', 'files run '}) do rename_ranked('due', timer .. old, timer .. new) end
   for _, parent in ipairs({old_parent, run.parent}) do rename_member('run-children:' .. parent, old, new) end
-  rename_loop(run, old, new)
+  for _, list in ipairs({'loops', 'loops-open:' .. run.planner}) do rename_ranked(list, old, new) end
   runs.index('SADD', run)
 end
 

@@ -1,79 +1,90 @@
--- Takes, renews or gives up the leases on runs' loops, and saves steps and tells events under them.
+-- What the drivers of runs ask: to take a run, to save steps and tell events, to follow calls, and to let go.
 --
--- Request: a list of {runs = specs from the root down, driver, lease = ms, and any of:
---   take, create = {head, agent, listed}
---   events = {{json, once = a name}}, said = their number among this driver's, draft = the turn whose text they hold
---   save = {after, steps, head, phase, waits_for, waits_end, read, events, is_thought, audit = JSON}
---   release = "done" or "failed", which leaves the run alone for `lease` more}
--- Reply: for each the loop's view with its `inbox`, {} for events, {missing}, {busy = when the holder's lease
---   ends}, {lost} or {error}. Sent again, it writes the same steps to the same places, and tells nothing twice.
+-- Request: a list of `DriveRequest`, see planner_client/ledger/loops.py.
+-- Reply: for each a `DriverView`, {} if it only told events, {missing}, {busy = when the holder's lease lapses},
+--   {lost} or {error}. A driver numbers its requests, so one that is sent again changes nothing.
 -- Events: conversation.
 
 local function tell(loop, events)
   for _, event in ipairs(events or NONE) do loops.tell(loop, event.json, event.once) end
 end
 
-local function save(loop, saved, run)
+local function audit(run, saved)
+  local ancestors = {}
+  for i, each in ipairs(runs.chain(run.parent)) do ancestors[i] = each.ref end
+  journal.add('conversation')
+  journal.attach('of', encode('run ' .. run.ref))
+  journal.attach('data', string.sub(encode({planner = run.planner, run_id = run.id, tenant = run.tenant, users = runs.users(run),
+    subjects = run.subjects, ancestors = ancestors[1] and ancestors}), 1, -2) .. member('lines', saved.audit) .. '}')
+end
+
+local function save(loop, step, saved)
   local key = loops.key(loop.ref)
-  for i, step in ipairs(saved.steps) do call('HSET', key, whole(saved.after + i), step) end
+  for i, text in ipairs(saved.steps) do call('HSET', key, whole(saved.after + i), text) end
   for number = (loop.read or 0) + 1, saved.read do call('HDEL', key, 'message ' .. whole(number)) end
-  loop.steps, loop.head, loop.phase, loop.read, loop.tries = saved.after + #saved.steps, saved.head, saved.phase, saved.read, nil
-  loops.wait_for(loop, saved.waits_for, saved.waits_end)
-  if saved.is_thought then loop.draft = nil else run_events.drop_draft(loop) end
+  loop.steps, loop.head, loop.phase, loop.read = saved.after + #saved.steps, saved.head, saved.phase, saved.read
+  if saved.interrupts == loop.interrupts then loop.interrupted = nil end
+  if saved.has_thought then loop.draft = nil elseif #saved.steps > 0 then run_events.drop_draft(loop) end
+  if saved.has_thought or saved.phase ~= 'working' then loop.redo = nil end
   tell(loop, saved.events)
-  if saved.is_thought then loop.mark = loop.last_event end
+  if saved.has_thought then loop.mark = loop.last_event end
   loops.touch(loop)
-  if saved.audit then
-    local ancestors = {}
-    for i, each in ipairs(runs.chain(run.parent)) do ancestors[i] = each.ref end
-    journal.add('conversation')
-    journal.attach('of', encode('run ' .. run.ref))
-    journal.attach('data', string.sub(encode({planner = run.planner, run_id = run.id, tenant = run.tenant,
-      subjects = run.subjects, ancestors = ancestors[1] and ancestors}), 1, -2) .. member('lines', saved.audit) .. '}')
+  if saved.audit then audit(runs.get(loop.ref), saved) end
+  if #saved.steps > 0 and step.attempts > 0 then
+    step.attempts = 0
+    actions.save(step)
   end
+end
+
+-- A delegate's run has an id from its parent's turn, and a parent that has begun anew counts its turns anew.
+local function renew_delegate(run, loop, epoch)
+  if (run.epoch or '') == epoch then return end
+  step_actions.drop_loop(loop)
+  run.epoch, run.cancelled, run.spent = epoch, nil, {calls = 0, cost = 0, ms = 0}
+end
+
+-- Returns the reply, if the run cannot be taken.
+local function take(loop, asked)
+  local new = asked.create
+  if not (loop.head or new) then return '{"missing":true}' end
+  if loops.state(loop) == 'driven' then return encode({busy = whole(leases.lapses_at(actions.load(loop.action).lease))}) end
+  local run = runs.open(asked.runs)
+  if new and new.parent_epoch then renew_delegate(run, loop, new.parent_epoch) end
+  if not loop.head then
+    loop.head, loop.agent, loop.listed, loop.phase = new.head, new.agent, not new.parent_epoch and '1' or nil, 'stopped'
+  end
+  step_actions.take(loop, asked)
 end
 
 local function drive(asked)
   local ref, refusal = runs.find(asked.runs)
   if refusal then return encode({error = refusal}) end
   local loop = loops.load(ref)
+  if asked.save then server.replicate() end
+  if loop.released == asked.lease then return loops.view_for_driver(loop) end
+  local obstacle = asked.take and loop.driver ~= asked.lease and take(loop, asked)
+  if obstacle then return obstacle end
+  local step = step_actions.held_by(loop, asked)
+  if not step then return '{"lost":true}' end
 
-  if asked.take then
-    if not (loop.head or asked.create) then return '{"missing":true}' end
-    if loop.driver ~= asked.driver and loops.is_driven(loop) then return encode({busy = loop['until']}) end
-    if not loop.head then
-      loop.head, loop.agent, loop.listed, loop.phase = asked.create.head, asked.create.agent, asked.create.listed and '1', 'stopped'
+  if asked.number > (loop.number or 0) then
+    if asked.save and asked.save.after ~= (loop.steps or 0) then  -- a failover has dropped steps, and a save must leave no hole
+      loops.store(loop)
+      return encode({error = {message = 'Redis has lost the latest steps of the run ' .. runs.get(ref).id .. '. Resume it.'}})
     end
-    loops.take(loop, asked.driver, asked.lease)
-  elseif loop.driver ~= asked.driver then
-    return '{"lost":true}'
-  elseif asked.save and asked.save.after > (tonumber(loop.steps) or 0) then
-    -- A failover may have dropped the latest steps, and a save must leave no hole.
-    return encode({error = {message = 'Redis has lost the latest steps of the run ' .. spec.id .. '. Resume it.'}})
-  elseif loop.released then  -- a request that arrives late must not take the run back
-    return loops.view(loop)
-  end
-
-  local was_driven = loops.is_driven(loop)
-  loop['until'] = asked.release == 'done' and now or now + asked.lease
-  if asked.events then
-    if asked.said > (tonumber(loop.said) or 0) then
-      tell(loop, asked.events)
-      loop.said, loop.draft = asked.said, asked.draft or loop.draft
+    if asked.save then save(loop, step, asked.save) end
+    tell(loop, asked.events)
+    loop.number, loop.draft = asked.number, asked.draft or loop.draft
+    if asked.release then
+      step_actions.release(loop, step, asked.release)
+    elseif asked.follow then
+      awaiting.follow(step, asked.follow, 'standing')
+      actions.save(step)
     end
-    if was_driven then loops.store(loop) else loops.file(loop) end
-    return '{}'
   end
-
-  local run = runs.open(asked.runs)
-  if asked.release then loop.released = '1' end
-  if asked.release == 'done' then loop.tries = nil end
-  if asked.save then
-    server.replicate()
-    if asked.save.after + #asked.save.steps > (tonumber(loop.steps) or 0) then save(loop, asked.save, run) end
-  end
-  if asked.take or asked.release or asked.save or not was_driven then loops.file(loop) else loops.store(loop) end
-  return loops.view(loop, member('inbox', (loops.inbox(loop))))
+  loops.store(loop)
+  local only_tells = asked.events and not (asked.save or asked.follow or asked.release or asked.look)
+  return only_tells and '{}' or loops.view_for_driver(loop)
 end
 
 local replies = {}

@@ -1,6 +1,6 @@
--- Reads runs' events or states for a client that follows them, and has its bell rung at their next change.
+-- Reads runs' events or states for a client that follows them, and gives it a notice of their next change.
 --
--- Request: {listener, asked = a list of {runs = specs from the root down, after = a cursor, for events}}.
+-- Request: {client, asked = a list of {runs = specs from the root down, after = a cursor, for events}}.
 -- Reply: for each {events, more} or {loop = its view, if it has one}, or {error}.
 
 local room, replies = 1048576, {}
@@ -10,13 +10,13 @@ local function follow(asked)
   if refusal then return encode({error = refusal}) end
   if not asked.after then
     local loop = loops.load(ref)
-    bells.listen('state ' .. ref, request.listener)
+    results.listen('state ' .. ref, request.client)
     return loop.head and '{"loop":' .. loops.view(loop) .. '}' or '{}'
   end
   if room <= 0 then return '{"events":[],"more":true}' end
   local events, bytes, is_all = run_events.after(ref, asked.after, room)
   room = room - bytes
-  if is_all then bells.listen('events ' .. ref, request.listener) end
+  if is_all then results.listen('events ' .. ref, request.client) end
   return '{"events":' .. array(events) .. member('more', tostring(not is_all)) .. '}'
 end
 

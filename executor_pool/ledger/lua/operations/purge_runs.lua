@@ -6,10 +6,8 @@
 local function purge(ref)
   local run, loop = runs.get(ref), loops.load(ref)
   if not run or not removal.has_contents(ref) then return 'missing' end
-  local head = decode(loop.head)
-  local reason = head and type(head.stop) == 'table' and head.stop.reason
-  local is_over = run.closed_at or (loop.phase == 'stopped' and reason ~= 'needs_input')
-  if not is_over or run.open > 0 or loops.is_driven(loop) or loops.is_ready(loop) then return 'open' end
+  local state = loops.state(loop)
+  if not (run.closed_at or loop.phase == 'stopped') or run.open > 0 or (state ~= 'idle' and state ~= 'calls') then return 'open' end
   if not request.dry_run then
     removal.drop_contents(ref)
     journal.command('purge', {name = refs.of(run.planner, run.id), tenant = run.tenant})

@@ -7,7 +7,11 @@ if not run then return reply({error = error}) end
 if request.close then run.closed_at = run.closed_at or now end
 if request.cancel then
   run.cancelled = true
-  loops.refile(run.ref)
+  local loop = loops.load(run.ref)
+  if loop.head then
+    step_actions.wake(loop)
+    loops.store(loop)
+  end
   server.replicate()
 end
 return reply({spent = run.spent})

@@ -2,9 +2,9 @@
 --
 -- Request: {}, or the `next` of the last reply, which a pool with many tools has. The replies' tables are to be merged.
 -- Reply: {now, counts, policy, replicas, replicas_needed, holding, stuck,
---   workers = {id = info}, tools = {name = {...}}, limits = {name = {...}}}.
+--   workers = {id = info}, tools = {name = {...}}, limits = {name = {...}}, agents = a list}.
 -- For a keyed limit the use shown is that of no key; `parked_lanes` counts the blocked ones.
--- With no worker up it fires the timers that are due. Otherwise a pool that was scaled to zero
+-- With no worker up it fires the timers that are due, and reaps planners' leases. Otherwise a pool that was scaled to zero
 -- while its calls waited would never show work that could start.
 
 local MOST_SAMPLED = 4   -- planners of a tool, their tenants, and the lanes of each, that `startable` looks at
@@ -73,7 +73,7 @@ local function limit_status(name)
 end
 
 local workers = call('ZRANGEBYSCORE', prefix .. 'workers', now, '+inf')
-if #workers == 0 then fire_timers() end
+if #workers == 0 then step_actions.keep_up() end
 lanes.file(lanes.take_arrivals())
 local snapshot = {now = now, counts = {}, policy = meta.policy or nil, workers = {}, tools = {}, limits = {}}
 snapshot.replicas, snapshot.replicas_needed = server.replicas()
@@ -97,4 +97,6 @@ for i = 1, #tools, 2 do
     waiting = queued > 0 and waiting({status = 'queued', tool = tool, planner = ''})}
   for _, name in ipairs(rules.limits) do snapshot.limits[name] = snapshot.limits[name] or limit_status(name) end
 end
+for _, name in ipairs(agents.limits()) do snapshot.limits[name] = snapshot.limits[name] or limit_status(name) end
+snapshot.agents = agents.statuses()
 return reply(snapshot)

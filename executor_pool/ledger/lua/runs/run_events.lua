@@ -1,4 +1,4 @@
---@include bells
+--@include results
 -- What followers of a run are told. `run-events:<ref>` is a stream of its latest events, as opaque JSON.
 -- Each entry names the one before it, so that a reader can prove it missed none.
 --
@@ -24,7 +24,7 @@ do
     loop.last_event = call('XADD', run_events.key(loop.ref), '*', 'after', loop.last_event or '0', 'event', json)
     loop.event_bytes = (loop.event_bytes or 0) + #json + ENTRY_BYTES
     while loop.event_bytes > MOST_BYTES and trim(loop) do end
-    bells.ring('events ' .. loop.ref)
+    results.announce('events ' .. loop.ref)
   end
 
   -- Takes back the text of a turn that will never be saved. `draft` is that turn's number.
