@@ -4,6 +4,7 @@ import math
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 
 from planner_client.agent.states import RunState, list_runs
 from planner_client.core.calls import Arguments
@@ -121,13 +122,15 @@ class Console(Operator):
     async def failures_among(self, ids: list[str]) -> list[Failure]:
         return await self._grouper.failures(Filter(), ids=set(ids))
 
-    async def replay_outlook(self, ids: list[str], arguments: Arguments = None) -> Outlook:
+    async def replay_outlook(
+        self, ids: list[str], *, arguments: Arguments = None, skip_repeats: bool = True
+    ) -> Outlook:
         """What a replay of these would come to."""
-        refused = list((await self.replay_many(ids, arguments=arguments, dry_run=True)).skipped)
-        if not refused:
+        trial = partial(self.replay_many, ids, arguments=arguments, skip_repeats=skip_repeats, dry_run=True)
+        if not (refused := (await trial()).skipped):
             return Outlook([], {})
-        forced = await self.replay_many(refused, arguments=arguments, allow_unknown=True, dry_run=True)
-        return Outlook(forced.done, forced.skipped)
+        forced = await trial(allow_unknown=True)
+        return Outlook([action_id for action_id in forced.done if action_id in refused], forced.skipped)
 
     async def is_lost(self, action: ActionRecord) -> bool:
         """Whether only the audit has it, and there it has no end."""

@@ -108,6 +108,11 @@ async def prompt(tokens: int, order: int = 0):
 
 
 @registry.tool()
+async def post(to: str):
+    raise ToolError("The post office is shut.")
+
+
+@registry.tool()
 async def print_label():
     raise Deferred()
 

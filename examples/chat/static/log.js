@@ -1,6 +1,7 @@
 // Draws the conversation. Whatever a user, a model or a tool wrote goes in as text, and never as markup.
 const [scroller, log, unsent] = ["main", "#log", "#unsent"].map((name) => document.querySelector(name));
 const bubbles = new Map();
+let height = scroller.clientHeight;
 const STATUSES = { succeeded: "done", awaiting_approval: "awaits approval", unknown: "being checked" };
 const NOTICES = {
   interrupted: "You stopped the answer.",
@@ -17,7 +18,7 @@ export function element(tag, properties, ...children) {
 
 // Makes a change, and keeps the end in view unless the reader has scrolled up.
 export function scrolling(change) {
-  const wasAtEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 8;
+  const wasAtEnd = scroller.scrollHeight - scroller.scrollTop - height < 8;
   change();
   if (wasAtEnd) scrollToEnd();
 }
@@ -25,6 +26,9 @@ export function scrolling(change) {
 export function scrollToEnd() {
   scroller.scrollTop = scroller.scrollHeight;
 }
+
+// A phone's keyboard, or a growing message, takes room from the conversation.
+new ResizeObserver(() => scrolling(() => (height = scroller.clientHeight))).observe(scroller);
 
 function bubble(role, name) {
   if (!bubbles.has(name)) bubbles.set(name, log.appendChild(element("div", { className: `bubble ${role}` }, element("p"))));

@@ -62,7 +62,7 @@ class DecideAction(Command):
     async def _replay(self, action: ActionRecord) -> None:
         arguments = self._arguments()
         if self.is_unconfirmed() and not action.replayed_by:
-            outlook = await self.operator.replay_outlook([action.id], arguments)
+            outlook = await self.operator.replay_outlook([action.id], arguments=arguments, skip_repeats=False)
             for why in outlook.skipped.values():
                 raise Refused(why)
             title, lines = f"Run this call of {action.tool} again?", await self._changes(action, arguments)

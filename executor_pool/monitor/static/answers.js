@@ -1,12 +1,11 @@
 // Shows what came of a form, for as long as that is the latest word on its row.
 //
-// The row's `data-state` sums up what an answer could contradict. Once that has changed again, the answer goes.
+// The nearest `data-state` sums up what an answer could contradict. Once that has changed again, the answer goes.
 const READING_MS = 5000;
 const shown = new Map();
 
 function stateOf(form) {
-  const row = form.closest("[data-stays]");
-  return row?.classList.contains("pool-gone") ? null : row?.dataset.state ?? "";
+  return `${Boolean(form.closest(".pool-gone"))} ${form.closest("[data-state]")?.dataset.state}`;
 }
 
 export function say(form, { message, error }) {

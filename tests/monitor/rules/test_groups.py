@@ -88,3 +88,12 @@ def test_an_unknown_that_only_the_audit_holds_is_found_and_resolved(site, page):
     expect(page.get_by_role("status")).to_have_text("Resolved as succeeded: 1 action.")
     made = site.operator.show(action_id).decisions["resolution"]
     assert (made.by, made.reason) == (ON_CALL, "on the statement")
+
+
+def test_replay_all_says_that_it_makes_a_runs_repeated_write_only_once(site, page):
+    first, last = (site.client.run("insistent").call("post", {"to": "ann"}).id for _ in range(2))
+    page.goto(site.url + "/pool/failed?tool=post")
+    press(page, "Replay all")
+    confirm(page, "Will skip 1")
+    wait_for(lambda: replayed(site, [first, last]))
+    assert replayed(site, [first, last]) == [last]

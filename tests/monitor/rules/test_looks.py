@@ -36,6 +36,7 @@ def phone(page):
 def test_nothing_is_wider_than_a_phone_or_faint_in_either_theme(site, page, phone):
     (failed,), (waiting,) = failures(site, 1, "Narrow" * 40), refunds(site, "narrow" * 40, 1)
     site.client.run("narrow", tenant="acme").start(Agent(Scripted("Narrow" * 40)), "Go")
+    faint = []
     paths = ("", "approvals", "failed", "failed/failed/ship", "search", "runs", "tools", "tools/scarce", "waiting")
     for path in (*paths, f"actions/{failed}", f"actions/{waiting}", "runs/tester/narrow"):
         page.goto(f"{site.url}/pool/{path}")
@@ -43,4 +44,5 @@ def test_nothing_is_wider_than_a_phone_or_faint_in_either_theme(site, page, phon
         assert max(edge["right"] for edge in edges) <= 360, path
         for theme in ("dark", "light"):
             page.evaluate("theme => document.documentElement.dataset.bsTheme = theme", theme)
-            assert page.evaluate(FAINT) == [], (path, theme)
+            faint += [(path, theme, *found) for found in page.evaluate(FAINT)]
+    assert not faint, faint

@@ -114,6 +114,7 @@ def test_a_revoked_write_is_not_said_to_have_ended_first_and_has_one_replay_butt
     confirm(page, "took no effect")
     expect(page.locator("#status")).to_have_text("failed")
     expect(page.get_by_role("button", name="Replay")).to_be_enabled()
+    expect(page.locator("#revoke output")).to_be_empty()
     site.operator.dismiss_many([handle.id])
 
 
