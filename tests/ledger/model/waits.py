@@ -5,6 +5,8 @@ from .action import DEFERRED_FOR, OPEN, POLL_EVERY
 
 class Waits:
     def cancel(self, action, planner):
+        if action.status == "unknown" and action.till and action.cancel:
+            return "stopping"
         if action.status not in OPEN:
             return "cancelled" if action.status == "cancelled" else "ended"
         if planner != action.planner or action.shared:

@@ -8,6 +8,8 @@
 local function cancel(action)
   if not action then return 'missing' end
   if action.status == 'cancelled' then return 'cancelled' end
+  -- A request that is sent again gets the same answer.
+  if action.status == 'unknown' and action.deferred and action.cancel then return 'stopping' end
   if action.ended_at then return 'ended' end
   if (request.planner and request.planner ~= action.planner) or (request.run and request.run ~= action.run) then
     return 'not_owner'
