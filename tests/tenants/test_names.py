@@ -187,3 +187,11 @@ async def test_erasing_a_tenant_takes_its_early_completions_and_no_others(desk):
     await desk.operator.erase(Filter(tenant=leaving))
     await deferred(desk, "render", "42", tenant=leaving)
     assert (await desk.client.call("render", {"job": "42"}, tenant=staying, timeout=60)).output == "private"
+
+
+async def test_a_users_conversation_is_erased_from_the_audit_after_redis_has_forgotten_who_spoke(desk):
+    await desk.client.run("t", tenant="acme", user="ann").start(Agent(Scripted("Hi.")), "I am Ann")
+    await desk.record()
+    desk.redis.delete(*keys_of(desk))
+    await desk.operator.erase(Filter(planner=desk.name, user="ann"))
+    assert await desk.operator.recorded_trace("t", planner=desk.name) == []

@@ -82,6 +82,8 @@ async def test_who_joins_a_call_can_neither_cancel_it_nor_read_why_it_was_denied
     assert "owes" in (await own.result(60)).error.message
     error = (await staying.result(60)).error
     assert error.code == "denied" and "owes" not in error.message
+    paged = await other.execute(Reply(calls=[ToolCall("read_output", {"id": own.id})]), turn=1)
+    assert "owes" not in str(paged.to_messages("openai-chat"))
 
 
 async def test_a_chat_cannot_withdraw_the_refund_that_another_chat_made(desk):
