@@ -54,6 +54,8 @@ def _identity(request: Request) -> Identity:
 
 def key_of(request: Request) -> str | None:
     if not (keys := request.headers.getlist("idempotency-key")):
+        if any("idempot" in name for name in request.headers):  # without its key, a retry would repeat the effect
+            raise ConfigError("The header for a key is called Idempotency-Key.")
         return None
     key = keys[0].strip()
     if len(keys) > 1 or not key.isascii():

@@ -61,7 +61,7 @@ def _why(record: ActionRecord) -> str:
         return f"replayed as {record.replayed_by}"
     if record.status == "awaiting_approval":
         role = record.role and f"needs the role {record.role}"
-        request = record.request != 1 and f"request {record.request}"
+        request = None if record.request == 1 else f"request {record.request}"
         summary, arguments = (codec.clean(each, 500) for each in (record.summary or "", to_json(record.arguments)))
         return "\n".join(filter(None, (request, summary, role, arguments)))
     links = (("called by", record.parent_id), ("undoes", record.undoes), ("undone by", record.undone_by))

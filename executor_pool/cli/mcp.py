@@ -47,7 +47,7 @@ def mcp(
     if http and (tenant, user) != (None, None):
         raise ConfigError("--tenant and --user are for stdio. Over HTTP, bind the token, and name the user in _meta.")
     Call("", tenant=tenant, user=user)
-    check_planner(planner := planner or "mcp")
+    check_planner(planner := "mcp" if planner is None else planner)
     settings = Settings.load(redis_url=redis_url, namespace=namespace)
     _ = settings.address  # a wrong one is told now, and not to the first planner
     known = Tokens(tokens) if tokens else None

@@ -1,6 +1,7 @@
 """Answers MCP requests, each for the planner that it comes from."""
 
 import asyncio
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.metadata import version
@@ -28,6 +29,7 @@ from .shares import END_TURN
 Request = ServerRequestContext[Any]
 
 _META = "executor-pool/"
+_NEAR_META = re.compile(r"executor\W?_?pool[\W_](?P<option>\w{1,30})|(idempotency[_-]?)?key", re.IGNORECASE)
 _OPTIONS = (*CallOptions.__annotations__, "wait")
 
 
@@ -154,8 +156,10 @@ def _options(meta: Mapping[str, Any]) -> dict[str, Any]:
     for name in options.keys() - set(_OPTIONS):
         shown = codec.clean(name, 100)
         raise ConfigError(f"_meta has no option {_META + shown!r}.{did_you_mean(shown, _OPTIONS)}")
-    for name in meta.keys() & {"key", "idempotency_key", "idempotencyKey"}:
-        raise ConfigError(f"_meta has {name!r}, which the pool would not honour. Call it '{_META}key'.")
+    for name in meta:
+        if not name.startswith(_META) and (near := _NEAR_META.fullmatch(name)):
+            meant = _META + (near["option"] or "key").lower()
+            raise ConfigError(f"_meta has {name!r}, which the pool would not honour. Call it {meant!r}.")
     options = {name: value for name, value in options.items() if value is not None}
     if "start_at" in options:
         options["start_at"] = start_time(options["start_at"])

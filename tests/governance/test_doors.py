@@ -179,6 +179,23 @@ def test_a_call_passes_every_guard(door):
     assert "no tool named" in door.call("support", "tell_people", {})
 
 
+@pytest.mark.parametrize("name", ["X-Idempotency-Key", "Idempotency_Key"])
+def test_a_near_miss_of_the_header_for_a_key_is_refused(pool, name):
+    headers = {"Authorization": f"Bearer {token('support')}", name: "once"}
+    reply = pool.http.post(f"{pool.api}/v1/calls", json={"tool": "look"}, headers=headers)
+    assert reply.status_code == 422 and "called Idempotency-Key" in reply.text
+
+
+async def test_a_near_miss_of_an_option_over_mcp_is_refused(pool):
+    async with connect(pool.api + "/mcp", token=token("support")) as client:
+        for name, meant in (
+            ("executor_pool/tenant", "tenant"),
+            ("ExecutorPool.key", "key"),
+            ("Idempotency-Key", "key"),
+        ):
+            assert f"executor-pool/{meant}" in repr(await client.call_tool("look", {}, meta={name: "x"}))
+
+
 def test_a_planner_cannot_decide_and_an_approver_cannot_call(pool):
     with asking(pool, "send_letter", {"text": "Hello"}) as handle:
         assert not Http(pool).decide("approve", handle.id, "support").ok

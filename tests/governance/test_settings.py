@@ -47,6 +47,10 @@ def test_the_variables_that_kubernetes_makes_for_services_are_no_settings(monkey
     assert "EXECUTOR_POOL_FLOWER_PORT" not in os.environ
 
 
+def test_an_empty_planner_does_not_pass_for_the_default_one():
+    assert "planner name ''" in command("mcp", "--planner", "", code=1)
+
+
 def test_the_ledgers_settings_are_told_as_they_were_given():
     given = Settings(keep_keyed_seconds=365 * 86400, keep_failed_seconds="default", journal_mb=0.5, replicas=0)
     assert describe_config(given.ledger_config()) == ["REPLICAS=0", "JOURNAL_MB=0.5", "KEEP_KEYED_SECONDS=31536000"]
