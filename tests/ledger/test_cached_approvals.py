@@ -4,7 +4,7 @@ import pytest
 
 from executor_pool import Registry
 from planner_client.core.calls import Call
-from planner_client.judging.submission import Submission
+from planner_client.judging.submission import Submission, Within
 
 from .rig import Rig
 
@@ -33,10 +33,12 @@ def test_a_read_that_asked_is_not_cached(rig):
     assert first not in (meanwhile, rig.add("report", planner="other"))
 
 
-def test_a_read_whose_inner_call_asked_is_not_cached(rig):
+@pytest.mark.parametrize("awaited", [True, False])
+def test_a_read_whose_inner_call_asked_is_not_cached(rig, awaited):
     first = rig.add("report")
     lease, _ = rig.claim()
-    rig.submit_together([Submission(Call("salaries"), "agent", within={"parent": first, "awaited": True})])
+    within = Within(first, awaited, "0" * 32, True, None)
+    rig.submit_together([Submission(Call("salaries"), "agent", within=within)])
     rig.finish(first, lease, "returned")
     assert rig.add("report", planner="other") != first
 

@@ -11,9 +11,10 @@ from .turns import calling
 
 
 async def test_the_audit_keeps_a_conversation_masked_unless_that_is_turned_off(served, client, run, tmp_path):
-    script = Scripted(calling("login", password="hunter2-hunter2"), "You are in.", "Goodbye.")
+    script = Scripted("Shall I log in?", calling("login", password="hunter2-hunter2"), "You are in.", "Goodbye.")
     async with serving(client, Agent(script), Agent(script, name="private", audit=False)):
         await ask(run, "My password is hunter2-hunter2")
+        await ask(run, "Yes")  # only now does a call show that to be a secret
         await ask(run, "Thanks")
         await ask(client.run("private"), "Hello", agent="private")
     url = f"sqlite:///{tmp_path}/audit.db"

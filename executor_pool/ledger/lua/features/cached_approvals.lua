@@ -15,7 +15,7 @@ follow_ups.on('awaits_approval', function(action)
       health.of(read.tool).asks = true
       health.save(read.tool)
     end
-    read = read.awaited and actions.load(read.parent)
+    read = actions.load(read.parent)
   end
   if not is_shared then return end
   lifecycle.refuse(action, {code = 'approval_shared', message = 'The call needs an approval, and several callers were sharing '
