@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from planner_client._stored_run import StoredRun
@@ -34,6 +34,12 @@ class Line(NamedTuple):
     """The turn in which the model had already been told how this call ended."""
 
 
+class Used(NamedTuple):
+    turns: int
+    tokens: int
+    cost: float
+
+
 @dataclass(frozen=True)
 class Story:
     run: Ref
@@ -54,7 +60,20 @@ class Story:
 
     @property
     def users(self) -> list[str]:
-        return sorted({action.user for action in self.own_calls if action.user})
+        users = [*(action.user for action in self.own_calls), *(line.trace.user for line in self.lines)]
+        return sorted(set(filter(None, users)))
+
+    @property
+    def used(self) -> Used:
+        """The loop's own totals or, failing those, the sums of the turns and calls on record."""
+        if self.state:
+            return Used(self.state.turns, self.state.tokens, self.state.cost)
+        trace = [line.trace for line in self.lines]
+        return Used(
+            turns=max((line.turn for line in trace), default=0),
+            tokens=sum(line.tokens or 0 for line in trace),
+            cost=sum(line.cost or 0 for line in trace) + (self.calls.cost if self.calls else 0),
+        )
 
     def has_made(self, action: ActionRecord) -> bool:
         """Whether the call is this run's or a sub-run's, and was not merely joined."""
@@ -96,7 +115,7 @@ class Storyteller:
             view = state._view
             lines = tracer.lines(await steps_of(stored.store, view["ref"], 0, view["steps"]))
             unread = await stored.unread(view["read"], view["sent"]) or []
-            return state, [*lines, *(tracer.line("UNREAD", message["text"]) for message in unread)]
+            return state, [*lines, *(replace(tracer.line("UNREAD", m["text"]), user=m.get("user")) for m in unread)]
         return None, []
 
     async def _calls(self, run: Ref, *, is_exact: bool) -> RunSummary | None:

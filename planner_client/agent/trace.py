@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import cast
 
@@ -32,6 +32,11 @@ class TraceLine:
     """USER, THOUGHT, ACTION, PROGRESS, OBSERVATION, NOTE, ANSWER or STOP."""
     text: str
     action_id: str | None = None
+    user: str | None = None
+    """Who wrote a USER line."""
+    tokens: int | None = None
+    cost: float | None = None
+    """What the model used for a turn. The turn's first line has these."""
 
     def __str__(self) -> str:
         text = self.text if len(self.text) <= _SHOWN_CHARS or self.kind == "ANSWER" else f"{self.text[:_SHOWN_CHARS]}…"
@@ -64,15 +69,8 @@ class Tracer:
     def _lines(self, step: Step) -> Iterator[TraceLine]:
         if step["kind"] == "thought":
             self.turn = step["turn"]
-            is_whole = ending_of(step.get("stop_reason")) is Ending.WHOLE
-            if (left_out := step.get("left_out")) is not None:
-                yield self.line("NOTE", f"Left out of the model's request: {left_out or 'nothing any more'}.")
-            if step["text"]:
-                yield self.line("ANSWER" if is_whole and not step["calls"] else "THOUGHT", step["text"])
-            if not is_whole:
-                yield self.line("NOTE", f"The turn ended with {step['stop_reason']}.")
-            for call in step["calls"]:
-                yield self.line("ACTION", f"{call['name']} {respelled(call['arguments'])}")
+            for at, line in enumerate(self._lines_of_thought(step)):
+                yield line if at else replace(line, tokens=step.get("tokens"), cost=step.get("cost"))
         elif step["kind"] == "observation" or step["kind"] == "outcome":
             for seen in step["seen"]:
                 text = f"{seen['name']} {seen['status']}" + (f": {outcome_text(seen)}" if self._with_outputs else "")
@@ -82,19 +80,33 @@ class Tracer:
                 yield self.line("NOTE", f"Earlier turns were summarised: {step['text']}")
         elif step["kind"] == "stop":
             yield self.line("STOP", ": ".join(filter(None, (step["reason"], step.get("question") or step["detail"]))))
+        elif step["kind"] == "note":
+            yield self.line("NOTE", step["text"])
         else:
-            yield self.line("NOTE" if step["kind"] == "note" else "USER", step["text"])
+            yield replace(self.line("USER", step["text"]), user=step.get("user"))
+
+    def _lines_of_thought(self, step: Thought) -> Iterator[TraceLine]:
+        is_whole = ending_of(step.get("stop_reason")) is Ending.WHOLE
+        if (left_out := step.get("left_out")) is not None:
+            yield self.line("NOTE", f"Left out of the model's request: {left_out or 'nothing any more'}.")
+        if step["text"]:
+            yield self.line("ANSWER" if is_whole and not step["calls"] else "THOUGHT", step["text"])
+        if not is_whole:
+            yield self.line("NOTE", f"The turn ended with {step['stop_reason']}.")
+        for call in step["calls"]:
+            yield self.line("ACTION", f"{call['name']} {respelled(call['arguments'])}")
 
 
 def audited(steps: Sequence[Step], turn: int, mask: Mask) -> list[list[object]]:
-    """[turn, kind, text, action id] for each line. The audit has the outputs already, under their actions.
+    """Each line's fields, from its turn on. The audit has the outputs already, under their actions.
 
     A clue to each secret follows, by which the recorder masks it in the lines that it has had before.
     """
     tracer = Tracer("", mask, with_outputs=False)
     tracer.turn = turn
     lines: list[list[object]] = [
-        [line.turn, line.kind, clean(line.text, _AUDITED_CHARS), line.action_id] for line in tracer.lines(steps)
+        [line.turn, line.kind, clean(line.text, _AUDITED_CHARS), line.action_id, line.user, line.tokens, line.cost]
+        for line in tracer.lines(steps)
     ]
     secrets = {
         secret for step in steps if step["kind"] != "summary" for secret in cast(Thought, step).get("secrets", ())

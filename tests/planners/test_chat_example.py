@@ -93,6 +93,19 @@ def test_a_reload_keeps_the_calls_arguments_and_the_text_so_far(page):
     expect(page.locator(".tool")).to_contain_text(["refund (order A1): cancelled", "cancel_call"])
 
 
+def test_stop_ends_the_turn_and_its_call_and_the_chat_goes_on(page):
+    say(page, "Refund order B2")
+    expect(page.locator(".tool")).to_contain_text("awaits approval")
+    press(page, "Stop")
+    for _ in range(2):
+        expect(page.locator(".notice")).to_have_text("You stopped the answer.")
+        expect(page.locator(".tool")).to_contain_text("cancelled")
+        expect(page.get_by_role("button", name="Stop")).to_be_disabled()
+        page.reload()
+    say(page, "Where is order A1?")
+    expect(page.locator(".assistant").last).to_have_text(ANSWER)
+
+
 def test_lines_keep_their_breaks_and_directions_and_a_reader_is_not_pulled_down(page):
     page.get_by_label("Message").fill(f"{HEBREW} A1!" + "\nmore" * 40)
     page.keyboard.press("Shift+Enter")

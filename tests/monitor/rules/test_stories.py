@@ -65,6 +65,7 @@ def test_a_run_tells_the_same_story_from_redis_and_from_the_audit(site, page):
     expect(page.locator("#conversation > *").last).to_have_text(re.compile(r"unread\s+Are you there\?"))
     wait_for(lambda: "All done." in str(site.operator.recorded_trace("told", planner="tester", tenant="acme")))
 
+    totals = set()
     for is_forgotten in (False, True):
         if is_forgotten:
             run.cancel()
@@ -75,6 +76,10 @@ def test_a_run_tells_the_same_story_from_redis_and_from_the_audit(site, page):
         for words in ("Bill it", "sent", "joined the call of turn 1", "Approved by fiona", 'to: "ann" → "bob"'):
             expect(page.get_by_label("Conversation")).to_contain_text(words)
         expect(page.get_by_label("Conversation").get_by_text("cost 1,234,567.25")).to_have_count(1)
+        expect(page.locator(".pool-turn").first).to_have_text("This turn: 1,200 tokens · cost 1")
+        expect(page.locator("#conversation .pool-row", has_text="Bill it")).to_contain_text("from ann")
+        totals.add(page.locator(".metric-value").last.inner_text())
+        assert len(totals) == 1
         assert "of another tenant" not in page.content()
     page.get_by_label("A tool, a status, an argument or words").fill("t1")
     page.keyboard.press("Enter")
