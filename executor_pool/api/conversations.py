@@ -3,6 +3,7 @@
 from dataclasses import fields
 from typing import Annotated, Any, Literal, NotRequired, cast
 
+import anyio
 import fastapi
 from fastapi import APIRouter, Header, Request, Response
 from pydantic import Field
@@ -27,7 +28,13 @@ class NewMessage(Body):
     agent: Label | None = None
     """The name under which it is served. Without it, the run keeps the agent that it has."""
     tenant: Tenant = None
+    user: Label | None = None
+    """Who sent it. The calls that answer it have this user and this metadata."""
     metadata: Json | None = None
+
+
+class Interrupt(Body):
+    tenant: Tenant = None
 
 
 class StateQuery(RunQuery):
@@ -47,7 +54,14 @@ class Sent(TypedDict):
     """That of the message's own event."""
 
 
+@described
+class Interrupted(TypedDict):
+    interrupted: bool
+    """False if no turn was under way."""
+
+
 class _AboutACall(TypedDict, total=False):
+    user: str
     turn: int
     key: str
     call_id: str
@@ -80,6 +94,8 @@ class RunEvent(_AboutACall):
     kind: Literal["message", "text", "reset", "call", "progress", "result", "stop"]
     text: str
     stop: NotRequired[Stop]
+    request: NotRequired[int]
+    """The number of the request for approval that a call has begun to wait for."""
 
 
 @described
@@ -103,7 +119,15 @@ class RunState(TypedDict):
 async def send_message(request: Request, run_id: str, message: NewMessage) -> Sent:
     """Stores a message, which starts or continues the run, and answers at once."""
     run = await planner_of(request).run(run_id, tenant=message.tenant, metadata=message.metadata)
-    return Sent(cursor=await run.send(message.text, agent=message.agent, key=key_of(request)))
+    return Sent(cursor=await run.send(message.text, agent=message.agent, key=key_of(request), user=message.user))
+
+
+@router.post("/v1/runs/{run_id}/interrupt")
+async def interrupt_run(request: Request, run_id: str, body: Interrupt | None = None) -> Interrupted:
+    """Ends the turn that is under way, and cancels its calls. The text so far stays, and the next message goes on."""
+    run = await planner_of(request).run(run_id, tenant=(body or Interrupt()).tenant)
+    with anyio.CancelScope(shield=True):  # a caller that leaves must not leave the turn's calls running
+        return Interrupted(interrupted=await run.interrupt())
 
 
 @router.get("/v1/runs/{run_id}/messages")

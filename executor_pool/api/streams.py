@@ -65,6 +65,7 @@ class EventStream(Response):
         async with aclosing(self._later):
             await send({"type": "http.response.start", "status": self.status_code, "headers": _HEADERS})
             await write(self._opening)
+            self._opening = b""  # a long chat's is large, and the stream may now be idle for minutes
             with self._waits.open(self._seconds) as stream:
                 async with anyio.create_task_group() as beside:
                     beside.start_soon(keep_alive)

@@ -1,11 +1,11 @@
-"""`runs` and `trace`: what planners' loops have done."""
+"""`runs`, `trace` and `interrupt`: planners' loops."""
 
 from contextlib import aclosing
 from typing import Annotated
 
 import typer
 
-from planner_client import ConfigError, NotFound, RunState
+from planner_client import Client, ConfigError, NotFound, RunState
 from planner_client._stored_run import StoredRun
 from planner_client.agent.states import list_runs, state_of
 from planner_client.agent.trace import read_trace
@@ -22,6 +22,7 @@ from .session import on_store
 commands = typer.Typer()
 
 Planner = Annotated[str | None, typer.Option("--planner", help="Only this planner's runs.")]
+Tenant = Annotated[str | None, typer.Option(help="Whose run it is, if several tenants have the id.")]
 
 _STYLES = {"THOUGHT": "dim", "ACTION": "cyan", "NOTE": "yellow", "ANSWER": "green", "STOP": "bold"}
 
@@ -64,7 +65,7 @@ def runs(
 def trace(
     run_id: Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")],
     planner: Planner = None,
-    tenant: Annotated[str | None, typer.Option(help="Whose run it is, if several tenants have the id.")] = None,
+    tenant: Tenant = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run stops.")] = False,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, uncut; with --follow, an object a line.")
@@ -96,6 +97,25 @@ def trace(
             print_json({"run": _figures(run), "lines": lines})
 
     on_store(show, Address.resolve(redis_url, namespace))
+
+
+@commands.command(rich_help_panel="Call and look")
+def interrupt(
+    run_id: Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")],
+    planner: Planner = None,
+    tenant: Tenant = None,
+    redis_url: RedisUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """End a run's turn and cancel its calls, as a chat's Stop button does. The next message goes on."""
+
+    async def stop(store: Store) -> bool:
+        owner = planner or await _planner_of(store, run_id, tenant)
+        async with Client(redis_url, planner=owner, namespace=namespace) as client:
+            return await client.run(run_id, tenant=tenant).interrupt()
+
+    is_done = on_store(stop, Address.resolve(redis_url, namespace))
+    say(f"The run {run_id} was interrupted." if is_done else f"The run {run_id} has no turn under way.")
 
 
 async def _planner_of(store: Store, run_id: str, tenant: str | None) -> str:

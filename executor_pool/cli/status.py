@@ -12,7 +12,7 @@ from planner_client.core.errors import PoolError, RedisUnavailable
 from planner_client.redis.address import Address
 
 from ..ledger.admin import AdminLedger
-from ..ledger.snapshot import LimitStatus, PoolStatus, ToolStatus, WorkerStatus
+from ..ledger.snapshot import AgentStatus, LimitStatus, PoolStatus, ToolStatus, WorkerStatus
 from ..operations.finder import OPEN
 from ..operations.operator import Operator
 from ..operations.showing import counted
@@ -115,6 +115,9 @@ def _view(now: PoolStatus, before: PoolStatus | None = None) -> Iterator[Rendera
     for line in now.stuck:
         name = f"{line.limit} ({line.key})" if line.key else line.limit
         yield text(f"The line {name} is stuck, with {line.behind:,} waiting. Settle the call {line.action_id}.", "red")
+    if now.agents:
+        columns = ("agent", "planner", "running", "ready", "for model", "for calls", "backing off", "")
+        yield from ("", table(columns, map(_agent, now.agents)))
     if now.limits:
         yield from ("", table(("limit", "use", ""), map(_limit, now.limits)))
     if now.workers:
@@ -150,6 +153,11 @@ def _remarks(tool: ToolStatus, has_workers: bool) -> Iterator[str]:
         yield f"no live worker serves it (queue {tool.queue})"
     if asked := tool.counts["awaiting_approval"]:
         yield f"{asked:,} awaiting approval"
+
+
+def _agent(agent: AgentStatus) -> tuple[str, ...]:
+    counts = agent.running, agent.ready, agent.for_model, agent.for_calls, agent.backing_off
+    return agent.name, agent.planner, *(f"{count:,}" for count in counts), "" if agent.served else "not served"
 
 
 def _limit(limit: LimitStatus) -> tuple[str, str, str]:

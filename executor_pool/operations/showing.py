@@ -27,7 +27,9 @@ def ref_of(run: RunState) -> Ref:
 
 
 def standing(run: RunState) -> str:
-    idle = "has a message" if run._view["sent"] > run._view["read"] else "interrupted"
+    waits = {"model": "waits for its model", "calls": "waits for a call", "backoff": "backs off"}
+    has_message = run._view["sent"] > run._view["read"]
+    idle = waits.get(run._view["state"], "has a message" if has_message else "left off")
     return "running" if run.running else str(run.stop or idle)
 
 

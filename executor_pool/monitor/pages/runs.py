@@ -19,7 +19,10 @@ class Runs(Page):
             for run in await self.operator.loops(self.field("planner"), None, most)
             if self.mentions(run.id, ref_of(run).tenant, run.agent, standing(run), standing(run).replace("_", " "))
         ]
-        self.show("runs", runs=[(run, ref_of(run)) for run in self.page_of(runs)], standing=standing)
+        status, rows = self.reading.status, [(run, ref_of(run)) for run in self.page_of(runs)]
+        of_tools = {name for tool in status.tools for name in tool.limits}
+        of_models = [limit for limit in status.limits if limit.name not in of_tools]
+        self.show("runs", runs=rows, standing=standing, status=status, limits=of_models)
 
 
 class Run(Page):
