@@ -21,6 +21,7 @@ from ..tools.registry import Registry
 from ..tools.signals import OutcomeUnknown, ToolError
 from ._common import check_positive, listed, register
 from ._root import Root
+from ._sandbox import Paths, sandbox_if
 from ._secrets import PAST_THE_CUT, GivenSecrets, secrets_among
 
 _LAUNCHER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("_launcher.py"))]
@@ -38,28 +39,37 @@ def run_command(
     env: Mapping[str, str] | None = None,
     memory_mb: int = 1024,
     max_bytes: int = 50_000,
+    read: Paths = (),
+    network: bool | None = None,
+    sandbox: bool = True,
     **options: Unpack[ToolOptions],
 ) -> None:
-    """Adds a `write` tool that runs one of `programs` in `cwd`. It is no sandbox: see docs/toolkit.md."""
+    """Adds a `write` tool that runs one of `programs` in `cwd`.
+
+    The program reads the system's programs and `read`, reads and writes `cwd`, and has a network only with
+    `network=True`. With `sandbox=False` it can reach all that the worker can.
+    """
     check_positive(memory_mb=memory_mb, max_bytes=max_bytes)
     allowed, folder = _find(listed("programs", programs, "git")), Root(cwd).path
     environment = {"PATH": _PATH, "LANG": "C.UTF-8", **(env or {})}
     if unset := [name for name, value in environment.items() if not isinstance(value, str)]:
         raise ConfigError(f"env gives {unset[0]} no text. Is the variable that it comes from set?")
     secrets = GivenSecrets(secrets_among(environment))
+    confinement = sandbox_if(sandbox, allowed.values(), read, network)
 
     def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
         command = [allowed[arguments["program"]], *arguments.get("args", ())]
         ours, theirs = socket.socketpair()
         # The home is not `cwd`, where a file that a model wrote could pass for a program's settings.
         home = tempfile.TemporaryDirectory(prefix="executor-pool-", ignore_cleanup_errors=True)
-        with home, tempfile.TemporaryFile() as stdin, ours:
+        rules = confinement.rules(folder, home.name) if confinement else ""
+        with home, tempfile.TemporaryFile(dir=home.name) as stdin, ours:
             stdin.write(arguments.get("stdin", "").encode())
             stdin.seek(0)
             with theirs:
                 try:
                     process = subprocess.Popen(
-                        [*_LAUNCHER, str(theirs.fileno()), str(memory_mb << 20), *command],
+                        [*_LAUNCHER, str(theirs.fileno()), str(memory_mb << 20), rules, *command],
                         stdin=stdin,
                         stdout=subprocess.PIPE,
                         stderr=subprocess.PIPE,

@@ -1,13 +1,14 @@
 """Run as a script: starts a command, and ends all that it started when the command or the worker ends.
 
-Arguments: a socket's descriptor, the memory limit in bytes, the program and its arguments. The
-socket is told the exit code, or "!" and why the program did not start.
+Arguments: a socket's descriptor, the memory limit in bytes, the sandbox's rules or empty text, the
+program and its arguments. The socket is told the exit code, or "!" and why the program did not start.
 
 A process of its own, because a worker has threads and so may run no code between fork and exec,
 and because a killed worker could not clean up.
 """
 
 import _thread
+import importlib
 import os
 import resource
 import signal
@@ -19,10 +20,13 @@ _PR_SET_CHILD_SUBREAPER = 36
 _CLEAN_UP_SECONDS = 5
 
 
-def _become(worker: int, memory: int, command: list[str]) -> None:
+def _become(worker: int, memory: int, rules: str, command: list[str]) -> None:
     try:
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
+        if rules:
+            sys.path.append(os.path.dirname(__file__))
+            importlib.import_module("_confine").confine(rules)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         # Not RLIMIT_AS: Node.js, Go and Java reserve far more address space than they use.
         resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
@@ -76,7 +80,7 @@ def _main() -> None:
     os.set_inheritable(worker, False)
     _adopt_orphans()
     if not (child := os.fork()):
-        _become(worker, int(sys.argv[2]), sys.argv[3:])
+        _become(worker, int(sys.argv[2]), sys.argv[3], sys.argv[4:])
     try:
         for sent_to_the_group in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(sent_to_the_group, signal.SIG_IGN)

@@ -23,6 +23,7 @@ from ._common import MAX_BYTES, check_positive, listed, register, require
 from ._mcp_config import Endpoint, read_servers
 from ._mcp_filters import ToolFilter
 from ._mcp_results import error_text, output
+from ._sandbox import Paths, sandbox_if
 
 if TYPE_CHECKING:
     from mcp_types import Tool
@@ -46,6 +47,9 @@ class MountOptions(ToolOptions, total=False):
     trust_errors: bool
     start_timeout: float
     max_bytes: int
+    sandbox: bool
+    read: Paths
+    network: bool
 
 
 def mount_mcp(
@@ -88,7 +92,11 @@ def _mount(registry: Registry, servers: dict[str, Endpoint], options: MountOptio
         raise ConfigError("name and description belong to one tool. Give them in overrides=.")
     start_timeout = options.get("start_timeout", 60)
     check_positive(start_timeout=start_timeout, max_bytes=options.get("max_bytes", MAX_BYTES))
-    links = [Link(name, endpoint, start_timeout) for name, endpoint in servers.items()]
+    if options.get("sandbox") and servers and not any(endpoint.command for endpoint in servers.values()):
+        raise ConfigError("sandbox confines a server that the worker starts, so it needs a command and not a url.")
+    programs = filter(None, (endpoint.program() for endpoint in servers.values()))
+    sandbox = sandbox_if(options.get("sandbox", False), programs, options.get("read", ()), options.get("network"))
+    links = [Link(name, endpoint, start_timeout, sandbox) for name, endpoint in servers.items()]
     with ThreadPoolExecutor(8) as threads:  # also because this thread may be running a loop
         listings = [threads.submit(asyncio.run, link.list_tools()) for link in links]
     for link, listing in zip(links, listings, strict=True):

@@ -1,7 +1,9 @@
 """Where an MCP server is, as code or the `mcpServers` JSON says it."""
 
 import json
+import os
 import re
+import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -60,6 +62,12 @@ class Endpoint:
         if not all(isinstance(value, str) for value in (self.env or {}).values()):
             raise ConfigError("Each value of its env must be text. Is the variable that it comes from set?")
         checked_headers(self.headers or {})
+
+    def program(self) -> str | None:
+        """The full path of the command's program, if there is one."""
+        name = str(self.command[0]) if self.command else ""
+        found = shutil.which(Path(self.cwd or "", name) if os.sep in name else name, path=(self.env or {}).get("PATH"))
+        return found and os.path.abspath(found)
 
     def secrets(self) -> Iterator[str]:
         yield from (*self.secret_variables, *(self.headers or {}).values(), *secrets_among(self.env or {}))

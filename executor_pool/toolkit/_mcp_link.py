@@ -1,8 +1,11 @@
 """A worker's connection to one MCP server, made again whenever it is lost."""
 
 import asyncio
+import errno
 import logging
+import os
 import sys
+import tempfile
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -29,6 +32,7 @@ from ._http import push_back
 from ._mcp_config import Endpoint
 from ._mcp_listing import Listing
 from ._mcp_streams import Watched
+from ._sandbox import CONFINE, Sandbox
 from ._secrets import GivenSecrets
 
 KEY = "executor-pool/key"
@@ -48,8 +52,8 @@ class ServerDown(ConnectionError):
 
 
 class Link:
-    def __init__(self, name: str, endpoint: Endpoint, start_timeout: float) -> None:
-        self.name, self._endpoint, self._start_timeout = name, endpoint, start_timeout
+    def __init__(self, name: str, endpoint: Endpoint, start_timeout: float, sandbox: Sandbox | None) -> None:
+        self.name, self._endpoint, self._start_timeout, self._sandbox = name, endpoint, start_timeout, sandbox
         self.secrets = GivenSecrets(endpoint.secrets())
         self.origin = codec.digest(self.secrets.mask(" ".join(map(str, endpoint.command or [str(endpoint.url)]))))
         """Stands for the command or URL, whatever credentials are in it."""
@@ -184,6 +188,9 @@ class Link:
                 program, *args = map(str, endpoint.command)
                 server = StdioServerParameters(command=program, args=args, env=dict(endpoint.env or {}))
                 server.cwd = endpoint.cwd
+                if self._sandbox:
+                    home = tempfile.TemporaryDirectory(prefix="executor-pool-", ignore_cleanup_errors=True)
+                    server = _confined(server, endpoint.program(), self._sandbox, stack.enter_context(home))
                 transport = stdio_client(server, sys.__stderr__ or sys.stderr)  # Celery's stand-in has no descriptor
             else:
                 requests_log, mask_line = logging.getLogger("httpx2"), partial(_mask_line, self.secrets)
@@ -212,6 +219,16 @@ class Link:
         if isinstance(error, ConnectionClosedError) and self._endpoint.command:
             return "its process ended; its own output says why"
         return self.secrets.mask(str(error.__cause__ or "") or str(error) or type(error).__name__)
+
+
+def _confined(server: StdioServerParameters, program: str | None, sandbox: Sandbox, home: str) -> StdioServerParameters:
+    """The server may write its `cwd` and `home`. Without a `cwd` it starts in `home`, and not where the worker is."""
+    if program is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), server.command)
+    folder = os.path.abspath(server.cwd or home)
+    command, *args = *CONFINE, sandbox.rules(folder, home), program, *server.args
+    env = {"HOME": home, "TMPDIR": home, **(server.env or {})}
+    return StdioServerParameters(command=command, args=args, env=env, cwd=folder)
 
 
 def _collect_replies() -> list[httpx2.Response]:
