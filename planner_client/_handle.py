@@ -117,6 +117,12 @@ class Handle:
         state = ActionState._of(await self._look())
         return replace(state, planner=self._first["planner"], user=self._first.get("user")) if self._first else state
 
+    async def _until_judged(self) -> None:
+        """Until it is known whether the call needs an approval, which for some tools only a worker can tell."""
+        pause = 0.005
+        while "unjudged" in (await self._look())["action"]:
+            await asyncio.sleep(pause := min(2 * pause, 1))
+
     async def cancel(self, reason: str | None = None) -> bool:
         """Stops the action; False if it had already ended. `result` says how a running one came out.
 

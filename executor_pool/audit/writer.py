@@ -21,7 +21,7 @@ from .tables import ACTIONS, CURSORS, EVENTS, SUB_RUNS, TAGS, TEXT_KEY, TEXTS, l
 Row = dict[str, Any]
 
 _KEPT_UNLESS_REPLACED = ("input", "output", "report", "replayed_by", "dismissed_at")
-_FIXED = ("namespace", "id", "tool", "planner", "tenant", "run_id", "submitted_at", "sequence", "effect_key")
+_FIXED = ("namespace", "id", "tool", "planner", "tenant", "run_id", "submitted_at", "sequence")
 _WITH_ERROR = frozenset(("retrying", "fell_back", "ended", "amended"))
 _DECISIONS = {
     "submitted": "replay",

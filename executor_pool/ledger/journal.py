@@ -23,6 +23,7 @@ StoredEvent = dict[bytes, bytes]
 """An event's fields, not yet decoded: see journal.lua."""
 EventType = Literal[
     "submitted",
+    "judged",
     "approved",
     "held",
     "deferred",

@@ -84,7 +84,7 @@ class ActionRecord:
         """From {action, waiting, input, output, report, progress}, of which only `action` is needed."""
         state, given, report = view["action"], view.get("input") or {}, view.get("report") or {}
         arguments: Any = given.get("arguments")
-        if "asked" in state and "defaults" in given:
+        if ("asked" in state or "judged" in state) and "defaults" in given:
             arguments = filled(arguments, pinned_for(view["input"], state["tool"]))
         return cls(
             id=state["id"],

@@ -1,5 +1,6 @@
 """What a tool's own model makes of a call's arguments, in the form in which its terms judge them."""
 
+import os
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -27,6 +28,8 @@ class Reading:
     """By the names in the schema, and in the types of planner_client/judging/values.py. Secrets are in the clear."""
     made: list[Way] = field(default_factory=list)
     """Where a default factory has supplied a value."""
+    secret_defaults: list[Way] = field(default_factory=list)
+    """Where a secret stands by default."""
 
     def agrees_with(self, other: "Reading", way: Way) -> bool:
         return codec.digest(canonical(at(self.values, way))) == codec.digest(canonical(at(other.values, way)))
@@ -37,12 +40,17 @@ class Reader:
 
     def __init__(self, core: CoreSchema, validate: Validator, schema: Schema) -> None:
         self._validate, self._schema = validate, schema
-        self._names, self._made = core.names(), core.made()
+        self._names, self.made = core.names(), core.made()
+        """The names of the fields whose default a factory makes."""
 
     def read(self, arguments: dict[str, Any]) -> Reading:
         reading = Reading()
         # A validator may change in place what it is given.
-        reading.values = self._value(self._validate(codec.loads(codec.dumps(arguments))), arguments, (), reading.made)
+        validated = self._validate(codec.loads(codec.dumps(arguments)))
+        reading.values = self._schema.with_decimals(self._value(validated, arguments, (), reading.made))
+        if self._schema.has_secret_defaults:
+            omitted = self._schema.omitted(arguments)
+            reading.secret_defaults = [tuple(way) for way, default in omitted if codec.MASK in codec.dumps(default)]
         return reading
 
     def settle(self, arguments: dict[str, Any]) -> tuple[Defaults, Reading]:
@@ -89,7 +97,7 @@ class Reader:
         if (fields := self._fields(value, sent)) is None:
             return _leaf(value, sent)
         if isinstance(sent, dict):
-            made += [(*way, name) for name in fields if name in self._made and name not in sent]
+            made += [(*way, name) for name in fields if name in self.made and name not in sent]
         given_fields = sent if isinstance(sent, dict) else {}
         return {name: self._value(item, given_fields.get(name), (*way, name), made) for name, item in fields.items()}
 
@@ -118,6 +126,6 @@ def _unwrapped(value: Any) -> Any:
 def _leaf(value: Any, sent: Any) -> Any:
     """An object that has no JSON form, such as a file or a row that a validator has found, counts as what was sent."""
     try:
-        return to_jsonable_python(value)
+        return os.fspath(value) if isinstance(value, os.PathLike) else to_jsonable_python(value)
     except ValueError:
         return sent

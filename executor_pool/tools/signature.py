@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from types import SimpleNamespace
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
@@ -95,9 +95,8 @@ class Signature:
         """The arguments whose values only the tool's own code can tell."""
         self.has_factories = bool(self._core.made())
 
-    @cached_property
-    def reader(self) -> Reader:
-        return Reader(self._core, self._validate, Schema(self.schema))
+    def reader(self, schema: Schema) -> Reader:
+        return Reader(self._core, self._validate, schema)
 
     def bind(self, ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
         keywords = dict(zip(self._names, vars(self._validate(arguments)).values(), strict=True))

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,11 +10,14 @@ from typing import Any
 from planner_client.core import codec
 from planner_client.core.errors import ConfigError, did_you_mean
 from planner_client.judging.catalog import JUDGING, ToolSpec
+from planner_client.judging.defaults import at
 from planner_client.judging.expressions import CONTEXT_FIELDS
+from planner_client.judging.values import canonical
 
 from .context import Context
 from .limits import Limit
 from .options import Options
+from .reading import Reader, Reading
 from .signature import InvalidArguments, Signature
 
 RECONCILE_SUFFIX = ".reconcile"
@@ -67,6 +70,44 @@ class Tool:
             subject=list(options.subject) or None,
         )
         self._check_references()
+        self.takes_files = bool(self._signature and self._signature.takes_files)
+        if self._signature and not hidden:
+            interpreted, by_worker = list[str](), self._needs_worker(self._signature)
+            self.spec = replace(self.spec, interpreted=interpreted or None, by_worker=by_worker or None)
+
+    @cached_property
+    def reader(self) -> Reader | None:
+        """None for a tool with a schema of its own, which gets its arguments as they were sent."""
+        return self._signature.reader(self.spec._schema) if self._signature else None
+
+    def _needs_worker(self, signature: Signature) -> bool:
+        """Whether a planner, which has only the schema, could misjudge a call. A plain read may have any default."""
+        spec, read = self.spec, self._read_by_terms()
+        has_own_defaults = signature.has_factories or spec._schema.has_secret_defaults
+        return bool(read & signature.interpreted or (has_own_defaults and (spec.effect != "read" or spec._terms)))
+
+    def _read_by_terms(self) -> set[str]:
+        spec = self.spec
+        return spec._schema.names if spec.cache_for else {name for each in spec._readers for name in each.arguments}
+
+    def seal(self, reading: Reading, salt: str) -> dict[str, str]:
+        """Digests of the values that the terms read, and of the defaults that an approver cannot be shown."""
+        read = {name: canonical(reading.values.get(name)) for name in self._read_by_terms()}
+        unseen = [canonical(at(reading.values, way)) for way in (*reading.made, *reading.secret_defaults)]
+        return codec.present(read=codec.digest(salt, read), unseen=codec.digest(salt, unseen) if unseen else None)
+
+    def is_misjudged(self, arguments: dict[str, Any], judged: Mapping[str, Any], salt: str) -> bool:
+        """Whether this code makes other values of the arguments than were judged, as after a deploy of a validator.
+
+        A value that comes out differently each time, such as the present moment, cannot be held to a verdict.
+        """
+        if not (self.spec.by_worker and self.reader):
+            return False
+        seal = self.seal(self.reader.read(arguments), salt)
+        if not (moved := [part for part in seal if seal[part] != judged.get(part)]):
+            return False
+        again = self.seal(self.reader.read(arguments), salt)
+        return any(again.get(part) == seal[part] for part in moved)
 
     def _check_references(self) -> None:
         names, readers = self.spec._schema.names, self.spec._readers
@@ -80,7 +121,7 @@ class Tool:
     @cached_property
     def revision(self) -> str:
         """Of what decides whether a call is valid and safe to repeat."""
-        return codec.digest(JUDGING, self.spec.schema, self.spec.effect)[:8]
+        return codec.digest(JUDGING, self.spec.schema, self.spec.effect, self.spec.by_worker)[:8]
 
     def published(self, notifier: str | None) -> str:
         spec = replace(self.spec, revision=self.revision, notifier=notifier if self.spec.approval else None)
@@ -107,6 +148,7 @@ class Tool:
                 approvers=options.approvers,
                 killed_after=options.isolation and round(options.timeout * 1000),
                 hidden=self.spec.hidden or None,
+                interpreted=bool(self.spec.interpreted) or None,
             )
         )
 

@@ -20,6 +20,7 @@ from planner_client.core.results import MILLIONTHS
 
 from ..ledger.record import tool_of
 from ..ledger.stowed import has_stowed
+from ..ledger.tool_values import arguments_to_run
 from ..ledger.work import Claimed
 from ..tools import django_connections
 from ..tools.context import Context
@@ -52,6 +53,10 @@ def _memory_report(memory: Memory) -> dict[str, Any]:
         return {"memory_fault": codec.clean(str(error), 500)}
 
 
+class _Misjudged(_Stale):
+    """The tool would get other values than those that were judged, so the call goes back to be judged again."""
+
+
 class Host(Protocol):
     """What an attempt needs of the engine that runs it."""
 
@@ -81,6 +86,9 @@ class Attempt:
         self.tool = engine.tools[tool_of(action)]
         self.trace: dict[str, str] | None = given.get("trace")
         self._engine, self._action, self._given = engine, action, given
+        self._salt = claimed["salt"]
+        if "defaults" in given and not has_stowed(given):
+            given["arguments"] = arguments_to_run(self.tool, action, given)
         self._link = Link(engine.inner_calls, claimed)
         self.ctx = Context(
             action_id=self.id,
@@ -176,6 +184,7 @@ class Attempt:
     async def _fetch_files(self, takes_files: bool) -> None:
         self._check_claim()  # here, or a large file would make every claim stale
         self._was_checked = self._awaits_store = True
+        was_stowed = has_stowed(self._given)
         note_piece = partial(setattr, self, "_awaits_store", False)
         try:
             fetched.set(await self._engine.files.fetch(self._action, self._given, note_piece, takes_files=takes_files))
@@ -183,6 +192,8 @@ class Attempt:
             _log.warning("%s (%s) goes back to the queue: %s", self.tool.name, self.id, error)
             raise _Stale from None
         note_piece()
+        if was_stowed:
+            self._given["arguments"] = arguments_to_run(self.tool, self._action, self._given)
         self._log.close()
         trace_id = self._log.trace_id
         self._log = self._new_log()  # a large value may hold secrets
@@ -226,7 +237,7 @@ class Attempt:
 
     def _raised(self, error: BaseException) -> Outcome:
         if isinstance(error, _Stale) and not self._called:
-            return Outcome("unstarted")
+            return Outcome("unstarted", more={"misjudged": True} if isinstance(error, _Misjudged) else None)
         in_doubt = self._witness.in_doubt and self._called if self._witness else self._has_returned
         in_doubt = in_doubt and self._action["effect"] != "read"
         return outcomes.raised(self.tool, error, called=self._called, in_doubt=in_doubt)
@@ -255,10 +266,12 @@ class Attempt:
         return outcome
 
     async def _call(self) -> Any:
-        signature = self.tool._signature
-        takes_files = bool(signature and signature.takes_files and ids_in(self._given["arguments"]))
+        takes_files = self.tool.takes_files and bool(ids_in(self._given["arguments"]))
         if takes_files or has_stowed(self._given):
             await self._fetch_files(takes_files)
+        seal = None if "deferred" in self._action else self._action.get("judged")
+        if seal and self.tool.is_misjudged(self._given["arguments"], seal, self._salt):
+            raise _Misjudged
         bound, middleware = self.tool.bind(self.ctx, self._given["arguments"]), self._engine.middleware.around_attempt
         if not middleware and "reconciles" not in self._action:
             value = await self._invoke(bound)

@@ -19,13 +19,8 @@ from functools import partial
 from typing import Any
 
 from planner_client.core.errors import PoolError
-from planner_client.judging.defaults import as_accepted, filled, pinned_for
 
-from ..ledger.record import tool_of
-from ..ledger.review import defaults_to_keep, review
-from ..ledger.stowed import judged
 from ..ledger.work import Claimed, ClaimRequest, Membership, Report, Work, WorkLedger
-from ..tools.tool import UNDO_SUFFIX
 from . import logs
 from .attempt import Attempt
 from .attempt_files import WorkerFiles
@@ -34,6 +29,7 @@ from .identity import is_gone
 from .link import InnerCalls
 from .occupancy import Occupancy
 from .outbox import Outbox
+from .reviewer import Reviewer
 from .tracing import traced
 
 _log = logging.getLogger(__name__)
@@ -87,6 +83,7 @@ class Engine:
         self._outbox, self._wanted = Outbox(self._kick), deque[tuple[Claim, bool]]()
         self._sender: asyncio.Task[None] | None = None
         self._allowance = StartAllowance()
+        self._reviewer, self._reviews = Reviewer(ledger, self.tools, self.files), set[asyncio.Task[None]]()
         self._abandoned = False
 
     @asynccontextmanager
@@ -131,6 +128,8 @@ class Engine:
         self._abandoned = self._outbox.is_urgent = True
         while self.lingering:
             self._reported(self.lingering.pop().claim)
+        for review in self._reviews:
+            review.cancel()
         self.stop_all("shutdown")
         self._kick()
 
@@ -201,7 +200,7 @@ class Engine:
             try:
                 self._start(claim, [item for item in work.claimed if "review" not in item])
                 if to_review := [item for item in work.claimed if "review" in item]:
-                    await self._review(claim, to_review)
+                    self._start_review(claim, to_review)
             finally:
                 self.claiming = None
                 self._reported(claim)
@@ -225,7 +224,7 @@ class Engine:
                 await asyncio.sleep(1)
 
     def _start(self, claim: Claim, claimed: list[Claimed]) -> None:
-        attempts = [Attempt(self, claim, self._as_accepted(item)) for item in claimed]
+        attempts = [Attempt(self, claim, item) for item in claimed]
         for action in (item["action"] for item in claimed if "lost_worker" in item["action"]):
             if is_gone(action["lost_worker"]):
                 self._outbox.add({"id": action["reconciles"], "gone": True}, _nothing)
@@ -238,32 +237,20 @@ class Engine:
         if attempts:  # runs after each has taken its first step; one that has ended by then needs no timer
             self.loop.call_soon(_set_timers, attempts)
 
-    def _as_accepted(self, item: Claimed) -> Any:
-        """A call runs with the defaults that it was accepted with, whatever this worker's are."""
-        action, given = item["action"], item["input"]
-        if "defaults" in given:
-            tool = self.tools[tool_of(action)]
-            if "undoes" in action:
-                given["arguments"] = filled(given["arguments"], pinned_for(given, tool.name.removesuffix(UNDO_SUFFIX)))
-            elif tool.revision != action.get("revision") or "via" in action or "reconciles" in action:
-                given["arguments"] = as_accepted(tool.spec, given["arguments"], defaults_to_keep(action, given))
-        return item
+    def _start_review(self, claim: Claim, items: list[Claimed]) -> None:
+        """In a task of its own, since it may have to fetch files."""
 
-    async def _review(self, claim: Claim, items: list[Claimed]) -> None:
-        """What cannot be judged now comes up again when its hold runs out."""
-        try:
-            catalog = await self.ledger.catalog()
-            for item in items:
-                action = item["action"]
-                own = self.tools[tool_of(action)].spec
-                judge = partial(
-                    review, action, shown=item.get("shown_input"), own=own, catalog=catalog, others=item.get("others")
-                )
-                verdict = await judged(self.files.incoming, action, item["input"], judge)
-                claim.unreported += 1
-                self._outbox.add({"id": action["id"], "review": verdict}, partial(self._reported, claim))
-        except PoolError as error:
-            _log.error("Could not judge waiting calls by a tool's new terms: %s", error)
+        async def report_each() -> None:
+            try:
+                async for report in self._reviewer.reports(items):
+                    claim.unreported += 1
+                    self._outbox.add(report, partial(self._reported, claim))
+            finally:
+                self._reported(claim)
+
+        claim.unreported += 1
+        self._reviews.add(task := self.loop.create_task(report_each()))
+        task.add_done_callback(self._reviews.discard)
 
 
 def _set_timers(attempts: list[Attempt]) -> None:

@@ -98,9 +98,14 @@ def is_same_call(spec: ToolSpec, arguments: Any, held: Input) -> bool:
         return bool(arguments == earlier)
 
     def spelled(some: dict[str, Any]) -> str:
-        """A number and its text are one value, since a deploy may have changed an argument's type."""
+        """A number and its text are one value unless the tool takes both: a deploy may have changed the type."""
         values = canonical(spec._schema.values(some)).items()
-        return digest({name: str(value) if type(value) in (int, float) else value for name, value in values})
+        return digest(
+            {
+                name: str(value) if type(value) in (int, float) and not spec._schema.tells_apart(name) else value
+                for name, value in values
+            }
+        )
 
     def whole(some: dict[str, Any]) -> str:
         return spelled(filled(some, defaults_of(spec, some)))

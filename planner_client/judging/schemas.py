@@ -76,8 +76,18 @@ class Schema:
         """The arguments as the tool gets them, as far as the schema tells: see values.py."""
         return _read(arguments, self._top) if self._kinds else arguments  # type: ignore[no-any-return]
 
+    def with_decimals(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Values that the tool's own code has made, with a plain number as a `Decimal` where the schema has one."""
+        return _read(values, self._top, reads_text=False) if Decimal in self._kinds else values  # type: ignore[no-any-return]
+
     def takes_number_or_text(self, name: str) -> bool:
         return {"number", "string"} <= self._top.child(name).types
+
+    def tells_apart(self, name: str) -> bool:
+        """Whether the tool can get both a number and its text as this argument."""
+        place = self._top.child(name)
+        takes_both = not place.types or ("string" in place.types and not place.types.isdisjoint(("number", "integer")))
+        return bool(place.pointers) and takes_both and place.kind is str
 
     def is_default(self, name: str, spelled: Any) -> bool:
         """Whether this canonical value is the argument's default. They are compared as JSON, where true is not 1."""
@@ -130,11 +140,11 @@ def _omitted(value: Any, place: Place, path: list[Any]) -> Iterator[tuple[list[A
             yield from _omitted(item, child, [*path, step])
 
 
-def _read(value: Any, place: Place) -> Any:
+def _read(value: Any, place: Place, reads_text: bool = True) -> Any:
     if not (isinstance(value, dict | list) and place.choices):
-        is_spelled = isinstance(value, str) or (place.kind is Decimal and isinstance(value, int | float))
+        is_spelled = reads_text if isinstance(value, str) else place.kind is Decimal and type(value) in (int, float)
         return read_as(place.kind, value) if is_spelled and place.kind is not str else value
-    inner = {step: _read(item, child) for step, item, child in _inner(value, place)}
+    inner = {step: _read(item, child, reads_text) for step, item, child in _inner(value, place)}
     return inner if isinstance(value, dict) else list(inner.values())
 
 

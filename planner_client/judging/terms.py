@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from string import Formatter
-from typing import Any
+from typing import Any, Self
 
 from ..core import codec
 from ..core.calls import as_subject
@@ -44,24 +44,24 @@ class Judge:
         arguments: dict[str, Any],
         context: dict[str, Any],
         salt: str,
-        values: dict[str, Any] | None = None,
         *,
         secrets: Sequence[str] = (),
     ) -> None:
-        """A worker gives the `values` that the tool's own code has made of the arguments."""
         self.spec, self._arguments, self._context, self._salt = spec, arguments, context, salt
-        self._given_values = values
+        self._known_secrets = secrets
         self.defaults = defaults_of(spec, arguments)
         self.shown = masked(spec, arguments, secrets)
         self._secrets = _secret_names(arguments, self.shown)
-        if values is not None and (secrets or spec._schema.has_secrets):
-            self._secrets |= _secret_names(values, masked(spec, values, secrets))
+
+    def with_values(self, values: dict[str, Any]) -> Self:
+        """Has it judge by what the tool's own code has made of the arguments, which only a worker can know."""
+        self.values = self.values | values
+        self._secrets |= _secret_names(values, masked(self.spec, values, self._known_secrets))
+        return self
 
     @cached_property
     def values(self) -> dict[str, Any]:
         """What the tool will get, by the names in its schema and with its defaults. All terms read these alone."""
-        if self._given_values is not None:
-            return self._given_values
         schema = self.spec._schema
         return schema.values({**schema.defaults, **filled(self._arguments, self.defaults)})
 
@@ -69,10 +69,10 @@ class Judge:
     def _scope(self) -> dict[str, Any]:
         return {**self.values, "ctx": self._context}
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, values: dict[str, Any] | None = None) -> str:
         """Stating a default makes no other call. The salt keeps a secret from being guessed from the digest."""
         schema = self.spec._schema
-        spelled = canonical(schema.values(self._arguments) if self._given_values is None else self._given_values)
+        spelled = canonical(schema.values(self._arguments) if values is None else values)
         stated = {name: value for name, value in spelled.items() if not schema.is_default(name, value)}
         return codec.digest(self._salt if self._secrets else None, stated)
 

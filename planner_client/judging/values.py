@@ -74,7 +74,7 @@ def canonical(value: Any) -> Any:
     if type(value) in _JSON_LEAVES:
         return value
     if isinstance(value, dict):
-        return {name: canonical(item) for name, item in value.items()}
+        return {name: canonical(value[name]) for name in sorted(value)}
     if isinstance(value, list):
         return [canonical(item) for item in value]
     if isinstance(value, float):

@@ -152,6 +152,7 @@ class Execution:
         arguments = UNREADABLE if doubt else call.arguments
         handle = await self.run.submit(Call(self.names.tool(call.name), arguments, key=key), any_arguments=True)
         if doubt or not self.wait_for_approval:
+            await handle._until_judged()
             result = await as_it_stands(handle)
             if doubt and result.status is Status.REJECTED and _code(result) == "invalid_arguments":
                 result = replace(result, error=Error("invalid_arguments", doubt))

@@ -14,6 +14,7 @@ from executor_pool.ledger import library
 from executor_pool.ledger.journal import read_journal
 from executor_pool.ledger.record import unpack
 from executor_pool.ledger.review import change, review
+from executor_pool.ledger.tool_values import Rival
 from executor_pool.ledger.work import Membership, WorkLedger
 from executor_pool.settings import Settings
 from planner_client._stored_run import StoredRun
@@ -170,8 +171,9 @@ class Rig:
 
     def _review(self, item):
         action = item["action"]
-        own = self.tools[action.get("via", action["tool"])].spec
-        verdict = review(action, item["input"], item.get("shown_input"), own, self.catalog, item.get("others"))
+        tool, other = self.tools[action.get("via", action["tool"])], item.get("rival")
+        rival = other and Rival(other["id"], other["input"])
+        verdict = review(action, item["input"], item.get("shown_input"), tool, self.catalog, item.get("others"), rival)
         return {"id": action["id"], "review": verdict}
 
     def report(self, action_id, lease, kind, **more):

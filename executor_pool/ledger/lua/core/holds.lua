@@ -5,7 +5,7 @@
 local holds = {}
 do
   -- `kind.due(action)` is called with the hold lifted. A hold that is a `deadline` ends the action on
-  -- time even while no worker is up. `kind.lifted(action)` is called however the hold ends.
+  -- time even while no worker is up. `kind.lifted(action, hold)` is called however the hold ends.
   local kinds, keepers = {}, {}
 
   function holds.define(reason, kind)
@@ -30,7 +30,7 @@ do
     action.hold = nil
     journal.count(lanes.tool_of(action), 'hold_' .. hold.reason, -1)
     if hold.till then clear_due(hold.reason, action.id) end
-    if kinds[hold.reason].lifted then kinds[hold.reason].lifted(action) end
+    if kinds[hold.reason].lifted then kinds[hold.reason].lifted(action, hold) end
   end
 
   -- Sends a queued action to its lane, unless some `kind.keeps(action)` puts it on hold.

@@ -14,8 +14,10 @@ do
     local verdict = (item.compared or NONE)[holder.id]
     if verdict ~= nil then return verdict end
     local is_alike = holder.fingerprint == action.fingerprint
+      or (holder.judged and action.judged and holder.judged.stated == action.judged.stated) or false
     if holder.purged then return is_alike and (holder.changed and 'submitted' or true) end
     if is_alike and holder.revision == action.revision and not (holder.via or holder.changed) then return true end
+    item.asked_about = holder.id
     return nil, '{"compare":' .. encode(holder.id) .. member('input', actions.payload(holder, 'input')) .. '}'
   end
 

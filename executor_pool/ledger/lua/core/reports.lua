@@ -34,6 +34,7 @@ do
         if may_put_off and #report.output > LARGE_OUTPUT and server.would_pass(MEMORY_SHARE, #report.output) then return false end
       end
       if action.status == 'running' then
+        if report.misjudged then action.terms, action.reviewed_for = nil, nil end
         if report.kind then outcomes.apply(action, report) else note(action, report) end
       elseif action.ended_at and report.kind then
         outcomes.apply_late(action, report)

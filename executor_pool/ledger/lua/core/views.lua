@@ -10,7 +10,7 @@ do
       attempts = action.attempts, error = action.error, submitted_at = action.submitted_at,
       first_started_at = action.first_started_at, ended_at = action.ended_at, via = action.via, cost = action.cost,
       replay_of = action.replay_of, doubt = action.doubt or action.partial, changed = action.changed, parent = action.parent, run_id = action.run_id,
-      memory_lost = action.memory_lost, same_as = action.same_as,
+      memory_lost = action.memory_lost, same_as = action.same_as, unjudged = action.unjudged and true,
       output_lost = action.status == 'succeeded' and (action.output_lost or action.purged or action.erasure) and true or nil,
       request = action.status == 'awaiting_approval' and action.asked or nil,
       summary = action.status == 'awaiting_approval' and action.question and action.question.summary or nil})

@@ -29,6 +29,7 @@ do
   -- With `must_compare`, the planner is asked whether a call is the same, whatever the fingerprints say.
   function repeats.list(action, must_compare)
     if not (is_listable(action) and is_unsettled(action)) then return end
+    must_compare = must_compare or (catalog.rules(action.tool) or NONE).interpreted
     local revision = not (must_compare or action.changed or action.via) and action.revision or '*'
     call('ZADD', key_of(action), '0', entry_of(action, revision))
     call('PEXPIRE', key_of(action), whole(config.keep_unknown))

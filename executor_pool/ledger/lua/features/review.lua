@@ -1,22 +1,37 @@
 --@include approval
 --@include fallback
--- The wait for a worker to judge a call again, because a deploy has changed the tool's terms: its
--- schema, key, limits, cost or approval rule. The ledger cannot read arguments, so it cannot judge.
+--@include unjudged
+-- The wait for a worker to judge a call. The ledger cannot read arguments, so it cannot judge.
+--
+-- A call is judged again when it is about to start, if a deploy has changed the tool's terms: its schema, key, limits,
+-- cost or approval rule. Where only the tool's code can tell a call's values, a worker also judges it first: see
+-- unjudged.lua. `action.reviews.round` counts the verdicts, so that none is taken twice or late.
 
 local review = {}
 do
-  holds.define('review', {due = holds.release})
+  holds.define('review', {
+    lifted = function(action, hold)
+      if hold.queue then unjudged.leave_queue(action, hold) end
+    end,
+    due = function(action)
+      if action.unjudged then unjudged.enqueue(action) else holds.send_on(action) end
+      actions.save(action)
+    end,
+  })
 
   -- The catalog's terms decide. The worker's own, and those of any live release, may still ask for an approval.
   function review.is_needed(action, rules, served_as)
     if action.internal or action.deferred then return false end
+    if action.unjudged then return true end
     local others = releases.demands(lanes.tool_of(action)).terms
     return (rules.terms and rules.terms ~= action.terms) or (others and others ~= action.other_terms)
       or (served_as.terms and served_as.terms ~= action.terms and served_as.terms ~= action.reviewed_for)
   end
 
-  function review.begin(action, lease_ms)
+  -- `queue` is the one that waits for this verdict, if any does.
+  function review.begin(action, lease_ms, queue)
     holds.place(action, 'review', now + lease_ms)
+    action.hold.queue = queue or nil
     actions.save(action)
   end
 
@@ -57,6 +72,14 @@ do
     return error
   end
 
+  local function take_terms(action, verdict)
+    action.terms, action.reviewed_for, action.other_terms = verdict.terms, verdict.reviewed_for, verdict.other_terms
+    action.uses, action.lane, action.circuit = verdict.uses, verdict.lane, verdict.circuit
+    if verdict.subjects then runs.add_subjects(action, verdict.subjects) end
+    if verdict.input then lifecycle.set_input(action, verdict) end
+    follow_ups.announce('accepted', action)
+  end
+
   -- Gives a waiting action the key, cost and limits in `verdict`, a `Review` (see review.py).
   -- Returns the error that stands against that, with nothing changed.
   function review.adopt(action, verdict)
@@ -74,16 +97,40 @@ do
         action.key_from = nil
       end
     end
-    action.terms, action.reviewed_for, action.other_terms = verdict.terms, verdict.reviewed_for, verdict.other_terms
-    action.uses, action.lane, action.circuit = verdict.uses, verdict.lane, verdict.circuit
-    if verdict.input then lifecycle.set_input(action, verdict) end
-    follow_ups.announce('accepted', action)
+    take_terms(action, verdict)
+  end
+
+  -- Has the call judged again after a while, if the verdict says that this worker could not judge it. Says whether it does.
+  local function put_off(action, verdict, rules)
+    if verdict.crashed then action.reviews.faults = (action.reviews.faults or 0) + 1 else action.reviews.faults = nil end
+    -- Mid-deploy, a worker with the schema that the call was checked against may be up.
+    local is_others = verdict.refused_by and verdict.refused_by ~= action.revision and catalog.is_served(verdict.tool, action.revision)
+    if not (is_others or (verdict.crashed and action.reviews.faults < rules.max_attempts)) then return false end
+    review.begin(action, verdict.crashed or 250)
+    return true
+  end
+
+  -- An approval was given for the secret defaults of that time.
+  local function take_seal(action, verdict)
+    local unseen = (verdict.judged or NONE).unseen
+    if unseen and action.judged and unseen ~= action.judged.unseen then action.granted, verdict.reads_more = nil, true end
+    action.judged = verdict.judged
   end
 
   function review.apply(action, verdict)
-    if not (action.hold and action.hold.reason == 'review' and lanes.tool_of(action) == verdict.tool) then return end
-    local error = verdict.error or review.adopt(action, verdict)
-    if error then return lifecycle.refuse(action, error) end
+    local reviews, rules = action.reviews or {round = 0}, catalog.rules(verdict.tool)
+    local is_awaited = action.hold and action.hold.reason == 'review' and lanes.tool_of(action) == verdict.tool
+    if not (is_awaited and rules and reviews.round == verdict.round) then return end
+    action.reviews, reviews.round = reviews, reviews.round + 1
+    if put_off(action, verdict, rules) then return end
+    if action.unjudged and not verdict.error then
+      if not unjudged.admit(action, verdict) then return end
+      take_terms(action, verdict)
+    else
+      local error = verdict.error or review.adopt(action, verdict)
+      if error then return lifecycle.refuse(action, error) end
+    end
+    take_seal(action, verdict)
     holds.lift(action)
     if verdict.needs_approval and (not approval.covers_rule(action) or verdict.reads_more) then
       approval.ask(action)
@@ -91,6 +138,18 @@ do
       lifecycle.journal_input(verdict)
       return follow_ups.announce('awaits_approval', action)
     end
-    holds.release(action)
+    holds.send_on(action)
+    local record = actions.save(action)
+    if not (verdict.judged or verdict.input) then return end
+    journal.add('judged', action, record)
+    lifecycle.journal_input(verdict)
   end
+
+  -- An approver's arguments are judged at once, so that the call has their key while it waits for anything else.
+  follow_ups.on('approved', function(action)
+    if action.terms or not (action.judged and action.changed) then return end
+    if not action.hold then lanes.remove(action) end
+    unjudged.enqueue(action)
+    actions.save(action)
+  end)
 end

@@ -1,14 +1,17 @@
 -- Takes a worker's reports, and then starts what may start now.
 --
 -- Request: {worker, group, lease_ms, reports, claim, urgent}. `urgent` reports are taken however full Redis is.
--- Reply: {due_in, put_off, claimed = [{id, action, input, checkpoint, memory, review}]}.
+-- Reply: {due_in, put_off, claimed = [{id, action, input, checkpoint, memory, review, rival}]}.
 -- Sent again, it changes nothing more, and returns the same actions.
 
 local put_off = request.reports and reports.take(request.reports, not request.urgent) or NONE
 local pieces = {}
 if request.claim then
   claims.open(request.claim)
-  if not (claims.repeat_earlier() or server.lacks_replicas()) then fairness.take() end
+  if not (claims.repeat_earlier() or server.lacks_replicas()) then
+    claims.take_unjudged()
+    fairness.take()
+  end
   pieces = claims.close()
 end
 if #put_off > 0 then pieces[#pieces + 1] = member('put_off', array(put_off)) end

@@ -41,7 +41,8 @@ do
   end
 
   function budgets.charge(action, calls, cost, ms)
-    if action.run or action.accounts then add(action, calls, cost, ms, action.first_started_at and 0 or cost) end
+    if action.unjudged or not (action.run or action.accounts) then return end
+    add(action, calls, cost, ms, action.first_started_at and 0 or cost)
   end
 
   local function count_waiting(action, sign)
@@ -76,7 +77,7 @@ do
 
   -- Takes one call and the declared cost from every budget, or from none and returns the error.
   function budgets.reserve(action)
-    if not (action.run or setting('policy')) then return nil end
+    if action.unjudged or not (action.run or setting('policy')) then return nil end
     local cost = action.cost or 0
     local error, accounts = check(action, function(owner, budget, spent) return refusal(owner, budget, spent, cost) end)
     if error then return error end

@@ -56,9 +56,12 @@ do
     put(pieces, ',"shown_input":', for_review and actions.payload(action, 'shown_input'))
     local others = for_review and releases.demands(lanes.tool_of(action)) or NONE
     put(pieces, ',"others":', others.terms and '{"terms":' .. encode(others.terms) .. member('specs', others.specs) .. '}')
+    local rival = for_review and action.unjudged and actions.load(action.unjudged.rival or action.resumes or action.key_from)
+    rival = rival and views.for_pool(rival, member('input', actions.payload(rival, 'input')))
+    put(pieces, ',"rival":', rival)
     put(pieces, ',"checkpoint":', checkpoint)
     put(pieces, ',"memory":', memory)
-    bytes = bytes + #record + #input + #(checkpoint or '') + #(memory or '')
+    bytes = bytes + #record + #input + #(checkpoint or '') + #(memory or '') + #(rival or '')
     -- A failover that forgot this start would repeat the write, or overrun the limit.
     if not for_review and (action.effect ~= 'read' or action.logged or leased[#leased] ~= '') then server.replicate(true) end
   end
@@ -131,6 +134,17 @@ do
     if not has_way and gates.block(action, passes) then return false end
     start(action, tool, passes)
     return true
+  end
+
+  -- Hands over calls that wait for a worker to work out their values. They take no slot.
+  function claims.take_unjudged()
+    if (meta.unjudged or 0) + 0 == 0 or claim.slots == 0 then return end
+    unjudged.take(claims.served_as, function(action, queue)
+      if bytes > MOST_BYTES / 2 then return false end
+      review.begin(action, request.lease_ms, queue)
+      hand_over(action, actions.pack(action), true)
+      return true
+    end)
   end
 
   -- Hands over again what this lease has started, if the request was sent before. Says whether it was.

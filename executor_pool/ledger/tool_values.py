@@ -1,0 +1,76 @@
+"""The values that a tool's own code makes of a stored call, and whether they are those of another call."""
+
+from typing import Any, NamedTuple
+
+from planner_client.core import codec
+from planner_client.core.wire import Input, Likeness
+from planner_client.judging.defaults import Defaults, as_accepted, filled, likeness, made_defaults, pinned_for
+from planner_client.judging.secrets import unsealed
+from planner_client.judging.values import canonical
+
+from ..tools.reading import Reader
+from ..tools.signature import InvalidArguments
+from ..tools.tool import RECONCILE_SUFFIX, UNDO_SUFFIX, Tool
+from .record import Record
+
+
+class Rival(NamedTuple):
+    """A call that has the key of the one being judged, or whose work that may take up."""
+
+    id: str
+    input: Input
+
+
+def defaults_to_keep(action: Record, given: Input) -> Defaults:
+    """A fallback has defaults of its own, but what a person approved holds there too."""
+    own = pinned_for(given, action.get("via") or action["tool"].removesuffix(RECONCILE_SUFFIX))
+    if "via" not in action or "approval" not in action:
+        return own
+    return merged(pinned_for(given, action["tool"]), own)
+
+
+def merged(first: Defaults, second: Defaults) -> Defaults:
+    """Both, with the first's value where both have one."""
+    taken = {tuple(path) for path, _ in first}
+    return first + [pair for pair in second if tuple(pair[0]) not in taken]
+
+
+def arguments_to_run(tool: Tool, action: Record, given: Input) -> Any:
+    """A call runs with the defaults that it was accepted with, whatever this worker's are."""
+    if "defaults" not in given:
+        return given["arguments"]
+    if "undoes" in action:
+        return filled(given["arguments"], pinned_for(given, tool.name.removesuffix(UNDO_SUFFIX)))
+    if tool.revision == action.get("revision") and action.keys().isdisjoint(("via", "reconciles", "judged")):
+        return given["arguments"]
+    return stated(tool, given["arguments"], defaults_to_keep(action, given))
+
+
+def stated(tool: Tool, arguments: dict[str, Any], defaults: Defaults) -> dict[str, Any]:
+    """As `as_accepted`, and also with what was made for fields that the schema hides."""
+    accepted = as_accepted(tool.spec, arguments, defaults)
+    return filled(accepted, [pair for pair in defaults if tool.reader and pair[0][-1] in tool.reader.made])
+
+
+def compared_with(rival: Rival, tool: Tool, arguments: dict[str, Any], salt: str) -> tuple[Likeness, Defaults]:
+    """Whether these arguments are the rival's; and if so, the defaults that were made for it."""
+    held = unsealed(rival.input, arguments, salt, rival.id) if "seals" in rival.input else rival.input
+    same = likeness(tool.spec, arguments, held)
+    if not same and tool.reader:
+        first = Input(arguments=held.get("submitted"), defaults=held.get("submitted_defaults", {}))
+        same = _has_values_of(held, tool, tool.reader, arguments) or (
+            _has_values_of(first, tool, tool.reader, arguments) and "submitted"
+        )
+    return same, made_defaults(tool.spec, held) if same is True and "masked" not in held else []
+
+
+def _has_values_of(held: Input, tool: Tool, reader: Reader, arguments: dict[str, Any]) -> bool:
+    """Both calls get the defaults that were made for the earlier one, or no two calls would ever be equal."""
+    if not isinstance(held["arguments"], dict):
+        return False
+    try:
+        made, earlier = reader.settle(stated(tool, held["arguments"], pinned_for(held, tool.name)))
+        later = reader.read(filled(arguments, made_defaults(tool.spec, held) + made))
+    except InvalidArguments:
+        return False
+    return codec.digest(canonical(earlier.values)) == codec.digest(canonical(later.values))

@@ -1,0 +1,65 @@
+"""Judges the calls that a claim has brought for that: fetches what they refer to, and runs their validators."""
+
+import logging
+import math
+import traceback
+from collections.abc import AsyncIterator
+from functools import partial
+
+from planner_client.core.errors import FilesUnavailable, NotFound, PoolError, RedisUnavailable
+from planner_client.core.files import fetched, ids_in
+from planner_client.core.masking import Secrets
+from planner_client.judging.catalog import Catalog
+
+from ..ledger.record import tool_of, unpack
+from ..ledger.review import Review, crashed, invalid, review
+from ..ledger.stowed import judged, unstowed
+from ..ledger.tool_values import Rival
+from ..ledger.work import Claimed, Report, WorkLedger
+from ..tools.signature import InvalidArguments
+from ..tools.tool import Tool
+from . import outcomes
+from .attempt_files import WorkerFiles
+
+_log = logging.getLogger(__name__)
+
+
+class Reviewer:
+    def __init__(self, ledger: WorkLedger, tools: dict[str, Tool], files: WorkerFiles) -> None:
+        self._ledger, self._tools, self._files = ledger, tools, files
+
+    async def reports(self, items: list[Claimed]) -> AsyncIterator[Report]:
+        """In the order of the calls. One that cannot be judged now comes up again when its hold runs out."""
+        try:
+            catalog = await self._ledger.catalog()
+        except PoolError as error:
+            _log.error("Could not read the catalog, to judge %d calls: %s", len(items), error)
+            return
+        for item in items:
+            action, tool = item["action"], self._tools[tool_of(item["action"])]
+            try:
+                verdict = await self._judge(item, tool, catalog)
+            except (FilesUnavailable, RedisUnavailable) as error:
+                _log.error("Could not judge %s (%s) yet: %s", tool.name, action["id"], error)
+                continue
+            except (InvalidArguments, NotFound) as error:
+                verdict = invalid(action, tool, error)
+            except (Exception, SystemExit) as error:  # the tool's validators are its author's code
+                secrets = Secrets([*tool.secrets(item["input"]["arguments"]), *item["input"].get("secrets", ())])
+                detail = secrets.mask("".join(traceback.format_exception(error)))
+                _log.warning("Checking the arguments of %s (%s) failed:\n%s", tool.name, action["id"], detail)
+                pause = outcomes.backoff(tool, action.get("reviews", {}).get("faults", 0) + 1)
+                verdict = crashed(action, error, math.ceil(1000 * pause))
+            yield {"id": action["id"], "review": verdict}
+
+    async def _judge(self, item: Claimed, tool: Tool, catalog: Catalog) -> Review:
+        action, given, store = item["action"], item["input"], self._files.incoming
+        rival = None
+        if other := item.get("rival"):
+            held = await unstowed(store, unpack(other["id"], other["action"]), other["input"])
+            rival = Rival(other["id"], held)
+        if tool.takes_files and (tool.spec.by_worker or "unjudged" in action) and ids_in(given["arguments"]):
+            fetched.set(await self._files.fetch(action, given.copy(), lambda: None, takes_files=True))
+        shown, others = item.get("shown_input"), item.get("others")
+        judge = partial(review, action, shown=shown, tool=tool, catalog=catalog, others=others, rival=rival)
+        return await judged(store, action, given, judge)
