@@ -57,6 +57,7 @@ def test_dev_serves_reloads_and_stops_everything(pool, run):
         assert "redis-server at" in dev.log
         assert run(pool, "call", "version").out == "1\n"
         wait_for(lambda: "succeeded" in run(pool, "list").out)
+        assert not (pool.folder / ".executor-pool").stat().st_mode & 0o077
         wait_for(lambda: is_listening(port))
         assert httpx.get(f"http://127.0.0.1:{port}/pool/tools", timeout=30, trust_env=False).status_code == 200
 
