@@ -33,7 +33,7 @@ _ENDS_AN_ATTEMPT = ("retrying", "fell_back", "handed_back", "held", "deferred", 
 class Event:
     at: float
     type: str
-    """submitted, held, approved, started, retrying, handed_back, fell_back, deferred, cancel_requested, ended,
+    """submitted, judged, held, approved, started, retrying, handed_back, fell_back, deferred, cancel_requested, ended,
     amended, joined, replayed, dismissed or erased. Without an action: command, gap or unreadable."""
     action_id: str | None = None
     status: str | None = None
