@@ -84,7 +84,8 @@ async def test_chats_read_as_they_did_and_go_on(pool):
                 answer = (await eventually(final)).answer
                 assert answer == answers[name] if answers[name] else answer.startswith("One | Two"), name
             assert (await runs["idle"].state()).answer.endswith("| Three")
-            told = await events_until(runs["new"], after=CHATS["new"]["cursor"])
+            at, _, number = CHATS["new"]["cursor"].partition("-")
+            told = await events_until(runs["new"], after=f"{int(at) + pool.shift}-{number}")
             assert "".join(event.text for event in told if event.kind == "text") == "Hello"
 
 

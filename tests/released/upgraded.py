@@ -12,7 +12,8 @@ def upgraded(release, redis_server, folder):
     """Its backoffs, delays and polls are over. Its rate windows, its pause and its approvals still hold."""
     database, files = f"sqlite:///{folder}/audit.db", folder / "files"
     with Pool(redis_server.url, folder, database_url=database, lease_seconds=3, files_url=files.as_uri()) as pool:
-        release.load(redis_server.client(), folder / "audit.db", files, namespace=pool.namespace, seconds_ago=700)
+        audit = folder / "audit.db"
+        pool.shift = release.load(redis_server.client(), audit, files, namespace=pool.namespace, seconds_ago=700)
         pool.release, manifest = release, release.manifest
         pool.actions, pool.runs, pool.chats = manifest["actions"], manifest["runs"], manifest.get("chats", {})
         pool.worker(release.tools)
