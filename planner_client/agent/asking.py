@@ -272,7 +272,7 @@ def _as_callable(model: object) -> Model:
 
 
 def _empty_turns(steps: Sequence[Step]) -> list[Ending]:
-    endings = []
+    endings: list[Ending] = []
     for step in reversed(steps):
         if step["kind"] in ("user", "outcome"):
             break

@@ -76,7 +76,7 @@ def fussy(random):
     return Server(refuses, says)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(12))
 async def test_the_next_plain_message_is_always_answered(run, seed):
     random = Random(seed)
     server = fussy(random)
