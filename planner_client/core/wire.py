@@ -125,6 +125,8 @@ class Summary(TypedDict):
     """What its tool asks a person to approve."""
     parent: NotRequired[str]
     output_lost: NotRequired[bool]
+    unjudged: NotRequired[bool]
+    """A worker has yet to work out its values, and so whether it needs an approval or is a repeat."""
     same_as: NotRequired[str]
     """A worker has found it to be a repeat of this action, whose outcome its caller shares."""
 

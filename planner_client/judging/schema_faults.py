@@ -6,7 +6,8 @@ from typing import Any
 
 from ..core import codec
 from ..core.errors import did_you_mean
-from .schema_parts import TYPE_NAMES, Node, Parts, step_into
+from .schema_outline import Node, step_into
+from .schema_parts import TYPE_NAMES, Parts
 from .values import DECIMAL_PATTERN
 
 _MOST_FAULTS = 5

@@ -9,15 +9,13 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, time, timedelta
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote, urldefrag
 
 import jsonschema_rs
 
 from ..core import codec
 from ..core.errors import ConfigError
+from .schema_outline import Node, Outline, step_into
 from .values import READERS, LongNumber, kind_of
-
-Node = dict[str, Any]
 
 TYPE_NAMES = {
     type(None): "null",
@@ -57,10 +55,6 @@ class _BoundedPattern:
             raise ValueError(f'it does not match "{self._pattern}"')
 
 
-def step_into(pointer: str, *steps: str | int) -> str:
-    return "/".join([pointer, *(str(step).replace("~", "~0").replace("/", "~1") for step in steps)])
-
-
 def types_of(nodes: Iterable[Node]) -> set[str]:
     types: set[str] = set()
     for node in nodes:
@@ -70,9 +64,9 @@ def types_of(nodes: Iterable[Node]) -> set[str]:
     return types
 
 
-class Parts:
+class Parts(Outline):
     def __init__(self, root: Node) -> None:
-        self._root = root
+        super().__init__(root)
         self._options: dict[str, Any] = {"validate_formats": True, "formats": _FORMATS, "mask": "it", "offline": True}
         try:
             self.whole = jsonschema_rs.validator_for(root, **self._options)
@@ -84,18 +78,6 @@ class Parts:
         self._places: dict[tuple[str, ...], Place] = {}
         self._validators: dict[str, Any] = {}
         self._keywords: dict[str, Any] = {}
-
-    @cached_property
-    def nodes(self) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        ahead: list[tuple[str, Any]] = [("#", self._root)]
-        while ahead:
-            pointer, node = ahead.pop()
-            if isinstance(node, dict | bool):
-                found[pointer] = node
-            inner = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
-            ahead += [(step_into(pointer, step), item) for step, item in inner]
-        return found
 
     @cached_property
     def _compiled(self) -> Any:
@@ -116,23 +98,8 @@ class Parts:
 
     def targets(self, pointer: str) -> list[str]:
         """The parts that this one refers to."""
-        node, found = self.nodes[pointer], []
-        for reference in (node.get(word) for word in ("$ref", "$dynamicRef", "$recursiveRef")):
-            if isinstance(reference, str):
-                address, fragment = urldefrag(reference)
-                base, fragment = self._named.get(address.rpartition("/")[2], "#"), unquote(fragment)
-                found.append(self._named.get(f"#{fragment}", base + fragment))
-        return [target for target in found if target in self.nodes]
-
-    @cached_property
-    def _named(self) -> dict[str, str]:
-        """Parts by the last step of their `$id`, and by their anchors."""
-        return {
-            prefix + name.rpartition("/")[2]: pointer
-            for pointer, node in self.nodes.items()
-            for word, prefix in (("$id", ""), ("$anchor", "#"), ("$dynamicAnchor", "#"))
-            if isinstance(node, dict) and isinstance(name := node.get(word), str) and name.rpartition("/")[2]
-        }
+        references = (self.nodes[pointer].get(word) for word in ("$ref", "$dynamicRef", "$recursiveRef"))
+        return [target for each in references if isinstance(each, str) and (target := self.pointer_of(each))]
 
     def children(self, pointer: str, step: str | int) -> list[str]:
         """What one part says of a field or an item."""

@@ -11,7 +11,8 @@ from ..core.errors import did_you_mean
 from ..core.files import ID_PATTERN, Reference, is_id
 from .expressions import Path
 from .schema_faults import Faults, field_name
-from .schema_parts import TYPE_NAMES, Node, Parts, Place
+from .schema_outline import Node
+from .schema_parts import TYPE_NAMES, Parts, Place
 from .values import ExactObject, LongNumber, canonical, kind_of, read_as, with_long_numbers
 
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)

@@ -6,8 +6,9 @@ from copy import deepcopy
 from typing import Any
 
 from ..judging.catalog import ToolSpec
+from ..judging.schema_outline import Outline
 from .formats import Format, Json, check_format
-from .nodes import nodes_of, noted, target_of, types_of
+from .nodes import nodes_of, noted, types_of
 from .strict import Strictness
 
 _UNIONS = ("anyOf", "oneOf")
@@ -40,9 +41,9 @@ def portable(true: Json, *, anthropic: bool = True) -> Json:
     """A schema that allows all that `true` does, with one plain object at its top and `items` in each array."""
     root = deepcopy(true)
     schema = {word: value for word, value in root.items() if word not in _NOT_AT_THE_TOP}
-    properties, required = _merged(root, root, set())
+    properties, required = _merged(root, outline := Outline(root), set())
     schema |= {"type": "object", "properties": properties, **({"required": required} if required else {})}
-    if choices := [_merged(choice, root, set())[1] for word in _UNIONS for choice in root.get(word, ())]:
+    if choices := [_merged(choice, outline, set())[1] for word in _UNIONS for choice in root.get(word, ())]:
         needs = "; or ".join(", ".join(names) or "none" for names in choices)
         schema = noted(schema, f"Give the arguments of one form. The forms require: {needs}.")
     odd = [name for name in properties if anthropic and not _ANTHROPIC_ARGUMENT.fullmatch(name)]
@@ -52,23 +53,24 @@ def portable(true: Json, *, anthropic: bool = True) -> Json:
         schema |= {"required": [name for name in required if name in properties], "additionalProperties": True}
     for node in nodes_of(schema):
         _give_items(node)
+    outline = Outline(schema)
     for node in nodes_of(schema):
-        if str(node.get("$ref")).startswith("#/") and target_of(node["$ref"], schema) is None:
+        if str(node.get("$ref")).startswith("#/") and not outline.pointer_of(node["$ref"]):
             del node["$ref"]  # it led into a part that was merged
     return schema
 
 
-def _merged(node: Any, root: Json, followed: set[str]) -> tuple[Json, list[str]]:
+def _merged(node: Any, outline: Outline, followed: set[str]) -> tuple[Json, list[str]]:
     """Every argument that any form of `node` takes, and those that all forms require."""
     if not isinstance(node, dict):
         return {}, []
     parts = list(node.get("allOf", ()))
     if (reference := node.get("$ref")) and reference not in followed:
-        parts.append(target_of(reference, root))
+        parts.append(outline.nodes.get(outline.pointer_of(reference) or ""))
         followed.add(reference)
     every = [(node.get("properties", {}), node.get("required", []))]
-    every += [_merged(part, root, followed) for part in parts]
-    some = [_merged(choice, root, followed) for word in _UNIONS for choice in node.get(word, ())]
+    every += [_merged(part, outline, followed) for part in parts]
+    some = [_merged(choice, outline, followed) for word in _UNIONS for choice in node.get(word, ())]
     required = [name for _, names in every for name in names]
     required += [name for _, names in some[:1] for name in names if all(name in others for _, others in some)]
     offered: dict[str, list[Any]] = {}

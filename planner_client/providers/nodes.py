@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
 
 from ..core.codec import dumps
 from .formats import Json
@@ -22,16 +21,6 @@ def nodes_of(node: Any) -> Iterator[Json]:
         yield node
         yield from nodes_of([child for word in _BY_NAME for child in node.get(word, {}).values()])
         yield from nodes_of([node[word] for word in _NESTED if word in node])
-
-
-def target_of(reference: str, root: Json) -> Any:
-    """What a `$ref` points to within `root`, or None."""
-    start, *steps = unquote(reference).split("/")
-    target: Any = root if start == "#" else None
-    for step in steps:
-        children = {str(at): item for at, item in enumerate(target)} if isinstance(target, list) else target
-        target = children.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(children, dict) else None
-    return target
 
 
 def types_of(node: Json) -> list[str]:

@@ -4,8 +4,9 @@ from collections import Counter
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from ..judging.schema_outline import Outline
 from .formats import Json
-from .nodes import DEFINITIONS, nodes_of, noted, target_of, types_of
+from .nodes import DEFINITIONS, nodes_of, noted, types_of
 
 _KEPT = ("type", "enum", "const", "title", "description")
 _KEPT_BY_OPENAI = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems")
@@ -25,12 +26,12 @@ class Strictness:
 
     def __init__(self, *, anthropic: bool) -> None:
         self._anthropic, self._used = anthropic, Counter[str]()
-        self._root: Json = {}
+        self._outline = Outline({})
         self._counts = Counter[str]()
 
     def narrow(self, schema: Json) -> Json | None:
         """None if the model would lose a way to call the tool, or the provider would refuse the schema."""
-        self._root, self._counts = schema, Counter(tools=1)
+        self._outline, self._counts = Outline(schema), Counter(tools=1)
         try:
             if _is_open(schema):
                 return None
@@ -91,7 +92,7 @@ class Strictness:
 
     def _reference(self, reference: str) -> Json:
         steps = reference.split("/")
-        is_definition = len(steps) == 3 and steps[1] in DEFINITIONS and target_of(reference, self._root)
+        is_definition = len(steps) == 3 and steps[1] in DEFINITIONS and self._outline.pointer_of(reference)
         if not (is_definition or (reference == "#" and not self._anthropic)):
             raise _TooLoose
         return {"$ref": reference}
