@@ -26,6 +26,8 @@ def test_the_pages_go_on_without_the_audit_and_say_so(site, page, trouble):
         expect(page.locator("#audit-warning")).to_contain_text("No audit answers")
         for path in ("", "failed", "search?q=x", "tools/echo"):
             assert "No audit answers" in through_all_pages(page, f"/pool/{path}", "#audit-warning", "textContent")[0]
+        for path, words in (("commands", "may be incomplete"), ("failed?tool=none", "The audit may have some")):
+            assert words in through_all_pages(page, f"/pool/{path}", ".pool-empty", "textContent")[0]
         press(page, "Approve")
         expect(page.locator("#status")).to_have_text("succeeded")
     if trouble == "is down":
