@@ -8,14 +8,13 @@ from typing import Literal, cast
 
 from .._scope import RunScope
 from ..core.calls import check_label
-from ..core.codec import MAX_BYTES, digest_text, dumps, present
+from ..core.codec import MAX_BYTES, digest_text, dumps, present, valid_text
 from ..core.errors import ConfigError, WaitTimeout
 from ..core.refs import Ref
 from ..core.results import Status
 from ..core.tracing import current_trace
 from ..judging.submission import checked_metadata
 from ..ledger.loops import LoopView, SendRequest
-from ..providers.formats import sendable
 from .events import START, RunEvent, event, ids_of, shown_arguments, shown_calls, shown_outcome
 from .states import RunState, is_at_rest, new_head, no_loop, steps_of
 from .steps import InboxMessage, Sender, Step
@@ -49,7 +48,7 @@ class Conversation(list[ChatMessage]):
 def checked_text(text: object) -> str:
     if not (isinstance(text, str) and text.strip() and len(text) <= MAX_BYTES):
         raise ConfigError(f"A goal or a message must be text of 1 to {MAX_BYTES:,} characters.")
-    return sendable(text)
+    return valid_text(text)
 
 
 def sender_in(run: RunScope, user: str | None = None) -> Sender:

@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from ..core.codec import valid_text
 from ..providers.counts import field_of
 from ..providers.endings import Ending, ending_of
-from ..providers.formats import NoTurn, Reply, sendable
+from ..providers.formats import NoTurn, Reply
 from .aftermath import DISCARDED
 from .agent import Model, invoke
 from .failures import Throttled, is_throttled
@@ -64,7 +65,7 @@ class Request:
         text = self._half + piece
         self._half = text[-1] if "\ud800" <= text[-1] <= "\udbff" else ""
         if text := text.removesuffix(self._half):
-            self._write(sendable(text))
+            self._write(valid_text(text))
 
     def _take_report(self, so_far: Reply) -> None:
         self._so_far = so_far

@@ -7,9 +7,10 @@ from dataclasses import asdict, replace
 from itertools import chain
 from typing import Any, TypeVar, cast
 
+from ..core.codec import valid_text
 from ..judging.catalog import Catalog, ToolSpec
 from ..providers.endings import Ending, ending_of
-from ..providers.formats import ToolCall, arguments_text, kept_native, sendable
+from ..providers.formats import ToolCall, arguments_text, kept_native
 from ..providers.history import Message
 from ..providers.names import Names
 from ..turns.message_files import with_files
@@ -67,7 +68,7 @@ class Thinker:
         ending = ending_of(reply.stop_reason)
         made = _as_saved(reply.calls, turn, label=reply._native is None)
         calls = [] if must_answer or ending in (*DISCARDED, *FINAL) else made
-        text = "" if ending in DISCARDED else sendable(reply.text)
+        text = "" if ending in DISCARDED else valid_text(reply.text)
         has_work = calls or text.strip() or ending is Ending.PAUSED
         thought = Thought(
             kind="thought",
@@ -77,7 +78,7 @@ class Thinker:
             secrets=secrets_in(made, known),
             format=reply._format,
             native=kept_native(reply) if len(calls) == len(made) and has_work and ending not in FINAL else None,
-            stop_reason=reply.stop_reason and sendable(reply.stop_reason),
+            stop_reason=reply.stop_reason and valid_text(reply.stop_reason),
             tokens=saved.head["tokens"] - tokens,
             cost=round(saved.head["model_cost"] - cost, 9),
         )
@@ -157,9 +158,9 @@ def _as_saved(calls: Sequence[ToolCall], turn: int, *, label: bool) -> list[Tool
     return [
         replace(
             call,
-            name=sendable(call.name),
+            name=valid_text(call.name),
             arguments=arguments_text(call),
-            id=sendable(call.id) or (f"call_{turn}_{position}" if label else ""),
+            id=valid_text(call.id) or (f"call_{turn}_{position}" if label else ""),
         )
         for position, call in enumerate(calls, 1)
     ]

@@ -127,7 +127,12 @@ def clean(text: str, most: int) -> str:
 
 def valid_text(text: str) -> str:
     """Text that can be stored and sent. A lone surrogate, which is half of a character, is spelled as its escape."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    return text if text.isascii() else paired(text).encode(errors="backslashreplace").decode()
+
+
+def paired(text: str) -> str:
+    """Makes one character of an emoji whose two surrogates came in separate chunks."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 def with_valid_text(value: Any) -> Any:

@@ -75,11 +75,11 @@ class Schema:
 
     def values(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the tool gets them, as far as the schema tells: see values.py."""
-        return _read(arguments, self._top) if self._kinds else arguments  # type: ignore[no-any-return]
+        return _read(arguments, self._top) if self._kinds else arguments
 
     def with_decimals(self, values: dict[str, Any]) -> dict[str, Any]:
         """Values that the tool's own code has made, with a plain number as a `Decimal` where the schema has one."""
-        return _read(values, self._top, reads_text=False) if Decimal in self._kinds else values  # type: ignore[no-any-return]
+        return _read(values, self._top, reads_text=False) if Decimal in self._kinds else values
 
     def takes_number_or_text(self, name: str) -> bool:
         return {"number", "string"} <= self._top.child(name).types

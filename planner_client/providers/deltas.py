@@ -4,7 +4,8 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .formats import Json, paired
+from ..core.codec import paired
+from .formats import Json
 
 _WHOLE_IN_EACH_CHUNK = ("role", "id", "type", "name", "format")
 

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, Self, get_args
 
 from ..core.calls import Arguments
-from ..core.codec import clean, encode, loads
+from ..core.codec import clean, encode, loads, valid_text
 from ..core.errors import ConfigError, did_you_mean
 from ..judging.schemas import parse_arguments
 from .counts import counts_of, field_of
@@ -163,19 +163,9 @@ def check_format(format: str) -> None:
 def arguments_text(call: ToolCall) -> str:
     given = {} if call.arguments is None else call.arguments
     try:
-        return sendable(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False, default=_jsonable))
+        return valid_text(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False, default=_jsonable))
     except (ValueError, TypeError, RecursionError):
         return UNREADABLE
-
-
-def sendable(text: str) -> str:
-    """Both SDKs raise on a lone surrogate, so it is spelled as its escape."""
-    return paired(text).encode(errors="backslashreplace").decode()
-
-
-def paired(text: str) -> str:
-    """Makes one character of an emoji whose two surrogates came in separate chunks."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 def failure_of(error: Any) -> str:
@@ -196,10 +186,10 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         value = value.model_dump(by_alias=True, exclude_none=True, warnings=False)
     if isinstance(value, Mapping):
-        return {sendable(str(name)): _plain(item) for name, item in value.items()}
+        return {valid_text(str(name)): _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return sendable(value) if isinstance(value, str) else value
+    return valid_text(value) if isinstance(value, str) else value
 
 
 def _jsonable(value: object) -> Any:
@@ -219,7 +209,7 @@ def _words(holder: Any, name: str) -> str:
 
 
 def _label(value: object) -> str:
-    return sendable(str(value)) if isinstance(value, str | int) else ""
+    return valid_text(str(value)) if isinstance(value, str | int) else ""
 
 
 def _call(name: object, arguments: Any, label: object) -> ToolCall:

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from ..core.codec import NotJSON, digest, dumps
+from ..core.codec import NotJSON, digest, dumps, valid_text
 from ..judging.schemas import parse_arguments
 from .attachments import FROM_TOOLS, LEFT_OUT, PAGE_CHARS, Room, content, noted
 from .deltas import dicts
-from .formats import Format, Json, ToolCall, arguments_text, check_format, sendable
+from .formats import Format, Json, ToolCall, arguments_text, check_format
 from .names import allowed
 from .viewable import Attachment
 
@@ -118,7 +118,7 @@ class History:
         calls = [
             ToolCall(allowed(call.name), arguments_object(call), self._label(call.id, is_own)) for call in message.calls
         ]
-        text = sendable(message.text) if message.text.strip() else ""
+        text = valid_text(message.text) if message.text.strip() else ""
         if self._format == "anthropic":
             keeps_thinking = message._seal == self.seal or not self._whole
             self._add(*self._blocks(text, calls, native[0]["content"] if native else [], keeps_thinking))

@@ -18,10 +18,10 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from ..core.codec import digest
+from ..core.codec import digest, valid_text
 from .attachments import label
 from .endings import Ending, ending_of
-from .formats import Reply, ToolCall, sendable
+from .formats import Reply, ToolCall
 from .history import GO_ON, Message, arguments_object, with_replies
 from .names import allowed
 from .viewable import Attachment
@@ -102,7 +102,7 @@ def _response(message: Message, calls: Sequence[ToolCall]) -> ModelResponse:
     made = [ToolCallPart(call.name, call.arguments, call.id) for call in calls]  # type: ignore[arg-type]
     own = _kept(message)
     if own is None or len(own.tool_calls) != len(made):
-        return ModelResponse([*([TextPart(sendable(message.text))] if message.text.strip() else []), *made])
+        return ModelResponse([*([TextPart(valid_text(message.text))] if message.text.strip() else []), *made])
     for part, call in zip(own.tool_calls, made, strict=True):
         part.tool_name, part.args, part.tool_call_id = call.tool_name, call.args, call.tool_call_id
     return own
