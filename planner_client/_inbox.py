@@ -120,6 +120,11 @@ class Inbox:
     def forget(self, action_id: str) -> None:
         self._expected.pop(action_id, None)
 
+    def forget_unless_awaited(self, action_id: str) -> None:
+        if (expected := self._expected.get(action_id)) and not expected.waits:
+            expected.signed_up = False  # for any other handle that has it
+            self.forget(action_id)
+
     async def look(self, action_id: str, *, sign_up: bool = False) -> View:
         """The action as it is now. Only with `sign_up` does a large output come, or a result reach our stream."""
         view = await (self._watcher if sign_up else self._looker).add(action_id)

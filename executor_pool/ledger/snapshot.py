@@ -16,6 +16,7 @@ _LONG_HOLDS = {
     "ordered": "in line under an ordered limit",
     "deferred": "to be completed from outside",
     "poll": "for the next poll",
+    "calls": "for a program's calls",
 }
 
 

@@ -45,6 +45,7 @@ OutcomeKind = Literal[
     "unstarted",
     "deferred",
     "asks",
+    "waits",
 ]
 """outcomes.lua says what each means, and what follows from it."""
 
@@ -84,6 +85,8 @@ class Report(TypedDict, total=False):
     defer: dict[str, Any]
     """{timeout, poll, cancellable}, and the `digest` of the provider's job id."""
     question: Question
+    waits: dict[str, Any]
+    """Of a program: the ids of the `calls` that it waits for, `till` when at most, and its `snapshot` after `steps`."""
     gone: bool
     """The process that ran this `unknown` write's attempt no longer exists."""
     review: Review

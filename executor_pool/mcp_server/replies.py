@@ -32,7 +32,8 @@ CANCEL = types.Tool(
 
 
 def tool(spec: ToolSpec) -> types.Tool:
-    hints = types.ToolAnnotations(read_only_hint=spec.effect == "read", idempotent_hint=spec.effect != "write")
+    is_repeatable = spec.effect != "write" and spec.program is None
+    hints = types.ToolAnnotations(read_only_hint=spec.effect == "read", idempotent_hint=is_repeatable)
     return types.Tool(name=spec.name, description=spec.description, input_schema=spec.schema, annotations=hints)
 
 

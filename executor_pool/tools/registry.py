@@ -10,9 +10,10 @@ from contextlib import (
     asynccontextmanager,
     contextmanager,
 )
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar, Unpack, overload
 
+from planner_client.core import codec
 from planner_client.core.calls import Arguments
 from planner_client.core.errors import ConfigError, did_you_mean
 from planner_client.core.refs import Ref
@@ -24,6 +25,7 @@ from . import celery_tasks, django_connections
 from .context import Context
 from .limits import Limit
 from .options import ToolOptions
+from .programs import output_schema
 from .signature import innermost, publishable
 from .tool import RECONCILE_SUFFIX, UNDO_SUFFIX, Tool
 
@@ -130,6 +132,22 @@ class Registry:
         if tool.options.undo:
             self._add_undo(tool, tool.options.undo)
 
+    def _add_program_runner(
+        self, function: Callable[..., Any], schema: dict[str, Any], options: ToolOptions, resource: Lifespan
+    ) -> None:
+        """For `toolkit.run_code`."""
+        tool = self._add(function, dict(options), schema)
+        tool.spec = replace(tool.spec, program={})
+        self._resources.append(resource)
+
+    def _describe_outputs(self) -> None:
+        """A tool that runs programs publishes what the others return, so that a program can be typed."""
+        if runners := [tool for tool in self._tools.values() if tool.spec.program is not None]:
+            shown = {name: tool for name, tool in self._tools.items() if not tool.spec.hidden and tool not in runners}
+            returns = codec.present(**{name: output_schema(tool.function) for name, tool in shown.items()})
+            for tool in runners:
+                tool.spec = replace(tool.spec, program={"returns": returns})
+
     def schedule(
         self,
         name: str,
@@ -219,6 +237,7 @@ class Registry:
     def _check(self) -> None:
         """What can be checked only once every tool is in."""
         self.listings.fill_in({})
+        self._describe_outputs()
         for tool in self._tools.values():
             fallback = tool.options.fallback
             if fallback and fallback not in self._tools:

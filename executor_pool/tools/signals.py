@@ -88,6 +88,16 @@ class ApprovalNeeded(BaseException):
         self.summary, self.role, self.digest = summary, role, digest
 
 
+class WaitsForCalls(BaseException):
+    """Raised by a program that gives up its attempt until one of these calls changes, or until the time `till`.
+
+    `snapshot` saves the next attempt from running the first `steps` again.
+    """
+
+    def __init__(self, action_ids: list[str], till: float | None, steps: int, snapshot: str | None) -> None:
+        self.action_ids, self.till, self.steps, self.snapshot = action_ids, till, steps, snapshot
+
+
 def _span(name: str, given: float | timedelta) -> float:
     seconds = given.total_seconds() if isinstance(given, timedelta) else given
     if not (isinstance(seconds, int | float) and 0 < seconds <= MAX_SECONDS):

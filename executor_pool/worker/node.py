@@ -57,7 +57,7 @@ def select_tools(registry: Registry, queues: list[str], settings: Settings, *, i
         for name, tool in registry._tools.items()
         if tool.options.queue in queues
         and bool(tool.options.isolation) == isolated
-        and (tool.spec.effect == "read" or not settings.read_only)
+        and (tool.spec.effect == "read" or tool.spec.program is not None or not settings.read_only)
     }
 
 

@@ -15,7 +15,7 @@ from planner_client.core import codec
 from planner_client.core.files import File, gathered, with_references
 from planner_client.judging.submission import invalid_arguments
 
-from ..tools.signals import ApprovalNeeded, Deferred, OutcomeUnknown, RetryLater, ToolError
+from ..tools.signals import ApprovalNeeded, Deferred, OutcomeUnknown, RetryLater, ToolError, WaitsForCalls
 from ..tools.signature import InvalidArguments
 from ..tools.tool import Tool
 from .salvage import salvaged
@@ -73,9 +73,9 @@ def _dropped(error: codec.NotJSON, mask: Callable[[str], str], kept: str | None)
 
 def vouches(tool: Tool, error: BaseException) -> bool:
     """Whether a tool that raises this says that it had no effect."""
-    return isinstance(error, (ToolError, RetryLater, ApprovalNeeded, *tool.options.retry_on)) and not isinstance(
-        error, OutcomeUnknown | Deferred
-    )
+    return isinstance(
+        error, (ToolError, RetryLater, ApprovalNeeded, WaitsForCalls, *tool.options.retry_on)
+    ) and not isinstance(error, OutcomeUnknown | Deferred)
 
 
 def raised(tool: Tool, error: BaseException, *, called: bool, in_doubt: bool) -> Outcome:
@@ -114,11 +114,15 @@ def _of_exception(tool: Tool, error: BaseException, called: bool, in_doubt: bool
     while (
         isinstance(error, BaseExceptionGroup)
         and len(error.exceptions) == 1
-        and error.subgroup((Deferred, ApprovalNeeded))
+        and error.subgroup((Deferred, ApprovalNeeded, WaitsForCalls))
     ):
         error = error.exceptions[0]
     if isinstance(error, Deferred):
         return Outcome("deferred", more={"defer": _deferral(error)})
+    if isinstance(error, WaitsForCalls):
+        till = error.till and math.ceil(error.till * 1000)
+        waits = codec.present(calls=error.action_ids, till=till, steps=error.steps, snapshot=error.snapshot)
+        return Outcome("waits", more={"waits": waits})
     if not in_doubt:
         if isinstance(error, ApprovalNeeded):
             question = codec.present(summary=error.summary, role=error.role, digest=error.digest)

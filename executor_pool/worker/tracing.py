@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from planner_client.core.codec import present
 from planner_client.core.tracing import context_of, tracer
 
+from ..tools.signals import WaitsForCalls
 from .attempt import Attempt
 
 Guard = Callable[[Attempt], AbstractContextManager[object]]
@@ -41,6 +42,8 @@ def traced(guard: Guard) -> Guard:
             try:
                 with guard(attempt):
                     yield
+            except WaitsForCalls:
+                raise
             except BaseException as error:
                 fault = type(error).__name__ if attempt._called or isinstance(error, Exception) else None
                 raise

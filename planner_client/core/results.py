@@ -197,6 +197,8 @@ _WAITS = {
     "later": "it waits for its start time",
     "deferred": "it waits to be completed from outside",
     "poll": "its work goes on outside, and it waits to look again",
+    "calls": "the program waits for its calls",
+    "inner_approval": "the program waits for a person to approve its call {behind}",
     "ordered": "it waits behind {behind} under the ordered limit {limit}",
     "stuck": "it waits under the ordered limit {limit} until {behind}, whose outcome is unknown, is settled",
     "review": "a worker is checking the call's values",

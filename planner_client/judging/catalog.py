@@ -47,6 +47,8 @@ class ToolSpec:
     """The arguments whose values only the tool's own code can tell, as where a validator lowers a text."""
     by_worker: bool | None = None
     """Its terms depend on such values, or it has defaults that the schema lacks. So a worker judges each call."""
+    program: dict[str, Any] | None = None
+    """It runs programs. `returns` has the schemas of the other tools' outputs, by their names."""
     _unknown: list[str] | None = field(default=None, repr=False)
     """Options of a later release. They are published only where a tool uses them."""
 

@@ -7,6 +7,7 @@ from ..core.batcher import MOST_ITEMS, Batcher
 from ..core.codec import present
 from ..core.wire import RunSpec
 from ..judging.catalog import ToolSpec
+from ..judging.signatures import with_signatures
 from ..ledger import operations
 from ..redis.store import Store
 from .submitter import Submitter
@@ -48,6 +49,7 @@ class Offers:
                 if (offer := await operations.offer(self._store, planner, page, runs))["rights"] != rights:
                     return None
                 tools += [catalog.tools[name] for name in page if name in offer["tools"]]
+            tools = with_signatures(tools)
             if catalog.version == version:
                 if len(self._by_rights) == _MOST_KEPT:
                     del self._by_rights[next(iter(self._by_rights))]

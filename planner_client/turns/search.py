@@ -58,8 +58,13 @@ def check_max_tools(most: int) -> None:
 
 
 def within(tools: Sequence[ToolSpec], own: Sequence[ToolSpec], most: int) -> list[ToolSpec]:
-    """The pool's `tools` and the planner's `own`. If that is over `most`, a search stands in for the pool's."""
-    return [*(tools if len(tools) + len(own) <= most else (FINDER, CALLER)), *own]
+    """The pool's `tools` and the planner's `own`. If that is over `most`, a search stands in for the pool's.
+
+    One that runs programs stays listed, since no model would think of searching for it.
+    """
+    if len(tools) + len(own) <= most:
+        return [*tools, *own]
+    return [FINDER, CALLER, *[tool for tool in tools if tool.program is not None][:1], *own]
 
 
 def unwrapped(call: ToolCall) -> ToolCall:

@@ -6,6 +6,7 @@
 --@include deferred
 --@include memory
 --@include fallback
+--@include programs
 -- What follows from the way an attempt ended: the `effect` table.
 --
 -- An outcome is {kind, error, output, shown_output, report, delay, cool, limit, usage, cost, memory, memory_fault}.
@@ -14,6 +15,7 @@
 --   crashed    any other exception          timeout, cancelled, lost, shutdown: it was cut short
 --   invalid    the tool's model refused the arguments
 --   deferred   it raised Deferred, with `defer`    asks  it called require_approval, with `question`
+--   waits      it is a program, and waits for its calls
 --   unstarted  the claim went stale, and the tool was never called
 
 local outcomes = {}
@@ -138,6 +140,7 @@ do
     if is_write and DOUBTFUL[kind] then return lifecycle.finish(action, 'unknown', outcome) end
     action.lease = nil
     if kind == 'asks' then return ask_person(action, outcome) end
+    if kind == 'waits' and not action.cancel then return programs.wait(action, outcome) end
     if kind == 'deferred' or (action.deferred and (kind == 'retry' or DOUBTFUL[kind])) then
       run_memory.keep(action, outcome)
       return deferred.defer(action, outcome.defer, outcome)
@@ -153,7 +156,7 @@ do
       return lifecycle.finish(action, 'succeeded', outcome)
     end
     outcome.output, outcome.shown_output = nil, nil
-    action.doubt = action.doubt or (action.effect ~= 'read' and kind ~= 'refused' and kind ~= 'retry') or nil
+    action.doubt = action.doubt or (action.effect ~= 'read' and not action.program and kind ~= 'refused' and kind ~= 'retry') or nil
     if is_cancelled then
       lifecycle.finish(action, 'cancelled', {error = lifecycle.cancellation(action), report = outcome.report})
     elseif kind == 'shutdown' then

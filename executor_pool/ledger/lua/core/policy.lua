@@ -1,4 +1,5 @@
 --@include near_names
+--@include catalog
 -- What the policy and a run's own rules let a planner call.
 
 local policy = {}
@@ -73,8 +74,9 @@ do
   end
 
   -- The error that forbids the call, if any. `chain` is the run and its ancestors, nearest first.
-  -- A cancelled run may still undo its calls.
+  -- A cancelled run may still undo its calls. A program changes nothing by itself, and each of its calls comes here too.
   function policy.refusal(planner, chain, tool, effect, undoes)
+    if (catalog.rules(tool) or NONE).program then effect = 'read' end
     local message = planner_refusal(planner, tool, effect)
     for i, run in ipairs(chain) do message = message or run_refusal(run, chain[i + 1], tool, effect, undoes) end
     return message and {code = 'forbidden', message = message}

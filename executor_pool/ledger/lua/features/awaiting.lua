@@ -29,6 +29,7 @@ do
     if action.status == 'awaiting_approval' then return 'approval ' .. whole(action.asked) end
     local reason = (action.hold or NONE).reason
     local is_pending = action.deferred or reason == 'later' or (reason == 'ordered' and is_behind_unknown(action))
+      or (reason == 'calls' and action.program and (action.follows or NONE).interest ~= 'standing')  -- so are all of its calls
     return is_pending and 'pending' or 'moving'
   end
 
@@ -37,6 +38,18 @@ do
     local standings = {}
     for id in pairs((action.follows or NONE).seen or NONE) do standings[id] = awaiting.standing(actions.load(id)) end
     return standings
+  end
+
+  -- The id of the oldest call that the action follows and that awaits approval, if any.
+  function awaiting.first_to_ask(action)
+    local asked = {}
+    for id, standing in pairs((action.follows or NONE).seen or NONE) do
+      if string.find(standing, '^approval') then asked[#asked + 1] = id end
+    end
+    table.sort(asked)
+    for _, id in ipairs(asked) do
+      if (actions.load(id) or NONE).status == 'awaiting_approval' then return id end
+    end
   end
 
   local function can_change(action) return action and (not action.ended_at or action.status == 'unknown') end

@@ -52,7 +52,7 @@ do
 
   -- Whether the action's own tool has changed something, or may yet. One whose inner writes are being undone counts through those.
   local function has_own_effect(action)
-    if action.status == 'succeeded' then return not (action.reversed or inner_writes.is_undone(action)) end
+    if action.status == 'succeeded' then return not (action.program or action.reversed or inner_writes.is_undone(action)) end
     return not action.ended_at or action.status == 'unknown' or action.doubt or false
   end
 
@@ -138,6 +138,7 @@ do
     action.more_writes = action.more_writes or earlier.more_writes
     if action.writes or action.more_writes or (action.idempotency_key or action.id) == (earlier.idempotency_key or earlier.id) then
       action.lineage = inner.lineage_of(earlier)
+      action.clock = earlier.program and (earlier.clock or earlier.first_started_at)  -- or its writes' arguments might differ
     end
   end
 

@@ -7,6 +7,7 @@
 local function purge(action)
   if not action then return 'missing' end
   if removal.obstacle(action) then return removal.obstacle(action) end
+  if programs.needs(action) then return 'open' end
   local may_be_sent_again = action.effect ~= 'read' and now < action.submitted_at + LONGEST_IN_TRANSIT
   local stays = may_be_sent_again or action.caller_key or action.tool_key or action.joined or action.pins or action.lease
   if stays and action.purged then return 'missing' end

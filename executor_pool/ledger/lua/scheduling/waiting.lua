@@ -1,6 +1,7 @@
 --@include health
 --@include approval
 --@include ordered
+--@include awaiting
 -- Why an action has not ended: {reason, limit, key, queue, seconds, behind, role}, or nil if it has.
 
 local function waiting(action)
@@ -13,6 +14,9 @@ local function waiting(action)
     return {reason = is_stuck and 'stuck' or 'ordered', limit = limit, key = key ~= '' and key or nil, behind = id}
   elseif hold.reason == 'later' or hold.reason == 'deferred' or hold.reason == 'poll' then
     return {reason = hold.reason, seconds = math.max(0, hold.till - now) / 1000}
+  elseif hold.reason == 'calls' then
+    local asker = awaiting.first_to_ask(action)
+    return {reason = asker and 'inner_approval' or 'calls', behind = asker}
   elseif action.status ~= 'queued' then
     return {reason = action.status, role = hold.reason == 'approval' and approval.role_of(action) or nil}
   end
