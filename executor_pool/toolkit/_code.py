@@ -12,8 +12,8 @@ from ._common import MAX_BYTES, check_positive, require
 
 _MOST_CHARACTERS = 50_000
 _NOT_FOR_PROGRAMS = ("effect", "undo", "reconcile", "cache_for", "fallback", "isolation", "max_memory_mb")
-_ABOUT = """Run a Python program that calls your other tools. Use it for loops, filters and many calls, since only what \
-it returns comes back to you: `value`, its last expression's, and `printed`.
+_ABOUT = """Run a Python program that calls your other tools. Use it for loops, filters and many calls, since only \
+what it returns comes back to you: `value`, its last expression's, and `printed`.
 
 Each tool is an async function with keyword arguments, as its description shows. It gives the tool's output as plain \
 lists and dicts, or raises RuntimeError. Use `await` at the top level, and `asyncio.gather` for calls side by side:

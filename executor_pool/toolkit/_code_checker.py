@@ -29,7 +29,7 @@ _WORKS_ANYWAY = re.compile("string literal key|with key of type")
 class Checker:
     """Keeps one session for many programs, since a new one takes tens of milliseconds to load Python's types.
 
-    Each program is fed after a call of the host, which fails. So none of it runs, and the session remembers nothing of it.
+    Each program is fed after a call of the host, which fails. So none of it runs, and the session keeps nothing.
     """
 
     def __init__(self) -> None:

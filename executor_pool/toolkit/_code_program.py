@@ -27,7 +27,7 @@ from planner_client.turns.turn import together
 from ..tools.context import Context
 from ..tools.programs import Answer, ProgramLink, Step
 from ..tools.signals import RetryLater, ToolError, WaitsForCalls
-from ._code_interpreter import VERSION, Failure, Interpreter, Interpreters, Printed, Request, as_typed, check_calls
+from ._code_interpreter import VERSION, Failure, Interpreters, Printed, Request, as_typed, check_calls
 from ._code_writes import account_of
 
 _log = logging.getLogger(__name__)

@@ -148,6 +148,7 @@ class Tool:
                 approvers=options.approvers,
                 killed_after=options.isolation and round(options.timeout * 1000),
                 hidden=self.spec.hidden or None,
+                program=self.spec.program is not None or None,
                 interpreted=bool(self.spec.interpreted) or None,
             )
         )

@@ -33,6 +33,7 @@ from .attempt_files import WorkerFiles
 from .claim import Claim
 from .link import InnerCalls, Link
 from .outcomes import Outcome
+from .program_link import ProgramLink
 from .threads import run_hooked, to_the_end
 from .witness import Witness
 
@@ -89,7 +90,7 @@ class Attempt:
         self._salt = claimed["salt"]
         if "defaults" in given and not has_stowed(given):
             given["arguments"] = arguments_to_run(self.tool, action, given)
-        self._link = Link(engine.inner_calls, claimed)
+        self._link = (Link if self.tool.spec.program is None else ProgramLink)(engine.inner_calls, claimed)
         self.ctx = Context(
             action_id=self.id,
             idempotency_key=action.get("idempotency_key", self.id),

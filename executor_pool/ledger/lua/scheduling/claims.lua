@@ -1,6 +1,7 @@
 --@include leases
 --@include review
 --@include ordered
+--@include programs
 -- A claim: starting actions for one worker, under one lease. `fairness.lua` chooses them.
 
 local claims = {}
@@ -108,6 +109,7 @@ do
   function claims.consider(action, has_way)
     if not action or action.status ~= 'queued' or action.hold or lifecycle.expire_if_late(action) then return true end
     if claim.consider then return claim.consider(action) end
+    if action.of_program and programs.withdraw_if_stopped(action) then return true end
     local tool = lanes.tool_of(action)
     local error = refusal(action, tool)
     if error then
