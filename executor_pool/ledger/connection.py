@@ -1,7 +1,11 @@
 """The way to Redis for the pool's own processes, which install the ledger's functions where they are missing."""
 
+from collections.abc import Awaitable, Callable
+from typing import Any
+
 from redis.exceptions import ResponseError
 
+from planner_client.core.errors import PoolError
 from planner_client.redis.address import Address
 from planner_client.redis.store import OlderLedger, Store
 
@@ -10,11 +14,16 @@ from . import FORMAT, library
 
 class _InstallingStore(Store):
     async def _find_ledger(self) -> None:
-        try:
-            await self._execute("FUNCTION", "LOAD", library.source(self.address))
-        except ResponseError as error:
-            if "already exists" not in str(error):
-                raise
+        await load_missing(self._execute, library.source(self.address))
+
+
+async def load_missing(command: Callable[..., Awaitable[Any]], source: str) -> None:
+    """Loads a library, unless another process has just done so."""
+    try:
+        await command("FUNCTION", "LOAD", source)
+    except (ResponseError, PoolError) as error:
+        if "already exists" not in str(error):
+            raise
 
 
 def connect(address: Address, **options: float) -> Store:

@@ -87,7 +87,7 @@ def source(address: Address) -> str:
 
 
 def migration_name(address: Address) -> str:
-    return f"{address.function}_migration"
+    return f"{address.function}_migration_{digest()}"
 
 
 def migration_source(address: Address) -> str:

@@ -14,7 +14,7 @@ from planner_client.redis.store import Store
 
 from ..tools.tool import RECONCILE_SUFFIX
 from . import FORMAT, library
-from .connection import install, is_older, stored_format
+from .connection import install, is_older, load_missing, stored_format
 from .old_loops import convert_page
 
 _log = logging.getLogger(__name__)
@@ -29,7 +29,6 @@ async def migrate(store: Store) -> int | None:
     if not is_older(await stored_format(store)):
         await install(store)
         return None
-    await _load(store)
     reply = await _step(store, {})
     if "waits_for" in reply:
         names = ", ".join(name.partition("#")[0] for name in reply["waits_for"])
@@ -48,12 +47,8 @@ async def migrate(store: Store) -> int | None:
     return converted + int(reply.get("converted", 0))
 
 
-async def _load(store: Store) -> None:
-    await store.command("FUNCTION", "LOAD", "REPLACE", library.migration_source(store.address))
-
-
 async def _step(store: Store, request: dict[str, Any]) -> Any:
-    """See migrate.lua. Its library is missing once another migrator has ended."""
+    """See migrate.lua. Its library is loaded only where it is missing, since a new one begins its walk again."""
     name = f"{library.migration_name(store.address)}_full"  # the one that also runs past maxmemory
     while True:
         try:
@@ -61,7 +56,7 @@ async def _step(store: Store, request: dict[str, Any]) -> Any:
         except PoolError as error:
             if not str(error.__cause__).startswith("Function not found"):
                 raise
-            await _load(store)
+            await load_missing(store.command, library.migration_source(store.address))
 
 
 def _pinned(action: dict[str, Any], tools: dict[str, ToolSpec]) -> dict[str, str]:

@@ -1,7 +1,9 @@
 """The migration under stress, and what each process is told before and after it."""
 
 import asyncio
+import re
 import time
+from collections import Counter
 from contextlib import suppress
 
 import pytest
@@ -116,7 +118,8 @@ def contents(redis, namespace):
     """The ledger's keys with their types and sizes."""
     sizes = {"hash": redis.hlen, "list": redis.llen, "set": redis.scard, "zset": redis.zcard, "stream": redis.xlen}
     kinds = {key: redis.type(key) for key in redis.scan_iter(f"{namespace}:*", 5000)}
-    return {key.partition(":")[2]: (kind, sizes.get(kind, redis.exists)(key)) for key, kind in kinds.items()}
+    names = {key: re.sub(r"step-\w+", "step", key.partition(":")[2]) for key in kinds}  # a step's id is made up
+    return Counter((names[key], kind, sizes.get(kind, redis.exists)(key)) for key, kind in kinds.items())
 
 
 @pytest.mark.parametrize("release", RELEASES)
