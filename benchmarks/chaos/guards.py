@@ -22,7 +22,7 @@ APPROVED = "ran otherwise than approved"
 
 GUARDS = {
     "reaping": Guard(
-        "upkeep takes back the actions of a lapsed lease", "lost actions", "if may_reap() then", "if false then"
+        "upkeep takes back the actions of a lapsed lease", "lost actions", "if is_settled then reap_lapsed() end", ""
     ),
     "write-rule": Guard(
         "a write in doubt ends `unknown`",

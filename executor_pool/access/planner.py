@@ -21,9 +21,9 @@ from planner_client import (
 from planner_client._handle import Asker
 from planner_client._scope import RunOptions
 from planner_client.core import codec
-from planner_client.core.calls import Arguments, CallOptions, check_label
+from planner_client.core.calls import Arguments, Call, CallOptions, check_label
 from planner_client.files.file_store import Owner
-from planner_client.judging.submission import new_id
+from planner_client.judging.submission import Submission, new_id
 from planner_client.providers.definitions import definitions
 from planner_client.providers.formats import Format, Json
 from planner_client.providers.names import Names
@@ -78,15 +78,26 @@ class Planner:
         return self._client.run(run_id, **options)
 
     async def submit(
-        self, tool: str, arguments: Arguments, run_id: str | None = None, **options: Unpack[CallOptions]
+        self,
+        tool: str,
+        arguments: Arguments,
+        run_id: str | None = None,
+        *,
+        from_model: bool = False,
+        **options: Unpack[CallOptions],
     ) -> Ticket:
+        """A call `from_model` joins an unsettled write that it repeats, as any call of a run does."""
         tenant = options["tenant"] = self._identity.tenant(options.get("tenant"))
         caller = self._client if run_id is None else await self.run(run_id, tenant=tenant)
         if not _is_cheap([arguments, options]) and not await self.spec(tool):
             # The ledger still words and records the refusal, but nothing large is checked or stored for it.
             arguments, options["metadata"] = _NO_ARGUMENTS, None
         with anyio.CancelScope(shield=True):  # a submit cut short could leave an action that nobody can cancel
-            handle = await caller.submit(tool, arguments, **options)
+            if from_model and run_id is None:
+                submission = Submission(Call(tool, arguments, **options), self._identity.name, from_model=True)
+                handle = await self._client._connection.send(submission)
+            else:
+                handle = await caller.submit(tool, arguments, **options)
             ticket_id = await self.joined_id(handle.id, options.get("user"), run_id) if handle.duplicate else handle.id
         return Ticket(ticket_id, handle)
 

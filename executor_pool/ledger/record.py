@@ -54,7 +54,6 @@ class Lineage(TypedDict):
 
     key: str
     planner: str
-    user: NotRequired[str]
 
 
 class Record(TypedDict, total=False):
@@ -114,6 +113,10 @@ class Record(TypedDict, total=False):
     """One of its inner writes has been undone."""
     resumes: Annotated[str, "rm"]
     """The partial or reversed call whose work it takes up."""
+    cleanup: Annotated[bool, "cu"]
+    """It is an inner call of an undo, which no cancelled run or spent budget stops."""
+    from_model: Annotated[bool, "fm"]
+    """A model made it outside any run, so it joins an unsettled write as a run's call would."""
     recalled: Annotated[bool, "rl"]
     """It came back from the audit, and nothing has joined it since."""
     relied_on: Annotated[dict[str, bool], "ry"]
@@ -329,10 +332,7 @@ def tool_of(action: Record) -> str:
 
 def lineage_of(action: Record) -> Lineage:
     """`inner.lineage_of` in inner.lua agrees."""
-    own = Lineage(key=action.get("idempotency_key", action["id"]), planner=action["planner"])
-    if "user" in action:
-        own["user"] = action["user"]
-    return action.get("lineage", own)
+    return action.get("lineage") or Lineage(key=action.get("idempotency_key", action["id"]), planner=action["planner"])
 
 
 def run_specs(action: Record) -> list[RunSpec] | None:

@@ -74,7 +74,7 @@ class Gateway:
     async def _start(
         self, request: Request, planner: Planner, tool: str, arguments: Any, options: dict[str, Any], wait: float
     ) -> types.CallToolResult:
-        ticket = await planner.submit(tool, arguments, **options)
+        ticket = await planner.submit(tool, arguments, from_model=not options.get("key"), **options)
         if request.request and (end_turn := request.request.scope.get(END_TURN)):
             end_turn()
         try:

@@ -139,7 +139,8 @@ class Link:
         is_derived = str(call.key).startswith("inner:")
         self._check_running()
         sent = await self._afresh(call)
-        key = caller_key(lineage["planner"], action.get("tenant"), str(sent.key), lineage.get("user"))
+        user = None if is_derived else action.get("user")  # a tool's key, and so a lineage, may pass between users
+        key = caller_key(lineage["planner"], action.get("tenant"), str(sent.key), user)
         within = Within(action["id"], awaited, key, is_derived, repeats)
         handle = await self._calls.client._connection.send(
             Submission(sent, action["planner"], runs=run_specs(action), within=within, secrets=list(self._secrets))

@@ -51,7 +51,7 @@ class Within(NamedTuple):
     parent: str
     awaited: bool
     caller_key: str
-    """The digest of its key, which belongs to the planner and user of the outer call's lineage."""
+    """The digest of its key, which belongs to the planner of the outer call's lineage."""
     has_derived_key: bool
     """The tool gave it no key."""
     repeats: str | None
@@ -68,6 +68,8 @@ class Submission:
     """The call's run and its ancestors, root first."""
     any_arguments: bool = False
     """The key was derived from the call itself, so it leads to its action whatever the catalog says now."""
+    from_model: bool = False
+    """A model has made the call outside any run, and may repeat it whatever it is told."""
     trace: dict[str, str] | None = None
     replay: dict[str, Any] | None = None
     """{original, allow_unknown, by, reason}, where `original` is the record of the action to replay."""
@@ -145,6 +147,7 @@ class Submission:
             run_id=self.runs and self.runs[-1]["id"],
             subjects=subjects_in(call.subject) or list(self.kept_subjects) or None,
             files=self.holds_files or None,
+            from_model=self.from_model or None,
         )
         request: CallRequest = {"action": action, "input": ""}
         if call.start_at is not None or call.delay is not None:
@@ -315,6 +318,7 @@ def _continue_lineage(request: CallRequest, replay: dict[str, Any], is_uncorrect
     action, original = request["action"], replay["original"]
     request["replay"] = replay
     action["replay_of"], action["replay"] = original["id"], codec.present(by=replay["by"], reason=replay.get("reason"))
+    action |= codec.present(from_model=original.get("from_model"))
     if "caller_key" in action and "caller_key" in original:  # an inner call's may be another planner's
         action["caller_key"] = original["caller_key"]
     key = original.get("idempotency_key", original["id"])

@@ -116,6 +116,10 @@ class Action:
         return [self.outer, *self.outer.outers] if self.outer else []
 
     @property
+    def cleans_up(self):
+        return any(outer.undoes for outer in self.outers)
+
+    @property
     def callers(self):
         return [self.outer, *self.joiners] if self.outer else self.joiners
 

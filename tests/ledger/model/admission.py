@@ -41,7 +41,8 @@ class Admission:
             holder.shared = holder.shared or bool(is_open_read and not (new.run and new.run == holder.run))
             return self._join(holder, new)
 
-        rejected = rejected or ("root" in RUNS.get(new.run, ()) and self.spent("root") >= BUDGET_CALLS)
+        is_over_budget = "root" in RUNS.get(new.run, ()) and self.spent("root") >= BUDGET_CALLS
+        rejected = rejected or (is_over_budget and not new.cleans_up)
         self.record(new)
         if new.key and not conflict and (not rejected or (new.run and not original)):
             self._hold(new.caller_key, new)

@@ -33,7 +33,9 @@ class Ends:
         return sum(action.ran or action.status in OPEN or action.is_internal for action in self.in_run(run))
 
     def is_forbidden(self, action):
-        return not (action.undoes or action.shared) and bool(self.cancelled_runs.intersection(RUNS.get(action.run, ())))
+        return not (action.undoes or action.cleans_up or action.shared) and bool(
+            self.cancelled_runs.intersection(RUNS.get(action.run, ()))
+        )
 
     def is_late(self, action):
         return self.now >= action.deadline

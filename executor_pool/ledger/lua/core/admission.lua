@@ -24,7 +24,7 @@ do
   end
 
   local function forbidden(action, tool)
-    return policy.refusal(action.planner, runs.chain(action.run), tool, catalog.rules(tool).effect)
+    return policy.refusal(action.planner, runs.chain(action.run), tool, catalog.rules(tool).effect, action.cleanup)
   end
 
   local function suggestion(action, near)

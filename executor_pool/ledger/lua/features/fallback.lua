@@ -8,7 +8,7 @@ do
   hooks.add('fallback', {prepares = function(item)
     local action, original, tool = item.action, item.original, item.action.fallback.tool
     local follows_doubt = action.key_from or action.resumes or (original and (keys.may_have_taken_effect(original)))
-    if follows_doubt or policy.refusal(action.planner, runs.chain(action.run), tool, catalog.rules(tool).effect)
+    if follows_doubt or policy.refusal(action.planner, runs.chain(action.run), tool, catalog.rules(tool).effect, action.cleanup)
         or catalog.oversized(tool, action.fallback.uses) then
       action.fallback = nil
     end

@@ -14,9 +14,9 @@ do
   -- An outer call pins its inner calls as a run does, under a ref that no run can have.
   function inner.keeper(id) return '/' .. id end
 
-  -- What its inner calls' keys are made from: the provider key, planner and user of the call that began the work.
+  -- What its inner calls' keys are made from: the provider key and the planner of the call that began the work.
   function inner.lineage_of(action)
-    return action.lineage or {key = action.idempotency_key or action.id, planner = action.planner, user = action.user}
+    return action.lineage or {key = action.idempotency_key or action.id, planner = action.planner}
   end
 
   local function outer_calls(action, parent)
@@ -28,12 +28,6 @@ do
   function inner.is_within(action, other)
     for _, outer in ipairs(outer_calls(action)) do
       if outer == other then return true end
-    end
-  end
-
-  function inner.is_part_of_undo(action)
-    for _, outer in ipairs(outer_calls(action)) do
-      if outer.undoes then return true end
     end
   end
 
@@ -151,7 +145,7 @@ do
     frees_key = function(item, holder)
       local action, rules = item.action, catalog.rules(item.action.tool)
       local is_forbidden = holder.planner ~= action.planner and rules
-        and policy.refusal(action.planner, runs.chain(action.run), action.tool, rules.effect)
+        and policy.refusal(action.planner, runs.chain(action.run), action.tool, rules.effect, action.cleanup)
       if is_forbidden then action.caller_key = nil end
       return is_forbidden
     end,

@@ -3,9 +3,9 @@
 -- A run's repeat of a write that may have taken effect. Models repeat calls whatever they are told, and under new keys.
 --
 -- A repeat of a write that is not safe to repeat joins it. Any other takes up its work, with its provider key
--- and its inner calls. A run and its sub-runs count as one.
+-- and its inner calls. A run and its sub-runs count as one. So do a planner's calls `from_model`, which have no run.
 --
--- `unsettled:<digest of the root run>` lists those writes as "<digest of caller and tool> <revision> <fingerprint> <id>".
+-- `unsettled:<digest of the root run or the planner>` lists those writes as "<digest of caller and tool> <revision> <fingerprint> <id>".
 -- The revision is "*" where the fingerprint cannot tell.
 
 local repeats = {}
@@ -13,7 +13,7 @@ do
   local MOST_CANDIDATES, MOST_EARLIER = 16, 32
 
   local function key_of(action)
-    return prefix .. 'unsettled:' .. redis.sha1hex(action.ancestors and action.ancestors[#action.ancestors] or action.run)
+    return prefix .. 'unsettled:' .. redis.sha1hex(action.ancestors and action.ancestors[#action.ancestors] or action.run or action.planner)
   end
 
   local function kind_of(action)
@@ -24,7 +24,7 @@ do
 
   local function is_unsettled(action) return action.ended_at and action.status ~= 'succeeded' and keys.may_have_taken_effect(action) end
 
-  local function is_listable(action) return action and action.run and action.fingerprint and not action.internal end
+  local function is_listable(action) return action and (action.run or action.from_model) and action.fingerprint and not action.internal end
 
   -- With `must_compare`, the planner is asked whether a call is the same, whatever the fingerprints say.
   function repeats.list(action, must_compare)
@@ -58,12 +58,11 @@ do
     if earlier and action.writes and action.status ~= 'succeeded' and not earlier.replayed_by then repeats.list(earlier) end
   end
 
-  follow_ups.on('ended', function(action)
-    if action.run and action.effect ~= 'read' then update(action) end
-  end)
-  follow_ups.on('reassessed', function(action)
-    if action.run and action.effect ~= 'read' then update(action) end
-  end)
+  local function update_if_listable(action)
+    if (action.run or action.from_model) and action.effect ~= 'read' then update(action) end
+  end
+  follow_ups.on('ended', update_if_listable)
+  follow_ups.on('reassessed', update_if_listable)
 
   -- The entries that may be this call, newest first: those with its fingerprint, and those of other revisions.
   local function entries_like(action, key)
@@ -97,7 +96,7 @@ do
     take_up(item.action, earlier)
   end})
 
-  hooks.add('runs', {finds = function(item)
+  local function find_earlier(item)
     local action = item.action
     if action.key_from or action.resumes or action.replay_of or catalog.rules(action.tool).effect == 'read' then return nil end
     local key, newest = key_of(action), nil
@@ -110,5 +109,7 @@ do
       newest = newest or (same == true and earlier)
     end
     if newest then take_up(action, newest) end
-  end})
+  end
+  hooks.add('runs', {finds = find_earlier})
+  hooks.add('from_model', {finds = find_earlier})
 end

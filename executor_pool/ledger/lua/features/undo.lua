@@ -102,7 +102,7 @@ do
 
   local function may_need_undo(action)
     local effect = action.effect or (catalog.rules(action.tool) or NONE).effect
-    return effect ~= 'read' and not action.internal and not inner.is_part_of_undo(action)
+    return effect ~= 'read' and not action.internal and not action.cleanup
       and (not action.replayed_by or action.status == 'succeeded')
       and (not action.ended_at or action.status == 'succeeded' or action.status == 'unknown' or action.doubt)
   end
@@ -216,13 +216,19 @@ do
     end,
   })
 
-  -- An outer call that runs anew makes again the inner calls that were undone, in whole or in part.
-  hooks.add('parent', {frees_key = function(item, holder)
-    local action = item.action
-    if holder.parent == action.parent or holder.status ~= 'succeeded' or not action.idempotency_key then return false end
-    local undoer_id = undoer_of(holder)
-    if undoer_id and not action.tool_key then renew_provider_key(action, undoer_id) end
-    if not undoer_id and holder.reversed and not action.tool_key then action.resumes = holder.id end
-    return undoer_id or holder.reversed
-  end})
+  hooks.add('parent', {
+    arrives = function(item)
+      local outer = actions.load(item.action.parent) or NONE
+      item.action.cleanup = (outer.undoes or outer.cleanup) and true or nil
+    end,
+    -- An outer call that runs anew makes again the inner calls that were undone, in whole or in part.
+    frees_key = function(item, holder)
+      local action = item.action
+      if holder.parent == action.parent or holder.status ~= 'succeeded' then return false end
+      local undoer_id = undoer_of(holder)
+      if undoer_id and action.idempotency_key and not action.tool_key then renew_provider_key(action, undoer_id) end
+      if not undoer_id and holder.reversed and not action.tool_key then action.resumes = holder.id end
+      return undoer_id or holder.reversed
+    end,
+  })
 end

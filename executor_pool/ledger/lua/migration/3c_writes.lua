@@ -18,6 +18,11 @@ local function list_inner_calls(action)
   end
 end
 
+local function is_part_of_undo(action)
+  local outer = actions.load(action.parent)
+  return outer and (outer.undoes or is_part_of_undo(outer)) and true or nil
+end
+
 local function note_other_runs(action)
   for _, ref in ipairs((keys.keepers(action, MOST_READ))) do
     if ref ~= action.run and string.sub(ref, 1, 1) ~= '/' then undo.note_reliance(action, ref) end
@@ -34,6 +39,7 @@ migration.add_walk({name = 'inner-calls', to = 3, match = 'action:*', convert = 
   local action = actions.load(id)
   if not (action and (action.has_inner or action.parent or action.borrows or action.joined)) then return end
   list_inner_calls(action)
+  action.cleanup = is_part_of_undo(action)
   if action.run and action.joined then note_other_runs(action) end
   if action.borrows and action.lines and not action.sublines then give_sublines(action) end
   migration.spend(#actions.save(action) * 16)
@@ -42,13 +48,15 @@ end})
 migration.add_walk({name = 'unsettled-writes', to = 3, match = 'action:*', convert = function(_, id)
   local action = actions.load(id)
   if not (action and (action.writes or action.run)) then return end
-  if action.writes and action.ended_at and action.status ~= 'succeeded' and inner_writes.any_stands(action) then
-    action.partial = true
-    if action.tool_key and not action.cached and not action.replayed_by and not keys.holder(action.tool_key) then
+  if action.writes and action.status ~= 'succeeded' and inner_writes.any_stands(action) then
+    -- One that had stopped to ask a person counted as never having run.
+    if not action.first_started_at then action.first_started_at, action.interrupted = action.submitted_at, true end
+    action.partial = action.ended_at and true
+    if action.partial and action.tool_key and not action.cached and not action.replayed_by and not keys.holder(action.tool_key) then
       keys.hold(action.tool_key, action)
     end
     migration.spend(#actions.save(action) * 16)
-    keys.retain(action)
+    if action.ended_at then keys.retain(action) end
   end
   if action.effect == 'read' then return end
   if (keys.last_replay(action) or NONE).status ~= 'succeeded' then repeats.list(action, true) end

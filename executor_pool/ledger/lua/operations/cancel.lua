@@ -15,7 +15,7 @@ local function cancel(action)
     return 'not_owner'
   end
   if action.read_shared and (request.planner or request.run) then return 'not_owner' end
-  if request.run and (action.undoes or inner.is_part_of_undo(action)) then return 'not_owner' end
+  if request.run and (action.undoes or action.cleanup) then return 'not_owner' end
   if action.cancel and (action.deferred or call('HEXISTS', prefix .. 'stops', action.id) == 1) then return 'stopping' end
   action.cancel = {by = request.by, reason = request.reason, at = now}
   if action.deferred and not action.lease then

@@ -53,12 +53,12 @@ do
   function budgets.note_taken_back(action) count_waiting(action, 1) end
 
   -- Puts each budget that the action is under now to `judge(owner, budget, spent)`. Returns the first error;
-  -- or nil and the planners' accounts, each with the end of its period.
+  -- or nil and the planners' accounts, each with the end of its period. An undo's calls are counted, and never refused.
   local function check(action, judge)
     local planners, accounts = {[action.planner] = true}, nil
     for _, run in ipairs(runs.chain(action.run)) do
       planners[run.planner] = true
-      local error = run.budget and judge('The run ' .. run.id, run.budget, run.spent)
+      local error = run.budget and not action.cleanup and judge('The run ' .. run.id, run.budget, run.spent)
       if error then return error end
     end
     for planner in pairs(planners) do
@@ -66,7 +66,7 @@ do
       if budget then
         local ends_at = budget.period and (math.floor(now / budget.period) + 1) * budget.period or 0
         local name = planner .. '/' .. whole(ends_at)
-        local error = judge('The planner ' .. planner, budget, account(name), name)
+        local error = not action.cleanup and judge('The planner ' .. planner, budget, account(name), name)
         if error then return error end
         accounts = accounts or {}
         accounts[name] = ends_at

@@ -100,7 +100,7 @@ do
     if (action.doubt or (action.key_from and not (action.replay_of or action.resumes))) and effect_of(tool) == 'write' then
       return {code = 'tool_changed', message = 'The tool ' .. tool .. ' is no longer safe to repeat.'}
     end
-    return not action.internal and policy.refusal(action.planner, runs.chain(not action.read_shared and action.run), tool, effect_of(tool))
+    return not action.internal and policy.refusal(action.planner, runs.chain(not action.read_shared and action.run), tool, effect_of(tool), action.cleanup)
       or catalog.oversized(tool, action.uses) or ((action.run or action.accounts) and budgets.refusal_at_start(action))
   end
 
