@@ -220,6 +220,16 @@ class Record(TypedDict, total=False):
     followed: Annotated[str, "fo"]
     """Another action follows it, and was last told of this standing."""
 
+    # A program: see features/programs.lua.
+    program: Annotated[bool, "pg"]
+    """It runs one, and so changes nothing but through its inner calls."""
+    steps: Annotated[int, "ns"]
+    """How many it has recorded."""
+    clock: Annotated[int, "ck"]
+    """The time that it sees, if it takes up another's work. Otherwise that is `first_started_at`."""
+    of_program: Annotated[bool, "op"]
+    """Its parent is a program, and it may not start once that has stopped."""
+
     # A step action, which has a planner's process go on with a run.
     step_of: Annotated[str, "so"]
     """That run's ref."""

@@ -1,5 +1,6 @@
 """Ready-made tools. Each function adds tools to a registry, and takes the options of `Registry.tool`."""
 
+from ._code import run_code
 from ._command import run_command
 from ._email import send_email
 from ._files import list_files, read_file, read_pdf, write_file
@@ -15,6 +16,7 @@ __all__ = [
     "mount_mcp_file",
     "read_file",
     "read_pdf",
+    "run_code",
     "run_command",
     "send_email",
     "sql_execute",

@@ -102,7 +102,7 @@ do
 
   local function may_need_undo(action)
     local effect = action.effect or (catalog.rules(action.tool) or NONE).effect
-    return effect ~= 'read' and not action.internal and not action.cleanup
+    return effect ~= 'read' and not action.program and not action.internal and not action.cleanup
       and (not action.replayed_by or action.status == 'succeeded')
       and (not action.ended_at or action.status == 'succeeded' or action.status == 'unknown' or action.doubt)
   end
