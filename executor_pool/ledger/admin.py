@@ -257,9 +257,13 @@ class AdminLedger:
             }
             return _made(operations.checked(await self.store.run("replay_undo", request)))
         given = original.get("input")
-        call = replace(call, subject=original.get("subjects"))
         submission = Submission(
-            call, original["planner"], runs=run_specs(original), replay=replay, replayed_input=given
+            call,
+            original["planner"],
+            runs=run_specs(original),
+            replay=replay,
+            replayed_input=given,
+            kept_subjects=original.get("subjects", ()),
         )
         await recall(self.store, inner, submission.id)
         view = await self.submitter.submit(submission)

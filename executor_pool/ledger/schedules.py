@@ -98,7 +98,7 @@ async def _submit(store: Store, submitter: Submitter, schedule: StoredSchedule, 
     metadata = occurrence_metadata(call["options"].get("metadata"), schedule["name"], timetable.shown(at))
     options = call["options"] | {"metadata": metadata}
     with suppress(Refused):  # another worker was first
-        made, secrets = Call(schedule["tool"], call["arguments"], **options), call.get("secrets", [])
+        made, secrets = Call(schedule["tool"], call.get("exact", call["arguments"]), **options), call.get("secrets", [])
         view = await submitter.submit(Submission(made, schedule["planner"], occurrence=occurrence, secrets=secrets))
         if view and (error := view["action"].get("error")) and error["code"] != "skipped":  # nobody waits to hear it
             _log.warning("The call of the schedule %s was rejected. %s", schedule["name"], error["message"])

@@ -72,7 +72,7 @@ class Tool:
         self._check_references()
         self.takes_files = bool(self._signature and self._signature.takes_files)
         if self._signature and not hidden:
-            interpreted, by_worker = list[str](), self._needs_worker(self._signature)
+            interpreted, by_worker = sorted(self._signature.interpreted), self._needs_worker(self._signature)
             self.spec = replace(self.spec, interpreted=interpreted or None, by_worker=by_worker or None)
 
     @cached_property

@@ -130,7 +130,6 @@ class Link:
             user=action.get("user"),
             priority=call.priority or action.get("priority", 0),
             metadata={**given.get("metadata", {}), **(call.metadata or {})},
-            subject=call.subject or action.get("subjects"),
         )
 
     async def _send(self, call: Call, *, awaited: bool, repeats: str | None = None) -> Handle:
@@ -143,7 +142,14 @@ class Link:
         key = caller_key(lineage["planner"], action.get("tenant"), str(sent.key), user)
         within = Within(action["id"], awaited, key, is_derived, repeats)
         handle = await self._calls.client._connection.send(
-            Submission(sent, action["planner"], runs=run_specs(action), within=within, secrets=list(self._secrets))
+            Submission(
+                sent,
+                action["planner"],
+                runs=run_specs(action),
+                within=within,
+                secrets=list(self._secrets),
+                kept_subjects=action.get("subjects", ()),
+            )
         )
         ended = handle._ended
         if ended and handle.duplicate and ended["action"].get("parent") not in (None, action["id"]):

@@ -9,6 +9,7 @@ from decimal import Decimal
 from itertools import combinations, islice, product
 from typing import Any
 
+from ..core.codec import digest
 from .defaults import Defaults, filled
 from .expressions import Template, Unworkable, number
 from .schemas import Schema
@@ -28,11 +29,7 @@ def other_spellings(
         return [_rounded(value) if isinstance(value, Decimal) else value for value in key({**scope, "ctx": context})]
 
     def as_sent(some: dict[str, Any]) -> list[Any]:
-        """Of all spellings, only those of a decimal that is an argument of its own are made one."""
-        spelled = canonical(some)
-        return values_in(
-            spelled | {name: _rounded(spelled[name]) for name in filter(schema.takes_number_or_text, some)}
-        )
+        return values_in(_as_sent(schema, some))
 
     try:
         for some in (filled(read, fewer) for fewer in _with_fewer_fields(nested)):
@@ -43,6 +40,19 @@ def other_spellings(
         yield from map(list, islice(retyped, _MOST_SPELLINGS))
     except Unworkable:  # only the tool's own code makes a key of these arguments
         return
+
+
+def other_fingerprints(schema: Schema, arguments: dict[str, Any], salt: str) -> set[str]:
+    """Those of the arguments as they were sent, with and without the ones that only state a default."""
+    spelled, defaults = _as_sent(schema, arguments), _as_sent(schema, schema.defaults)
+    stated = {name: value for name, value in spelled.items() if defaults.get(name, ...) != value}
+    return {digest(each, some) for some in (spelled, stated) for each in (None, salt)}
+
+
+def _as_sent(schema: Schema, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Of all spellings, only those of a decimal that is an argument of its own are made one."""
+    spelled: dict[str, Any] = canonical(arguments)
+    return spelled | {name: _rounded(spelled[name]) for name in filter(schema.takes_number_or_text, arguments)}
 
 
 def _with_fewer_fields(nested: Defaults) -> Iterator[Defaults]:

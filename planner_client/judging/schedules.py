@@ -16,6 +16,7 @@ from .catalog import Catalog
 from .cron import read_cron
 from .schemas import parse_arguments
 from .submission import Submission
+from .values import ExactObject
 
 _MOST_BYTES = 64 << 10
 _MOST_YEARS = 50  # between two occurrences
@@ -121,6 +122,8 @@ def schedule_of(
     try:
         parsed = parse_arguments(arguments, secrets=secrets)
         call = {"arguments": parsed, "options": stated, "cron": cron, "timezone": timezone}
+        if isinstance(arguments, str) and isinstance(parsed, ExactObject):
+            call["exact"] = arguments  # a decimal in it may have more digits than a float holds
         text = codec.encode(call | codec.present(secrets=secrets or None), most=_MOST_BYTES)
         codec.encode(occurrence_metadata(options.get("metadata"), name, timetable.shown(0)), most=_MOST_BYTES)
     except codec.NotJSON as error:

@@ -13,11 +13,12 @@ from ..core import codec
 from ..core.calls import Call, subjects_in
 from ..core.errors import ConfigError
 from ..core.masking import Secrets
-from ..core.wire import CallRequest, Fault, Input, RunSpec
+from ..core.wire import CallRequest, Fault, Input, Likeness, RunSpec
 from .catalog import Catalog, ToolSpec
 from .defaults import (
     Defaults,
     as_accepted,
+    at,
     is_same_call,
     likeness,
     made_defaults,
@@ -27,6 +28,7 @@ from .defaults import (
     without,
 )
 from .expressions import Unworkable
+from .other_keys import other_fingerprints
 from .schemas import mask_all, parse_arguments
 from .secrets import masked, shown_input, unsealed
 from .terms import Judge, context_of, provider_key
@@ -103,6 +105,9 @@ class Submission:
         assert self._request and self._catalog
         if "tenant" in reply:  # its run's, which is part of its keys
             self.call, self._request = replace(self.call, tenant=reply["tenant"]), None
+        elif "fingerprint" in reply:
+            same = _has_fingerprint(self._request, self._catalog, reply)
+            self._request.setdefault("compared", {})[reply["compare"]] = same
         elif "compare" in reply:
             self._compare(self._request, self._catalog.tools.get(self.call.tool), reply["compare"], reply["input"])
         else:
@@ -210,6 +215,9 @@ class Submission:
             return arguments, _unknown_tool(self.call.tool, catalog)
         if spec._unknown:
             return arguments, too_old(spec.name, spec._unknown[0])
+        if spec.by_worker and self.replayed_input and isinstance(arguments, dict):  # it may state what was made for it
+            made = made_defaults(spec, self.replayed_input)
+            arguments = without(arguments, [(path, value) for path, value in made if at(arguments, path) == value])
         if rejection is None:
             arguments, faults = spec._schema.check(arguments)
             if faults:
@@ -251,11 +259,23 @@ class Submission:
 
     def _leave_to_worker(self, action: dict[str, Any], judge: Judge, cached_ms: int | None) -> None:
         """The call gets its tool's key, its cost and its approval when a worker has worked out its values."""
+        if "caller_key" in action:
+            action["idempotency_key"] = provider_key(action["caller_key"], judge.spec.name, action["fingerprint"])
         caller_key = action.pop("caller_key", None) if self.rival else None
-        action["unjudged"] = codec.present(cached=cached_ms, caller_key=caller_key)
-        action |= judge.place_until_judged() | codec.present(rival=self.rival)
+        action["unjudged"] = codec.present(cached=cached_ms, caller_key=caller_key, rival=self.rival)
+        action |= judge.place_until_judged()
         with suppress(Unworkable):
             _add_subjects(action, judge)
+
+
+def _has_fingerprint(request: CallRequest, catalog: Catalog, purged: dict[str, Any]) -> Likeness:
+    """Whether the call is a purged one of another revision, of whose arguments only the fingerprint is left."""
+    if "rejection" in request:
+        return False
+    schema, arguments = catalog.tools[request["action"]["tool"]]._schema, codec.loads(request["input"])["arguments"]
+    if purged["fingerprint"] not in other_fingerprints(schema, arguments, catalog.salt):
+        return False
+    return "submitted" if "changed" in purged else True
 
 
 def _add_subjects(action: dict[str, Any], judge: Judge) -> None:

@@ -15,7 +15,11 @@ do
     if verdict ~= nil then return verdict end
     local is_alike = holder.fingerprint == action.fingerprint
       or (holder.judged and action.judged and holder.judged.stated == action.judged.stated) or false
-    if holder.purged then return is_alike and (holder.changed and 'submitted' or true) end
+    if holder.purged and (is_alike or holder.revision == action.revision or action.judged) then
+      return is_alike and (holder.changed and 'submitted' or true)
+    elseif holder.purged then  -- only its fingerprint is left, which another revision may have spelled otherwise
+      return nil, encode({compare = holder.id, fingerprint = holder.fingerprint or '', changed = holder.changed and true})
+    end
     if is_alike and holder.revision == action.revision and not (holder.via or holder.changed) then return true end
     item.asked_about = holder.id
     return nil, '{"compare":' .. encode(holder.id) .. member('input', actions.payload(holder, 'input')) .. '}'
