@@ -18,7 +18,7 @@ async def recall(store: Store, views: Sequence[dict[str, Any]], replay_id: str) 
     """`views` are the audit's, outer calls first. The replay keeps them from then on."""
     batch, size = list[dict[str, Any]](), 0
     for left, view in zip(reversed(range(len(views))), views, strict=True):
-        payloads = {name: codec.dumps(view[name]) for name in ("input", "output") if name in view}
+        payloads: dict[str, str] = {name: codec.dumps(view[name]) for name in ("input", "output") if name in view}
         batch.append({"action": _record(view), **payloads})
         size += sum(map(len, payloads.values()))
         if not left or len(batch) == MOST_ITEMS or size > _MOST_BYTES:

@@ -1,17 +1,18 @@
 """Outer calls with more inner writes than a record lists, and writes that wait to be settled or undone."""
 
 from executor_pool import Registry
+from executor_pool.ledger.recall import recall
 from planner_client.core.calls import Call
 from planner_client.judging.submission import Submission, Within
 
-from .rig import DAY, SECOND, Rig
+from .rig import DAY, SECOND, Rig, complete
 
 WRITE = {"effect": "write"}
 ROOT = {"planner": "agent", "id": "root"}
 
 
-def make_inner_calls(pool, outer, count):
-    calls = (Call("inner", {"size": size}, key=f"inner:{size}") for size in range(count))
+def make_inner_calls(pool, outer, count, salt=""):
+    calls = (Call("inner", {"size": size}, key=f"inner:{salt}{size}") for size in range(count))
     submissions = [Submission(call, "agent", within=Within(outer, False, call.key, True, None)) for call in calls]
     return [view["action"]["id"] for view in pool.submit_together(submissions)]
 
@@ -93,3 +94,19 @@ def test_a_reconcile_functions_no_is_believed_after_a_minute(redis):
             pool.finish(asker["id"], lease, "refused")
     assert (pool.status(write), pool.now - began, questions) == ("failed", 60 * SECOND, 6)
     pool.clear()
+
+
+def test_inner_writes_from_the_audit_are_found_by_a_ledger_that_has_lost_its_salt(simulate):
+    before, after = (simulate(outer=WRITE, inner=WRITE) for _ in range(2))
+    outer = before.add("outer")
+    lease, _ = before.claim()
+    made = make_inner_calls(before, outer, 2)
+    before.work()
+    before.finish(outer, lease, "refused")
+
+    replay = Submission(Call("outer"), "agent", replay={"original": before.state(outer), "by": "operator"})
+    complete(recall(after.store, before.read(made), replay.id))
+    after.submit_together([replay])
+    after.claim()
+    assert make_inner_calls(after, replay.id, 2, salt="new") == made
+    assert make_inner_calls(after, replay.id, 2, salt="a further call of the kind")[0] not in made

@@ -84,6 +84,9 @@ FEATURE_TOURS = {
     "a write that another run has joined waits for that run's undo": "submit refund run=sub; work returned; "
     "submit refund run=root; undo sub; expect succeeded; undo root; expect succeeded queued; submit refund; "
     "expect succeeded queued rejected",
+    "an undo's calls pass a cancelled run and a spent budget": "submit send run=root; submit send run=root; "
+    "work returned; cancel_run root; undo root; claim; call_within read; claim; "
+    "expect succeeded succeeded running queued running",
     "an undo waits in its tool's line": "submit step run=other; work returned; submit step; work deferred; "
     "undo other; claim; expect succeeded running queued; complete; claim; expect succeeded succeeded running",
     "inner calls keep their order in a borrowed line": "submit step; claim; call_within step; "

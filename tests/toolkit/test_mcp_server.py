@@ -211,6 +211,13 @@ async def test_the_facts_alone_tell_a_model_not_to_repeat_a_call(url):
         assert (await facts(client, "search", {"query": ""}))["in_doubt"] is False
 
 
+async def test_a_models_repeat_of_an_unknown_write_runs_nothing(pool, url):
+    async with connect(url) as client:
+        first, again = [await facts(client, "wire", {"name": "repeated"}) for _ in range(2)]
+    assert (first["status"], again["status"], again["duplicate"]) == ("unknown", "unknown", True)
+    assert len(pool.effects("repeated")) == 1
+
+
 async def test_nothing_large_is_checked_or_stored_for_a_tool_that_is_not_the_planners(pool, url):
     async with connect(url, "reader") as reader, pool.operator() as operator:
         refused = await facts(reader, "charge", {"name": ["wrong"] * 100_000})

@@ -46,3 +46,9 @@ registry.add(pay, name="pay_approved", approval=True)
 @registry.tool(effect="idempotent", max_attempts=1)
 async def shaky() -> None:
     raise OutcomeUnknown("The provider did not answer.")
+
+
+@registry.tool
+async def wire(name: str) -> None:
+    record(name)
+    raise OutcomeUnknown("The bank did not answer.")
