@@ -32,6 +32,7 @@ class InnerCalls:
     def __init__(self, address: Address, occupancy: Occupancy) -> None:
         self.loop, self.thread, self.occupancy = asyncio.get_running_loop(), threading.current_thread(), occupancy
         self.client = Client(address.url, namespace=address.namespace, patience=FOREVER)
+        self.connection = self.client._connection
 
 
 @dataclass(frozen=True)
@@ -91,10 +92,9 @@ class Link:
 
     async def wait(self, handle: Handle, timeout: float | None, *, is_known: bool) -> Result:
         """The attempt gives up its slot meanwhile. `is_known`: the ledger was told of this wait with the call."""
-        action, occupancy = self._claimed["action"], self._calls.occupancy
-        tool = tool_of(action)
-        if not (is_known or handle._ended):
-            operations.checked(await self._calls.client._store.run("await", {"id": handle.id, "outer": action["id"]}))
+        tool, occupancy = tool_of(self._claimed["action"]), self._calls.occupancy
+        if not is_known:
+            await self._tell_of_wait(handle)
         self._check_running()
         if not self._waits:
             occupancy.step_aside(tool)
@@ -106,8 +106,16 @@ class Link:
             if not self._waits:
                 occupancy.step_back(tool)
 
-    def _keyed(self, call: Call) -> Call:
-        """The same call, as the same one of its kind, has the same key in every attempt of the whole lineage."""
+    async def _tell_of_wait(self, handle: Handle) -> None:
+        if not handle._ended:
+            request = {"id": handle.id, "outer": self._claimed["action"]["id"]}
+            operations.checked(await self._calls.connection.store.run("await", request))
+
+    def _keyed(self, call: Call, nth: int | None = None) -> Call:
+        """The same call, as the `nth` of its kind, has the same key in every attempt of the whole lineage.
+
+        Without `nth`, this attempt's calls are counted.
+        """
         action, given = self._claimed["action"], self._claimed["input"]
         if call.tenant not in (None, action.get("tenant")) or call.user not in (None, action.get("user")):
             raise ConfigError("An inner call is for the tenant and the user of the call that makes it.")
@@ -122,7 +130,7 @@ class Link:
                 log.keep_secret(secret)
             self._secrets = list(log.secrets or ())
         self._made[what] += 1
-        key = f"inner:{codec.digest(self._claimed['salt'], lineage_of(action)['key'], what, self._made[what])}"
+        key = f"inner:{codec.digest(self._claimed['salt'], lineage_of(action)['key'], what, nth or self._made[what])}"
         return replace(
             call,
             key=call.key or key,
@@ -141,7 +149,7 @@ class Link:
         user = None if is_derived else action.get("user")  # a tool's key, and so a lineage, may pass between users
         key = caller_key(lineage["planner"], action.get("tenant"), str(sent.key), user)
         within = Within(action["id"], awaited, key, is_derived, repeats)
-        handle = await self._calls.client._connection.send(
+        handle = await self._calls.connection.send(
             Submission(
                 sent,
                 action["planner"],
@@ -166,7 +174,7 @@ class Link:
         visit = action["started_at"] if "deferred" in action else "question" in action and action["asked"]
         if not (visit and str(call.key).startswith("inner:")):
             return call
-        spec = (await self._calls.client._connection.submitter.catalog()).tools.get(call.tool)
+        spec = (await self._calls.connection.submitter.catalog()).tools.get(call.tool)
         return replace(call, key=f"inner:{codec.digest(call.key, visit)}") if spec and spec.effect == "read" else call
 
     async def _submit(self, call: Call) -> InnerHandle:
