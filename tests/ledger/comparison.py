@@ -77,11 +77,16 @@ def compare_journal(rig, model):
     """The journal alone tells each action's whole story. Returns the (from, to, event) edges in it."""
     entries = rig.journal()
     assert [entry.previous for entry in entries] == [0, *(entry.mark for entry in entries)][:-1]
-    told, statuses, outputs, edges = defaultdict(list), {}, {}, set()
+    told, statuses, outputs, partial, edges = defaultdict(list), {}, {}, {}, set()
     for event in (event for entry in entries for event in entry.events if event["type"] != "command"):
         action = model.actions[event["action"]["id"]]
-        told[action.id].append(event["type"])
         before, after = statuses.get(action.id, "new"), event["action"].get("status", "new")
+        was_partial, partial[action.id] = partial.get(action.id), event["action"].get("partial", False)
+        # Whether a call is amended for its inner write depends on which of the two ends first in one script.
+        if (event["type"], before) == ("amended", after):
+            assert was_partial != partial[action.id]
+            continue
+        told[action.id].append(event["type"])
         if before != after or event["type"] == "fell_back":
             edges.add((before, after, event["type"]))
             statuses[action.id], outputs[action.id] = after, event.get("output")
@@ -89,6 +94,7 @@ def compare_journal(rig, model):
             first = action.submitted or action
             assert (event["input"]["arguments"] != first.arguments) == first.release.secret or first.order == "invalid"
     for action in model.actions.values():
+        assert partial[action.id] == action.partial or action.status == "unknown"
         assert (told[action.id], statuses[action.id], outputs[action.id]) == (
             action.events,
             action.status,

@@ -62,7 +62,6 @@ class InnerWrites:
         for outer in outers:
             if outer.status not in (*OPEN, "unknown") and is_partial(outer) != outer.partial:
                 outer.partial = not outer.partial
-                outer.events.append("amended")
                 if outer.partial and outer.tool_key and not self.tool_keys.get(outer.tool_key):
                     self.tool_keys[outer.tool_key] = outer
                 self.pass_on_keys(outer)
