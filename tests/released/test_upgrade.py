@@ -25,7 +25,10 @@ def ended(pool):
 
 def repeat(pool, call):
     with pool.sync_client(call["planner"]) as client:
-        return client.submit(call["tool"], call["arguments"], **call["options"])
+        handle = client.submit(call["tool"], call["arguments"], **call["options"])
+        if any(spec.by_worker for spec in client.catalog() if spec.name == call["tool"]):
+            wait_for(lambda: handle.state().status.ended or handle.duplicate)  # a worker finds out that it is a repeat
+        return handle
 
 
 def test_what_had_ended_reads_as_it_did(pool):
