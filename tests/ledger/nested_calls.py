@@ -59,7 +59,7 @@ class NestedCalls(ChangedArguments, Undo):
                 send=lambda submission: _ready(self._send_inner(attempt, submission)),
                 submitter=SimpleNamespace(catalog=lambda: _ready(self.rig.catalog)),
             )
-            calls = SimpleNamespace(thread=threading.current_thread(), client=SimpleNamespace(_connection=connection))
+            calls = SimpleNamespace(thread=threading.current_thread(), connection=connection)
             self.links[attempt] = Link(calls, self.claimed[attempt]), Counter()
         return self.links[attempt]
 
