@@ -8,6 +8,7 @@ from typing import Any, Required, TypedDict
 from planner_client.core import codec
 from planner_client.core.calls import Arguments, Call
 from planner_client.core.errors import ConfigError
+from planner_client.core.masking import Secrets
 from planner_client.core.wire import Fault, Input, Likeness, Use
 from planner_client.files.file_store import MOST_STOWED
 from planner_client.judging.catalog import Catalog, ToolSpec
@@ -31,6 +32,7 @@ from planner_client.judging.terms import Judge, context_of, provider_key
 from planner_client.judging.values import ExactObject
 
 from ..tools.reading import Reading
+from ..tools.signals import ToolError
 from ..tools.signature import InvalidArguments
 from ..tools.tool import Tool
 from .record import Record, Seal, tool_of
@@ -116,8 +118,8 @@ def review(
         if tool.reader and own.by_worker:
             made, reading = tool.reader.settle(stated(tool, arguments, kept))
             kept = merged(kept, made)
-    except InvalidArguments as error:
-        return invalid(action, tool, error)
+    except (InvalidArguments, ToolError) as error:
+        return invalid(action, tool, secrets_of(tool, given).mask(str(error)))
 
     def judge_by(terms: ToolSpec) -> Judge:
         accepted, secrets = as_accepted(terms, arguments, kept), given.get("secrets", ())
@@ -151,9 +153,14 @@ def review(
     return checked
 
 
-def invalid(action: Record, tool: Tool, error: Exception) -> Review:
+def secrets_of(tool: Tool, given: Input) -> Secrets:
+    """For masking what the tool's validators say."""
+    return Secrets([*tool.secrets(given["arguments"]), *given.get("secrets", ())])
+
+
+def invalid(action: Record, tool: Tool, faults: str) -> Review:
     """The verdict on arguments that the tool's own model refuses."""
-    fault = Fault(code="invalid_arguments", message=codec.clean(invalid_arguments(tool.name, str(error)), 4000))
+    fault = Fault(code="invalid_arguments", message=codec.clean(invalid_arguments(tool.name, faults), 4000))
     return _ended(action, fault) | {"refused_by": tool.revision}
 
 

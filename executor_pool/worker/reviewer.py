@@ -8,11 +8,10 @@ from functools import partial
 
 from planner_client.core.errors import FilesUnavailable, NotFound, PoolError, RedisUnavailable
 from planner_client.core.files import fetched, ids_in
-from planner_client.core.masking import Secrets
 from planner_client.judging.catalog import Catalog
 
 from ..ledger.record import tool_of, unpack
-from ..ledger.review import Review, crashed, invalid, review
+from ..ledger.review import Review, crashed, invalid, review, secrets_of
 from ..ledger.stowed import judged, unstowed
 from ..ledger.tool_values import Rival
 from ..ledger.work import Claimed, Report, WorkLedger
@@ -43,10 +42,9 @@ class Reviewer:
                 _log.error("Could not judge %s (%s) yet: %s", tool.name, action["id"], error)
                 continue
             except (InvalidArguments, NotFound) as error:
-                verdict = invalid(action, tool, error)
+                verdict = invalid(action, tool, str(error))
             except (Exception, SystemExit) as error:  # the tool's validators are its author's code
-                secrets = Secrets([*tool.secrets(item["input"]["arguments"]), *item["input"].get("secrets", ())])
-                detail = secrets.mask("".join(traceback.format_exception(error)))
+                detail = secrets_of(tool, item["input"]).mask("".join(traceback.format_exception(error)))
                 _log.warning("Checking the arguments of %s (%s) failed:\n%s", tool.name, action["id"], detail)
                 pause = outcomes.backoff(tool, action.get("reviews", {}).get("faults", 0) + 1)
                 verdict = crashed(action, error, math.ceil(1000 * pause))

@@ -67,6 +67,10 @@ def test_a_validator_may_refuse_a_call_or_fail_for_a_while(pool, env, status, wo
     assert result.status == status and words in repr(result) and "hunter2" not in repr(result)
 
 
+def test_a_validators_words_give_no_secret_away(pool):
+    assert "********** is too weak" in pool.planner.call("set_pin", {"pin": "hunter2"}, timeout=60).error.message
+
+
 def test_inner_calls_are_judged_too_and_borrow_the_limit_that_their_values_name(pool):
     assert pool.planner.call("release", {"env": "inner"}, timeout=60).output == ["inner", "inner"]
     assert [line["env"] for line in pool.effects("deployed")].count("inner") == 1

@@ -34,6 +34,14 @@ def deploy(env: Annotated[Lower, AfterValidator(_known)]):
     return env
 
 
+def _strong(pin):
+    raise ValueError(f"{pin.get_secret_value()} is too weak")
+
+
+@registry.tool(key="{pin}")
+def set_pin(pin: Annotated[SecretStr, AfterValidator(_strong)]): ...
+
+
 @registry.tool(limits=[place])
 async def release(ctx: Context, env: Lower):
     return [(await ctx.call("deploy", {"env": each})).unwrap() for each in (env.upper(), env.title())]

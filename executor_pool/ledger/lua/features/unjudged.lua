@@ -72,8 +72,13 @@ do
         actions.prefetch(ids)
         for _, id in ipairs(ids) do
           local action = actions.load(id)
-          if not hand_over(action, judging and queue) then break end
-          if judging then call('SADD', judging, id) end
+          if not action then
+            unjudged.leave_queue({id = id}, {queue = queue})
+          elseif not hand_over(action, judging and queue) then
+            break
+          elseif judging then
+            call('SADD', judging, id)
+          end
         end
         if not judging and call('EXISTS', key_of(queue)) == 1 then wake.newcomer(tool_of(queue)) end
       end
