@@ -276,22 +276,31 @@ class Calls:
 
     async def _until_idle(self, handle: Handle) -> str:
         """Returns the call's standing once it is pending, or once it is slow and another run could use the place."""
-        saved = self._saved
         await asyncio.sleep(_QUICK_SECONDS)
-        while not saved.follows([handle.id]):
+        while True:
             with suppress(RedisUnavailable):  # the wait for the result rides out any outage
-                await saved.follow([handle.id])
+                followed = handle.id
+                if is_open(now := await self._until_change(followed)):
+                    return now
+                await handle.state()  # a call that was found to be a repeat has ended, and its handle goes on
+                if handle.id == followed:
+                    await asyncio.Future()
+
+    async def _until_change(self, action_id: str) -> str:
+        saved = self._saved
+        if not saved.follows([action_id]):
+            await saved.follow([action_id])
         self._caps.end_turn()
 
         def now() -> str:
-            return saved.view["standings"].get(handle.id, MOVING)
+            return saved.view["standings"].get(action_id, MOVING)
 
         async def until_crowded(crowded: asyncio.Event) -> None:
             await asyncio.sleep(_PATIENCE_SECONDS)
             await crowded.wait()
 
-        await first_of(saved.until(lambda: is_pending(now())), *map(until_crowded, filter(None, [self._crowded])))
-        return now() if is_pending(now()) else MOVING
+        await first_of(saved.until(lambda: now() != MOVING), *map(until_crowded, filter(None, [self._crowded])))
+        return now()
 
     def _tell_progress(self, call: ToolCall, progress: Progress) -> None:
         saved = self._saved

@@ -90,7 +90,8 @@ class Driver:
                 await begin()
                 await self._make_moves(bell)
         except BaseException as error:
-            self._span.end(error=type(error).__name__ if isinstance(error, Exception) else None)
+            if isinstance(error, Exception):
+                self._span.end(error=type(error).__name__)
             await self._abandon(error)
             raise
         finally:
@@ -279,7 +280,7 @@ class Driver:
 
     async def _step_aside(self) -> None:
         saved, waits = self.saved, self._calls.waits
-        saved.head["stop"] = None
+        saved.head["stop"], saved.head["standings"] = None, waits.standings  # any outcome is heard when it goes on
         saved.count_seconds()
         if waits.uses:
             return await saved.release(uses=waits.uses)

@@ -26,7 +26,7 @@ from .test_frameworks import GO, fake, graph, thread
 WHOLE, CUT = '{"seat": "1A", "count": 365}', '{"seat": "1A", "count": 3'
 
 
-def provider(reason, arguments, answer="Done."):
+def provider(reason, arguments, answer="Done.", name="r"):
     """One call and then an answer, streamed if that is asked for."""
     requests = []
 
@@ -34,7 +34,7 @@ def provider(reason, arguments, answer="Done."):
         requests.append(body := json.loads(request.content))
         call = {"index": 0, "id": "c1", "type": "function", "function": {"name": "book", "arguments": arguments}}
         said, ended = ({"tool_calls": [call]}, reason) if len(requests) == 1 else ({"content": answer}, "stop")
-        said["role"], about = "assistant", {"id": f"r{len(requests)}", "model": "m", "created": 1}
+        said["role"], about = "assistant", {"id": f"{name}{len(requests)}", "model": "m", "created": 1}
         if not body.get("stream"):
             choice = {"index": 0, "message": said, "finish_reason": ended}
             return httpx2.Response(200, json={**about, "object": "chat.completion", "choices": [choice]})

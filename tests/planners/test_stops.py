@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from planner_client import Agent, Budget, ConfigError, Reply, Stop
+from planner_client import Agent, Budget, ConfigError, Delegate, Reply, Stop, ToolCall
 from planner_client.agent.prompt import Context
 from planner_client.models import Scripted
 
@@ -138,3 +138,23 @@ def test_trimming_keeps_the_budget_and_never_parts_a_call_from_its_reply(turns, 
 def test_a_wrong_option_is_named(options):
     with pytest.raises(ConfigError, match=next(iter(options))):
         Agent(Scripted(), **options)
+
+
+@pytest.mark.parametrize(
+    ("of_model", "tool", "most"), [(0.2, "echo", 1.6), (0, "priced", 1.5)], ids=["models", "tools"]
+)
+async def test_parallel_delegates_share_their_parents_cap(run, of_model, tool, most):
+    async def spend(prompt):
+        await asyncio.sleep(0)
+        calls = [ToolCall(tool, {"n" if tool == "priced" else "value": prompt.turn})]
+        return Reply("Enough.", cost=of_model) if prompt.must_answer else Reply(calls=calls, cost=of_model)
+
+    eight = Endless(lambda turn: Reply(calls=[ToolCall("helper", {"goal": f"{n}"}) for n in range(8)]))
+    helper = Delegate("helper", "", Agent(spend, price=(0, 0)))
+    state = await run.start(Agent(eight, delegates=[helper], max_cost=1, price=(0, 0)), "Go")
+    assert state.stop is Stop.MAX_COST and 1 <= state.cost <= most
+
+
+def test_a_cap_on_cost_needs_the_price_of_a_delegates_model_too():
+    with pytest.raises(ConfigError, match="delegate"):
+        Agent(Scripted(), delegates=[Delegate("helper", "", Agent(Scripted()))], max_cost=1, price=(3, 15))

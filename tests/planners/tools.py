@@ -1,13 +1,13 @@
 from pydantic import SecretStr
 
-from executor_pool import Context, Deferred, Registry, ToolError
+from executor_pool import Context, Deferred, Limit, Registry, ToolError
 from tests.support.effects import hold_async, record
 
 registry = Registry()
 
 
 def done(ctx, what):
-    record("done", run=ctx.run_id, what=what, tenant=ctx.tenant, metadata=ctx.metadata)
+    record("done", run=ctx.run_id, what=what, tenant=ctx.tenant, user=ctx.user, metadata=ctx.metadata)
     return what
 
 
@@ -99,6 +99,41 @@ async def count(ctx: Context):
 async def login(password: SecretStr):
     """Takes a secret."""
     return f"in with {password.get_secret_value()}"
+
+
+@registry.tool
+async def export(ctx: Context):
+    """Starts a job, and asks for approval when it looks at that again."""
+    if not ctx.checkpoint:
+        ctx.save_checkpoint("started")
+        raise Deferred(poll=0.3)
+    ctx.require_approval("Publish it?")
+    return done(ctx, "exported")
+
+
+@registry.tool(approval=True)
+async def wipe(ctx: Context):
+    """Needs two approvals."""
+    ctx.require_approval("Really?")
+    return done(ctx, "wiped")
+
+
+@registry.tool(limits=[Limit("line", per="line", ordered=True)])
+async def in_line(ctx: Context, line: str, gate: str = "", crashes: bool = False):
+    """Runs after the earlier calls of its line."""
+    if gate:
+        await hold_async(gate)
+    if crashes:
+        raise OSError
+    return done(ctx, "in line")
+
+
+@registry.tool(effect="read")
+async def spawn(ctx: Context, gate: str):
+    """Submits a booking for later, and waits for the test."""
+    await ctx.submit("book", {"seat": "later"}, delay=3600)
+    ctx.progress("submitted")
+    await hold_async(gate)
 
 
 async def own_name(ctx, arguments):
