@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from planner_client.core.files import File, Image
 
+from .tools.account import Account
 from .tools.context import Context
 from .tools.limits import Limit
 from .tools.registry import ApprovalRequest, Registry
-from .tools.signals import Deferred, OutcomeUnknown, RetryLater, ToolError
+from .tools.signals import CredentialRefused, Deferred, OutcomeUnknown, RetryLater, ToolError
 
 if TYPE_CHECKING:
     from .audit.filter import Filter
@@ -20,11 +21,13 @@ if TYPE_CHECKING:
     from .worker.app import create_app
 
 __all__ = [
+    "Account",
     "ActionRecord",
     "ApprovalRequest",
     "AuditUnavailable",
     "BulkReport",
     "Context",
+    "CredentialRefused",
     "Deferred",
     "File",
     "Filter",

@@ -23,6 +23,18 @@ _SERVICE_ADDRESS = ("tcp://", "udp://", "sctp://")
 _Seconds = Annotated[float, Field(gt=0, lt=1e9)]
 _HOUR, _DAY = 3600, 86400
 
+LOST_KEY = "lost"
+"""In a list of secret keys, it stands for those that are gone for good."""
+
+
+def _checked_keys(text: str) -> str:
+    first, *others = keys = text.lower().replace(",", " ").split() or [""]
+    if not all(re.fullmatch("[0-9a-f]{64}", key) for key in (first, *(key for key in others if key != LOST_KEY))):
+        raise ValueError(
+            "It takes 64 hexadecimal digits, as `openssl rand -hex 32` makes; or several such, with commas"
+        )
+    return ",".join(keys)
+
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True)
@@ -30,6 +42,7 @@ class Settings(BaseSettings):
     redis_url: str | None = Field(None, repr=False)
     namespace: str | None = None
     database_url: str | None = Field(None, repr=False)
+    secret_key: Annotated[str, AfterValidator(_checked_keys)] | None = Field(None, repr=False)
     policy: Path | None = None
     lease_seconds: float = Field(10, ge=1, le=600)
     grace_seconds: float = Field(25, ge=0, lt=1e9)

@@ -1,6 +1,7 @@
 """For testing your tools and planners, with no server to install."""
 
 import asyncio
+import secrets
 import tempfile
 import threading
 import time
@@ -120,7 +121,12 @@ class _Open:
 
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         settings = Settings.model_construct(
-            redis_url=self.url, namespace=_NAMESPACE, policy=policy, lease_seconds=600, files_url=folder.as_uri()
+            redis_url=self.url,
+            namespace=_NAMESPACE,
+            policy=policy,
+            lease_seconds=600,
+            files_url=folder.as_uri(),
+            secret_key=secrets.token_hex(32),
         )
         member = Membership("local", registry, dict(registry._tools), settings)
         self.runtime = Runtime(member, _SLOTS, Hooks())

@@ -10,6 +10,7 @@ from ._connection import Connection
 from ._handle import Handle
 from ._run import Run
 from ._scope import RunOptions, RunScope
+from ._users import ForUsers
 from .agent.agent import Agent
 from .agent.serving import CONCURRENCY, GRACE_SECONDS, Server
 from .agent.states import RunLister
@@ -28,7 +29,7 @@ from .redis.store import Store
 from .submitting.completed_files import with_stored_files
 
 
-class Client(Caller, RunLister):
+class Client(Caller, RunLister, ForUsers):
     """Belongs to one event loop, and is meant to be shared by all of its tasks.
 
     `url` and `namespace` default to EXECUTOR_POOL_REDIS_URL and EXECUTOR_POOL_NAMESPACE. A submit

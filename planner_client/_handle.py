@@ -12,6 +12,7 @@ from .core.files import is_stowed
 from .core.results import ActionState, Error, Progress, Result, Status
 from .core.wire import CancelAnswer, Summary, View, has_result
 from .files.file_store import FileStore, Owner
+from .judging.prompts import with_prompt
 from .redis.store import FOREVER
 
 _EXPLAIN_SECONDS = 2
@@ -114,7 +115,9 @@ class Handle:
 
     async def state(self) -> ActionState:
         """Where the action stands, and why it waits."""
-        state = ActionState._of(await self._look())
+        state = ActionState._of(view := await self._look())
+        if "prompt" in view and self._asker.user in (None, state.user):
+            state = with_prompt(state, view["prompt"])
         return replace(state, planner=self._first["planner"], user=self._first.get("user")) if self._first else state
 
     async def _until_judged(self) -> None:

@@ -9,6 +9,7 @@ from ._client import Client
 from ._handle import Handle
 from ._run import Run
 from ._scope import RunOptions
+from ._users import ForUsers
 from .agent.agent import Agent
 from .agent.serving import CONCURRENCY, GRACE_SECONDS, Server
 from .agent.states import RunLister
@@ -158,6 +159,23 @@ class SyncClient(_SyncCaller[Client], Closing):
     """Has the pool make this call at each time of the cron line, in place of the tenant's schedule of that name."""
     unschedule = blocking(Client.unschedule)
     """Drops the schedule of that name; False if there is none, or it is not `user`'s. Calls already made go on."""
+    connect = blocking(ForUsers.connect)
+    """Finishes connecting an account, given the URL that the provider sent the user back to. Returns its name.
+
+    The calls that waited for it go on. Raises `Refused` if the link was made for somebody else, or if the user or
+    the provider said no. The same URL may be given again, as when the page is reloaded.
+    """
+    set_credential = blocking(ForUsers.set_credential)
+    """Stores the user's API key for an account, encrypted so that only workers can read it. Waiting calls go on."""
+    disconnect = blocking(ForUsers.disconnect)
+    """Deletes the user's credential for an account. False if there was none."""
+    approve = blocking(ForUsers.approve)
+    """Confirms a call whose tool has `approvers="user"`. `request` is the number of the request that was shown.
+
+    Raises `NotFound` unless the call is this user's, and `Refused` if that request is not theirs to decide or open.
+    """
+    deny = blocking(ForUsers.deny)
+    """Refuses such a call, as `approve` confirms one. The reason goes to the model."""
     runs = blocking(RunLister.runs)
     """The runs that have a loop, the latest first. With `ready`, those to resume, the oldest first."""
     follow_ready = iterating(RunLister.follow_ready)

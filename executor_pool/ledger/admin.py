@@ -9,11 +9,11 @@ from typing import Any, Literal, cast
 from planner_client.core import codec
 from planner_client.core.batcher import MOST_ITEMS
 from planner_client.core.calls import Arguments, Call
-from planner_client.core.errors import ConfigError, FilesUnavailable, NotFound, Refused, did_you_mean
+from planner_client.core.errors import ConfigError, FilesUnavailable, NotFound, did_you_mean
 from planner_client.core.results import Status
 from planner_client.core.wire import CancelAnswer, View
 from planner_client.judging.submission import Submission, new_id
-from planner_client.ledger import operations
+from planner_client.ledger import decisions, operations
 from planner_client.redis.store import Store
 from planner_client.submitting.offers import Offers
 from planner_client.submitting.submitter import Submitter
@@ -169,8 +169,7 @@ class AdminLedger:
         arguments: Arguments = None,
     ) -> ActionRecord:
         """Answers one of a call's requests for approval, and returns the call as of that moment."""
-        if not (type(request) is int and 0 < request <= 10**9):
-            raise ConfigError(f"request takes the number of the call's request for approval, from 1, not {request!r}.")
+        decisions.check_request(request)
         answer = {"number": request} if arguments is None else await self._changing(action_id, request, arguments)
         return await self._record_decision(action_id, verdict, signature | answer)
 
@@ -185,17 +184,9 @@ class AdminLedger:
         await self._record_decision(action_id, outcome, {**signature, "output": text})
 
     async def _record_decision(self, action_id: str, verdict: Verdict, details: dict[str, Any]) -> ActionRecord:
-        request = {"id": action_id, "verdict": verdict, "token": os.urandom(8).hex(), **details}
-        if (view := operations.checked(await self.store.run("decide", request))) is None:
+        if (view := await decisions.decide(self.store, action_id, verdict, details)) is None:
             raise no_such_action(action_id)
-        view = _unpacked(view)
-        if view["applied"]:
-            return ActionRecord._of(view)
-        kind, needed = ("approval", "awaiting_approval") if verdict in _VERDICTS else ("resolution", "unknown")
-        if first := view["action"].get(kind):
-            done = _VERDICTS.get(first.get("verdict"), "resolved")
-            raise Refused(f"The action was already {done} by {first['by']}, and the first decision stands.")
-        raise Refused(f"The action's status is {view['action']['status']}, not {needed}.")
+        return ActionRecord._of(_unpacked(view))
 
     async def _changing(self, action_id: str, request: int, arguments: Arguments) -> dict[str, Any]:
         """The `number` and `change` of an approval with other arguments."""
@@ -321,6 +312,3 @@ def _unpacked(view: dict[str, Any]) -> dict[str, Any]:
 
 def _made(view: View) -> tuple[dict[str, Any], bool]:
     return dict(view["action"]), not view.get("duplicate")
-
-
-_VERDICTS = {"approve": "approved", "deny": "denied"}

@@ -18,16 +18,31 @@ class Signed(TypedDict, total=False):
     reason: str
     verdict: Literal["approve", "deny", "succeeded", "failed"]
     at: int
+    is_user: bool
+    """It is the call's own user, so erasing takes the name too."""
     told: bool
     """Of a cancel: the deferred call's tool was called again to hear of it."""
 
 
 class Hold(TypedDict):
-    reason: Literal["backoff", "approval", "review", "later", "ordered", "deferred", "poll", "calls"]
+    reason: Literal["backoff", "approval", "review", "later", "ordered", "deferred", "poll", "calls", "account"]
     """The files in lua/features define them."""
     till: NotRequired[int]
     queue: NotRequired[str]
     """Of a call that has yet to be judged: see unjudged.lua."""
+    account: NotRequired[str]
+    link: NotRequired[str]
+    """The account that its user has yet to connect, and the id of the link that does so."""
+
+
+class Refusals(TypedDict):
+    """How often in a row a provider has refused a call's credential."""
+
+    count: int
+    version: int
+    """The credential's, the last time."""
+    scopes: NotRequired[str]
+    """Those that the provider then asked for, separated by spaces."""
 
 
 class Seal(TypedDict, total=False):
@@ -267,6 +282,16 @@ class Record(TypedDict, total=False):
     """How many workers were lost under it."""
     suspect: Annotated[bool, "sp"]
     """It may be what kills them, so it runs apart from others like it."""
+
+    # Its user.
+    refusals: Annotated[Refusals, "rz"]
+    """Its provider has answered 401."""
+    connects: Annotated[str, "cn"]
+    """The link that it finishes connecting an account with."""
+    prompt: Annotated[str, "pq"]
+    """The inner call whose prompt it shows: see prompts.lua."""
+    prompts_outer: Annotated[bool, "po"]
+    """Its outer calls know that it has a prompt."""
 
     # People.
     asked: Annotated[int, "as"]

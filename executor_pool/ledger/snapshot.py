@@ -13,6 +13,7 @@ from .records import Decision
 
 _LONG_HOLDS = {
     "later": "for a start time",
+    "account": "for a user to connect an account",
     "ordered": "in line under an ordered limit",
     "deferred": "to be completed from outside",
     "poll": "for the next poll",
@@ -191,7 +192,7 @@ def _tool(name: str, tool: dict[str, Any], counts: dict[str, int], limits: list[
     rules, health = tool["rules"], dict(tool["health"])
     own = [limit for limit in limits if limit.name in rules["limits"]]
     held = {reason: counts[f"hold_{reason}"] for reason in _LONG_HOLDS if counts.get(f"hold_{reason}")}
-    others = counts["queued"] - held.get("later", 0) - held.get("ordered", 0)
+    others = counts["queued"] - sum(held.get(reason, 0) for reason in ("later", "ordered", "account"))
     waiting = describe_wait(tool["waiting"]) if others else None
     if waiting and tool["waiting"]["reason"] == "slot" and not tool["startable"]:
         keyed = ", ".join(limit.name for limit in own if limit.keyed) or "for calls that lost a worker"

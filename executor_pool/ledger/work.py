@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NotRequired, Required, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, Required, TypedDict
 
 from planner_client.core import codec
 from planner_client.core.errors import ConfigError
@@ -17,11 +17,13 @@ from planner_client.redis.store import Store
 from planner_client.submitting.submitter import Submitter
 
 from ..settings import Settings
+from ..tools.account import Account
 from ..tools.memory import MemoryChange
 from ..tools.registry import Registry
 from ..tools.tool import Tool
 from . import FORMAT, library
 from .connection import install
+from .credentials import StoredCredential, check_keys, publish_key
 from .listings import keep_listings
 from .migration import migrate
 from .policy import PolicyFile
@@ -30,6 +32,9 @@ from .replication import Replication
 from .review import Others, Review
 from .schedules import submit_due
 from .sweeper import Sweeper
+
+if TYPE_CHECKING:
+    from .keyring import Keyring
 
 OutcomeKind = Literal[
     "returned",
@@ -46,6 +51,8 @@ OutcomeKind = Literal[
     "deferred",
     "asks",
     "waits",
+    "unconnected",
+    "unauthorized",
 ]
 """outcomes.lua says what each means, and what follows from it."""
 
@@ -85,6 +92,8 @@ class Report(TypedDict, total=False):
     defer: dict[str, Any]
     """{timeout, poll, cancellable}, and the `digest` of the provider's job id."""
     question: Question
+    credential: dict[str, Any]
+    """{account, connected, link} of the one that is lacking, or {version, scopes} of the one that was refused."""
     waits: dict[str, Any]
     """Of a program: the ids of the `calls` that it waits for, `till` when at most, and its `snapshot` after `steps`."""
     gone: bool
@@ -110,6 +119,7 @@ class Claimed(TypedDict):
     input: Input
     checkpoint: NotRequired[Any]
     memory: NotRequired[dict[str, str]]
+    credential: NotRequired[StoredCredential]
     salt: str
     """For its completion token."""
     review: NotRequired[bool]
@@ -150,6 +160,25 @@ class Membership:
             served_as = {"effect": tool.spec.effect, "revision": tool.revision, "terms": tool.spec._terms}
             known[name] = codec.dumps(codec.present(**served_as, options=options))
         return known
+
+    @cached_property
+    def accounts(self) -> list[Account]:
+        """Those of the tools that it serves."""
+        return list(dict.fromkeys(tool.options.account for tool in self.tools.values() if tool.options.account))
+
+    @cached_property
+    def keyring(self) -> "Keyring | None":
+        """None if no tool that it serves has an account."""
+        if not self.accounts:
+            return None
+        if not self.settings.secret_key:
+            raise ConfigError(
+                f"The account {self.accounts[0].name} needs EXECUTOR_POOL_SECRET_KEY, to encrypt users' credentials. "
+                "Make one with `openssl rand -hex 32`, and give it to every worker."
+            )
+        from .keyring import Keyring  # it needs the extra
+
+        return Keyring(self.settings.secret_key)
 
     @cached_property
     def group(self) -> str:
@@ -206,6 +235,8 @@ class WorkLedger:
         """Upgrades the ledger if need be, and publishes. Raises `OldWorkers`."""
         blobs.prepare(self._member.settings.files_url or "", self.store)
         await migrate(self.store)
+        if keyring := self._member.keyring:
+            await check_keys(self.store, keyring)
         if self._policy:  # first, so that no tool is ever callable without it
             await self._policy.apply()
         await self.publish()
@@ -223,6 +254,8 @@ class WorkLedger:
             "token": os.urandom(8).hex(),
             "copy": self._copy if restore else None,
         }
+        if member.keyring:  # first, so that a planner that sees an account can encrypt for it
+            await publish_key(self.store, member.keyring, replaces=not restore)
         reply = await self.store.run("publish", codec.present(**request, by=member.name))
         if "error" in reply:
             raise ConfigError(reply["error"]["message"])

@@ -10,6 +10,7 @@ from planner_client.core import codec
 from planner_client.core.calls import Arguments, Call, CallOptions
 from planner_client.core.errors import ConfigError
 
+from .account import Account
 from .limits import Limit, limit_name
 from .memory import Memory
 from .signals import ApprovalNeeded, ToolError
@@ -31,6 +32,7 @@ class Link(Protocol):
     def now(self) -> float: ...
     def is_granted(self, digest: str) -> bool: ...
     def undone_output(self) -> Any: ...
+    async def finish_connecting(self, account: Account, sealed_url: str) -> Any: ...
     def call(self, call: Call, timeout: float | None) -> Any: ...
     def submit(self, call: Call) -> Any: ...
 
@@ -49,6 +51,8 @@ class Context:
     tenant: str | None = None
     user: str | None = None
     """The person for whom the call is made. The planner vouches for it, and no model can set it."""
+    credential: str = field(default="", repr=False)
+    """That user's access token or API key, for a tool with `account=`. The pool masks it in whatever the tool gives."""
     metadata: dict[str, Any] = field(default_factory=dict)
     state: Any = None
     """What the registry's lifespan yielded. Middleware may replace it for one attempt."""
@@ -76,7 +80,7 @@ class Context:
         """Returns only if a person has approved this very summary. Call it before the tool has had any effect.
 
         Otherwise the attempt ends and the action awaits approval. The tool then runs again from its
-        first line. `role` is a name under `[approvers]` in the policy.
+        first line. `role` is a name under `[approvers]` in the policy, or "user" for the call's own user.
         """
         if not (isinstance(summary, str) and summary.strip() and isinstance(role, str | None)):
             raise ConfigError("require_approval takes a text for the approver to read, and a role's name.")

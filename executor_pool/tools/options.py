@@ -9,6 +9,7 @@ from planner_client.core.calls import MAX_SECONDS
 from planner_client.core.errors import ConfigError, did_you_mean
 from planner_client.judging.catalog import Effect
 
+from .account import Account
 from .limits import NAME, Limit, Rate
 
 _Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
@@ -47,6 +48,7 @@ class ToolOptions(TypedDict, total=False):
     cache_for: float | None
     undo: Callable[..., Any] | None
     shared: bool
+    account: Account | None
 
 
 class Options(BaseModel):
@@ -80,6 +82,7 @@ class Options(BaseModel):
     cache_for: _Seconds | None = None
     undo: Callable[..., Any] | None = None
     shared: Annotated[bool, Field(strict=True)] = False
+    account: InstanceOf[Account] | None = None
 
     @field_validator("retry_on", "limits", "subject", mode="before")
     @classmethod
@@ -124,6 +127,13 @@ class Options(BaseModel):
             raise ConfigError("cache_for cannot go with key= or approval=, since a cached call would pass them by.")
         if options.shared and not options.cache_for:
             raise ConfigError("shared=True shares a read's cached outputs, so it needs cache_for.")
+        if options.shared and options.account:
+            raise ConfigError("shared=True would give one user what was read in another's account. Remove it.")
+        if options.account and options.account.uses_oauth and not options.account.provider:
+            raise ConfigError(
+                f"The account {options.account.name} needs authorize_url, token_url and client_id. "
+                "Only a mounted MCP server can name its provider itself."
+            )
         if options.undo and options.effect == "read":
             raise ConfigError("A read changes nothing, so it has nothing to undo. Remove undo=.")
         if options.breaker_per and not options.breaker:
@@ -144,6 +154,7 @@ _FORMS = {
     **dict.fromkeys(
         ("name", "queue", "fallback", "approvers"), "It takes a name of up to 128 letters, digits, _ . or -"
     ),
+    "account": "It takes an Account, like Account('crm')",
     "backoff": "It takes (first, cap) in seconds, like (0.5, 60)",
     "breaker": "It takes (failures in a row, seconds open), like (20, 5), or None",
     "retry_on": "It takes exception classes, like (ConnectionError,)",

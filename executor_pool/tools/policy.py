@@ -86,6 +86,8 @@ def _roles(given: object) -> dict[str, Any]:
     if not (isinstance(given, dict) and given):
         raise ConfigError('[approvers] must name at least one role, like finance = ["on-call"].')
     for role, names in given.items():
+        if role == "user":
+            raise ConfigError("In [approvers]: 'user' stands for each call's own user. Give this role another name.")
         if role.lower() in _Entry.model_fields:
             raise ConfigError(f"In [approvers]: {role!r} is a planner's rule. Move it under its [planners.NAME].")
         if not (

@@ -22,6 +22,7 @@ from planner_client.judging.defaults import filled
 from planner_client.judging.schedules import ScheduleOptions, StoredSchedule, check_schedule, ref_of, schedule_of
 
 from . import celery_tasks, django_connections
+from .account import CONNECT_SUFFIX, Account
 from .context import Context
 from .limits import Limit
 from .options import ToolOptions
@@ -35,7 +36,7 @@ Middleware = Callable[[Context, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 ThreadHook = Callable[[Context], AbstractContextManager[Any]]
 
 _ANY_OBJECT: dict[str, Any] = {"type": "object"}
-_KEPT_FOR_RECONCILE = ("timeout", "backoff", "queue", "retry_on", "breaker")
+_KEPT_FOR_RECONCILE = ("timeout", "backoff", "queue", "retry_on", "breaker", "account")
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class Registry:
         self._resources: list[Lifespan] = []
         self._tools: dict[str, Tool] = {}
         self._limits: dict[str, Limit] = {}
+        self._accounts: dict[str, Account] = {}
         self._middleware = Wrappers()
         self._schedules: dict[Ref, StoredSchedule] = {}
         self._notifier: str | None = None
@@ -223,6 +225,8 @@ class Registry:
             tool = Tool(function, given, schema, hidden=hidden)
             if tool.name in self._tools:
                 raise ConfigError("Another tool has this name. Give one of them name=.")
+            if (account := tool.options.account) and self._accounts.get(account.name, account) != account:
+                raise ConfigError(f"Another tool has a different account named {account.name!r}. Share one Account.")
             for name, limit in tool.limits.items():
                 if name in self._limits and (name in (tool.name, *self._tools)):
                     raise ConfigError(f"{name!r} names both a tool and a limit. Rename the limit.")
@@ -232,7 +236,18 @@ class Registry:
             raise ConfigError(f"Tool {given['name'] or function!r}: {error}") from None
         self._limits.update(tool.limits)
         self._tools[tool.name] = tool
+        if (account := tool.options.account) and account.name not in self._accounts:
+            self._add_account(account, tool.options.queue)
         return tool
+
+    def _add_account(self, account: Account, queue: str) -> None:
+        async def connect(ctx: Context, arguments: dict[str, Any]) -> Any:
+            return await ctx._linked().finish_connecting(account, arguments["sealed"])
+
+        self._accounts[account.name] = account
+        if account.uses_oauth:
+            given = {"name": account.name + CONNECT_SUFFIX, "effect": "read", "max_attempts": 3, "breaker": None}
+            self._add(connect, {**given, "queue": queue, "account": account}, _ANY_OBJECT, hidden=True)
 
     def _check(self) -> None:
         """What can be checked only once every tool is in."""

@@ -1,6 +1,7 @@
 """What a tool raises to tell the pool what happened."""
 
 import math
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 
@@ -39,6 +40,18 @@ class RetryLater(PoolError):
     ) -> None:
         super().__init__(message)
         self.after, self.limit, self.alone = _seconds(after), limit_name(limit) if limit else None, alone
+
+
+class CredentialRefused(PoolError):
+    """The provider has refused `ctx.credential`, as with a 401, and the call had no effect.
+
+    The pool refreshes the credential and calls the tool again. If that is refused too, or if the provider wants
+    further `scopes`, it asks the user to connect the account again.
+    """
+
+    def __init__(self, message: str = "The provider refused the credential.", *, scopes: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.scopes = (scopes,) if isinstance(scopes, str) else tuple(scopes)
 
 
 class OutcomeUnknown(PoolError):

@@ -66,6 +66,7 @@ class Tool:
             cache_for=options.cache_for,
             shared=options.shared or None,
             approvers=options.approvers,
+            account=options.account.name if options.account else None,
             breaker_per=options.breaker_per,
             subject=list(options.subject) or None,
         )
@@ -121,7 +122,8 @@ class Tool:
     @cached_property
     def revision(self) -> str:
         """Of what decides whether a call is valid and safe to repeat."""
-        return codec.digest(JUDGING, self.spec.schema, self.spec.effect, self.spec.by_worker)[:8]
+        spec = self.spec
+        return codec.digest(JUDGING, spec.schema, spec.effect, spec.by_worker, *filter(None, [spec.account]))[:8]
 
     def published(self, notifier: str | None) -> str:
         spec = replace(self.spec, revision=self.revision, notifier=notifier if self.spec.approval else None)
@@ -146,6 +148,7 @@ class Tool:
                 reconcile_after=options.reconcile and math.ceil(options.reconcile_after * 1000),
                 undo=options.undo and self.name + UNDO_SUFFIX,
                 approvers=options.approvers,
+                account=self.spec.account,
                 killed_after=options.isolation and round(options.timeout * 1000),
                 hidden=self.spec.hidden or None,
                 program=self.spec.program is not None or None,

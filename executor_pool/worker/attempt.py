@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from planner_client.core import codec
 from planner_client.core.errors import ConfigError, FilesUnavailable, did_you_mean
@@ -23,6 +23,7 @@ from ..ledger.stowed import has_stowed
 from ..ledger.tool_values import arguments_to_run
 from ..ledger.work import Claimed
 from ..tools import django_connections
+from ..tools.account import Account
 from ..tools.context import Context
 from ..tools.memory import Memory
 from ..tools.registry import Wrappers
@@ -32,10 +33,13 @@ from . import logs, outcomes
 from .attempt_files import WorkerFiles
 from .claim import Claim
 from .link import InnerCalls, Link
-from .outcomes import Outcome
+from .outcomes import NotYet, Outcome
 from .program_link import ProgramLink
 from .threads import run_hooked, to_the_end
 from .witness import Witness
+
+if TYPE_CHECKING:
+    from .accounts import Accounts, Credential
 
 _log = logging.getLogger(__name__)
 
@@ -71,6 +75,7 @@ class Host(Protocol):
     state: Any
     inner_calls: InnerCalls
     files: WorkerFiles
+    accounts: "Accounts | None"
 
     def send(self, report: Any) -> asyncio.Future[None]: ...
     def lingers(self, attempt: "Attempt", report: Any) -> None: ...
@@ -87,7 +92,8 @@ class Attempt:
         self.tool = engine.tools[tool_of(action)]
         self.trace: dict[str, str] | None = given.get("trace")
         self._engine, self._action, self._given = engine, action, given
-        self._salt = claimed["salt"]
+        self._salt, self._stored_credential = claimed["salt"], claimed.get("credential")
+        self._credential: Credential | None = None
         if "defaults" in given and not has_stowed(given):
             given["arguments"] = arguments_to_run(self.tool, action, given)
         self._link = (Link if self.tool.spec.program is None else ProgramLink)(engine.inner_calls, claimed)
@@ -201,6 +207,18 @@ class Attempt:
         self._log.trace_id = trace_id
         logs.current.set(self._log)
 
+    async def _authorize(self, account: Account) -> None:
+        accounts = self._engine.accounts
+        assert accounts
+        if not (credential := accounts.at_hand(account, self._action, self._stored_credential)):
+            if not self._was_checked:
+                self._check_claim()  # here, or a slow provider would make every claim stale
+            self._was_checked, credential = True, await accounts.obtain(account, self._action)
+            if "start_by" in self._action and self.claim.is_overdue():  # or all that waited would start at once
+                raise _Stale
+        self._credential, self.ctx.credential = credential, credential.grant.token
+        self._log.keep_secret(credential.grant.token)
+
     async def _stored(self, outcome: Outcome) -> Outcome:
         """The tool has returned, so its timeout no longer counts."""
         self._storing = asyncio.create_task(self._engine.files.store(self._action, outcome, self._log))
@@ -234,9 +252,14 @@ class Attempt:
 
     def _returned(self, value: Any) -> Outcome:
         is_final = self.is_write or "reconciles" in self._action
-        return outcomes.returned(value, self._log.mask, self._engine.files.most_bytes, is_final=is_final)
+        outcome = outcomes.returned(value, self._log.mask, self._engine.files.most_bytes, is_final=is_final)
+        if self._credential and outcome.output:
+            outcome.output = self._credential.hidden_in(outcome.output)
+        return outcome
 
     def _raised(self, error: BaseException) -> Outcome:
+        if isinstance(error, NotYet):
+            return error.outcome
         if isinstance(error, _Stale) and not self._called:
             return Outcome("unstarted", more={"misjudged": True} if isinstance(error, _Misjudged) else None)
         in_doubt = self._witness.in_doubt and self._called if self._witness else self._has_returned
@@ -274,6 +297,8 @@ class Attempt:
         if seal and self.tool.is_misjudged(self._given["arguments"], seal, self._salt):
             raise _Misjudged
         bound, middleware = self.tool.bind(self.ctx, self._given["arguments"]), self._engine.middleware.around_attempt
+        if (account := self.tool.options.account) and "connects" not in self._action:
+            await self._authorize(account)
         if not middleware and "reconciles" not in self._action:
             value = await self._invoke(bound)
             self._has_returned = True
@@ -377,6 +402,8 @@ class Attempt:
             report["cost"] = round(ctx._cost * MILLIONTHS)
         if "run" in self._action and self._ended:  # until then, the tool's thread may be changing it
             report |= _memory_report(ctx.memory)
+        if self._credential:
+            self._credential.complete(report)
         return report
 
     def _describe_fault(self, outcome: Outcome, report: dict[str, Any]) -> None:
@@ -397,7 +424,9 @@ class Attempt:
             named = push_back.limit if push_back.limit and self._has_limit(push_back.limit) else None
             report.update(codec.present(cool=math.ceil(1000 * after), limit=named))
         if not self.lingered or not self._ended:
-            level = logging.INFO if outcome.kind in ("refused", "invalid") or push_back else logging.WARNING
+            level = (
+                logging.INFO if outcome.kind in ("refused", "invalid", "unauthorized") or push_back else logging.WARNING
+            )
             said = f"{message}\n{detail}" if detail else message
             _log.log(level, "%s (%s), attempt %d: %s", self.tool.name, self.id, self.ctx.attempt, said)
 
@@ -409,7 +438,7 @@ class Attempt:
     def _note(self, kind: str, text: str) -> None:
         """Runs on the tool's thread. Only the latest note of each kind is sent."""
         waiting = bool(self._notes)
-        self._notes[kind] = text
+        self._notes[kind] = self._credential.hidden_in(text) if self._credential and kind == "checkpoint" else text
         if not waiting:
             self._engine.loop.call_soon_threadsafe(self._send_notes)
 

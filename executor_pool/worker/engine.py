@@ -16,10 +16,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from planner_client.core.errors import PoolError
 
+from ..ledger.credentials import CredentialLedger
 from ..ledger.work import Claimed, ClaimRequest, Membership, Report, Work, WorkLedger
 from . import logs
 from .attempt import Attempt
@@ -31,6 +32,9 @@ from .occupancy import Occupancy
 from .outbox import Outbox
 from .reviewer import Reviewer
 from .tracing import traced
+
+if TYPE_CHECKING:
+    from .accounts import Accounts
 
 _log = logging.getLogger(__name__)
 
@@ -67,7 +71,8 @@ class Engine:
         self.threads = ThreadPoolExecutor(sys.maxsize, "tool", hooks.prepare_thread)
         self.state: Any = None
         self.occupancy = Occupancy(slots, len(member.tools), self._claim_for_room)
-        self.inner_calls = InnerCalls(member.settings.address, self.occupancy)
+        self.accounts = _accounts_of(member, ledger)
+        self.inner_calls = InnerCalls(member.settings.address, self.occupancy, self.accounts)
         self.files = WorkerFiles(ledger.store)
         self.attempts: dict[Attempt, None] = {}
         self.lingering: set[Attempt] = set()
@@ -95,6 +100,8 @@ class Engine:
                 yield
             finally:
                 self.threads.shutdown(wait=False)
+                if self.accounts:
+                    await self.accounts.close()
                 await self.inner_calls.client.close()
 
     @property
@@ -251,6 +258,15 @@ class Engine:
         claim.unreported += 1
         self._reviews.add(task := self.loop.create_task(report_each()))
         task.add_done_callback(self._reviews.discard)
+
+
+def _accounts_of(member: Membership, ledger: WorkLedger) -> "Accounts | None":
+    if not member.keyring:
+        return None
+    from .accounts import Accounts  # it needs the extra
+
+    credentials = CredentialLedger(ledger.store, member.name, round(member.settings.lease_seconds * 1000))
+    return Accounts(credentials, member.keyring, member.accounts)
 
 
 def _set_timers(attempts: list[Attempt]) -> None:

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from planner_client import Client, Handle, Result, Status
 from planner_client.core import codec
@@ -20,8 +20,12 @@ from planner_client.submitting.submitted_files import identified
 
 from ..ledger.record import lineage_of, run_specs, tool_of
 from ..ledger.work import Claimed
+from ..tools.account import Account
 from . import logs
 from .occupancy import Occupancy
+
+if TYPE_CHECKING:
+    from .accounts import Accounts
 
 _WITHOUT_EFFECT = (Status.FAILED, Status.CANCELLED, Status.EXPIRED, Status.REJECTED)
 
@@ -29,7 +33,8 @@ _WITHOUT_EFFECT = (Status.FAILED, Status.CANCELLED, Status.EXPIRED, Status.REJEC
 class InnerCalls:
     """What the attempts of one engine share."""
 
-    def __init__(self, address: Address, occupancy: Occupancy) -> None:
+    def __init__(self, address: Address, occupancy: Occupancy, accounts: "Accounts | None") -> None:
+        self.accounts = accounts
         self.loop, self.thread, self.occupancy = asyncio.get_running_loop(), threading.current_thread(), occupancy
         self.client = Client(address.url, namespace=address.namespace, patience=FOREVER)
         self.connection = self.client._connection
@@ -72,6 +77,10 @@ class Link:
 
     def undone_output(self) -> Any:
         return self._claimed["input"].get("undone")
+
+    async def finish_connecting(self, account: Account, sealed_url: str) -> Any:
+        assert self._calls.accounts
+        return await self._calls.accounts.finish_connecting(account, self._claimed["action"], sealed_url)
 
     def call(self, call: Call, timeout: float | None) -> Any:
         return self.either_way(self._call(self._keyed(call), timeout))
@@ -126,9 +135,13 @@ class Link:
         except codec.NotJSON as error:
             raise ConfigError(f"The arguments {error}.") from None
         if log := logs.current.get():
+            if log.ctx.credential and log.ctx.credential in codec.dumps(
+                [identified(call.arguments, []), call.metadata]
+            ):
+                raise ConfigError("Redis would keep this credential in the clear. Give the inner tool account= too.")
             for secret in passed:  # the inner call's output or error may repeat it
                 log.keep_secret(secret)
-            self._secrets = list(log.secrets or ())
+            self._secrets = [secret for secret in log.secrets or () if secret != log.ctx.credential]
         self._made[what] += 1
         key = f"inner:{codec.digest(self._claimed['salt'], lineage_of(action)['key'], what, nth or self._made[what])}"
         return replace(

@@ -68,6 +68,7 @@ class Node:
         registry._check()
         tools = select_tools(registry, queues, settings, isolated=pool == "prefork")
         self.member = Membership(worker_name(hostname, has_children=pool == "prefork"), registry, tools, settings)
+        _ = self.member.keyring  # refuses a worker that lacks a secret key, before anything is started
         self.hostname, self._app, self._pool, self._queues = hostname, app, pool, queues
         self.wake_hub: Callable[[], object] = lambda: None
         self._keeper: Keeper | None = None

@@ -15,7 +15,15 @@ from planner_client.core import codec
 from planner_client.core.files import File, gathered, with_references
 from planner_client.judging.submission import invalid_arguments
 
-from ..tools.signals import ApprovalNeeded, Deferred, OutcomeUnknown, RetryLater, ToolError, WaitsForCalls
+from ..tools.signals import (
+    ApprovalNeeded,
+    CredentialRefused,
+    Deferred,
+    OutcomeUnknown,
+    RetryLater,
+    ToolError,
+    WaitsForCalls,
+)
 from ..tools.signature import InvalidArguments
 from ..tools.tool import Tool
 from .salvage import salvaged
@@ -46,6 +54,13 @@ class Outcome:
     """Those of its output that have yet to be stored."""
 
 
+class NotYet(BaseException):
+    """The tool cannot be called yet, and `outcome` says what the call waits for."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
 def returned(value: Any, mask: Callable[[str], str], most: int, *, is_final: bool) -> Outcome:
     """`is_final`: the tool cannot run again for its output, so as much as possible of that is kept."""
     files: dict[str, File] = {}
@@ -74,7 +89,7 @@ def _dropped(error: codec.NotJSON, mask: Callable[[str], str], kept: str | None)
 def vouches(tool: Tool, error: BaseException) -> bool:
     """Whether a tool that raises this says that it had no effect."""
     return isinstance(
-        error, (ToolError, RetryLater, ApprovalNeeded, WaitsForCalls, *tool.options.retry_on)
+        error, (ToolError, RetryLater, CredentialRefused, ApprovalNeeded, WaitsForCalls, *tool.options.retry_on)
     ) and not isinstance(error, OutcomeUnknown | Deferred)
 
 
@@ -114,7 +129,7 @@ def _of_exception(tool: Tool, error: BaseException, called: bool, in_doubt: bool
     while (
         isinstance(error, BaseExceptionGroup)
         and len(error.exceptions) == 1
-        and error.subgroup((Deferred, ApprovalNeeded, WaitsForCalls))
+        and error.subgroup((Deferred, ApprovalNeeded, WaitsForCalls, CredentialRefused))
     ):
         error = error.exceptions[0]
     if isinstance(error, Deferred):
@@ -127,6 +142,10 @@ def _of_exception(tool: Tool, error: BaseException, called: bool, in_doubt: bool
         if isinstance(error, ApprovalNeeded):
             question = codec.present(summary=error.summary, role=error.role, digest=error.digest)
             return Outcome("asks", more={"question": question})
+        if isinstance(error, CredentialRefused):
+            asked = codec.present(scopes=codec.clean(" ".join(error.scopes), 2000) or None)
+            kind = "unauthorized" if tool.options.account else "retry"
+            return Outcome(kind, "credential_refused", str(error), alone=True, more={"credential": asked})
         if isinstance(error, ToolError):
             code = str(getattr(error, "code", None) or "")  # a subclass may set none, or an HTTP status
             return Outcome("refused", code if re.fullmatch(r"\w{1,64}", code) else "tool_error", str(error))

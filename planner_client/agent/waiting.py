@@ -26,7 +26,7 @@ def request_in(standing: str) -> int | None:
 
 
 def is_pending(standing: str) -> bool:
-    return standing == "pending" or request_in(standing) is not None
+    return standing.startswith("pending") or request_in(standing) is not None
 
 
 def is_open(standing: str) -> bool:

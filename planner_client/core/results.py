@@ -10,6 +10,9 @@ from .wire import View, Waiting
 
 MILLIONTHS = 1_000_000  # the ledger counts cost in these, so that sums are exact
 
+USER = "user"
+"""The role of a call's own user."""
+
 
 class Status(StrEnum):
     """Where an action stands. The first three are open, and the others are ways to end."""
@@ -156,10 +159,16 @@ class ActionState:
     progress: Progress | None
     tenant: str | None = None
     summary: str | None = None
-    """What the tool has asked a person to approve."""
+    """What the tool has asked a person to approve. If its user is to confirm, it is by default the call in full."""
     user: str | None = None
     request: int | None = None
     """While it awaits approval: the number of that request, from 1. A decision names it."""
+    role: str | None = None
+    """Who may decide that request. If it is "user", pass their answer to `client.approve` or `client.deny`."""
+    account: str | None = None
+    """The account that its user has yet to connect."""
+    connect_url: str | None = field(default=None, repr=False)
+    """Where to send them for that, unless the account takes an API key. Show it to that user only."""
     _reason: str | None = field(default=None, repr=False, compare=False)
     """`waiting` as the ledger names it."""
 
@@ -178,7 +187,8 @@ class ActionState:
             action.get("summary"),
             action.get("user"),
             action.get("request"),
-            view["waiting"]["reason"] if "waiting" in view else None,
+            view.get("waiting", {}).get("role"),
+            _reason=view["waiting"]["reason"] if "waiting" in view else None,
         )
 
 
@@ -194,6 +204,8 @@ _WAITS = {
     "cooldown": "the provider asked the limit {limit} to cool down",
     "concurrency": "it waits on the concurrency limit {limit}",
     "suspect": "it lost a worker before, and waits to run apart from other such calls",
+    "account": "it waits for its user to connect their {account} account",
+    "prompt": "it waits for its user, who has yet to answer its call {behind}",
     "later": "it waits for its start time",
     "deferred": "it waits to be completed from outside",
     "poll": "its work goes on outside, and it waits to look again",
@@ -212,8 +224,10 @@ def describe_wait(waiting: Waiting | None) -> str | None:
     if not waiting:
         return None
     limit = f"{waiting.get('limit')}" + (f" for {waiting['key']}" if "key" in waiting else "")
-    facts = {"limit": limit, "queue": waiting.get("queue"), "behind": waiting.get("behind")}
+    facts = {"limit": limit, **{name: waiting.get(name) for name in ("queue", "behind", "account")}}
     text = _WAITS.get(waiting["reason"], waiting["reason"]).format(**facts)
+    if waiting.get("role") == USER:
+        return "it waits for its user to confirm it"
     if "role" in waiting:
         text += f" (role {waiting['role']})"
     return f"{text}, for {_length(waiting['seconds'])} more" if waiting.get("seconds", 0) >= 0.1 else text

@@ -139,6 +139,19 @@ class Waiting(TypedDict, total=False):
     seconds: float
     behind: str
     role: str
+    account: str
+
+
+class Prompt(TypedDict, total=False):
+    """What a call, or one within it, asks of its user: to connect an `account`, or to decide a `request`."""
+
+    account: str
+    connect_url: str
+    request: int
+    tool: str
+    summary: str
+    input: Input
+    """Masked. It comes where the tool has given no summary."""
 
 
 class View(TypedDict, total=False):
@@ -148,6 +161,7 @@ class View(TypedDict, total=False):
     """The output is large, and comes only when it is asked for."""
     duplicate: bool
     waiting: Waiting
+    prompt: Prompt
     progress: dict[str, Any]
 
 

@@ -43,6 +43,8 @@ class ToolSpec:
     approvers: str | None = None
     shared: bool | None = None
     """Its cached outputs go to all planners and users of a tenant."""
+    account: str | None = None
+    """The name of the account in which it acts for the call's user."""
     interpreted: list[str] | None = None
     """The arguments whose values only the tool's own code can tell, as where a validator lowers a text."""
     by_worker: bool | None = None
@@ -62,6 +64,7 @@ class ToolSpec:
     def _terms(self) -> str | None:
         """Stands for all that a call is judged by; None if nothing depends on its arguments."""
         options = [self.key, self.limits, self.cost, self.approval, self.breaker_per, self.by_worker]
+        options += [self.account] if self.account and self.key else []  # which makes the key each user's own
         return digest(JUDGING, self.schema, options)[:8] if any(options) else None
 
     @cached_property

@@ -215,6 +215,9 @@ class Submission:
             return arguments, _unknown_tool(self.call.tool, catalog)
         if spec._unknown:
             return arguments, too_old(spec.name, spec._unknown[0])
+        if spec.account and not self.call.user:
+            message = f"The tool {spec.name} acts in a user's {spec.account} account, and this call has no user."
+            return arguments, rejection or Fault(code="no_user", message=message)
         if spec.by_worker and self.replayed_input and isinstance(arguments, dict):  # it may state what was made for it
             made = made_defaults(spec, self.replayed_input)
             arguments = without(arguments, [(path, value) for path, value in made if at(arguments, path) == value])
@@ -319,6 +322,8 @@ def _add_fallback(action: dict[str, Any], given: Input, spec: ToolSpec | None, c
     """Only if the fallback takes these very arguments without approval."""
     arguments = given["arguments"]
     if spec is None or spec._unknown or spec._schema.check(arguments) != (arguments, None):
+        return
+    if spec.account and not context["user"]:
         return
     judge = Judge(spec, arguments, context, salt, secrets=given.get("secrets", ()))
     try:  # without `terms`, a worker judges it before it starts

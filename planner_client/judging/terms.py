@@ -85,14 +85,16 @@ class Judge:
         # The key of a tool that takes a secret, and reads none, may be stored with the salt or without it.
         salts = (self._salt, None) if self._secrets & template.arguments else (None, self._salt)
 
-        def digests(spellings: Iterable[Any]) -> dict[str, None]:
-            head = (self.spec.name, self._context["tenant"])
+        def digests(spellings: Iterable[Any], *, per_user: bool = bool(self.spec.account)) -> dict[str, None]:
+            tenant = self._context["tenant"]
+            head = (self.spec.name, [tenant, self._context["user"]] if per_user else tenant)
             distinct = {codec.dumps(each): each for each in spellings}.values()
             return dict.fromkeys(codec.digest("tool", salt, *head, each) for each in distinct for salt in salts)
 
         keys = digests([values])
         others = other_spellings(template, self.spec._schema, self._arguments, self.defaults, self._context)
-        return list(keys | digests(others)), len(keys) - 1
+        before_account = digests([values], per_user=False) if self.spec.account else {}
+        return list(keys | before_account | digests(others)), len(keys) - 1
 
     def cache_key(self) -> str:
         """A tool can read all of `ctx`, so its output is only for calls with the same, unless it is `shared`."""

@@ -6,6 +6,8 @@
 --   joined           (action, item)     a call joins it, by `item.joined_by`; it is saved afterwards
 --   asks             (action)           its tool has stopped to ask a person
 --   awaits_approval  (action)           it has begun to wait for a person
+--   awaits_connection (action)          it has begun to wait for its user to connect an account
+--   stops_asking     (action)           either of those waits is over, however that came about
 --   approved         (action)           a person has approved it
 --   in_doubt         (action)           it is `unknown`, and its attempt has ended or was given up
 --   answered         (action, outcome)  an internal action's tool has given its verdict
@@ -20,7 +22,7 @@
 local follow_ups = {}
 do
   local listeners = {accepted = {}, joined = {}, awaits_approval = {}, approved = {}, in_doubt = {}, answered = {}, ended = {},
-    asks = {}, reassessed = {}, retained = {}, replayed = {}, lost = {}, saved = {}, progressed = {}}
+    asks = {}, awaits_connection = {}, stops_asking = {}, reassessed = {}, retained = {}, replayed = {}, lost = {}, saved = {}, progressed = {}}
 
   function follow_ups.on(moment, listener) table.insert(listeners[moment], listener) end
 

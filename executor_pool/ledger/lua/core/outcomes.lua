@@ -3,6 +3,7 @@
 --@include health
 --@include backoff
 --@include approval
+--@include connections
 --@include deferred
 --@include memory
 --@include fallback
@@ -17,12 +18,15 @@
 --   deferred   it raised Deferred, with `defer`    asks  it called require_approval, with `question`
 --   waits      it is a program, and waits for its calls
 --   unstarted  the claim went stale, and the tool was never called
+--   unconnected  the user must first connect an account, which `credential` names, so the tool was never called
+--   unauthorized the tool raised CredentialRefused about the version in `credential`
 
 local outcomes = {}
 do
   local MOST_LOSSES = 4
   local BUCKETS = {5, 25, 100, 250, 1000, 2500, 10000, 60000}
   local VERDICTS = {returned = 'well', refused = 'well', deferred = 'well', bad_output = 'well', retry = 'ill', crashed = 'ill', timeout = 'ill'}
+  local UNCALLED = {unstarted = true, invalid = true, unconnected = true}
   local DOUBTFUL = {crashed = true, timeout = true, cancelled = true, lost = true, shutdown = true}
 
   local function requeue(action, outcome, event, delay)
@@ -86,7 +90,7 @@ do
     take_back(action)
     if action.cancel and action.deferred then return deferred.abandon(action) end
     if action.cancel then return lifecycle.finish(action, 'cancelled', {error = lifecycle.cancellation(action)}) end
-    if role and not approval.members(role) then
+    if approval.is_unknown(role) then
       return lifecycle.refuse(action, {code = 'unknown_role', message = 'The call needs the approval of ' .. role
         .. ', and the policy has no such role. Add it under [approvers].'})
     end
@@ -98,6 +102,26 @@ do
     follow_ups.announce('awaits_approval', action)
   end
 
+  local function wait_for_connection(action, lack)
+    if not connections.wait(action, lack) then return requeue(action, {error = action.error}, 'handed_back') end
+    lifecycle.set_status(action, 'queued')
+    action.lease = nil
+    if lifecycle.deadline(action) then set_due('expire', action.id, action.expires_at) end
+    journal.add('held', action, actions.save(action))
+    follow_ups.announce('awaits_connection', action)
+  end
+
+  -- The attempt does not count. The next one refreshes the credential or, after a second refusal, asks the user.
+  local function retry_unauthorized(action, outcome)
+    follow_ups.announce('asks', action)
+    take_back(action)
+    if action.cancel and action.deferred then return deferred.abandon(action) end
+    if action.cancel then return lifecycle.finish(action, 'cancelled', {error = lifecycle.cancellation(action)}) end
+    outcome.credential.count = (action.refusals and action.refusals.count or 0) + 1
+    action.refusals = outcome.credential
+    requeue(action, outcome, 'handed_back')
+  end
+
   local function never_started(action, outcome)
     gates.correct(action, function() return 0 end)
     take_back(action)
@@ -105,7 +129,9 @@ do
     if action.cancel and not action.deferred then
       lifecycle.finish(action, 'cancelled', {error = lifecycle.cancellation(action)})
     elseif outcome.kind == 'unstarted' then
-      requeue(action, {error = action.error}, 'handed_back')
+      requeue(action, {error = action.error}, 'handed_back', outcome.delay)
+    elseif outcome.kind == 'unconnected' then
+      wait_for_connection(action, outcome.credential)
     elseif outcome.revision ~= action.revision and catalog.is_served(tool, action.revision) then
       -- Mid-deploy: a worker with the schema that the call was checked against is up.
       requeue(action, {}, 'handed_back', 250)
@@ -139,6 +165,8 @@ do
     local kind, is_write = outcome.kind, action.effect == 'write'
     if is_write and DOUBTFUL[kind] then return lifecycle.finish(action, 'unknown', outcome) end
     action.lease = nil
+    if kind == 'unauthorized' then return retry_unauthorized(action, outcome) end
+    action.refusals = nil
     if kind == 'asks' then return ask_person(action, outcome) end
     if kind == 'waits' and not action.cancel then return programs.wait(action, outcome) end
     if kind == 'deferred' or (action.deferred and (kind == 'retry' or DOUBTFUL[kind])) then
@@ -176,7 +204,7 @@ do
     health.record(action, not pushed_back and VERDICTS[outcome.kind] or nil)
     local has_returned = outcome.kind == 'returned' or outcome.kind == 'bad_output'
     local completion = action.completed and not has_returned and decode(actions.payload(action, 'completion'))
-    if (outcome.kind == 'unstarted' or outcome.kind == 'invalid') and not completion then return never_started(action, outcome) end
+    if UNCALLED[outcome.kind] and not completion then return never_started(action, outcome) end
     account(action, outcome)
     action.logged, action.start_by = nil, nil
     if not completion then return decide(action, outcome) end

@@ -2,12 +2,16 @@
 --@include lifecycle
 --@include releases
 -- The wait for a person's decision. It ends the action if nobody decides in time.
+-- The role `USER` is in no policy: only the call's own user has it.
 
-local approval = {}
+local approval = {USER = 'user'}
 do
   holds.define('approval', {
     deadline = true,
-    lifted = function(action) lifecycle.unlist('awaiting_approval', action) end,
+    lifted = function(action)
+      lifecycle.unlist('awaiting_approval', action)
+      follow_ups.announce('stops_asking', action)
+    end,
     due = function(action)
       local error = {code = 'approval_expired', message = 'Nobody approved the call in time.'}
       if action.first_started_at then return lifecycle.refuse(action, error) end
@@ -35,8 +39,12 @@ do
 
   function approval.members(role) return (policy.approvers() or NONE)[role] end
 
-  -- Why this person may not decide for the role, if that is so.
-  function approval.objection(role, by)
+  function approval.is_unknown(role) return role and role ~= approval.USER and not approval.members(role) end
+
+  -- Why this person may not decide for the role, if that is so. `is_own_user`: they come as the call's own user.
+  function approval.objection(role, by, is_own_user)
+    if is_own_user then return role ~= approval.USER and "This call is not its user's to decide. It needs an approver." end
+    if role == approval.USER then return "Only the call's own user may decide it, in their app. You can cancel it." end
     if not role then return nil end
     for _, name in ipairs(approval.members(role) or NONE) do
       if name == by then return nil end
@@ -58,8 +66,14 @@ do
   function approval.deny(action, decision)
     action.approval = decision
     local because = decision.reason and ': ' .. decision.reason or '.'
-    lifecycle.refuse(action, {code = 'denied', message = 'A person denied this call' .. because})
+    lifecycle.refuse(action, {code = 'denied', message = (decision.is_user and 'The user' or 'A person') .. ' denied this call' .. because})
   end
+
+  follow_ups.on('awaits_approval', function(action)
+    if action.user or approval.role_of(action) ~= approval.USER then return end
+    lifecycle.refuse(action, {code = 'no_user', message = 'The call needs the confirmation of its user, and was made for none.'})
+    return true
+  end)
 
   hooks.add('needs_approval', {
     admits = function(item)

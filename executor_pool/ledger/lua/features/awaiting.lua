@@ -1,10 +1,12 @@
 --@include ordered
 --@include gates
+--@include prompts
 -- The wait for other calls. An action follows some calls, and hears when one of them changes: its hold `calls` is
 -- lifted or, if it is running, its client gets a notice under the topic "lease <its lease>".
 --
 -- A call's standing is "moving" while it is queued or runs, "approval <number of the request>", "pending" while
 -- it waits for anything else that may take days, its status once it has ended, and "missing" once it is forgotten.
+-- After "pending" may follow words that tell one wait for a user's account from the next.
 -- A follower says which standings it has seen, so that no change can slip in before it follows. Its interest is
 -- one of INTERESTS, each of which includes those before it. `followers:<interest> <id>` holds a call's followers.
 
@@ -27,6 +29,8 @@ do
     if not action then return 'missing' end
     if action.ended_at then return action.status end
     if action.status == 'awaiting_approval' then return 'approval ' .. whole(action.asked) end
+    local prompted = prompts.standing(action)
+    if prompted then return prompted end
     local reason = (action.hold or NONE).reason
     local is_pending = action.deferred or reason == 'later' or (reason == 'ordered' and is_behind_unknown(action))
       or (reason == 'calls' and action.program and (action.follows or NONE).interest ~= 'standing')  -- so are all of its calls

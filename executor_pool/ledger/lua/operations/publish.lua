@@ -20,7 +20,7 @@ local is_lost = copy and (copy.epoch ~= meta.epoch or copy.version + 0 > meta.ve
 local function missing_role()
   for tool, json in pairs(request.rules) do
     local role = decode(json).approvers
-    if role and not approval.members(role) then
+    if approval.is_unknown(role) then
       return 'The tool ' .. tool .. ' has approvers=' .. role .. ', and the policy in force has no such role. Add `'
         .. role .. ' = ["name"]` under [approvers] in the policy.'
     end

@@ -1,8 +1,8 @@
 -- Reads actions for a planner. With `waiter` it also fetches large outputs, and signs that client up
 -- for the results of those that have not ended.
 --
--- Request: {ids, waiter}. Reply: for each id null, or its view with `waiting` and `progress`. The list
---   ends early once it is large.
+-- Request: {ids, waiter}. Reply: for each id null, or its view with `waiting`, `prompt` and `progress`.
+--   The list ends early once it is large.
 -- Events: ended, for an action that expired while no worker was up.
 
 local MOST_BYTES = 524288
@@ -17,7 +17,8 @@ local function view_of(action)
     return views.for_planner(action)
   end
   if request.waiter then results.sign_up(action, request.waiter) end
-  return views.for_planner(action, member('waiting', encode(waiting(action))) .. member('progress', actions.payload(action, 'progress')))
+  return views.for_planner(action, member('waiting', encode(waiting(action))) .. member('prompt', prompts.view(action))
+    .. member('progress', actions.payload(action, 'progress')))
 end
 
 local pieces, bytes = {'['}, 0

@@ -1,3 +1,4 @@
+--@include credentials
 --@include leases
 --@include review
 --@include ordered
@@ -62,6 +63,7 @@ do
     put(pieces, ',"rival":', rival)
     put(pieces, ',"checkpoint":', checkpoint)
     put(pieces, ',"memory":', memory)
+    if action.user and not for_review then put(pieces, ',"credential":', credentials.for_attempt(action)) end
     bytes = bytes + #record + #input + #(checkpoint or '') + #(memory or '') + #(rival or '')
     -- A failover that forgot this start would repeat the write, or overrun the limit.
     if not for_review and (action.effect ~= 'read' or action.logged or leased[#leased] ~= '') then server.replicate(true) end

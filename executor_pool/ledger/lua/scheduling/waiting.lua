@@ -2,7 +2,7 @@
 --@include approval
 --@include ordered
 --@include awaiting
--- Why an action has not ended: {reason, limit, key, queue, seconds, behind, role}, or nil if it has.
+-- Why an action has not ended: {reason, limit, key, queue, seconds, behind, role, account}, or nil if it has.
 
 local function waiting(action)
   if action.ended_at then return nil end
@@ -14,6 +14,10 @@ local function waiting(action)
     return {reason = is_stuck and 'stuck' or 'ordered', limit = limit, key = key ~= '' and key or nil, behind = id}
   elseif hold.reason == 'later' or hold.reason == 'deferred' or hold.reason == 'poll' then
     return {reason = hold.reason, seconds = math.max(0, hold.till - now) / 1000}
+  elseif hold.reason == 'account' then
+    return {reason = 'account', account = hold.account}
+  elseif action.prompt and action.status ~= 'awaiting_approval' then
+    return {reason = 'prompt', behind = action.prompt}
   elseif hold.reason == 'calls' then
     local asker = awaiting.first_to_ask(action)
     return {reason = asker and 'inner_approval' or 'calls', behind = asker}
