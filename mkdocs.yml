@@ -20,6 +20,7 @@ nav:
           - conversations.md
           - limits.md
           - governance.md
+          - tenants.md
           - waiting.md
           - files.md
           - toolkit.md

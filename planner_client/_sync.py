@@ -29,7 +29,7 @@ class SyncHandle(Blocking[Handle]):
     cancel = blocking(Handle.cancel)
     """Stops the action; False if it had already ended. `result` says how a running one came out.
 
-    An action that belongs to another planner goes on, and only this handle stops waiting.
+    An action that belongs to another planner, user or run goes on, and only this handle stops waiting.
     """
 
     @property

@@ -47,7 +47,11 @@ class SyncOperator(Blocking[Operator], Closing):
     Raises `Refused` if `arguments` are given, and an earlier replay had others.
     """
     replay_many = blocking(Operator.replay_many)
-    """`which` is ids or a filter. A filter without a status means failed and unknown. `arguments` needs one id."""
+    """`which` is ids or a filter. A filter without a status means failed and unknown. `arguments` needs one id.
+
+    With `skip_repeats`, which is the default for a filter, a write is skipped if the same call has since been made
+    again, and of a run's identical failures only the last is replayed.
+    """
     cancel_many = blocking(Operator.cancel_many)
     """A filter without a status means all that have not ended."""
     resolve_many = blocking(Operator.resolve_many)

@@ -57,8 +57,8 @@ class ChangedArguments(Machine):
         if differs and action.status == "awaiting_approval" and not change(model, action, *wanted):
             assert "error" in reply
             return
-        assert reply["applied"] == model.decide(action, "approve")
-        assert (rig.state(action.id).get("idempotency_key") != provider_key) == (differs and reply["applied"])
+        assert ("error" not in reply) == model.decide(action, "approve")
+        assert (rig.state(action.id).get("idempotency_key") != provider_key) == (differs and "error" not in reply)
 
     @rule(
         tool=one_of(["wire", "wire", "save", "quote"]),
