@@ -20,7 +20,8 @@ from planner_client.judging.signatures import CheckedSignature
 
 _SECONDS, _BYTES, _CHECKS_TO_A_SESSION, _MOST_TOLD = 5, 256 << 20, 200, 10
 _SUFFIX = "__tool"
-_FIRST_LINES = ["_halt()", "import asyncio", "from typing import Any, Mapping, Sequence, TypedDict"]
+_FIRST_LINES = ["halt__()", "import asyncio", "from typing import Any, Mapping, Sequence, TypedDict"]
+_STUBS = "from typing import Any\ndef halt__() -> None: ...\nunset__: Any"
 _DIAGNOSTIC = re.compile(r"^main\.py:(\d+):\d+: \w+\[[\w-]+\] (.*)", re.MULTILINE)
 _WORKS_ANYWAY = re.compile("string literal key|with key of type")
 """A result's field may be chosen by a variable."""
@@ -46,7 +47,7 @@ class Checker:
         head = list(_FIRST_LINES)
         for name, tool in functions.items():
             # The function is then a variable, which the program is free to use for something else.
-            signature = str(CheckedSignature(tool, runner, head))
+            signature = str(CheckedSignature(tool, runner, head)).replace(" = ...", " = unset__")
             head += [f"async def {name}{_SUFFIX}{signature}: raise RuntimeError", f"{name} = {name}{_SUFFIX}"]
         async with self._lock:
             is_fit = False
@@ -86,7 +87,7 @@ class Checker:
             pool.checkout(
                 limits={"max_memory": _BYTES, "max_suspensions": 1 << 20},
                 type_check=True,
-                type_check_stubs="def _halt() -> None: ...",
+                type_check_stubs=_STUBS,
                 type_check_format="concise",
             )
         )

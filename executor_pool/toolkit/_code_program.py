@@ -41,6 +41,7 @@ _STINT_SECONDS = 10
 _MOST_SLEEP = 7 * 86400
 _MOST_SNAPSHOT_BYTES = 4 << 20
 _MOST_NOTES, _MESSAGE_CHARACTERS, _LAST_WRITES_SECONDS = 20, 3800, 5
+_REMOVED = Failure("program_diverged", "The result of one of the program's calls has been erased.")
 
 
 class OpenCall(TypedDict):
@@ -73,6 +74,10 @@ class State:
     value: Any = None
 
 
+class _UselessSnapshot(Exception):
+    """It is damaged, or of another version of the interpreter."""
+
+
 class Program:
     def __init__(self, ctx: Context, link: ProgramLink, interpreters: Interpreters, code: str) -> None:
         self._ctx, self._link, self._interpreters, self._code = ctx, link, interpreters, as_typed(code)
@@ -86,10 +91,13 @@ class Program:
             if not self._link.recorded_steps:
                 self._state.functions = await self._check()
             snapshot = await self._link.snapshot() if self._link.recorded_steps else None
-            return await self._run_from(snapshot) or await self._run_from(None) or {}
+            with suppress(_UselessSnapshot):
+                return await self._run_from(snapshot)
+            return await self._run_from(None)
         except MontyCrashedError:
             raise RetryLater("The program's interpreter was lost.", alone=True) from None
-        except Failure as failure:
+        except (Failure, NotFound) as error:
+            failure = error if isinstance(error, Failure) else _REMOVED
             printed = self._output()["printed"]
             message = failure.message + (f"\nIt printed last: {printed[-400:].strip()}" if printed else "")
             raise ToolError(await self._with_writes(message), code=failure.code) from None
@@ -109,11 +117,10 @@ class Program:
             raise ToolError("\n".join(["Nothing ran. Correct the program:", *faults]), code="invalid_program")
         return {name: tool.name for name, tool in named.items()}
 
-    async def _run_from(self, snapshot: str | None) -> dict[str, Any] | None:
-        """None if the snapshot cannot be used."""
+    async def _run_from(self, snapshot: str | None) -> dict[str, Any]:
         async with self._interpreters.one(self._code, self._link.clock, self._link.seed) as self._interpreter:
-            if snapshot and not await self._restore(snapshot):
-                return None
+            if snapshot:
+                await self._restore(snapshot)
             await self._catch_up()
             if not self._state.steps:
                 await self._advance(Step(functions=self._state.functions), {})
@@ -140,20 +147,17 @@ class Program:
             for step in steps:
                 if "failure" in step:
                     raise Failure(*step["failure"])
-                outputs = await asyncio.gather(*map(self._output_again, step.get("answers", ())))
+                outputs = await together(map(self._output_again, step.get("answers", ())))
                 if await self._apply(step, dict(outputs)) != step["made"]:
                     raise Failure("program_diverged", "Run again after a restart, the program made other calls.")
 
     async def _output_again(self, answer: Answer) -> tuple[int, Any]:
         if "digest" not in answer:
             return answer["number"], None
-        try:
-            output = (await self._link.result(answer["id"])).output
-            if codec.digest(output) == answer["digest"]:
-                return answer["number"], output
-        except NotFound:
-            pass
-        raise Failure("program_diverged", f"The output of its call {answer['id']} has been removed since it was read.")
+        output = (await self._link.result(answer["id"])).output
+        if codec.digest(output) != answer["digest"]:
+            raise NotFound(answer["id"])
+        return answer["number"], output
 
     async def _advance(self, step: Step, outputs: dict[int, Any]) -> None:
         """Takes a new step, and records it."""
@@ -282,20 +286,19 @@ class Program:
         packed = zlib.compress(head + b"\n" + dump, 1)
         return base64.b64encode(packed).decode() if len(packed) <= _MOST_SNAPSHOT_BYTES else None
 
-    async def _restore(self, snapshot: str) -> bool:
+    async def _restore(self, snapshot: str) -> None:
         try:
             head, _, dump = zlib.decompress(base64.b64decode(snapshot)).partition(b"\n")
             version, fields, printed = codec.loads(head)
             if version != VERSION:
-                return False
+                raise ValueError(f"it is of version {version}")
             state, self._interpreter.printed = State(**fields), Printed(**printed)
             await self._interpreter.load(dump)
         except (MontyError, ValueError, TypeError, zlib.error) as error:
             _log.info("The program is rebuilt from its steps, since its snapshot cannot be used: %s", error)
-            return False
+            raise _UselessSnapshot from None
         state.open = {int(number): call for number, call in state.open.items()}
         self._state, self._snapshot_steps = state, state.steps
-        return True
 
     async def _with_writes(self, message: str) -> str:
         """Stops the calls that have not started, and gives those that run a moment to end."""

@@ -33,7 +33,7 @@ def listed(what: str, values: str | Iterable[str], example: str) -> list[str]:
 
 def check_positive(**figures: float) -> None:
     for name, figure in figures.items():
-        kinds = (int, float) if name.endswith("timeout") else (int,)
+        kinds = (int, float) if name.endswith(("timeout", "seconds")) else (int,)
         if type(figure) not in kinds or not 0 < figure < 1e9:
             raise ConfigError(f"{name} must be a {'whole ' * (float not in kinds)}number above 0, not {figure!r}.")
 

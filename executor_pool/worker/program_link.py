@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from planner_client import Handle, Result
+from planner_client._handle import Asker
 from planner_client.core import codec
 from planner_client.core.calls import Call
 from planner_client.judging.catalog import ToolSpec
@@ -26,6 +27,7 @@ class ProgramLink(Link):
         super().__init__(calls, claimed)
         self._action = action = claimed["action"]
         self._connection = calls.connection
+        self._asker = Asker(action["planner"], action.get("user"), action.get("run_id"))
         self._handles: dict[str, Handle] = {}
         self.clock = action.get("clock", action["first_started_at"]) / 1000
         self.seed = codec.digest(lineage_of(action)["key"])
@@ -84,5 +86,5 @@ class ProgramLink(Link):
 
     def _handle(self, action_id: str) -> Handle:
         if action_id not in self._handles:
-            self._handles[action_id] = self._connection.handle(action_id)
+            self._handles[action_id] = self._connection.handle(action_id, self._asker)
         return self._handles[action_id]

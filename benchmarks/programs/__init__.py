@@ -1,0 +1,1 @@
+"""What a program costs beside the same calls made directly."""
