@@ -61,7 +61,7 @@ model = Scripted(Reply(calls=[ToolCall("run_code", {"code": PROGRAM})]), lambda 
 @contextmanager
 def worker(url: str, folder: Path) -> Iterator[None]:
     """A real worker, which ends by `kill -9`."""
-    settings = {"EXECUTOR_POOL_REDIS_URL": url, "EXECUTOR_POOL_ALLOW_DATA_LOSS": "true"}
+    settings = {"EXECUTOR_POOL_REDIS_URL": url}
     plain = {name: value for name, value in os.environ.items() if not name.startswith("EXECUTOR_POOL_")}
     command = [sys.executable, "-m", "executor_pool", "worker", str(Path(__file__).resolve())]
     with (folder / "worker.log").open("a") as log:
@@ -84,8 +84,8 @@ async def main(url: str, folder: Path) -> None:
         print("The worker was killed.")
 
         (waiting,) = await operator.actions(status="awaiting_approval")
-        approved = await operator.approve(waiting.id, by="finance")
-        print(f"A person approves {approved.tool} {(await operator.show(waiting.id)).arguments}")
+        print(f"A person approves {waiting.tool} {(await operator.show(waiting.id)).arguments}")
+        await operator.approve(waiting.id, by="finance")
 
         with worker(url, folder):
             await client.handle(state.pending[0]).result(60)

@@ -62,11 +62,12 @@ def check(evidence: Evidence) -> dict[str, list[str]]:
             effects[start["job"]].append(start)
 
     lost, wrong = {}, []
+    flaw_of = {"loop": _loop_flaw, "trip": waits.trip_flaw, "program": waits.program_flaw}
     for call in evidence.calls:
         if call.tool in RUNS:
             if call.number not in loops:
                 lost[call.job] = f"{call.job} never came to an end"
-            elif flaw := (_loop_flaw if call.tool == "loop" else waits.trip_flaw)(call, loops[call.number], effects):
+            elif flaw := flaw_of[call.tool](call, loops[call.number], effects):
                 wrong.append(f"{call.job} {flaw}")
             continue
         if call.number not in accepted:

@@ -1,7 +1,7 @@
 """An agent's loop: it looks something up, notifies, pays with approval, and answers with what it was told.
 If the notice ends `unknown`, its model sends it again.
 
-And a trip, which books twice and is then undone.
+Also a trip, which books twice and is then undone; and a program.
 """
 
 import asyncio
@@ -41,6 +41,26 @@ async def drive(run: Run) -> Record:
             if state.stop != Stop.AWAITING_APPROVAL:
                 return {"stop": state.stop, "answer": state.answer}
         await asyncio.sleep(0.5)
+
+
+# The arguments of its writes depend on its reads, its clock and its random numbers, and notify has no key. So if a
+# rebuilt program saw any of those otherwise, the provider would get a job twice.
+_PROGRAM = """
+import datetime, random
+async def tell(number):
+    found = await lookup(job=f"{job}/lookup-{number}", twist="", seconds=random.random() / 20)
+    mixed = int(found["receipt"], 16) + datetime.datetime.now().microsecond + random.randrange(1000)
+    return [found, await notify(job=f"{job}/notify-{number}", twist="", seconds=mixed % 1000 / 20_000)]
+told = await asyncio.gather(*[tell(number) for number in range(3)])
+paid = await pay(job=f"{job}/pay", twist="", seconds=0.02, amount=500)
+[*told[0], *told[1], *told[2], paid, *await tell(3)]
+"""
+
+
+async def run_program(run: Run) -> Record:
+    result = await run.call("run_code", {"code": f"job = {run.id!r}{_PROGRAM}"}, key="program")
+    error = result.error and {"code": result.error.code, "message": result.error.message}
+    return {"stop": result.status, "receipts": result.output and result.output["value"], "error": error}
 
 
 async def travel(run: Run) -> Record:

@@ -11,7 +11,7 @@ from uuid import UUID, uuid4
 
 from pydantic import AfterValidator, Field, SecretStr
 
-from executor_pool import Context, Deferred, Limit, Registry, RetryLater, ToolError
+from executor_pool import Context, Deferred, Limit, Registry, RetryLater, ToolError, toolkit
 
 from . import provider, records, releases
 from .records import Record
@@ -168,12 +168,13 @@ _TOOLS = {
 }
 for _name, (_function, _options) in _TOOLS.items():
     registry.tool(name=_name, max_attempts=MAX_ATTEMPTS, backoff=(0.05, 0.5), **_options)(_function)
+toolkit.run_code(registry, max_attempts=MAX_ATTEMPTS)
 registry.schedule("tick", "tick", cron="* * * * * *")
 
 
 @registry.middleware
 async def _only_known_names(ctx: Context, call_next: Callable[[], Awaitable[Any]]) -> Any:
     """Its author thought of one reconcile function, and forgot the other."""
-    if ctx.tool not in (*_TOOLS, "charge.reconcile", "book.undo"):
+    if ctx.tool not in (*_TOOLS, "charge.reconcile", "book.undo", "run_code"):
         raise ToolError(f"There are no credentials for {ctx.tool}.", code="no_credentials")
     return await call_next()

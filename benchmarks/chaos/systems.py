@@ -76,7 +76,8 @@ class PoolCaller:
         return result
 
     async def loop(self, call: Call) -> Record:
-        return await (loops.drive if call.tool == "loop" else loops.travel)(self._client.run(call.job))
+        play = {"loop": loops.drive, "trip": loops.travel, "program": loops.run_program}[call.tool]
+        return await play(self._client.run(call.job))
 
     async def ended(self, ids: list[str]) -> dict[str, Record]:
         """The outcomes that are on record now."""

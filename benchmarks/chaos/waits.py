@@ -37,6 +37,22 @@ def trip_flaw(call: Call, trip: Record, effects: Effects) -> str | None:
     return None
 
 
+def program_flaw(call: Call, program: Record, effects: Effects) -> str | None:
+    if program["stop"] == "succeeded":
+        said = {(effect["job"], effect["receipt"]) for each in program["receipts"] for effect in effects[each["job"]]}
+        invented = [each for each in program["receipts"] if (each["job"], each["receipt"]) not in said]
+        return f"was told what the provider never said: {invented}" if invented else None
+    code, message = program["error"]["code"], program["error"]["message"]
+    if code == "worker_lost":  # again and again, with no step between
+        return None
+    if code != "outcome_unknown" and "(worker_lost)" not in message:
+        return f"ended {program['stop']} for no reason: {message}"
+    warned = "".join(line for line in message.splitlines() if "Do not repeat them" in line)
+    writes = [f"{call.job}/{name}" for name in ("pay", *(f"notify-{number}" for number in range(4)))]
+    untold = [job for job in writes if effects[job] and repr(job) not in warned]
+    return f"failed, and did not tell of {untold}: {message}" if untold else None
+
+
 def repeated_ticks(ticks: list[Record]) -> list[str]:
     runs = Counter(tick["due_at"] for tick in ticks)
     return [f"the occurrence of {due_at} ran {count} times" for due_at, count in runs.items() if count > 1]

@@ -24,10 +24,12 @@ _WAITS = {"render": 2, "encode": 2, "credit": 1, "step": 1.5, "quote": 3, "bundl
 # wire is keyed on a job that its validator lowers, needs approval by two decimals, and makes up a reference. order
 # calls send, and then asks for approval.
 _WAITS |= {"wire": 1, "order": 1}
+# A program gathers reads and keyless writes, and pays with approval.
+_WAITS |= {"program": 1}
 _SHARES |= _WAITS
 WRITES = ("send", "refund", "notify", "charge", "debit", "pay")
 WRITES += ("render", "encode", "credit", "wire", "order", "step", "book", "book.undo")
-RUNS = ("loop", "trip")
+RUNS = ("loop", "trip", "program")
 RECONCILED = ("charge", "debit")
 _KEYED_BY_TOOL = ("refund", "wire", "order", *RECONCILED)
 

@@ -17,9 +17,9 @@ async def read_steps(store: Store, action_id: str, after: int) -> list[Step]:
     return steps
 
 
-async def record_step(store: Store, action_id: str, lease: str, number: int, step: Step) -> bool:
-    """False if this attempt may not go on."""
-    request = {"id": action_id, "lease": lease, "number": number, "step": codec.dumps(step)}
+async def record_step(store: Store, action_id: str, lease: str, number: int, step: Step, read: dict[str, int]) -> bool:
+    """False if this attempt may not go on. `read` has the calls whose outputs the step used, with when they ended."""
+    request = {"id": action_id, "lease": lease, "number": number, "step": codec.dumps(step), "read": read}
     return "stale" not in await store.run("record_step", request)
 
 

@@ -29,6 +29,7 @@ class ProgramLink(Link):
         self._connection = calls.connection
         self._asker = Asker(action["planner"], action.get("user"), action.get("run_id"))
         self._handles: dict[str, Handle] = {}
+        self._ended_at: dict[str, int] = {}
         self.clock = action.get("clock", action["first_started_at"]) / 1000
         self.seed = codec.digest(lineage_of(action)["key"])
         self.recorded_steps = action.get("steps", 0)
@@ -56,7 +57,8 @@ class ProgramLink(Link):
 
     async def record(self, number: int, step: Step) -> None:
         action = self._action
-        if not await programs.record_step(self._connection.store, action["id"], action["lease"], number, step):
+        read = {each["id"]: self._ended_at[each["id"]] for each in step.get("answers", ()) if "digest" in each}
+        if not await programs.record_step(self._connection.store, action["id"], action["lease"], number, step, read):
             raise RetryLater("The program was interrupted.", alone=True)
 
     async def start(self, tool: str, arguments: dict[str, Any], nth: int) -> str:
@@ -70,6 +72,7 @@ class ProgramLink(Link):
     async def result(self, action_id: str) -> Result:
         result = await self._handle(action_id).result()
         self._handles.pop(action_id, None)
+        self._ended_at[result.id] = round(1000 * (result.ended_at or 0))
         return result
 
     async def is_held(self, action_id: str) -> bool:

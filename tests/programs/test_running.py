@@ -192,8 +192,8 @@ async def test_a_failure_waits_for_the_writes_that_run_to_tell_of_them(case):
 
 
 async def test_a_program_that_ends_first_waits_for_the_calls_that_it_left_behind(case):
-    code = "try:\n    await asyncio.gather(pay(what='big', amount=500), get_order(order_id=-1))\nexcept RuntimeError:\n    pass"
-    program = await case.submit(code + "\n7")
+    both = "await asyncio.gather(pay(what='big', amount=500), get_order(order_id=-1))"
+    program = await case.submit(f"try:\n    {both}\nexcept RuntimeError:\n    pass\n7")
     await case.operator.deny(await case.asked_by(program), reason="too much")
     output = (await program.result(60)).unwrap()
     assert output == {"value": 7, "printed": "[pay ended rejected (denied): A person denied this call: too much]\n"}
