@@ -8,7 +8,7 @@ from typing import Any
 from planner_client.core import PROTOCOL, codec
 from planner_client.core.errors import PoolError, Refused
 from planner_client.core.wire import read_reply
-from planner_client.judging.catalog import ToolSpec
+from planner_client.judging.catalog import ToolSpec, read_spec
 from planner_client.judging.defaults import defaults_of
 from planner_client.redis.store import Store
 
@@ -36,7 +36,7 @@ async def migrate(store: Store) -> int | None:
     _log.warning("Upgrading the ledger to format %d. Planners wait until that is done.", FORMAT)
     await install(store)
     # No worker publishes until the migration ends, so these are still the tools that the calls were judged by.
-    tools = {name: ToolSpec._read(text.decode()) for name, text in (await store.hash("tools")).items()}
+    tools = {name: read_spec(text.decode()) for name, text in (await store.hash("tools")).items()}
     converted = 0
     while "done" not in reply:
         answers = {name: _ANSWERS[reply["walk"]](asked, tools) for name, asked in reply.get("questions", {}).items()}

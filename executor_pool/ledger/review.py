@@ -11,7 +11,7 @@ from planner_client.core.errors import ConfigError
 from planner_client.core.masking import Secrets
 from planner_client.core.wire import Fault, Input, Likeness, Use
 from planner_client.files.file_store import MOST_STOWED
-from planner_client.judging.catalog import Catalog, ToolSpec
+from planner_client.judging.catalog import Catalog, ToolSpec, read_spec
 from planner_client.judging.defaults import (
     Defaults,
     as_accepted,
@@ -126,14 +126,14 @@ def review(
         judge = Judge(terms, accepted, context_of(action, given), catalog.salt, secrets=secrets)
         return judge.with_values(reading.values) if reading else judge
 
-    judges = [judge_by(spec)] if spec._terms == own._terms else [judge_by(spec), judge_by(own)]
+    judges = [judge_by(spec)] if spec.parsed.terms == own.parsed.terms else [judge_by(spec), judge_by(own)]
     kept = merged(merged(kept, judges[0].defaults), judges[-1].defaults)
     try:
         verdict |= _terms(action, judges[0])
     except Unworkable as error:
         return _ended(action, unworkable(own.name, error))
     verdict |= codec.present(
-        reviewed_for=own._terms if len(judges) > 1 else None, other_terms=others and others["terms"]
+        reviewed_for=own.parsed.terms if len(judges) > 1 else None, other_terms=others and others["terms"]
     )
     if reading or "unjudged" in action:
         made = made_defaults(own, Input(arguments=arguments, defaults={own.name: kept}))
@@ -145,9 +145,12 @@ def review(
     added, known = kept[len(pinned) :], {*arguments, *(path[0] for path, _ in pinned)}
     for judge in (each for each in judges if each.needs_approval()):
         verdict["needs_approval"] = True
-        if any(value for _, value in added) or judge.spec._expressions[judge.spec.approval or ""].arguments - known:
+        if (
+            any(value for _, value in added)
+            or judge.spec.parsed.expressions[judge.spec.approval or ""].arguments - known
+        ):
             verdict["reads_more"] = True
-    if others and any(judge_by(ToolSpec._read(other)).needs_approval() for other in others["specs"]):
+    if others and any(judge_by(read_spec(other)).needs_approval() for other in others["specs"]):
         verdict["needs_approval"] = True
     checked: Review = verdict | (_with_defaults(given, shown, own, kept) if added else {})
     return checked

@@ -157,7 +157,7 @@ class Membership:
         for name, tool in self.tools.items():
             figures = [limit._figures() for limit in tool.limits.values()]
             options = codec.digest(tool.published(None), tool.rules(None), figures)[:8]
-            served_as = {"effect": tool.spec.effect, "revision": tool.revision, "terms": tool.spec._terms}
+            served_as = {"effect": tool.spec.effect, "revision": tool.revision, "terms": tool.spec.parsed.terms}
             known[name] = codec.dumps(codec.present(**served_as, options=options))
         return known
 

@@ -128,7 +128,7 @@ class Registry:
             kept = {name: getattr(tool.options, name) for name in _KEPT_FOR_RECONCILE}
             given = {**kept, "name": tool.name + RECONCILE_SUFFIX, "effect": "read", "max_attempts": 10}
             asker = self._add(reconcile, given, schema, hidden=True)
-            if asker.spec._schema.names != tool.spec._schema.names:
+            if asker.spec.parsed.schema.names != tool.spec.parsed.schema.names:
                 raise ConfigError(f"Tool {tool.name}: its reconcile function must take the same arguments as it does.")
             asker.limits = {**tool.limits, **asker.limits}  # it asks the same provider
         if tool.options.undo:

@@ -79,17 +79,21 @@ class Tool:
     @cached_property
     def reader(self) -> Reader | None:
         """None for a tool with a schema of its own, which gets its arguments as they were sent."""
-        return self._signature.reader(self.spec._schema) if self._signature else None
+        return self._signature.reader(self.spec.parsed.schema) if self._signature else None
 
     def _needs_worker(self, signature: Signature) -> bool:
         """Whether a planner, which has only the schema, could misjudge a call. A plain read may have any default."""
         spec, read = self.spec, self._read_by_terms()
-        has_own_defaults = signature.has_factories or spec._schema.has_secret_defaults
-        return bool(read & signature.interpreted or (has_own_defaults and (spec.effect != "read" or spec._terms)))
+        has_own_defaults = signature.has_factories or spec.parsed.schema.has_secret_defaults
+        return bool(read & signature.interpreted or (has_own_defaults and (spec.effect != "read" or spec.parsed.terms)))
 
     def _read_by_terms(self) -> set[str]:
         spec = self.spec
-        return spec._schema.names if spec.cache_for else {name for each in spec._readers for name in each.arguments}
+        return (
+            spec.parsed.schema.names
+            if spec.cache_for
+            else {name for each in spec.parsed.readers for name in each.arguments}
+        )
 
     def seal(self, reading: Reading, salt: str) -> dict[str, str]:
         """Digests of the values that the terms read, and of the defaults that an approver cannot be shown."""
@@ -111,12 +115,12 @@ class Tool:
         return any(again.get(part) == seal[part] for part in moved)
 
     def _check_references(self) -> None:
-        names, readers = self.spec._schema.names, self.spec._readers
+        names, readers = self.spec.parsed.schema.names, self.spec.parsed.readers
         for name in sorted({name for reader in readers for name in reader.arguments} - names):
             hint = f" Did you mean 'ctx.{name}'?" if name in CONTEXT_FIELDS else ""
             raise ConfigError(f"An option reads {name!r}, which is no argument.{hint or did_you_mean(name, names)}")
         for reader in readers:
-            for fault in filter(None, map(self.spec._schema.fault_in_path, sorted(reader.paths, key=str))):
+            for fault in filter(None, map(self.spec.parsed.schema.fault_in_path, sorted(reader.paths, key=str))):
                 raise ConfigError(f"In {reader.text!r}, {fault}")
 
     @cached_property
@@ -135,7 +139,7 @@ class Tool:
         return codec.dumps(
             codec.present(
                 revision=self.revision,
-                terms=self.spec._terms,
+                terms=self.spec.parsed.terms,
                 effect=options.effect,
                 queue=options.queue,
                 timeout=round(options.timeout * 1000),
@@ -160,12 +164,12 @@ class Tool:
         """The call, ready to make. Raises `InvalidArguments`."""
         if self._signature:
             return partial(self.function, **self._signature.bind(ctx, arguments))
-        arguments, faults = self.spec._schema.check(arguments)
+        arguments, faults = self.spec.parsed.schema.check(arguments)
         if faults:
             raise InvalidArguments(faults)
         return partial(self.function, ctx, arguments)
 
     def secrets(self, arguments: dict[str, Any]) -> list[str]:
         found: list[str] = []
-        self.spec._schema.mask(arguments, found)
+        self.spec.parsed.schema.mask(arguments, found)
         return found

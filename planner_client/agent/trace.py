@@ -118,12 +118,12 @@ def audited(steps: Sequence[Step], turn: int, mask: Mask) -> list[list[object]]:
 def secrets_in(calls: Iterable[ToolCall], tools: Mapping[str, ToolSpec]) -> list[str]:
     """`tools` holds the whole catalog by shown name, since a call that is refused has its secrets too."""
     found: list[str] = []
-    secretive = [name for name, tool in tools.items() if tool._schema.has_secrets]
+    secretive = [name for name, tool in tools.items() if tool.parsed.schema.has_secrets]
     for call in map(unwrapped, calls if secretive else ()):
         meant = [call.name] if call.name in tools else get_close_matches(call.name[:200], secretive, 1)
         if call.name == CALLER.name:
             found.append(arguments_text(call))
-        elif meant and (schema := tools[meant[0]]._schema).has_secrets:
+        elif meant and (schema := tools[meant[0]].parsed.schema).has_secrets:
             try:
                 schema.mask(parse_arguments(call.arguments), found)
             except NotJSON:

@@ -51,43 +51,57 @@ class ToolSpec:
     """Its terms depend on such values, or it has defaults that the schema lacks. So a worker judges each call."""
     program: dict[str, Any] | None = None
     """It runs programs. `returns` has the schemas of the other tools' outputs, by their names."""
-    _unknown: list[str] | None = field(default=None, repr=False)
+    unknown_options: list[str] | None = field(default=None, repr=False)
     """Options of a later release. They are published only where a tool uses them."""
 
-    @classmethod
-    def _read(cls, published: str) -> Self:
-        given, known = loads(published), {entry.name for entry in fields(cls)}
-        own = {name: value for name, value in given.items() if name in known}
-        return cls(**own, _unknown=sorted(given.keys() - known) or None)
+    @cached_property
+    def parsed(self) -> "ParsedSpec":
+        """The schema and the expressions, ready for the pool to judge calls with."""
+        return ParsedSpec(self)
+
+
+def read_spec(published: str) -> ToolSpec:
+    """A tool from the text that a worker has published."""
+    given, known = loads(published), {entry.name for entry in fields(ToolSpec)}
+    own = {name: value for name, value in given.items() if name in known}
+    return ToolSpec(**own, unknown_options=sorted(given.keys() - known) or None)
+
+
+class ParsedSpec:
+    """Each part is parsed when it is first needed, since a planner calls few of a catalog's tools."""
+
+    def __init__(self, spec: ToolSpec) -> None:
+        self._spec = spec
 
     @cached_property
-    def _terms(self) -> str | None:
+    def terms(self) -> str | None:
         """Stands for all that a call is judged by; None if nothing depends on its arguments."""
-        options = [self.key, self.limits, self.cost, self.approval, self.breaker_per, self.by_worker]
-        options += [self.account] if self.account and self.key else []  # which makes the key each user's own
-        return digest(JUDGING, self.schema, options)[:8] if any(options) else None
+        spec = self._spec
+        options: list[Any] = [spec.key, spec.limits, spec.cost, spec.approval, spec.breaker_per, spec.by_worker]
+        options += [spec.account] if spec.account and spec.key else []  # which makes the key each user's own
+        return digest(JUDGING, spec.schema, options)[:8] if any(options) else None
 
     @cached_property
-    def _schema(self) -> Schema:
-        return Schema(self.schema)
+    def schema(self) -> Schema:
+        return Schema(self._spec.schema)
 
     @cached_property
-    def _key(self) -> Template | None:
-        return Template(self.key) if self.key else None
+    def key(self) -> Template | None:
+        return Template(self._spec.key) if self._spec.key else None
 
     @cached_property
-    def _subjects(self) -> dict[str, Template]:
-        return {text: Template(text) for text in self.subject or ()}
+    def subjects(self) -> dict[str, Template]:
+        return {text: Template(text) for text in self._spec.subject or ()}
 
     @cached_property
-    def _expressions(self) -> dict[str, Expression]:
-        of_limits = (limit.get(part) for limit in self.limits for part in ("per", "weight"))
-        texts = [self.cost, self.approval, self.breaker_per, *of_limits]
+    def expressions(self) -> dict[str, Expression]:
+        of_limits = (limit.get(part) for limit in self._spec.limits for part in ("per", "weight"))
+        texts = [self._spec.cost, self._spec.approval, self._spec.breaker_per, *of_limits]
         return {text: Expression(text) for text in texts if text}
 
     @cached_property
-    def _readers(self) -> list[Expression | Template]:
-        return [*self._expressions.values(), *filter(None, [self._key]), *self._subjects.values()]
+    def readers(self) -> list[Expression | Template]:
+        return [*self.expressions.values(), *filter(None, [self.key]), *self.subjects.values()]
 
 
 @dataclass(frozen=True)
@@ -110,6 +124,4 @@ class Catalog:
             page = await ask(store, "catalog", {"cursor": page["cursor"]}, {"version": ""})
         else:  # a deploy came between two pages
             return await cls.load(store, known)
-        return cls(
-            reply["version"], reply["salt"], {name: ToolSpec._read(published[name]) for name in sorted(published)}
-        )
+        return cls(reply["version"], reply["salt"], {name: read_spec(published[name]) for name in sorted(published)})

@@ -15,7 +15,7 @@ Defaults = list[Any]
 
 def defaults_of(spec: ToolSpec, arguments: dict[str, Any]) -> Defaults:
     """Those that the schema gives for what the arguments leave out, but for secrets."""
-    schema = spec._schema
+    schema = spec.parsed.schema
     return [list(pair) for pair in schema.omitted(arguments) if pair[1] != MASK] if schema.has_defaults else []
 
 
@@ -57,9 +57,9 @@ def made_defaults(spec: ToolSpec, given: Input) -> Defaults:
 
 def masked_defaults(spec: ToolSpec, arguments: dict[str, Any], defaults: Defaults) -> Defaults:
     """The defaults as they may be shown. One that a factory has made may be a secret."""
-    if not spec._schema.has_secrets:
+    if not spec.parsed.schema.has_secrets:
         return defaults
-    shown = spec._schema.mask(filled(arguments, defaults))
+    shown = spec.parsed.schema.mask(filled(arguments, defaults))
     return [[path, at(shown, path, MASK)] for path, _ in defaults]
 
 
@@ -79,10 +79,10 @@ def as_accepted(spec: ToolSpec, arguments: dict[str, Any], pinned: Defaults) -> 
         return arguments
     today = {tuple(path): digest(value) for path, value in defaults_of(spec, arguments)}
     changed = [(path, value) for path, value in pinned if today.get(tuple(path)) != digest(value)]
-    kept = [(path, value) for path, value in changed if path[0] in spec._schema.names]
+    kept = [(path, value) for path, value in changed if path[0] in spec.parsed.schema.names]
     sure = [(path, value) for path, value in kept if len(path) == 1 or tuple(path) in today]
     # A nested field that has lost its default is now either required or gone.
-    if len(sure) < len(kept) and spec._schema.check(result := filled(arguments, kept))[1] is None:
+    if len(sure) < len(kept) and spec.parsed.schema.check(result := filled(arguments, kept))[1] is None:
         return result
     return filled(arguments, sure)
 
@@ -99,10 +99,10 @@ def is_same_call(spec: ToolSpec, arguments: Any, held: Input) -> bool:
 
     def spelled(some: dict[str, Any]) -> str:
         """A number and its text are one value unless the tool takes both: a deploy may have changed the type."""
-        values = canonical(spec._schema.values(some)).items()
+        values = canonical(spec.parsed.schema.values(some)).items()
         return digest(
             {
-                name: str(value) if type(value) in (int, float) and not spec._schema.tells_apart(name) else value
+                name: str(value) if type(value) in (int, float) and not spec.parsed.schema.tells_apart(name) else value
                 for name, value in values
             }
         )

@@ -18,7 +18,7 @@ _SEALED = ("arguments", "submitted")
 
 def masked(spec: ToolSpec, arguments: Any, secrets: Sequence[str] = ()) -> Any:
     """The arguments as they may be shown: themselves, if they hold no secret."""
-    shown = spec._schema.mask(arguments)
+    shown = spec.parsed.schema.mask(arguments)
     if not secrets:
         return shown
     mask = Secrets(list(secrets)).mask_value

@@ -213,8 +213,8 @@ class Submission:
             rejection = self.refuse(error)
         if spec is None:
             return arguments, _unknown_tool(self.call.tool, catalog)
-        if spec._unknown:
-            return arguments, too_old(spec.name, spec._unknown[0])
+        if spec.unknown_options:
+            return arguments, too_old(spec.name, spec.unknown_options[0])
         if spec.account and not self.call.user:
             message = f"The tool {spec.name} acts in a user's {spec.account} account, and this call has no user."
             return arguments, rejection or Fault(code="no_user", message=message)
@@ -222,7 +222,7 @@ class Submission:
             made = made_defaults(spec, self.replayed_input)
             arguments = without(arguments, [(path, value) for path, value in made if at(arguments, path) == value])
         if rejection is None:
-            arguments, faults = spec._schema.check(arguments)
+            arguments, faults = spec.parsed.schema.check(arguments)
             if faults:
                 rejection = Fault(code="invalid_arguments", message=invalid_arguments(spec.name, faults))
         return arguments, rejection
@@ -246,7 +246,7 @@ class Submission:
                 action["tool_key"], action["cached"] = judge.cache_key(), cached_ms
             if spec.cost:
                 action["cost"] = judge.cost()
-            if spec._terms or self.call.tenant:
+            if spec.parsed.terms or self.call.tenant:
                 action.update(judge.place())
             if spec.subject:
                 _add_subjects(action, judge)
@@ -275,7 +275,10 @@ def _has_fingerprint(request: CallRequest, catalog: Catalog, purged: dict[str, A
     """Whether the call is a purged one of another revision, of whose arguments only the fingerprint is left."""
     if "rejection" in request:
         return False
-    schema, arguments = catalog.tools[request["action"]["tool"]]._schema, codec.loads(request["input"])["arguments"]
+    schema, arguments = (
+        catalog.tools[request["action"]["tool"]].parsed.schema,
+        codec.loads(request["input"])["arguments"],
+    )
     if purged["fingerprint"] not in other_fingerprints(schema, arguments, catalog.salt):
         return False
     return "submitted" if "changed" in purged else True
@@ -321,7 +324,7 @@ def _unknown_tool(name: str, catalog: Catalog) -> Fault:
 def _add_fallback(action: dict[str, Any], given: Input, spec: ToolSpec | None, context: Any, salt: str) -> None:
     """Only if the fallback takes these very arguments without approval."""
     arguments = given["arguments"]
-    if spec is None or spec._unknown or spec._schema.check(arguments) != (arguments, None):
+    if spec is None or spec.unknown_options or spec.parsed.schema.check(arguments) != (arguments, None):
         return
     if spec.account and not context["user"]:
         return

@@ -62,7 +62,7 @@ class Judge:
     @cached_property
     def values(self) -> dict[str, Any]:
         """What the tool will get, by the names in its schema and with its defaults. All terms read these alone."""
-        schema = self.spec._schema
+        schema = self.spec.parsed.schema
         return schema.values({**schema.defaults, **filled(self._arguments, self.defaults)})
 
     @cached_property
@@ -71,14 +71,14 @@ class Judge:
 
     def fingerprint(self, values: dict[str, Any] | None = None) -> str:
         """Stating a default makes no other call. The salt keeps a secret from being guessed from the digest."""
-        schema = self.spec._schema
+        schema = self.spec.parsed.schema
         spelled = canonical(schema.values(self._arguments) if values is None else values)
         stated = {name: value for name, value in spelled.items() if not schema.is_default(name, value)}
         return codec.digest(self._salt if self._secrets else None, stated)
 
     def tool_keys(self) -> tuple[list[str], int]:
         """The tool's key, then what it would be under other schemas, and how many of those are for equal values."""
-        template = self.spec._key
+        template = self.spec.parsed.key
         if template is None:
             return [], 0
         values = canonical(template(self._scope))
@@ -92,7 +92,7 @@ class Judge:
             return dict.fromkeys(codec.digest("tool", salt, *head, each) for each in distinct for salt in salts)
 
         keys = digests([values])
-        others = other_spellings(template, self.spec._schema, self._arguments, self.defaults, self._context)
+        others = other_spellings(template, self.spec.parsed.schema, self._arguments, self.defaults, self._context)
         before_account = digests([values], per_user=False) if self.spec.account else {}
         return list(keys | before_account | digests(others)), len(keys) - 1
 
@@ -125,18 +125,18 @@ class Judge:
         keys = {name: use["key"] for name, use in uses.items() if "key" in use}
         circuit = spec.breaker_per and codec.digest(self._label(spec.breaker_per))[:12]
         lane = self._tenants_lane() + (codec.digest(keys)[:16] if keys else "") + (circuit or "")
-        return codec.present(terms=spec._terms, uses=uses or None, circuit=circuit, lane=lane or None)
+        return codec.present(terms=spec.parsed.terms, uses=uses or None, circuit=circuit, lane=lane or None)
 
     def needs_approval(self) -> bool:
         try:
-            return bool(self.spec.approval and self.spec._expressions[self.spec.approval](self._scope))
+            return bool(self.spec.approval and self.spec.parsed.expressions[self.spec.approval](self._scope))
         except Unworkable:  # in doubt, a person decides
             return True
 
     def subjects(self) -> list[str]:
         """A template that reads a secret, or an argument that has no value, names nothing."""
         subjects = []
-        for text, template in self.spec._subjects.items():
+        for text, template in self.spec.parsed.subjects.items():
             values = canonical(template(self._scope))
             if None not in values and not self._secrets & template.arguments:
                 words = (value if isinstance(value, str) else codec.dumps(value) for value in values)
@@ -150,12 +150,12 @@ class Judge:
         return f"{codec.digest_text(tenant)[:12]}~" if tenant else ""
 
     def _label(self, text: str) -> str:
-        expression = self.spec._expressions[text]
+        expression = self.spec.parsed.expressions[text]
         return limit_key(expression(self._scope), self._salt if self._secrets & expression.arguments else None)
 
     def _amount(self, text: str, unit: int = 1) -> int:
         try:
-            amount = number(self.spec._expressions[text](self._scope))
+            amount = number(self.spec.parsed.expressions[text](self._scope))
         except Unworkable:
             raise Unworkable(text) from None
         if not 0 <= amount < 10**13 // unit:

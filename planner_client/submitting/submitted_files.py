@@ -36,7 +36,7 @@ async def store_files(
             for name in [name for name, value in arguments.items() if is_stowed(value)]:
                 arguments[name] = await files.unstowed(arguments[name], owner)
             submission.holds_files = True
-            arguments, missing = await files.keep_all(spec._schema.check(arguments)[0], new, holder, owner)
+            arguments, missing = await files.keep_all(spec.parsed.schema.check(arguments)[0], new, holder, owner)
             if missing:
                 raise NoSuchFile(missing[0])
             if has_store:

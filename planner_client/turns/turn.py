@@ -174,7 +174,7 @@ class Execution:
         if self.stop_reason or not isinstance(call.arguments, str) or call.arguments.strip():
             return False
         spec = (await self.run.connection.submitter.catalog()).tools.get(self.names.tool(call.name))
-        return bool(spec and spec.effect != "read" and spec._schema.names)
+        return bool(spec and spec.effect != "read" and spec.parsed.schema.names)
 
     async def _with_files(self, result: Result) -> Answer:
         if not (ids := ids_in(result.output)):
@@ -252,7 +252,7 @@ def signature(call: ToolCall) -> str:
 def own_arguments(tool: ToolSpec, call: ToolCall) -> Any:
     """The arguments of a tool that the planner answers itself, or the `Answer` that refuses them."""
     try:
-        arguments, faults = tool._schema.check(parse_arguments(UNREADABLE if call.cut_off else call.arguments))
+        arguments, faults = tool.parsed.schema.check(parse_arguments(UNREADABLE if call.cut_off else call.arguments))
     except NotJSON as error:
         faults = f"they {error}"
     return _refusal(tool, faults) if faults else arguments

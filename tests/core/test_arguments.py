@@ -31,7 +31,7 @@ def prepared(tool, arguments):
 def test_any_arguments_are_either_valid_or_rejected(tool, arguments):
     item = codec.loads(codec.dumps(prepared(tool, arguments)))
     kept = codec.loads(item["input"])["arguments"]
-    assert "rejection" in item or CATALOG.tools[tool]._schema.check(kept) == (kept, None)
+    assert "rejection" in item or CATALOG.tools[tool].parsed.schema.check(kept) == (kept, None)
 
 
 @quick

@@ -169,7 +169,7 @@ def test_calls_share_a_key_and_a_verdict_exactly_if_the_tool_gets_equal_values(s
     rig = serve(function, (function, {"name": "unkeyed"}), key="{value}", **rule)
     tool = rig.tools["tool"]
     calls = [{"value": value, "other": spellings[0]} for value in spellings]
-    gets = [tool.bind(None, tool.spec._schema.check(call)[0]).keywords["value"] for call in calls]
+    gets = [tool.bind(None, tool.spec.parsed.schema.check(call)[0]).keywords["value"] for call in calls]
     keyed = [rig.submit("tool", call) for call in calls]
     alone = [rig.submit("tool", call, tenant=str(at)) for at, call in enumerate(calls)]
     judge(rig)

@@ -88,8 +88,8 @@ def test_a_call_in_strict_form_is_one_that_the_true_schema_takes():
     tool = ToolSpec("rich", "", Rich.model_json_schema())
     call = {**RICH, "backup": None, "tags": '{"a": 1}', "method": {**BANK, "days": None}}
     assert jsonschema_rs.is_valid(sent("openai-chat", [tool], True)["rich"][0], call)
-    assert tool._schema.check(call) == (RICH, None)
-    assert tool._schema.check({**RICH, "pair": [2, "b"]})[1], "the true schema still decides"
+    assert tool.parsed.schema.check(call) == (RICH, None)
+    assert tool.parsed.schema.check({**RICH, "pair": [2, "b"]})[1], "the true schema still decides"
 
 
 def test_anthropic_gets_no_more_strict_tools_than_it_compiles():
