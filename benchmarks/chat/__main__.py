@@ -1,7 +1,8 @@
-"""python -m benchmarks.chat [rate] [latency] [kills]"""
+"""python -m benchmarks.chat [rate] [latency] [kills] [capped] [requests] [growth]"""
 
 import argparse
 import asyncio
+import itertools
 import json
 import random
 import signal
@@ -10,6 +11,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import aclosing
+from typing import Any
 
 import uvloop
 
@@ -18,18 +20,19 @@ from tests.support.pool import Pool
 from tests.support.processes import Process
 
 from ..stage import Finding, print_findings, stage
+from .costs import growth, requests
 
 Flags = argparse.Namespace
 
 
-def planner(pool: Pool, flags: Flags, *, writes: bool = False, lease: float = 10) -> Process:
-    settings = json.dumps([flags.concurrency, flags.model_seconds, writes, lease])
+def planner(pool: Pool, flags: Flags, *, writes: bool = False, lease: float = 10, limit: str | None = None) -> Process:
+    settings = json.dumps([flags.concurrency, flags.model_seconds, writes, lease, limit])
     process: Process = pool.start(sys.executable, "-m", "benchmarks.chat.planner", settings)
     return process
 
 
-def planners(pool: Pool, flags: Flags, *, writes: bool = False, lease: float = 10) -> list[Process]:
-    started = [planner(pool, flags, writes=writes, lease=lease) for _ in range(flags.planners)]
+def planners(pool: Pool, flags: Flags, **options: Any) -> list[Process]:
+    started = [planner(pool, flags, **options) for _ in range(flags.planners)]
     return [process.wait_for_log("Serving.") for process in started]
 
 
@@ -102,7 +105,30 @@ async def kills(pool: Pool, client: Client, flags: Flags) -> list[Finding]:
     return [Finding(work, measured, "none", killed > 0 and not wrong and written == sent)]
 
 
-SCENARIOS = {"rate": rate, "latency": latency, "kills": kills}
+async def capped(pool: Pool, client: Client, flags: Flags) -> list[Finding]:
+    async def answer_seconds() -> float:
+        """Each of these is a new tenant, whose limit has room."""
+        run, began = client.run("r", tenant=f"other {next(numbers)}"), time.monotonic()
+        await run.send("Hello")
+        await run.wait()
+        return time.monotonic() - began
+
+    async def usual_seconds() -> float:
+        return statistics.median([await answer_seconds() for _ in range(7)])
+
+    planners(pool, flags, limit="1/h")
+    numbers = itertools.count()
+    alone = await usual_seconds()
+    await asyncio.gather(*(client.run(f"r{n}", tenant="capped").send("Hello") for n in range(flags.waiting + 1)))
+    at_once, later = await answer_seconds(), await usual_seconds()
+    async with pool.operator() as operator:
+        waiting = sum(agent.for_model for agent in (await operator.status()).agents)
+    work = f"An answer while {waiting:,} chats of another tenant wait on its model's limit"
+    measured = f"{later:.3f} s, or {at_once:.3f} s as they arrive, against {alone:.3f} s: {later / alone:.2f} times"
+    return [Finding(work, measured, "1.5 times", waiting == flags.waiting and later <= 1.5 * alone)]
+
+
+SCENARIOS = {scenario.__name__: scenario for scenario in (rate, latency, kills, capped, requests, growth)}
 
 
 async def measure(name: str, flags: Flags) -> list[Finding]:
@@ -118,6 +144,8 @@ def main() -> None:
     for flag, default, text in (
         ("conversations", 5000, "in `rate` and `kills`"),
         ("followed", 300, "conversations in `latency`"),
+        ("waiting", 1000, "conversations in `capped`"),
+        ("messages", 500, "in `growth`"),
         ("turns", 3, "messages in each conversation"),
         ("planners", 3, "processes"),
         ("concurrency", 200, "of each process"),

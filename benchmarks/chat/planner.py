@@ -7,10 +7,11 @@ import time
 
 import uvloop
 
+from executor_pool import Limit
 from planner_client import Agent, Client, Prompt, Reply, ToolCall
 
 
-async def serve(concurrency: int, seconds: float, writes: bool, lease: float) -> None:
+async def serve(concurrency: int, seconds: float, writes: bool, lease: float, rate: str | None) -> None:
     async def model(prompt: Prompt) -> Reply | str:
         last = prompt.messages[-1]
         if writes and last.role == "user":
@@ -23,7 +24,8 @@ async def serve(concurrency: int, seconds: float, writes: bool, lease: float) ->
 
     async with Client(planner="bench") as client:
         print("Serving.", flush=True)
-        await client.serve([Agent(model, lease_seconds=lease)], concurrency=concurrency)
+        limits = [Limit("model", rate=rate, per="ctx.tenant")] if rate else []
+        await client.serve([Agent(model, lease_seconds=lease, limits=limits)], concurrency=concurrency)
 
 
 if __name__ == "__main__":
