@@ -27,7 +27,7 @@ from .providers.formats import Format, Reply, check_format
 from .providers.wording import OUTPUT_CHARS, PAGER
 from .turns.message_files import MessageContent, as_text
 from .turns.search import MAX_TOOLS, check_max_tools, within
-from .turns.turn import Execution, OnProgress, Turn, names_for, offered
+from .turns.turn import Execution, OnProgress, Turn, names_for, offered, response_of
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,8 @@ class Run(Caller):
             run=self._scope,
             names=await names_for(self._scope),
             turn=[str(turn)],  # in a list, to stay apart from the loop's own turns
+            is_numbered_by_caller=True,
+            response=response_of(message),
             stop_reason=reply.stop_reason,
             timeout=timeout,
             in_order=in_order,

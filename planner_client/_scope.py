@@ -95,10 +95,13 @@ class RunScope:
     async def catalog(self) -> list[ToolSpec]:
         return await self.connection.offered(self.planner, self.specs)
 
-    async def submit(self, call: Call, *, any_arguments: bool = False) -> Handle:
+    async def submit(
+        self, call: Call, *, any_arguments: bool = False, turn_keys: dict[str, str] | None = None
+    ) -> Handle:
         metadata = {**self.metadata, **(call.metadata or {})}
         call = replace(call, tenant=call.tenant or self.tenant, user=call.user or self.user, metadata=metadata)
-        return await self.connection.send(Submission(call, self.planner, runs=self.specs, any_arguments=any_arguments))
+        submission = Submission(call, self.planner, runs=self.specs, any_arguments=any_arguments, turn_keys=turn_keys)
+        return await self.connection.send(submission)
 
     def files(self, tenant: str | None) -> tuple[FileStore, Owner]:
         return self.connection.submitter.files, Owner(self.planner, tenant or self.tenant, self.specs)

@@ -63,6 +63,8 @@ class CallRequest(TypedDict, total=False):
     needs_approval: bool
     any_arguments: bool
     """The caller's key was made from the call itself, so it leads to its action whatever the arguments."""
+    turn_keys: dict[str, str]
+    """For a call of a turn that the caller numbers: see features/turn_keys.lua."""
     other_keys: list[str]
     """The tool's key as other schemas would spell it."""
     exact_keys: int

@@ -55,13 +55,25 @@ class Bridge:
         return spec is not None and spec.effect != "read"
 
     async def call(
-        self, run: Run, call: ToolCall, place: object, stop_reason: str | None, *, wait_for_approval: bool = True
+        self,
+        run: Run,
+        call: ToolCall,
+        place: object,
+        stop_reason: str | None,
+        *,
+        response: object = None,
+        wait_for_approval: bool = True,
     ) -> Answer:
-        """`place` is what the framework knows of the call that stays the same when it is resumed."""
+        """`place` is what the framework knows of the call that stays the same when it is resumed.
+
+        `response` is the same of the model's response, for a `place` that another response may have too.
+        """
         execution = Execution(
             run=run._scope,
             names=await names_for(run._scope),
             turn={"framework": place},
+            is_numbered_by_caller=response is not None,
+            response=response,
             stop_reason=stop_reason,
             wait_for_approval=wait_for_approval,
             output_chars=self._output_chars,

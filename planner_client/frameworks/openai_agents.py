@@ -36,8 +36,10 @@ async def pool_tools(
 
     async def invoke(name: str, ctx: ToolContext[Any], arguments: str) -> Any:
         stop_reason = disowned(arguments) or (ctx.tool_call.status if ctx.tool_call else None)
-        # The framework itself refuses an id that is reused for another call.
-        work = bridge.call(bridge.run, ToolCall(name, arguments), ctx.tool_call_id, stop_reason)
+        # The framework itself refuses an id that is reused for another call, but only within one `Runner.run`.
+        work = bridge.call(
+            bridge.run, ToolCall(name, arguments), ctx.tool_call_id, stop_reason, response=_response(ctx)
+        )
         answer = await bridge.wait(work)
         files = [part for file in answer.attachments for part in _parts(file)]
         return [ToolOutputText(text=answer.text), *files] if files else answer.text
@@ -52,6 +54,18 @@ async def pool_tools(
         )
         for tool in definitions("openai-responses", await bridge.wait(bridge.tools(bridge.run)), strict=strict)
     ]
+
+
+def _response(ctx: ToolContext[Any]) -> object:
+    """Whatever ids the provider has given the response, and the user's message that it answers."""
+    call, asked = ctx.tool_call, [item.get("content") for item in ctx.turn_input if item.get("role") == "user"]
+    provided = getattr(call, "provider_data", None) or {}
+    return [provided.get("response_id"), call and call.id, _words(asked[-1]) if asked else None]
+
+
+def _words(content: Any) -> str:
+    """The same whether a message is text or a list of parts, as a saved state may have turned it into."""
+    return content if isinstance(content, str) else "".join(str(part.get("text", "")) for part in content or ())
 
 
 def _parts(file: Attachment) -> list[Any]:

@@ -74,7 +74,8 @@ class PoolToolset(AbstractToolset[Any]):
         # `run_step` starts again when an agent is given a saved history; the count of responses does not.
         responses = [message for message in ctx.messages if isinstance(message, ModelResponse)]
         place, stop_reason = [len(responses), ctx.tool_call_id], stop_reason_of(responses[-1]) if responses else None
-        work = self._bridge.call(self._run, ToolCall(name, tool_args), place, stop_reason)
+        received = responses[-1].timestamp.timestamp() if responses else None  # a saved history keeps it
+        work = self._bridge.call(self._run, ToolCall(name, tool_args), place, stop_reason, response=received)
         answer = await self._bridge.wait(work)
         if answer.is_error:
             raise ToolFailed(answer.text)

@@ -72,6 +72,8 @@ class Submission:
     """The key was derived from the call itself, so it leads to its action whatever the catalog says now."""
     from_model: bool = False
     """A model has made the call outside any run, and may repeat it whatever it is told."""
+    turn_keys: dict[str, str] | None = None
+    """As `CallRequest` has them, but not yet digests."""
     trace: dict[str, str] | None = None
     replay: dict[str, Any] | None = None
     """{original, allow_unknown, by, reason}, where `original` is the record of the action to replay."""
@@ -166,6 +168,10 @@ class Submission:
                 request["repeats"] = within.repeats
         if self.runs:
             request["runs"], request["any_arguments"] = self.runs, self.any_arguments
+        if self.turn_keys:
+            request["turn_keys"] = {
+                name: caller_key(self.planner, call.tenant, key, call.user) for name, key in self.turn_keys.items()
+            }
         arguments, rejection = self._validate(spec, catalog)
         is_uncorrected, made = False, Defaults()
         if spec and not rejection and self.replayed_input and is_same_call(spec, arguments, self.replayed_input):

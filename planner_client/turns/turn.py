@@ -1,9 +1,10 @@
 """Executing the calls of one turn, each under a key that the same turn always leads to."""
 
 import asyncio
+import math
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -104,6 +105,10 @@ class Execution:
     names: Names
     turn: object
     """Any JSON value that tells this turn from the run's others."""
+    is_numbered_by_caller: bool = False
+    """Then an earlier message may have had a turn of the same name."""
+    response: object = None
+    """Any JSON value that tells the model's response from others, where there is one."""
     stop_reason: str | None = None
     timeout: float | None = None
     in_order: bool = False
@@ -147,10 +152,14 @@ class Execution:
             return await self._find(call)
         if call.name == CALLER.name:  # it could not be unwrapped
             return _refusal(CALLER, "they must be one JSON object that holds a tool's 'name' and its 'arguments'")
-        key = call_key(self.run.id, self.turn, position, call)
+        bare = call_key(self.run.id, self.turn, position, call)
+        key = bare if self.response is None else f"{bare}:{digest(self.response)}"
+        turn_keys = {"bare": bare, "latest": f"{bare}:latest"} if self.is_numbered_by_caller else None
         doubt = not_whole(self.stop_reason) if call.cut_off else _EMPTY if await self._may_be_cut(call) else None
         arguments = UNREADABLE if doubt else call.arguments
-        handle = await self.run.submit(Call(self.names.tool(call.name), arguments, key=key), any_arguments=True)
+        handle = await self.run.submit(
+            Call(self.names.tool(call.name), arguments, key=key), any_arguments=True, turn_keys=turn_keys
+        )
         if doubt or not self.wait_for_approval:
             await handle._until_judged()
             result = await as_it_stands(handle)
@@ -234,6 +243,15 @@ async def offered(run: RunScope, names: Names | None = None) -> list[ToolSpec]:
     tools = await run.catalog()
     names = names or Names((await run.connection.submitter.catalog()).tools, BUILT_IN)
     return [replace(tool, name=names.shown(tool.name)) for tool in tools]
+
+
+def response_of(message: object) -> list[str] | None:
+    """A whole response's id, and its time, since some servers have few ids."""
+    fields = message if isinstance(message, Mapping) else getattr(message, "__dict__", {})
+    if not fields.get("id"):
+        return None
+    created = fields.get("created") or fields.get("created_at")
+    return [str(fields["id"]), str(int(created)) if isinstance(created, int | float) and math.isfinite(created) else ""]
 
 
 def call_key(run_id: str, turn: object, position: int, call: ToolCall) -> str:

@@ -59,19 +59,19 @@ do
   local function can_change(action) return action and (not action.ended_at or action.status == 'unknown') end
 
   -- A running follower gets a call's end as its result, and needs no notice of it.
-  local function tell(follower, has_ended)
+  local function tell(follower, has_result)
     if (follower.hold or NONE).reason == 'calls' then
       holds.lift(follower)
       holds.release(follower)
-    elseif follower.status == 'running' and follower.waiter and not has_ended then
+    elseif follower.status == 'running' and follower.waiter and not has_result then
       results.notify(follower.waiter, 'lease ' .. follower.lease)
     end
   end
 
   function timers.followers(name)
     local interest, id = string.match(name, '^(%S+) (.*)')
-    local ids, has_ended = call('SPOP', followers_of(interest, id), TO_A_STEP), (actions.load(id) or NONE).ended_at
-    for _, each in ipairs(ids) do tell(actions.load(each) or NONE, has_ended) end
+    local ids, followed = call('SPOP', followers_of(interest, id), TO_A_STEP), actions.load(id) or NONE
+    for _, each in ipairs(ids) do tell(actions.load(each) or NONE, followed.ended_at and not followed.same_as) end
     if #ids == TO_A_STEP then set_due('followers', name, now) end
     return #ids
   end
