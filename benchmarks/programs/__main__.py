@@ -57,7 +57,11 @@ async def single(bench: Bench) -> list[Finding]:
 
 async def gathered(bench: Bench) -> list[Finding]:
     calls = [Call("get_order", {"order_id": each}) for each in range(500)]
-    direct, within = await _medians(9, lambda _: bench.client.call_many(calls), lambda _: bench.run(_GATHER))
+
+    async def call_many(_: int) -> object:
+        return [ended async for ended in bench.client.call_many(calls)]
+
+    direct, within = await _medians(9, call_many, lambda _: bench.run(_GATHER))
     measured = f"{direct / within:.2f} times ({500 / within:,.0f} a second, and {500 / direct:,.0f})"
 
     run, bare = bench.client.run("with"), bench.client.run("without", allow=["get_order", "refund"])
