@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from copy import copy
-from typing import Any, cast
+from typing import assert_never, cast
 
 from .._inbox import Bell
 from .._scope import RunScope
@@ -100,48 +100,57 @@ class Driver:
             self._span.end(stop, stop if stop == Stop.MODEL_ERROR else None)
 
     async def _make_moves(self, bell: Bell) -> None:
-        saved, calls = self.saved, self._calls
-        quick: dict[Move, Callable[[], Any]] = {
-            Move.READ: self._read,
-            Move.ANSWER: self._answer,
-            Move.HEAR: lambda: calls.hear(self._news()),
-            Move.WRAP_UP: self._wrap_up,
-            Move.RESTATE: self._restate,
-        }
-        brief: dict[Move, Callable[[], Awaitable[None]]] = {
-            Move.SAVE: saved.sync,
-            Move.INTERRUPT: self._interrupt,
-            Move.REST: self._rest,
-            Move.STEP_ASIDE: self._step_aside,
-            Move.LEAVE: lambda: saved.release(redo=True),
-            Move.CANCEL: self._cancel,
-        }
-        slow: dict[Move, Callable[[], Awaitable[None]]] = {
-            Move.THINK: self._think,
-            Move.ACT: calls.act,
-            Move.LOOK: calls.look,
-            Move.SEE_OUT: calls.see_out,
-            Move.CONCLUDE: self._conclude,
-        }
-        while not saved.is_released:
-            move = next_move(saved.steps, self._news())
+        while not self.saved.is_released:
+            news = self._news()
+            move = next_move(self.saved.steps, news)
             if move not in (Move.SAVE, Move.ACT):
                 self._caps.end_turn()
             try:
-                if move in quick:
-                    quick[move]()
-                elif move in brief:
-                    await brief[move]()
-                else:
-                    with self._span.current(saved.head):
-                        await first_of(slow[move](), self._until_halted(bell))
+                await self._make(move, news, bell)
             except MustQueue as limits:
-                calls.latest = Look(Waits(is_busy=True, uses=limits.uses))
+                self._calls.latest = Look(Waits(is_busy=True, uses=limits.uses))
             except Exception as error:
                 if not self._is_served or self.leaving or isinstance(error, Backoff) or is_of_the_pool(error):
                     raise
                 _log.exception("The run %r stops, because its planner raised %s.", self._run.id, type(error).__name__)
                 self._give_up(f"its planner raised {self._cause(error)}")
+
+    async def _make(self, move: Move, news: News, bell: Bell) -> None:
+        match move:
+            case Move.READ:
+                self._read()
+            case Move.THINK:
+                await self._unless_halted(self._think(), bell)
+            case Move.SAVE:
+                await self.saved.sync()
+            case Move.ACT:
+                await self._unless_halted(self._calls.act(), bell)
+            case Move.REST:
+                await self._rest()
+            case Move.ANSWER:
+                self._answer()
+            case Move.LOOK:
+                await self._unless_halted(self._calls.look(), bell)
+            case Move.HEAR:
+                self._calls.hear(news)
+            case Move.SEE_OUT:
+                await self._unless_halted(self._calls.see_out(), bell)
+            case Move.WRAP_UP:
+                self._add(*filter(None, [self._caps.reached()]))
+            case Move.CONCLUDE:
+                await self._unless_halted(self._conclude(), bell)
+            case Move.RESTATE:
+                self._add(*filter(None, [last_step(self.saved.steps)]))
+            case Move.INTERRUPT:
+                await self._interrupt()
+            case Move.STEP_ASIDE:
+                await self._step_aside()
+            case Move.LEAVE:
+                await self.saved.release(redo=True)
+            case Move.CANCEL:
+                await self._cancel()
+            case _:
+                assert_never(move)
 
     @property
     def _is_served(self) -> bool:
@@ -162,8 +171,12 @@ class Driver:
             is_capped=is_working and self._caps.reached() is not None,
         )
 
+    async def _unless_halted(self, move: Awaitable[None], bell: Bell) -> None:
+        """Makes a move that may take long. A cancellation or an interrupt cuts it short."""
+        with self._span.current(self.saved.head):
+            await first_of(move, self._until_halted(bell))
+
     async def _until_halted(self, bell: Bell) -> None:
-        """Keeps the ledger's news coming. Returns when the run is cancelled or interrupted."""
         while not (self.saved.view["cancelled"] or self.saved.is_interrupted):
             await bell.rung()
             with suppress(RedisUnavailable):  # the bell rings again once Redis is back
@@ -184,7 +197,9 @@ class Driver:
         if not message or saved.view["cancelled"]:
             return
         stop = saved.head["stop"]
-        is_unfinished = not stop or stop["reason"] in (Stop.AWAITING_APPROVAL, Stop.WAITING)
+        is_unfinished = not saved.is_interrupted and (
+            not stop or stop["reason"] in (Stop.AWAITING_APPROVAL, Stop.WAITING)
+        )
         is_retry = not key and message == heard[-1] and is_unfinished and caller.user == saved.sender["user"]
         if not is_retry:
             await send(caller, message, key=key, by_driver=True)
@@ -205,14 +220,6 @@ class Driver:
             kind="answer", text=sent["text"], key=sent["key"], user=sender["user"], position=stop["position"]
         )
         saved.add(step, read=1)
-
-    def _wrap_up(self) -> None:
-        self.saved.add(*filter(None, [self._caps.reached()]))
-
-    def _restate(self) -> None:
-        stop = last_step(self.saved.steps)
-        assert stop
-        self._add(stop)
 
     def _add(self, *steps: Step) -> None:
         """A stop says which calls are still pending."""

@@ -123,7 +123,9 @@ class Server:
         """The run is named without its ancestors, since the ledger knows them and their rules."""
         planner, run_id, tenant = Ref.read(view["ref"])
         run = RunScope(self._connection, run_id, planner, None, tenant=tenant)
-        driver = Driver(run, self._agents[view["agent"]], self._trace, lease=view["lease"], crowded=self._crowded)
+        # If a message has just handed the run to an agent that is not served here, any driver will let go of it.
+        agent = self._agents.get(view["agent"]) or next(iter(self._agents.values()))
+        driver = Driver(run, agent, self._trace, lease=view["lease"], crowded=self._crowded)
         task = asyncio.create_task(self._drive(driver, view))
         self._drivers[task] = driver
         task.add_done_callback(self._make_room)

@@ -94,7 +94,7 @@ class Thinker:
     def _cut(self) -> Summary | None:
         """Stands for turns that prompts have long since dropped, so that drivers need not load them."""
         steps, room = self._saved.steps, _BUDGETS_LOADED * self._agent.context_chars
-        if self._saved.head["turns"] % _TURNS_BETWEEN_CUTS or not (old := Context(steps, room).to_summarise()):
+        if (self._saved.head["turns"] + 1) % _TURNS_BETWEEN_CUTS or not (old := Context(steps, room).to_summarise()):
             return None
         text = next((step["text"] for step in reversed(steps) if step["kind"] == "summary"), _NO_SUMMARY)
         return Summary(kind="summary", text=text, until=old[1], is_cut=True)

@@ -1,5 +1,6 @@
 """Conversations over HTTP, with their events as server-sent events."""
 
+import asyncio
 import json
 from contextlib import asynccontextmanager
 
@@ -100,3 +101,22 @@ async def test_a_stream_is_kept_alive_counted_and_ended_with_its_token(shared, h
             (shared.folder / "small.toml").write_text(TOKENS.replace(token("support"), token("rotated")))
             await as_("support").post("/v1/runs/quiet/messages", text="Too late")
             assert await read(lines) == []
+
+
+async def test_a_message_has_a_user_and_its_turn_can_be_interrupted(shared, http, as_):
+    async def half(prompt):
+        yield "Half"
+        await asyncio.Future()
+
+    acme, run = as_("acme"), "/v1/runs/stopped"
+    await acme.post(f"{run}/interrupt", 404)
+    async with shared.client("shop") as client, serving(client, Agent(half, name="slow")):
+        body = {"text": "Go", "agent": "slow", "user": "ann"}
+        await acme.send("POST", f"{run}/messages", 200, {"Idempotency-Key": "m1"}, json=body)
+        await acme.send("POST", f"{run}/messages", 409, {"Idempotency-Key": "m1"}, json=body | {"text": "Other"})
+        async with following(http, shared.api + run) as lines:
+            assert (await read(lines, "text"))[0]["user"] == "ann"
+        await as_("globex").post(f"{run}/interrupt", 404)
+        assert await acme.post(f"{run}/interrupt") == {"interrupted": True}
+        state = await acme.get(f"{run}/state", wait=60)
+    assert (state["stop"], state["answer"]) == ("interrupted", "Half")
