@@ -11,6 +11,7 @@ from tornado.escape import xhtml_escape
 _UNSEEN = re.compile(r"[^\n -~]")
 _BLANK_LETTERS = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0\ufe00-\ufe0e\U000e0100-\U000e01ef]")
 _STRING = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")')
+_BEYOND_ASCII = re.compile(r"([^ -~]+(?: +[^ -~]+)*)")
 _LATEST = datetime.max.replace(microsecond=0, tzinfo=UTC).timestamp()
 _DECIDED = {
     "approve": "Approved",
@@ -59,7 +60,16 @@ def json_html(value: Any, most: int | None = None) -> str:
     Each text runs in its own direction, and cannot draw the names and numbers around it into another order.
     """
     written = as_json(value) if most is None else plain(cut(json.dumps(value, ensure_ascii=False), most))
-    parts = _STRING.split(written)
+    return _isolated(_STRING.split(written))
+
+
+def lines_html(code: str) -> str:
+    """Markup with a list item for each line. As in `json_html`, no text can reorder what stands around it."""
+    lines = re.split(r"\r\n?|\n", code.rstrip())
+    return "".join(f"<li>{_isolated(_BEYOND_ASCII.split(plain(line.expandtabs(4))))}</li>" for line in lines)
+
+
+def _isolated(parts: list[str]) -> str:
     return "".join(xhtml_escape(part) if part.isascii() else f"<bdi>{xhtml_escape(part)}</bdi>" for part in parts)
 
 

@@ -63,6 +63,8 @@ def stretches(record: ActionRecord, events: Sequence[Event], now: float) -> list
 
 
 def _wait_after(earlier: list[Stretch], record: ActionRecord, at: float) -> str:
+    if "steps" in record._state:
+        return "Queue and its calls"
     if earlier and earlier[-1].attempt:
         return "Deferred" if earlier[-1].kind == "deferred" else "Backoff and queue"
     return "Start time and queue" if at < (record.start_at or 0) else "Queued"

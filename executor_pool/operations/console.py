@@ -1,7 +1,7 @@
 """What the pages and the API ask of the pool, beyond `Operator`'s public methods."""
 
 import math
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
@@ -79,8 +79,18 @@ class Console(Operator):
         if not action._state.get("has_inner"):
             return []
         recorded = await self._trail.try_ask(lambda audit: audit.made_of([action.id])) or []
-        ids = [view["action"]["id"] for view in recorded if view["action"].get("parent") == action.id]
-        return sorted({*ids, *await self._ledger.inner_calls(action.id, most)})[:most]
+        made = [view["action"] for view in recorded if view["action"].get("parent") == action.id]
+        places = {state["id"]: (state["submitted_at"], state["order"]) for state in made}
+        unrecorded = [each for each in await self._ledger.inner_calls(action.id, most) if each not in places]
+        for record in await self._ledger.read(unrecorded, brief=True):
+            places[record.id] = (record._state["submitted_at"], record._state["order"])
+        return sorted(places, key=places.__getitem__)[:most]
+
+    async def programs(self, actions: Sequence[ActionRecord]) -> dict[str, str]:
+        """The code of those actions that are programs, and of the programs that made the others, by their ids."""
+        outer = await self.read(list({action._state["parent"] for action in actions if "of_program" in action._state}))
+        given = {action.id: action.arguments for action in (*actions, *outer) if "program" in action._state}
+        return {each: arguments["code"] for each, arguments in given.items() if arguments and "code" in arguments}
 
     async def roles(self, login: str | None) -> set[str]:
         by = signed(login, None)["by"]

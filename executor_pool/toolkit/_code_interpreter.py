@@ -222,7 +222,7 @@ def check_calls(limits: Limits, count: int, open_bytes: int) -> None:
 
 def as_typed(code: str) -> str:
     """The code without a Markdown fence, a byte-order mark or carriage returns. Its lines keep their numbers."""
-    return _FENCE.sub(r"\1\2", code.removeprefix("\ufeff").replace("\r\n", "\n"))
+    return _FENCE.sub(r"\1\2", re.sub(r"\r\n?", "\n", code.removeprefix("\ufeff")))
 
 
 def _with_own_gather(code: str) -> str:
@@ -266,9 +266,12 @@ def _json(value: Any, most: int) -> str:
 
     def plain(item: Any, depth: int) -> Any:
         nonlocal left
-        left -= 2 + (len(item) if isinstance(item, str | bytes) else item.bit_length() // 4 if type(item) is int else 0)
+        kind = type(item)
+        left -= 2 + (len(item) if kind in (str, bytes) else item.bit_length() // 4 if kind is int else 0)
         if left < -most or depth > codec.MAX_DEPTH:
             raise codec.TooLarge(f"would take over {most:,} bytes as JSON, or be nested over {codec.MAX_DEPTH} deep")
+        if kind in (str, int, float, bool):
+            return item
         if isinstance(item, monty.MontyClassProxy):
             item = item.attributes
         if isinstance(item, dict):

@@ -19,7 +19,7 @@ from typing import Any, NoReturn, NotRequired, TypedDict
 from pydantic_monty import ExternalSettledResult, MontyCrashedError, MontyError
 
 from planner_client.core import codec
-from planner_client.core.errors import NotFound
+from planner_client.core.errors import NotFound, PoolFull
 from planner_client.core.results import Result
 from planner_client.judging.signatures import functions_of
 from planner_client.turns.turn import together
@@ -37,7 +37,7 @@ MOST_OPEN = 256
 
 _PATIENCE = (0.005, 0.05, 1.0)
 """Seconds for which an attempt waits for a result, each time before it asks whether to wait in the ledger instead."""
-_STINT_SECONDS = 10
+_STINT_SECONDS, _FULL_POOL_SECONDS, _TO_A_TURN = 10, 30, 32
 _MOST_SLEEP = 7 * 86400
 _MOST_SNAPSHOT_BYTES = 4 << 20
 _MOST_NOTES, _MESSAGE_CHARACTERS, _LAST_WRITES_SECONDS = 20, 3800, 5
@@ -220,14 +220,24 @@ class Program:
         """Sends the oldest open calls, and listens for their results."""
         oldest = list(islice(((n, call) for n, call in self._state.open.items() if "tool" in call), MOST_OPEN))
         unsent = [call for _, call in oldest if "id" not in call]
-        ids = await together(self._link.start(call["tool"], call["arguments"], call["nth"]) for call in unsent)
-        for call, action_id in zip(unsent, ids, strict=True):
-            call["id"] = action_id
-            del call["arguments"]
+        await together(self._start(call, place // _TO_A_TURN) for place, call in enumerate(unsent))
         for number, call in oldest:
             if number not in self._results:
                 self._results[number] = asyncio.create_task(self._link.result(call["id"]))
                 self._results[number].add_done_callback(lambda _: self._has_result.set())
+
+    async def _start(self, call: OpenCall, turn: int) -> None:
+        for _ in range(turn):  # Redis takes the first calls while the later ones are being prepared
+            await asyncio.sleep(0)
+        deadline = time.monotonic() + _FULL_POOL_SECONDS
+        while "id" not in call:
+            try:
+                call["id"] = await self._link.start(call["tool"], call["arguments"], call["nth"])
+            except PoolFull as error:
+                if time.monotonic() > deadline:
+                    raise Failure("pool_full", f"The program could make no more calls. {error}") from None
+                await asyncio.sleep(_FULL_POOL_SECONDS / 100)
+        del call["arguments"]
 
     def _sent(self) -> list[str]:
         return [self._state.open[number]["id"] for number in self._results]

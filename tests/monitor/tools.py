@@ -2,11 +2,12 @@ import logging
 
 from pydantic import SecretStr
 
-from executor_pool import Context, Deferred, Limit, Registry, RetryLater, ToolError
+from executor_pool import Context, Deferred, Limit, Registry, RetryLater, ToolError, toolkit
 from planner_client import Image
 from tests.support.effects import hold_async, record, released
 
 registry = Registry()
+toolkit.run_code(registry)
 log = logging.getLogger("shop")
 
 

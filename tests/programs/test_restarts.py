@@ -132,3 +132,11 @@ async def test_a_failed_program_that_runs_again_joins_the_writes_that_it_had_mad
         again = await case.submit(code, run)
     await case.operator.approve(await case.asked_by(again))
     assert (await again.result(60)).ok and case.paid()[1:] == ["last"]
+
+
+async def test_a_program_waits_for_room_in_a_full_pool(pool):
+    pool.worker(TOOLS, max_open=4)
+    async with pool.client() as client:
+        code = "len(await asyncio.gather(*[pay(what=str(n)) for n in range(8)]))"
+        assert (await client.call("run_code", {"code": code})).unwrap()["value"] == 8
+    assert sorted(each["what"] for each in pool.effects("paid-None")) == list("01234567")

@@ -57,6 +57,7 @@ class Action(Page):
             inner=await self.operator.read(list(self.page_of(inner, "inner"))),
             roles=await self.operator.roles(self.by) if action.role else set(),
             action=action,
+            programs=await self.operator.programs([action]),
             is_lost=await self.operator.is_lost(action),
             kept_files=await self.operator.kept_files([action]),
             events=self.page_of(events),

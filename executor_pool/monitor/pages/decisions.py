@@ -14,6 +14,7 @@ class Approvals(Page):
             "approvals",
             actions=[action for action in actions if action.status == "awaiting_approval"],
             total=self.reading.status.totals["awaiting_approval"],
+            programs=await self.operator.programs(actions),
             kept_files=await self.operator.kept_files(actions),
             roles=await self.operator.roles(self.by),
         )
