@@ -24,6 +24,7 @@ nav:
           - waiting.md
           - files.md
           - toolkit.md
+          - programs.md
           - mcp.md
           - http-api.md
           - testing.md

@@ -29,6 +29,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
         "docs/limits.md",
         "docs/waiting.md",
         "docs/files.md",
+        "docs/programs.md",
     ],
 )
 def test_the_examples_run(pool, page):
