@@ -1,21 +1,25 @@
 """The hosts that an HTTP tool may reach, and the credentials for each."""
 
+import asyncio
+import inspect
 import logging
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import httpx
 
 from planner_client.core.errors import ConfigError
 
+from ..tools.account import Account
 from ..tools.context import Context
-from ..tools.signals import RetryLater, ToolError
+from ..tools.signals import CredentialRefused, RetryLater, ToolError
 from ._common import listed
 from ._secrets import secrets_among
 
-Credentials = Mapping[str, Mapping[str, str] | Callable[[Context], Mapping[str, str]]]
+_Headers = Mapping[str, str]
+Credentials = Mapping[str, _Headers | Callable[[Context], _Headers | Awaitable[_Headers]]]
 
 _log = logging.getLogger(__name__)
 
@@ -56,7 +60,7 @@ class Hosts:
     """URLs are judged as httpx parsed them, so what is checked is what is connected to."""
 
     def __init__(
-        self, hosts: str | Iterable[str], credentials: Credentials | None, headers: Mapping[str, str] | None = None
+        self, hosts: str | Iterable[str], credentials: Credentials | None, headers: Mapping[str, str] | None = None, account: Account | None = None
     ) -> None:
         names = listed("hosts", hosts, "api.example.com")
         self.shown = ", ".join(name if "://" in name else f"https://{name}" for name in names)
@@ -70,6 +74,9 @@ class Hosts:
                 )
             if not callable(given):
                 checked_headers(given)
+        self._has_account = account is not None
+        if account and not any(map(callable, self._credentials.values())):
+            self._send_as_bearer(names[0])
         self.headers = checked_headers(headers or {})
         """For every host."""
         self.secrets = list(secrets_among(self.headers))
@@ -80,6 +87,21 @@ class Hosts:
                 f"The header {name} holds a credential, and headers= go to every host. "
                 f"Give it to one, like credentials={{{names[0]!r}: {{{name!r}: ...}}}}."
             )
+
+    def _send_as_bearer(self, host: str) -> None:
+        if self.are_several:
+            raise ConfigError(
+                "With several hosts, say which gets the user's credential, like "
+                f"credentials={{{host!r}: lambda ctx: {{'Authorization': f'Bearer {{ctx.credential}}'}}}}."
+            )
+        fixed: Any = self._credentials.get(host, {})
+
+        async def bearer(ctx: Context) -> _Headers:
+            if not ctx.credential.isascii():
+                raise CredentialRefused("The credential is not ASCII text, so no header can hold it.")
+            return {**fixed, "Authorization": f"Bearer {ctx.credential}"}
+
+        self._credentials[host] = bearer
 
     def admit(self, text: str, base: httpx.URL | None = None, query: str = "") -> httpx.URL:
         """The URL with `query` added, if it may be asked for. `base` is the one that redirected to it."""
@@ -96,17 +118,24 @@ class Hosts:
             raise ToolError(f"{what}. This tool reaches only {self.shown}.", code="host_not_allowed")
         return url
 
-    def credentials(self, ctx: Context, url: httpx.URL) -> dict[str, str]:
-        """Those of the narrowest entry that has any for this URL."""
+    def gets_users_credential(self, url: httpx.URL) -> bool:
+        return self._has_account and callable(self._entry(url))
+
+    def _entry(self, url: httpx.URL) -> Any:
+        """The credentials of the narrowest entry that has any for this URL."""
         covering = [name for name in self._credentials if self._origins[name].covers(url)]
-        if not covering:
-            return {}
-        headers = self._credentials[max(covering, key=lambda name: len(self._origins[name].host))]
+        return self._credentials[max(covering, key=lambda name: len(self._origins[name].host))] if covering else {}
+
+    async def credentials(self, ctx: Context, url: httpx.URL) -> dict[str, str]:
+        """The headers for this URL. A plain function runs on a thread, since it may have to ask a vault."""
+        headers = self._entry(url)
         try:
-            return checked_headers(headers(ctx) if callable(headers) else headers)
+            if callable(headers):
+                headers = headers(ctx) if inspect.iscoroutinefunction(headers) else await asyncio.to_thread(headers, ctx)
+            return checked_headers(await headers if inspect.isawaitable(headers) else headers)
         except ConfigError as error:
             raise ToolError(f"The tool's credentials are wrong. {error}") from None
-        except (ToolError, RetryLater):
+        except (ToolError, RetryLater, CredentialRefused):
             raise
         except Exception as error:  # say, for a tenant that has none: nothing was sent, and others are not concerned
             _log.warning("The credentials function of %s failed.", ctx.tool, exc_info=True)

@@ -16,7 +16,7 @@ from planner_client.core.files import File
 from ..tools.context import Context
 from ..tools.options import ToolOptions
 from ..tools.registry import Registry
-from ..tools.signals import OutcomeUnknown, RetryLater, ToolError
+from ..tools.signals import CredentialRefused, OutcomeUnknown, RetryLater, ToolError
 from ._common import MAX_BYTES, check_positive, register
 from ._hosts import Credentials, Hosts
 from ._http_files import download, name_of, with_files
@@ -44,7 +44,7 @@ def http_get(
     **options: Unpack[ToolOptions],
 ) -> None:
     """Adds a `read` tool that sends GET requests to `hosts`."""
-    sender = _Sender(Hosts(hosts, credentials, headers), max_bytes, max_file_bytes, options)
+    sender = _Sender(Hosts(hosts, credentials, headers, options.get("account")), max_bytes, max_file_bytes, options)
 
     async def get(ctx: Context, url: str, params: _Fields | None = None, as_file: bool = False) -> dict[str, Any]:
         """
@@ -71,7 +71,7 @@ def http_send(
     **options: Unpack[ToolOptions],
 ) -> None:
     """Adds a `write` tool that sends POST, PUT, PATCH and DELETE requests to `hosts`."""
-    sender = _Sender(Hosts(hosts, credentials, headers), max_bytes, max_file_bytes, options)
+    sender = _Sender(Hosts(hosts, credentials, headers, options.get("account")), max_bytes, max_file_bytes, options)
 
     async def send(
         ctx: Context,
@@ -123,7 +123,9 @@ class _Sender:
         self.hosts, self._max_bytes = hosts, max_bytes
         self._is_repeatable = options.get("effect") == "idempotent"
         # Hosts that share no limit may be strangers, and one of them must not hold up calls of the others.
-        self._waits_alone = hosts.are_several and not (options.get("rate") or options.get("limits"))
+        # The same goes for users' accounts, each of which has its own quota.
+        are_apart = hosts.are_several or options.get("account") is not None
+        self._waits_alone = are_apart and not (options.get("rate") or options.get("limits"))
         self.defaults: ToolOptions = {"timeout": 60, "breaker": None} if hosts.are_several else {"timeout": 60}
 
     @asynccontextmanager
@@ -152,12 +154,19 @@ class _Sender:
     ) -> dict[str, Any]:
         secrets, asked = GivenSecrets(self.hosts.secrets), list[httpx.URL]()
         while len(asked) <= _MOST_REDIRECTS:
-            credentials = self.hosts.credentials(ctx, url)
+            try:
+                credentials = await self.hosts.credentials(ctx, url)
+            except asyncio.CancelledError:
+                if asked:
+                    raise
+                raise RetryLater("The tool was stopped before it had its credentials.", alone=True) from None
             secrets.add_all(credentials.values())
             async with aclosing(await self._ask(ctx, method, url, credentials, body)) as reply:
                 # Some frameworks answer a write that is done with 307, to send a browser on to a page.
                 if asked and method != "GET" and reply.status_code == 405:
                     raise OutcomeUnknown(f"The server redirected the request to a page that takes no {method}.")
+                if reply.status_code == 401 and self.hosts.gets_users_credential(url) and (method == "GET" or not asked):
+                    raise CredentialRefused(f"{url.host} answered 401.")
                 # After any other redirect a write may have been done, so that is its answer.
                 if not (reply.has_redirect_location and (method == "GET" or reply.status_code in (307, 308))):
                     return await self._answer(ctx, reply, secrets, as_file)

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
@@ -14,6 +15,7 @@ from planner_client.core import codec
 from planner_client.core.errors import ConfigError, did_you_mean
 from planner_client.judging.catalog import Effect
 
+from ..tools.account import Account
 from ..tools.context import Context
 from ..tools.limits import Limit
 from ..tools.options import ToolOptions
@@ -24,6 +26,7 @@ from ._mcp_config import Endpoint, read_servers
 from ._mcp_filters import ToolFilter
 from ._mcp_results import error_text, output
 from ._sandbox import Paths, sandbox_if
+from ._secrets import secrets_among
 
 if TYPE_CHECKING:
     from mcp_types import Tool
@@ -84,12 +87,17 @@ def mount_mcp_file(
 
 def _mount(registry: Registry, servers: dict[str, Endpoint], options: MountOptions) -> None:
     require("mcp", "mcp")
-    from ._mcp_link import Link, ServerDown
+    from ._mcp_link import Link, LoginNeeded, ServerDown
+    from ._mcp_listing import Listing
 
     for option in options.keys() - MountOptions.__annotations__.keys():
         raise ConfigError(f"There is no option {option!r}.{did_you_mean(option, MountOptions.__annotations__)}")
     if options.keys() & {"name", "description"}:
         raise ConfigError("name and description belong to one tool. Give them in overrides=.")
+    if options.get("account") and servers:
+        options = {**options, "account": _account_for(servers, options["account"])}
+    if any("account" in own for own in options.get("overrides", {}).values()):
+        raise ConfigError("An account is for a whole server, and not for overrides=.")
     start_timeout = options.get("start_timeout", 60)
     check_positive(start_timeout=start_timeout, max_bytes=options.get("max_bytes", MAX_BYTES))
     if options.get("sandbox") and servers and not any(endpoint.command for endpoint in servers.values()):
@@ -106,8 +114,23 @@ def _mount(registry: Registry, servers: dict[str, Endpoint], options: MountOptio
         except ServerDown as error:
             registry.listings.missing.append(partial(_add_as_before, link, str(error), add))
         except ConnectionError as error:
-            raise ConfigError(f"The MCP server {link.name!r} did not list its tools: {error}.") from None
-        registry._resources.append(link.open)
+            if not (isinstance(error, LoginNeeded) and options.get("account") and not _has_login(link)):
+                raise ConfigError(f"The MCP server {link.name!r} did not list its tools: {error}.") from None
+            add(Listing(needs_login=True))
+        if not options.get("account"):
+            registry._resources.append(link.open)
+
+
+def _account_for(servers: dict[str, Endpoint], account: Account | None) -> Account | None:
+    (endpoint, *others) = servers.values()
+    if others or not endpoint.url:
+        raise ConfigError("account= is for one server that has a url. In a file of several, name it with server=.")
+    is_discovered = isinstance(account, Account) and account.uses_oauth and not account.token_url
+    return replace(account, server_url=endpoint.url) if account and is_discovered else account
+
+
+def _has_login(link: "Link") -> bool:
+    return any(secrets_among(link.endpoint.headers or {}))
 
 
 def _add_as_before(link: "Link", trouble: str, add: Callable[["Listing"], None], earlier: Mapping[str, bytes]) -> None:
@@ -123,7 +146,10 @@ def _add_server(
     registry: Registry, link: "Link", allowed: ToolFilter, options: MountOptions, listing: "Listing"
 ) -> None:
     try:
-        _add_all(registry, link, listing, allowed, options)
+        if listing.needs_login:
+            _add_users_own(registry, link, allowed, options)
+        else:
+            _add_all(registry, link, listing, allowed, options)
     except ConfigError as error:
         raise ConfigError(f"MCP server {link.name!r}: {error}") from None
     registry.listings.given[link.name] = listing.as_text(link.origin)
@@ -139,9 +165,7 @@ def _add_all(registry: Registry, link: "Link", listing: "Listing", allowed: Tool
             raise ConfigError(f"It has no tool {name!r}.{hint}")
     prefix = options.get("prefix", f"{link.name}_")
     names = _names(prefix, [name for name in chosen if "name" not in overrides.get(name, {})])
-    common: Any = {name: value for name, value in options.items() if name in ToolOptions.__annotations__}
-    together = {name: common.pop(name) for name in ("rate", "concurrency", "pace") if name in common}
-    shared = [*_many(common.pop("limits", ())), *([Limit(_name(f"mcp.{link.name}"), **together)] if together else ())]
+    common = _for_each_tool(link, options)
     for name in chosen:
         fault = listing.faults.get(name)
         if not fault and names.get(name) in registry._limits:  # which has an entry for each tool too
@@ -157,9 +181,45 @@ def _add_all(registry: Registry, link: "Link", listing: "Listing", allowed: Tool
             "effect": _hinted_effect(tool) if options.get("trust_hints") else "write",
             **common,
             **own,
-            "limits": [*shared, *_many(own.get("limits", ()))],
+            "limits": [*common["limits"], *_many(own.get("limits", ()))],
         }
         register(registry, _handler(link, name, given, options), given, {}, tool.input_schema)
+
+
+def _add_users_own(registry: Registry, link: "Link", allowed: ToolFilter, options: MountOptions) -> None:
+    """Adds two tools, through which a model sees and calls those that the server offers its user."""
+    from ._mcp_users import UserLink
+
+    if options.keys() & {"only", "overrides"} or allowed != ToolFilter() or not options.get("account"):
+        raise ConfigError(
+            "It lists its tools only to somebody who is logged in. To choose among them or set their options, "
+            "give a token of your own in headers=."
+        )
+    prefix, common = options.get("prefix", f"{link.name}_"), _for_each_tool(link, options)
+    lister, caller = _name(f"{prefix}list_tools"), _name(f"{prefix}call_tool")
+    given: Any = {"effect": "write", **common, "name": caller}
+
+    async def list_tools(ctx: Context) -> list[dict[str, Any]]:
+        return [
+            {"name": tool.name, "description": tool.description, "arguments": tool.input_schema}
+            for tool in (await UserLink(link, ctx).listing()).tools.values()
+        ]
+
+    async def call_tool(ctx: Context, name: str, arguments: dict[str, Any]) -> Any:
+        return await _handler(link, name, given, options)(ctx, arguments)
+
+    kept: Any = {name: common[name] for name in ("account", "limits", "queue", "timeout", "untrusted") if name in common}
+    about = f"List the tools of the user's {link.name} account, with the schemas of their arguments."
+    register(registry, list_tools, kept, {"name": lister, "description": about, "effect": "read"})
+    register(registry, call_tool, given, {"description": f"Call one of the tools that {lister} gives."})
+
+
+def _for_each_tool(link: "Link", options: MountOptions) -> Any:
+    """The options that all of a server's tools have, with one limit that counts them together."""
+    common: Any = {name: value for name, value in options.items() if name in ToolOptions.__annotations__}
+    together = {name: common.pop(name) for name in ("rate", "concurrency", "pace") if name in common}
+    shared = [Limit(_name(f"mcp.{link.name}"), **together)] if together else []
+    return {**common, "limits": [*_many(common.get("limits", ())), *shared]}
 
 
 def _many(limits: Limit | Sequence[Limit]) -> Sequence[Limit]:
@@ -186,15 +246,18 @@ def _hinted_effect(tool: "Tool") -> Effect:
 
 
 def _handler(link: "Link", tool: str, given: ToolOptions, options: MountOptions) -> Any:
+    from ._mcp_users import UserLink
+
     is_rated = bool(given.get("rate") or any(getattr(limit, "rate", None) for limit in given["limits"]))
     # Servers report any exception as a tool's error, also one that came after the effect.
     errors_are_final = options.get("trust_errors") or given["effect"] == "read"
 
     async def call(ctx: Context, arguments: dict[str, Any]) -> Any:
-        result = await link.call(ctx, tool, arguments, is_rated=is_rated)
+        own = UserLink(link, ctx) if given.get("account") else link
+        result = await own.call(ctx, tool, arguments, is_rated=is_rated)
         if result.is_error:
-            said = error_text(result, link.secrets)
+            said = error_text(result, own.secrets)
             raise ToolError(said, code="mcp_error") if errors_are_final else OutcomeUnknown(said, alone=True)
-        return output(result, link.secrets, options.get("max_bytes", MAX_BYTES))
+        return output(result, own.secrets, options.get("max_bytes", MAX_BYTES))
 
     return call

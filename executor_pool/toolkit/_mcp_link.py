@@ -4,13 +4,14 @@ import asyncio
 import errno
 import logging
 import os
+import ssl
 import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 import anyio
@@ -51,9 +52,13 @@ class ServerDown(ConnectionError):
     """The server did not answer, for a cause that may pass by itself."""
 
 
+class LoginNeeded(ConnectionError):
+    """The server lists its tools only to somebody who is logged in."""
+
+
 class Link:
     def __init__(self, name: str, endpoint: Endpoint, start_timeout: float, sandbox: Sandbox | None) -> None:
-        self.name, self._endpoint, self._start_timeout, self._sandbox = name, endpoint, start_timeout, sandbox
+        self.name, self.endpoint, self.start_timeout, self._sandbox = name, endpoint, start_timeout, sandbox
         self.secrets = GivenSecrets(endpoint.secrets())
         self.origin = codec.digest(self.secrets.mask(" ".join(map(str, endpoint.command or [str(endpoint.url)]))))
         """Stands for the command or URL, whatever credentials are in it."""
@@ -61,11 +66,16 @@ class Link:
         self._client: Client | None = None
         self._trouble = "it has not been started"
 
+    @cached_property
+    def tls(self) -> ssl.SSLContext:
+        """Loading the certificates takes longer than a request."""
+        return httpx2.create_ssl_context()
+
     async def list_tools(self) -> Listing:
         """On a connection of its own. Raises `ConnectionError`."""
-        replies = _collect_replies()
+        replies = collect_replies()
         try:
-            with anyio.fail_after(self._start_timeout):
+            with anyio.fail_after(self.start_timeout):
                 async with self._connect(lambda: None) as (_, listing):
                     self._was_listed = True
                     return listing.masked(self.secrets)
@@ -74,6 +84,8 @@ class Link:
             is_refused = reply and reply.is_client_error and not push_back(reply.status_code, reply.headers)
             is_set_up_wrongly = is_refused or isinstance(error, FileNotFoundError | PermissionError)
             said = self._describe(error) + (f" (HTTP {reply.status_code})" if reply else "")
+            if reply and reply.status_code == 401:
+                raise LoginNeeded(said) from None
             raise (ConnectionError if is_set_up_wrongly else ServerDown)(said) from None
 
     @asynccontextmanager
@@ -100,11 +112,13 @@ class Link:
                 raise RetryLater(f"The MCP server {self.name} was restarting.", alone=True)
         if (client := self._client) is None:
             raise RetryLater(f"The MCP server {self.name} is down: {self._trouble}.")
+        return await self._call_on(client, ctx, tool, arguments)
 
+    async def _call_on(self, client: Client, ctx: Context, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
         async def pass_on(progress: float, total: float | None, message: str | None) -> None:
             ctx.progress(self.secrets.mask(message or ""), done=progress, total=total)
 
-        replies = _collect_replies()
+        replies = collect_replies()
         try:
             meta = cast(types.RequestParamsMeta, {KEY: ctx.idempotency_key})
             return await client.call_tool(tool, arguments, progress_callback=pass_on, meta=meta)
@@ -132,13 +146,17 @@ class Link:
             return RetryLater(f"{who} had ended its session.", alone=True)
         if replies and replies[-1].is_error:
             reply = replies[-1]
-            if later := push_back(reply.status_code, reply.headers):
-                return later
+            if refusal := self._refusal(reply):
+                return refusal
             if reply.is_client_error:
                 return ToolError(f"{said} (HTTP {reply.status_code})", code="mcp_error")
         if error.code == types.METHOD_NOT_FOUND:
             return ToolError(said, code="mcp_error")
         return OutcomeUnknown(said)
+
+    def _refusal(self, reply: httpx2.Response) -> PoolError | None:
+        """For a reply that says that the request was not handled, and may be made again."""
+        return push_back(reply.status_code, reply.headers)
 
     async def _keep(self) -> None:
         pause = _FIRST_PAUSE
@@ -157,7 +175,7 @@ class Link:
 
     async def _hold(self) -> None:
         self._lost = asyncio.Event()
-        with anyio.fail_after(self._start_timeout) as start:
+        with anyio.fail_after(self.start_timeout) as start:
             async with self._connect(self._lose) as (client, _):
                 if self._lost.is_set():
                     raise ConnectionError("it ended as soon as it had started")
@@ -182,7 +200,7 @@ class Link:
 
     @asynccontextmanager
     async def _transport(self, on_end: Callable[[], object]) -> AsyncIterator[Any]:
-        endpoint = self._endpoint
+        endpoint = self.endpoint
         async with AsyncExitStack() as stack:
             if endpoint.command:
                 program, *args = map(str, endpoint.command)
@@ -198,6 +216,7 @@ class Link:
                 stack.callback(requests_log.removeFilter, mask_line)
                 http = httpx2.AsyncClient(
                     headers=checked_headers(endpoint.headers or {}),
+                    verify=self.tls,
                     timeout=httpx2.Timeout(None, connect=10),
                     limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32),
                     event_hooks={"response": [_note_reply]},
@@ -215,8 +234,8 @@ class Link:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, TimeoutError):
-            return f"it did not answer within {self._start_timeout:g} s"
-        if isinstance(error, ConnectionClosedError) and self._endpoint.command:
+            return f"it did not answer within {self.start_timeout:g} s"
+        if isinstance(error, ConnectionClosedError) and self.endpoint.command:
             return "its process ended; its own output says why"
         return self.secrets.mask(str(error.__cause__ or "") or str(error) or type(error).__name__)
 
@@ -231,7 +250,7 @@ def _confined(server: StdioServerParameters, program: str | None, sandbox: Sandb
     return StdioServerParameters(command=command, args=args, env=env, cwd=folder)
 
 
-def _collect_replies() -> list[httpx2.Response]:
+def collect_replies() -> list[httpx2.Response]:
     _replies.set([])
     return _replies.get()
 

@@ -25,17 +25,20 @@ class Listing:
     tools: dict[str, types.Tool] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
     """Why each of the other tools cannot be mounted."""
+    needs_login: bool = False
+    """The server lists its tools to each user alone."""
 
     def as_text(self, origin: str) -> str:
         tools = [tool.model_dump(mode="json", by_alias=True, exclude_none=True) for tool in self.tools.values()]
-        return codec.dumps({"origin": origin, "tools": tools, "faults": self.faults})
+        return codec.dumps({"origin": origin, "tools": tools, "faults": self.faults, "needs_login": self.needs_login})
 
     @classmethod
     def from_text(cls, text: bytes | None, origin: str) -> Self | None:
         """None if it came from another command or URL."""
         if not text or (kept := codec.loads(text))["origin"] != origin:
             return None
-        return cls({tool["name"]: types.Tool.model_validate(tool) for tool in kept["tools"]}, kept["faults"])
+        tools = {tool["name"]: types.Tool.model_validate(tool) for tool in kept["tools"]}
+        return cls(tools, kept["faults"], kept.get("needs_login", False))
 
     def masked(self, secrets: Secrets) -> "Listing":
         """Without the credentials that a server has put in its descriptions and schemas."""

@@ -82,6 +82,9 @@ class Accounts:
         if record and self._is_for_newer_workers(record, answer.get("public_key")):
             raise _later()
         grant = self._open(account, whose, record)
+        if grant and _refusals_of(action, record) and (needed := _scopes_needed(action)) and needed <= set(grant.granted):
+            said = f"The provider of the account {account.name} asks for scopes that the user has already granted."
+            raise ToolError(said, code="credential_refused")
         if record and grant and grant.refresh and _refusals_of(action, record) < 2 and not _lacks_scopes(action, grant):
             try:
                 refresh = partial(self._refresh, whose, record["version"], grant)
@@ -162,7 +165,7 @@ class Accounts:
     ) -> NotYet:
         whose, link = _owner(account, action), None
         if account.uses_oauth:
-            needed = action.get("refusals", {}).get("scopes", "").split()
+            needed = _scopes_needed(action)
             scopes = sorted({*needed, *(grant.scopes if grant and needed else ())})
             wants = codec.digest(repr(account), scopes)
             link = await self._once((whose, wants), partial(self._link, whose, wants, scopes))
@@ -203,9 +206,13 @@ def _refusals_of(action: Record, record: StoredCredential | None) -> int:
     return refusals["count"] if refusals and record and refusals["version"] == record["version"] else 0
 
 
+def _scopes_needed(action: Record) -> set[str]:
+    """Those that the provider asked for when it last refused the call."""
+    return set(action["refusals"].get("scopes", "").split()) if "refusals" in action else set()
+
+
 def _lacks_scopes(action: Record, grant: Grant) -> bool:
-    needed = action.get("refusals", {}).get("scopes", "").split()
-    return bool(grant.provider) and not set(needed) <= set(grant.scopes)
+    return bool(grant.provider) and not _scopes_needed(action) <= set(grant.scopes)
 
 
 def _later(ms: int = _AGAIN_MS) -> NotYet:

@@ -16,6 +16,7 @@ class Grant:
     """The `Account.provider` that it was granted for. A key has none."""
     scopes: list[str] = field(default_factory=list)
     """Those that were asked for."""
+    granted: list[str] = field(default_factory=list)
     issued_at: float = 0
     expires_at: float | None = None
     refresh: str | None = None

@@ -110,6 +110,7 @@ class Provider:
             token=tokens.access_token,
             provider=self._account.provider,
             scopes=list(tokens.requested_scopes),
+            granted=list(tokens.scopes),
             issued_at=tokens.issued_at,
             expires_at=tokens.expires_at,
             refresh=tokens.model_dump_json(exclude={"extra"}) if tokens.refresh_token else None,
