@@ -116,7 +116,8 @@ class Handle:
     async def state(self) -> ActionState:
         """Where the action stands, and why it waits."""
         state = ActionState._of(view := await self._look())
-        if "prompt" in view and self._asker.user in (None, state.user):
+        is_for_its_user = self._asker.user == state.user or not (self._asker.user or self._asker.is_guest)
+        if "prompt" in view and is_for_its_user:
             state = with_prompt(state, view["prompt"])
         return replace(state, planner=self._first["planner"], user=self._first.get("user")) if self._first else state
 

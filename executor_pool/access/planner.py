@@ -3,7 +3,7 @@
 import hmac
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, replace
-from typing import Unpack
+from typing import Literal, Unpack
 
 import anyio
 
@@ -24,6 +24,7 @@ from planner_client.core import codec
 from planner_client.core.calls import Arguments, Call, CallOptions, check_label
 from planner_client.files.file_store import Owner
 from planner_client.judging.submission import Submission, new_id
+from planner_client.ledger import decisions
 from planner_client.providers.definitions import definitions
 from planner_client.providers.formats import Format, Json
 from planner_client.providers.names import Names
@@ -34,6 +35,7 @@ from .identity import Identity
 
 _CHEAP_BYTES = 4096
 _FIRST_PAGE_SECONDS = 10
+_CONNECT_SECONDS = 25
 _NO_ARGUMENTS = "[]"  # no tool takes them
 _UNDO = "-u"  # an undo has the id of its write, and this
 _NO_SUCH_CALL = "You have no call with this id, or it is no longer kept."
@@ -113,8 +115,40 @@ class Planner:
             is_theirs = state.planner == self._identity.name and user in (None, state.user)
         if not (is_theirs and self._identity.covers(state.tenant)):
             raise NotFound(_NO_SUCH_CALL)
-        asker = Asker(self._identity.name, is_guest=bool(signature))
-        return Ticket(ticket_id, self._client._connection.handle(action_id, asker), state)
+        if signature:  # it looks again as a guest, who is not shown what is meant for another user
+            return Ticket(
+                ticket_id, self._client._connection.handle(action_id, Asker(self._identity.name, user, None, True))
+            )
+        return Ticket(ticket_id, self._client.handle(action_id), state)
+
+    async def decide(
+        self,
+        ticket_id: str,
+        verdict: Literal["approve", "deny"],
+        request: int,
+        tenant: str | None,
+        user: str,
+        reason: str | None,
+    ) -> Ticket:
+        """For the call's own user. The call may also be a delegate's, within one of this planner's runs."""
+        action_id, tenant, store = (
+            ticket_id.partition(".")[0],
+            self._identity.tenant(tenant),
+            self._client._connection.store,
+        )
+        await decisions.decide_as_user(store, action_id, verdict, request, tenant, user, reason, self._identity.name)
+        return Ticket(ticket_id, self._client.handle(action_id))
+
+    async def connect(self, redirected_url: str, tenant: str | None, user: str) -> str:
+        return await self._client.connect(
+            redirected_url, tenant=self._identity.tenant(tenant), user=user, timeout=_CONNECT_SECONDS
+        )
+
+    async def set_credential(self, account: str, credential: str, tenant: str | None, user: str) -> None:
+        await self._client.set_credential(account, credential, tenant=self._identity.tenant(tenant), user=user)
+
+    async def disconnect(self, account: str, tenant: str | None, user: str) -> bool:
+        return await self._client.disconnect(account, tenant=self._identity.tenant(tenant), user=user)
 
     def files(self, tenant: str | None) -> Files:
         if (tenant := self._identity.tenant(tenant)) is not None:

@@ -1,6 +1,6 @@
-"""Single calls: submit, wait and cancel."""
+"""Single calls: submit, wait, cancel, and pass on their user's decision."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import fastapi
 from fastapi import APIRouter, Request
@@ -11,7 +11,7 @@ from planner_client.judging.values import with_long_numbers
 
 from ..access.planner import Ticket
 from .callers import KEY, access_of, key_of, planner_of, while_connected
-from .shapes import USUAL_WAIT, Body, Call, Json, Label, Query, Reason, Subject, Tenant, Wait, call_of
+from .shapes import USUAL_WAIT, Body, Call, ForUser, Json, Label, Query, Reason, Subject, Tenant, Wait, call_of
 
 router = APIRouter(tags=["calls"])
 
@@ -50,6 +50,13 @@ class CancelCall(Body):
     wait: Wait = USUAL_WAIT
 
 
+class UsersVerdict(ForUser):
+    request: Annotated[int, Field(ge=1, le=10**9)] = 1
+    """The `request` that the user was shown. If the call has asked anew since, the answer is 409."""
+    reason: Reason = None
+    wait: Wait = USUAL_WAIT
+
+
 @router.post("/v1/calls", openapi_extra={"parameters": [KEY]})
 async def submit_call(request: Request, call: NewCall) -> Call:
     """Submits a call and waits for its end. The action goes on if the wait runs out or the connection drops."""
@@ -83,6 +90,23 @@ async def cancel_call(request: Request, id: str, body: CancelCall | None = None)
     body = body or CancelCall()
     ticket = await planner_of(request).find(id, body.user)
     await ticket.cancel(body.reason)
+    return await _answer(request, ticket, body.wait)
+
+
+@router.post("/v1/calls/{id}/approve")
+async def approve_call(request: Request, id: str, body: UsersVerdict) -> Call:
+    """Confirms a call whose `role` is "user", in that user's name, and waits for its end."""
+    return await _decided(request, id, "approve", body)
+
+
+@router.post("/v1/calls/{id}/deny")
+async def deny_call(request: Request, id: str, body: UsersVerdict) -> Call:
+    """Refuses such a call. The model is told the reason."""
+    return await _decided(request, id, "deny", body)
+
+
+async def _decided(request: Request, id: str, verdict: Literal["approve", "deny"], body: UsersVerdict) -> Call:
+    ticket = await planner_of(request).decide(id, verdict, body.request, body.tenant, body.user, body.reason)
     return await _answer(request, ticket, body.wait)
 
 

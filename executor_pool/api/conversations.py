@@ -96,6 +96,14 @@ class RunEvent(_AboutACall):
     stop: NotRequired[Stop]
     request: NotRequired[int]
     """The number of the request for approval that a call has begun to wait for."""
+    role: NotRequired[str]
+    """It is "user" if the call's own user is to decide that request."""
+    summary: NotRequired[str]
+    """What that user is asked to confirm."""
+    account: NotRequired[str]
+    """The account that the call's user has yet to connect."""
+    connect_url: NotRequired[str]
+    """Where to send that user, unless the account takes an API key."""
 
 
 @described

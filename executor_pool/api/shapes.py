@@ -66,6 +66,12 @@ class Body(Query):
         return frozenset(name for name, field in fields if not field.is_required() and field.default is not None)
 
 
+class ForUser(Body):
+    user: Label
+    """Who is logged in to your app. Never take it from a URL or from a model."""
+    tenant: Tenant = None
+
+
 class CallError(TypedDict):
     code: str
     message: str
@@ -98,7 +104,13 @@ class Call(TypedDict):
     request: NotRequired[int]
     """While it awaits approval: the number of that request."""
     summary: NotRequired[str]
-    """What the tool has asked a person to approve."""
+    """What a person is asked to approve."""
+    role: NotRequired[str]
+    """Who may decide that request. For "user", pass their answer to this call's approve or deny."""
+    account: NotRequired[str]
+    """The account that its user has yet to connect."""
+    connect_url: NotRequired[str]
+    """Where to send that user, unless the account takes an API key."""
     changed_arguments: NotRequired[Json]
     """Those that an approver changed before it ran, with their new values."""
 
@@ -111,8 +123,9 @@ def call_of(call_id: str, outcome: Result | ActionState, duplicate: bool) -> Cal
         call["waiting"] = outcome.waiting or ""
         if outcome.request:
             call["request"] = outcome.request
-        if outcome.summary:
-            call["summary"] = outcome.summary
+        for name in ("summary", "role", "account", "connect_url"):
+            if text := getattr(outcome, name):
+                call[name] = text
         if progress := outcome.progress:
             call["progress"] = CallProgress(message=progress.message, done=progress.done, total=progress.total)
     elif outcome.ok:

@@ -60,7 +60,7 @@ def _why(record: ActionRecord) -> str:
     if record.replayed_by:
         return f"replayed as {record.replayed_by}"
     if record.status == "awaiting_approval":
-        role = record.role and f"needs the role {record.role}"
+        role = record.waiting if record.role == "user" else record.role and f"needs the role {record.role}"
         request = None if record.request == 1 else f"request {record.request}"
         summary, arguments = (codec.clean(each, 500) for each in (record.summary or "", to_json(record.arguments)))
         return "\n".join(filter(None, (request, summary, role, arguments)))
@@ -107,12 +107,19 @@ def _facts(record: ActionRecord) -> Iterator[tuple[str, object]]:
     yield "replay of", record.replay_of
     yield "replayed as", record.replayed_by
     for kind, made in record.decisions.items():
-        yield kind, " ".join(filter(None, (made.verdict, f"by {made.by}", made.reason and f"({made.reason})")))
+        yield (
+            kind,
+            " ".join(filter(None, (made.verdict, made.by and f"by {made.by}", made.reason and f"({made.reason})"))),
+        )
     yield "log", "\n".join(f"{line['level']} {line['text']}" for line in record.logs)
     yield "detail", record.detail
     is_settled = record.replayed_by or record.decisions.keys() & {"dismissal", "erasure"}
     request = "" if record.request == 1 else f" --request {record.request}"
-    yield "next", not is_settled and _NEXT_STEPS.get(record.status, "").format(id=record.id, request=request)
+    is_users = record.status == "awaiting_approval" and record.role == "user"
+    yield (
+        "next",
+        not (is_settled or is_users) and _NEXT_STEPS.get(record.status, "").format(id=record.id, request=request),
+    )
 
 
 def _json(value: object) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ from .session import operate
 commands = typer.Typer()
 
 _FOLDER = Path(".executor-pool")
+_SECRET_KEY = "EXECUTOR_POOL_SECRET_KEY"
 _LOOPBACK = ("localhost", "127.0.0.1")
 
 Queues = dict[str, str]
@@ -60,6 +62,7 @@ def dev(
         changes = _changes(tools)
         next(changes)  # from here on, no edit is missed
         queues = _describe(tools, env)
+        env[_SECRET_KEY] = env.get(_SECRET_KEY) or _own_secret_key()
         with _redis(address) as is_ours, children(_with_files(env) if is_ours else env) as running:
             _start_worker(running, tools, queues)
             running.start("recorder", "recorder")
@@ -81,6 +84,23 @@ def _with_files(env: dict[str, str]) -> dict[str, str]:
     return {**env, name: env.get(name) or (_FOLDER / "files").absolute().as_uri()}
 
 
+def _make_folder() -> None:
+    try:
+        _FOLDER.mkdir(exist_ok=True)
+        _FOLDER.chmod(0o700)  # it holds the secret key, and Redis's files hold calls' secret arguments
+        (_FOLDER / ".gitignore").write_text("*\n")
+    except OSError as error:
+        raise ConfigError(f"Cannot keep dev's files in {_FOLDER.absolute()}: {error.strerror}.") from None
+
+
+def _own_secret_key() -> str:
+    """It is kept, so that users stay connected from one start to the next."""
+    _make_folder()
+    if not (file := _FOLDER / "secret-key").exists():
+        file.write_text(secrets.token_hex(32))
+    return file.read_text()
+
+
 def _say(message: str) -> None:
     say(f"[dev] {message}", "bold cyan")
 
@@ -96,12 +116,7 @@ def _redis(address: Address) -> Iterator[bool]:
         _say(f"Redis: the one already at {address.shown}")
         yield False
         return
-    try:
-        _FOLDER.mkdir(exist_ok=True)
-        _FOLDER.chmod(0o700)  # Redis's files hold calls' secret arguments
-        (_FOLDER / ".gitignore").write_text("*\n")
-    except OSError as error:
-        raise ConfigError(f"Cannot keep Redis's files in {_FOLDER.absolute()}: {error.strerror}.") from None
+    _make_folder()
     with local_redis(url.port or 6379, _FOLDER.absolute()) as which:
         _say(f"Redis: {which} at {address.shown}, with its files in {_FOLDER}")
         if address.url not in (DEFAULT_URL, os.environ.get("EXECUTOR_POOL_REDIS_URL")):

@@ -60,7 +60,11 @@ class Hosts:
     """URLs are judged as httpx parsed them, so what is checked is what is connected to."""
 
     def __init__(
-        self, hosts: str | Iterable[str], credentials: Credentials | None, headers: Mapping[str, str] | None = None, account: Account | None = None
+        self,
+        hosts: str | Iterable[str],
+        credentials: Credentials | None,
+        headers: Mapping[str, str] | None = None,
+        account: Account | None = None,
     ) -> None:
         names = listed("hosts", hosts, "api.example.com")
         self.shown = ", ".join(name if "://" in name else f"https://{name}" for name in names)
@@ -131,7 +135,9 @@ class Hosts:
         headers = self._entry(url)
         try:
             if callable(headers):
-                headers = headers(ctx) if inspect.iscoroutinefunction(headers) else await asyncio.to_thread(headers, ctx)
+                headers = (
+                    headers(ctx) if inspect.iscoroutinefunction(headers) else await asyncio.to_thread(headers, ctx)
+                )
             return checked_headers(await headers if inspect.isawaitable(headers) else headers)
         except ConfigError as error:
             raise ToolError(f"The tool's credentials are wrong. {error}") from None

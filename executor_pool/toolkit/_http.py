@@ -165,7 +165,11 @@ class _Sender:
                 # Some frameworks answer a write that is done with 307, to send a browser on to a page.
                 if asked and method != "GET" and reply.status_code == 405:
                     raise OutcomeUnknown(f"The server redirected the request to a page that takes no {method}.")
-                if reply.status_code == 401 and self.hosts.gets_users_credential(url) and (method == "GET" or not asked):
+                if (
+                    reply.status_code == 401
+                    and self.hosts.gets_users_credential(url)
+                    and (method == "GET" or not asked)
+                ):
                     raise CredentialRefused(f"{url.host} answered 401.")
                 # After any other redirect a write may have been done, so that is its answer.
                 if not (reply.has_redirect_location and (method == "GET" or reply.status_code in (307, 308))):

@@ -208,7 +208,9 @@ def _add_users_own(registry: Registry, link: "Link", allowed: ToolFilter, option
     async def call_tool(ctx: Context, name: str, arguments: dict[str, Any]) -> Any:
         return await _handler(link, name, given, options)(ctx, arguments)
 
-    kept: Any = {name: common[name] for name in ("account", "limits", "queue", "timeout", "untrusted") if name in common}
+    kept: Any = {
+        name: common[name] for name in ("account", "limits", "queue", "timeout", "untrusted") if name in common
+    }
     about = f"List the tools of the user's {link.name} account, with the schemas of their arguments."
     register(registry, list_tools, kept, {"name": lister, "description": about, "effect": "read"})
     register(registry, call_tool, given, {"description": f"Call one of the tools that {lister} gives."})

@@ -114,7 +114,9 @@ class Link:
             raise RetryLater(f"The MCP server {self.name} is down: {self._trouble}.")
         return await self._call_on(client, ctx, tool, arguments)
 
-    async def _call_on(self, client: Client, ctx: Context, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
+    async def _call_on(
+        self, client: Client, ctx: Context, tool: str, arguments: dict[str, Any]
+    ) -> types.CallToolResult:
         async def pass_on(progress: float, total: float | None, message: str | None) -> None:
             ctx.progress(self.secrets.mask(message or ""), done=progress, total=total)
 

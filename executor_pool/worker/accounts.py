@@ -82,7 +82,12 @@ class Accounts:
         if record and self._is_for_newer_workers(record, answer.get("public_key")):
             raise _later()
         grant = self._open(account, whose, record)
-        if grant and _refusals_of(action, record) and (needed := _scopes_needed(action)) and needed <= set(grant.granted):
+        if (
+            grant
+            and _refusals_of(action, record)
+            and (needed := _scopes_needed(action))
+            and needed <= set(grant.granted)
+        ):
             said = f"The provider of the account {account.name} asks for scopes that the user has already granted."
             raise ToolError(said, code="credential_refused")
         if record and grant and grant.refresh and _refusals_of(action, record) < 2 and not _lacks_scopes(action, grant):

@@ -16,7 +16,9 @@ _TLS = httpx.create_ssl_context()  # or each client would load the certificates
 
 def diary_at(url, redirect_url, **changes):
     urls = {"authorize_url": f"{url}/oauth/auth", "token_url": f"{url}/oauth/token", "redirect_url": redirect_url}
-    return Account("diary", **{"client_id": "app", "client_secret": "the app's secret", "scopes": "events"} | urls | changes)
+    return Account(
+        "diary", **{"client_id": "app", "client_secret": "the app's secret", "scopes": "events"} | urls | changes
+    )
 
 
 class Provider:

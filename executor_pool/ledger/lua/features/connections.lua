@@ -59,7 +59,7 @@ do
     local record = credentials.get(id)
     if (record and record.connected ~= lack.connected) or (lack.link and not connections.link(action, lack.link)) then return false end
     holds.place(action, 'account', math.min(now + config.approval_lapse, lifecycle.deadline(action) or math.huge))
-    action.hold.account, action.hold.link, action.refusals = lack.account, lack.link, nil
+    action.hold.account, action.hold.link, action.hold.since, action.refusals = lack.account, lack.link, now, nil
     call('ZADD', waiters_of(id), whole(now), action.id)
     return true
   end

@@ -38,7 +38,7 @@ do
   function prompts.standing(action)
     local asker = action.user and prompts.asker(action)
     if not asker then return nil end
-    if asker.hold.reason == 'account' then return 'pending ' .. asker.hold.account .. ' ' .. (asker.hold.link or '') end
+    if asker.hold.reason == 'account' then return 'pending ' .. whole(asker.hold.since) .. (asker.hold.link or '') end
     return 'approval ' .. whole(action.asked)
   end
 
