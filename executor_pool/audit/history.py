@@ -19,6 +19,8 @@ PRIVATE: dict[str, Any] = {
         "lent_till",
         "logged",
         "question",
+        "rulings",
+        "amounts",
         "changed",
     ],
     "signed": ["approval", "cancel", "resolution", "dismissal", "replay"],

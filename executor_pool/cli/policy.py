@@ -7,7 +7,7 @@ import typer
 
 from ..ledger.policy import read_policy
 from ..operations.operator import Operator
-from ..tools.policy import APPROVERS
+from ..tools.policy import APPROVERS, RULES
 from .options import By, Namespace, Reason, RedisUrl
 from .output import say
 from .session import operate
@@ -25,6 +25,7 @@ def check(file: File) -> None:
     entries = read_policy(file)
     for role, names in entries.pop(APPROVERS, {}).items():
         say(f"The role {role}: {', '.join(names)}")
+    entries.pop(RULES, None)
     if not entries:
         say("It names no planner, so it changes only the roles.")
     for planner, rules in sorted(entries.items()):

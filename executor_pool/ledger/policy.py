@@ -1,20 +1,23 @@
 """Putting a policy in force, and keeping it in step with its file."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, cast
 
 from planner_client.core import codec
 from planner_client.core.errors import ConfigError, Refused
+from planner_client.judging.catalog import Catalog, ToolSpec
+from planner_client.judging.rules import StoredRules
 from planner_client.judging.schedules import StoredSchedule
 from planner_client.ledger.operations import checked
 from planner_client.redis.store import Store
 
-from ..tools.policy import APPROVERS, parse_policy
+from ..tools.policy import APPROVERS, RULES, parse_policy
+from ..tools.rules import check_rules
 
 Entries = dict[str, dict[str, Any]]
-"""Each planner's rules, and the roles under `APPROVERS`."""
+"""Each planner's rules, the roles under `APPROVERS` and the rules for calls under `RULES`."""
 
 _log = logging.getLogger(__name__)
 
@@ -35,14 +38,21 @@ def read_policy(path: Path) -> Entries:
         raise ConfigError(f"The policy {path} is wrong. {error}") from None
 
 
+def rules_in(entries: Entries) -> StoredRules | None:
+    return cast(StoredRules | None, entries.get(RULES))
+
+
 async def set_policy(store: Store, entries: Entries | None, signature: dict[str, str]) -> bool:
-    """Replaces the policy, or only its roles if it names no planner, or lifts it. Says whether anything changed."""
+    """Replaces the policy, or only the parts given if it names no planner, or lifts it. True if that is a change."""
+    if (rules := rules_in(entries or {})) and (tools := (await Catalog.load(store)).tools):
+        check_rules(rules, tools)
     return (await _send(store, entries, signature))["changed"]
 
 
 async def _send(store: Store, entries: Entries | None, details: dict[str, Any]) -> _Reply:
     planners = dict(entries or {})
     roles = planners.pop(APPROVERS, None)
+    planners.pop(RULES, None)
     request = codec.present(
         entries=entries,
         digest=codec.digest(planners)[:12] if planners else None,
@@ -55,9 +65,16 @@ async def _send(store: Store, entries: Entries | None, details: dict[str, Any]) 
 class PolicyFile:
     """A worker's EXECUTOR_POOL_POLICY. It is applied when it has changed, so a restart undoes no command."""
 
-    def __init__(self, path: Path, store: Store, worker: str, schedules: Collection[StoredSchedule]) -> None:
-        """`schedules` are those that the worker's registry declares."""
-        self._path, self._store, self._schedules = path, store, schedules
+    def __init__(
+        self,
+        path: Path,
+        store: Store,
+        worker: str,
+        schedules: Collection[StoredSchedule],
+        tools: Mapping[str, ToolSpec],
+    ) -> None:
+        """`schedules` and `tools` are those of the worker's registry."""
+        self._path, self._store, self._schedules, self._tools = path, store, schedules, tools
         self._signature = {"by": worker, "reason": f"from {path.name}"}
         self._handled: Entries | str | None = None
         self._seen: Entries | str | None = None
@@ -70,6 +87,7 @@ class PolicyFile:
         """For a worker's start. The policy need not have the roles of the tools that this worker will replace."""
         entries = read_policy(self._path)
         self._check_schedules(entries)
+        await self._check_rules(entries)
         await self._offer(entries, at_start=True)
         self._handled = entries
 
@@ -88,8 +106,9 @@ class PolicyFile:
             _log.error("%s The last good policy stays in force.", self._seen)
         else:
             try:
+                await self._check_rules(self._seen)
                 await self._offer(self._seen, at_start=False)
-            except Refused as error:
+            except (ConfigError, Refused) as error:
                 _log.error("%s The last good policy stays in force.", error)
         self._handled = self._seen
 
@@ -109,8 +128,17 @@ class PolicyFile:
             _log.info("The policy in %s is now in force.", self._path)
         self.release, self._waiting = release, entries if passed_over == "newer" else None
 
+    async def _check_rules(self, entries: Entries) -> None:
+        """Other registries' workers check their own tools' fields, since a deploy may be about to change those."""
+        if rules := rules_in(entries):
+            published = (await Catalog.load(self._store)).tools
+            try:
+                check_rules(rules, self._tools, published)
+            except ConfigError as error:
+                raise ConfigError(f"The policy {self._path} is wrong. {error}") from None
+
     def _check_schedules(self, entries: Entries) -> None:
-        planners = entries.keys() - {APPROVERS}
+        planners = entries.keys() - {APPROVERS, RULES}
         for schedule in self._schedules:
             if planners and not planners & {schedule["planner"], "*"}:
                 raise ConfigError(

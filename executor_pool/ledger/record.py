@@ -52,6 +52,8 @@ class Seal(TypedDict, total=False):
     """Of all but the defaults that factories have made. Equal calls have the same."""
     read: str
     """Of those that its terms read."""
+    also: list[str]
+    """The further arguments in that, which rules read."""
     unseen: str
     """Of the defaults that are not kept with the call, such as secrets."""
 
@@ -62,6 +64,38 @@ class Question(TypedDict):
     summary: str
     role: NotRequired[str]
     digest: str
+    rule: NotRequired[str]
+    """The name of the rule that asks, if it is not the tool."""
+
+
+class Origin(TypedDict, total=False):
+    """Where a value that a rule asks about came from."""
+
+    value: Required[str]
+    """As the rule spells it."""
+    item: int
+    """Which of several, from 1."""
+    said: bool
+    trusted: str
+    """A tool that returned it. So is `untrusted`."""
+    untrusted: str
+    stored: bool
+    """The model had made it up, and given it to a tool that could store it."""
+
+
+class Ruling(TypedDict, total=False):
+    """A rule that a call has not passed."""
+
+    rule: Required[str]
+    id: Required[str]
+    otherwise: Required[Literal["deny", "ask", "log"]]
+    role: str
+    require: str
+    doubt: str
+    """Why the rule could not be worked out."""
+    origins: list[Origin]
+    untrusted: str
+    """The tool through which the run had read a stranger's text; empty if it was no tool."""
 
 
 class Lineage(TypedDict):
@@ -176,6 +210,22 @@ class Record(TypedDict, total=False):
     """The digest of that tool's key, which it holds beside its own."""
     via_cost: Annotated[int, "vc"]
     """That tool's declared cost, as part of `cost`; 0 once the tool has reported the true one."""
+
+    # Rules. See features/rulings.lua and runs/past.lua.
+    ruled: Annotated[str, "rj"]
+    """The version of the rules that it was put to."""
+    rulings: Annotated[list[Ruling], "rg"]
+    """Those that it has not passed."""
+    amounts: Annotated[dict[str, str], "ao"]
+    """What it adds to each of its run's totals, in millionths; -1 where that is unknown."""
+    counted: Annotated[str, "ct"]
+    """How far its run's past counts it."""
+    via_counted: Annotated[bool, "vn"]
+    """That goes for its fallback too."""
+    untrusted: Annotated[str, "ut"]
+    """The untrusted tool whose text one of its inner calls has brought it."""
+    shares: Annotated[list[str], "sz"]
+    """The open calls that its inner calls have joined."""
 
     # Keys.
     key: Annotated[str, "k"]

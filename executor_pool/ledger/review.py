@@ -9,9 +9,10 @@ from planner_client.core import codec
 from planner_client.core.calls import Arguments, Call
 from planner_client.core.errors import ConfigError
 from planner_client.core.masking import Secrets
-from planner_client.core.wire import Fault, Input, Likeness, Use
+from planner_client.core.wire import Checks, Fault, Input, Likeness, Use
 from planner_client.files.file_store import MOST_STOWED
 from planner_client.judging.catalog import Catalog, ToolSpec, read_spec
+from planner_client.judging.checks import checks_of, left_to_worker
 from planner_client.judging.defaults import (
     Defaults,
     as_accepted,
@@ -35,7 +36,7 @@ from ..tools.reading import Reading
 from ..tools.signals import ToolError
 from ..tools.signature import InvalidArguments
 from ..tools.tool import Tool
-from .record import Record, Seal, tool_of
+from .record import Record, Seal, run_specs, tool_of
 from .tool_values import Rival, compared_with, defaults_to_keep, merged, stated
 
 _CHANGING = ("revision", "terms", "uses", "lane", "circuit", "cost", "subjects")
@@ -76,6 +77,7 @@ class Review(TypedDict, total=False):
     other_keys: list[str]
     """The tool's key as earlier schemas may have spelled it."""
     needs_approval: bool
+    rules: Checks
     reads_more: bool
     """No earlier approval covers it: a new argument has a default that is not empty, or the rule reads it."""
     input: str
@@ -110,12 +112,12 @@ def review(
     own, verdict = tool.spec, _verdict_on(action)
     spec, arguments = catalog.tools.get(own.name, own), given["arguments"]
     pinned = kept = defaults_to_keep(action, given)
-    reading = None
+    reading, also_read = None, left_to_worker(catalog, own, action)
     try:
         if rival:
             verdict["likeness"], theirs = compared_with(rival, tool, arguments, catalog.salt)
             verdict["rival"], kept = rival.id, merged(kept, theirs)
-        if tool.reader and own.by_worker:
+        if tool.reader and (own.by_worker or also_read):
             made, reading = tool.reader.settle(stated(tool, arguments, kept))
             kept = merged(kept, made)
     except (InvalidArguments, ToolError) as error:
@@ -138,20 +140,19 @@ def review(
     if reading or "unjudged" in action:
         made = made_defaults(own, Input(arguments=arguments, defaults={own.name: kept}))
         fingerprint = _fingerprint(judges[-1], reading, made)
-        verdict["judged"] = {"stated": fingerprint, **(tool.seal(reading, catalog.salt) if reading else {})}
+        verdict["judged"] = {"stated": fingerprint, **(tool.seal(reading, catalog.salt, also_read) if reading else {})}
         if spec.key and "unjudged" in action:
             verdict["idempotency_key"] = provider_key(verdict["tool_keys"][0], own.name, fingerprint)
 
     added, known = kept[len(pinned) :], {*arguments, *(path[0] for path, _ in pinned)}
     for judge in (each for each in judges if each.needs_approval()):
         verdict["needs_approval"] = True
-        if (
-            any(value for _, value in added)
-            or judge.spec.parsed.expressions[judge.spec.approval or ""].arguments - known
-        ):
+        if any(value for _, value in added) or ((rule := judge.spec.parsed.approval) and rule.arguments - known):
             verdict["reads_more"] = True
-    if others and any(judge_by(read_spec(other)).needs_approval() for other in others["specs"]):
+    of_others = [judge_by(read_spec(other)) for other in others["specs"]] if others else []
+    if any(judge.needs_approval() for judge in of_others):
         verdict["needs_approval"] = True
+    verdict |= codec.present(rules=checks_of(catalog, action, [*judges, *of_others]))
     checked: Review = verdict | (_with_defaults(given, shown, own, kept) if added else {})
     return checked
 
@@ -245,7 +246,9 @@ def change(action: Record, given: Input, arguments: Arguments, catalog: Catalog)
     wanted, before = without(wanted, unchanged), without(before, unchanged)
     whose: Any = {"tenant": action.get("tenant"), "user": action.get("user"), "metadata": given.get("metadata")}
     call, subjects = Call(spec.name, ExactObject(wanted), **whose), action.get("subjects", ())
-    submission = Submission(call, action["planner"], secrets=secrets, kept_subjects=subjects, most_bytes=MOST_STOWED)
+    submission = Submission(
+        call, action["planner"], runs=run_specs(action), secrets=secrets, kept_subjects=subjects, most_bytes=MOST_STOWED
+    )
     request = submission.prepare(catalog)
     if "rejection" in request:
         raise ConfigError(request["rejection"]["message"].removesuffix(" Correct them and call it again."))
@@ -253,7 +256,7 @@ def change(action: Record, given: Input, arguments: Arguments, catalog: Catalog)
         return None
     new = request["action"]
     made: Any = {name: new[name] for name in _CHANGING if name in new}
-    made |= codec.present(needs_approval=request.get("needs_approval"))
+    made |= codec.present(needs_approval=request.get("needs_approval"), rules=request.get("rules"))
     if "tool_key" in new and "cached" not in new:
         made["tool_keys"] = [new["tool_key"], *request["other_keys"][: request["exact_keys"]]]
         made["other_keys"] = request["other_keys"][request["exact_keys"] :]

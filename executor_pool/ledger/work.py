@@ -57,6 +57,26 @@ OutcomeKind = Literal[
 """outcomes.lua says what each means, and what follows from it."""
 
 
+class Returned(TypedDict, total=False):
+    """An output, as its run's past keeps it."""
+
+    values: Required[str]
+    """Their digests."""
+    has_more: bool
+    of_file: bool
+    """The tool was given a file, so they may be that file's."""
+
+
+class Seen(TypedDict, total=False):
+    """What an attempt adds to its run's past. Values are as `Digests.given` makes them."""
+
+    returned: Returned
+    given: str
+    """Its arguments, if it has changed the run's memory."""
+    remembered: str
+    """What it has put there."""
+
+
 class Report(TypedDict, total=False):
     """An attempt's outcome; or, without `kind`, a note from one that runs; or a review."""
 
@@ -83,6 +103,7 @@ class Report(TypedDict, total=False):
     usage: dict[str, int]
     cost: int
     memory: dict[str, MemoryChange]
+    seen: Seen
     memory_fault: str
     """Why its changes to the memory cannot be saved."""
     checkpoint: str
@@ -223,7 +244,10 @@ class WorkLedger:
         self._lease_ms = round(member.settings.lease_seconds * 1000)
         self._identity = {"worker": member.name, "group": member.group, "lease_ms": self._lease_ms}
         path = member.settings.policy
-        self._policy = PolicyFile(path, store, member.name, member.registry._schedules.values()) if path else None
+        specs = {name: tool.spec for name, tool in member.registry._tools.items()}
+        self._policy = (
+            PolicyFile(path, store, member.name, member.registry._schedules.values(), specs) if path else None
+        )
         self._catalog: Catalog | None = None
         self._copy: str | None = None
         """What operators have set, as the ledger last told it, to put back if Redis loses its data."""

@@ -54,6 +54,8 @@ class Context:
     credential: str = field(default="", repr=False)
     """That user's access token or API key, for a tool with `account=`. The pool masks it in whatever the tool gives."""
     metadata: dict[str, Any] = field(default_factory=dict)
+    arguments: dict[str, Any] = field(default_factory=dict, repr=False)
+    """What the tool is called with, after validation and with its defaults. It is for middleware to read."""
     state: Any = None
     """What the registry's lifespan yielded. Middleware may replace it for one attempt."""
     checkpoint: Any = None

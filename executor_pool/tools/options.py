@@ -48,6 +48,7 @@ class ToolOptions(TypedDict, total=False):
     cache_for: float | None
     undo: Callable[..., Any] | None
     shared: bool
+    untrusted: bool
     account: Account | None
 
 
@@ -82,6 +83,7 @@ class Options(BaseModel):
     cache_for: _Seconds | None = None
     undo: Callable[..., Any] | None = None
     shared: Annotated[bool, Field(strict=True)] = False
+    untrusted: Annotated[bool, Field(strict=True)] = False
     account: InstanceOf[Account] | None = None
 
     @field_validator("retry_on", "limits", "subject", mode="before")

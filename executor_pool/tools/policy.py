@@ -1,4 +1,4 @@
-"""The policy file: what each planner may do."""
+"""The policy file: what each planner may do, who approves, and the rules for calls."""
 
 import re
 import tomllib
@@ -11,12 +11,12 @@ from planner_client.core.codec import present
 from planner_client.core.errors import ConfigError, did_you_mean
 
 from .limits import NAME, parse_duration
+from .rules import PATTERN, parse_rules
 
-APPROVERS = "[approvers]"
-"""The roles stand among the planners' rules under this name, which no planner can have."""
+APPROVERS, RULES = "[approvers]", "[rules]"
+"""The roles and the rules stand among the planners' entries under these names, which no planner can have."""
 
 _Amount = Annotated[float, Field(ge=0, lt=1e8)]
-_PATTERN = re.compile(r"[\w.@:*-]{1,128}", re.ASCII)
 # tomllib takes memory by the square of a key's length.
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){100}""")
 _REMEDIES = {
@@ -54,7 +54,7 @@ class _Entry(BaseModel):
 
 
 def parse_policy(text: str) -> dict[str, dict[str, Any]]:
-    """Each planner's rules, as policy.lua and budgets.lua read them, and the roles if it has any."""
+    """Each planner's rules, as policy.lua and budgets.lua read them, and any roles and rules."""
     too_deep = ConfigError(
         "It is nested too deeply. A policy has [planners.NAME] headings, and plain rules under each."
     )
@@ -68,12 +68,16 @@ def parse_policy(text: str) -> dict[str, dict[str, Any]]:
         raise ConfigError(f"It is not valid TOML: {error}. {_syntax_hint(text, str(error))}") from None
     except ValueError:
         raise ConfigError("It holds a number that is too long to read.") from None
-    for name in document.keys() - {"planners", "approvers"}:
-        raise ConfigError(f"{name!r} has no meaning at the top. Each entry is headed [planners.NAME] or [approvers].")
+    for name in document.keys() - {"planners", "approvers", "rules"}:
+        raise ConfigError(
+            f"{name!r} has no meaning at the top. Each entry is headed [planners.NAME], [approvers] or [[rules]]."
+        )
     planners = document.get("planners", {})
-    if document.keys() != {"approvers"} and not (planners and isinstance(planners, dict)):
+    if ("planners" in document or not document) and not (planners and isinstance(planners, dict)):
         raise ConfigError('It names no planner. Add [planners.NAME], or [planners."*"] for all others.')
     rules = {APPROVERS: _roles(document["approvers"])} if "approvers" in document else {}
+    if "rules" in document:
+        rules[RULES] = dict(parse_rules(document["rules"], rules.get(APPROVERS, ())))
     for name, given in planners.items():
         try:
             rules[name] = _rules(name, given)
@@ -119,7 +123,7 @@ def _rules(name: str, given: object) -> dict[str, Any]:
     if entry.tools and not entry.execute:
         raise ConfigError("it lists tools, but execute = false lets it call none. Remove one of the two.")
     for pattern in (*(entry.tools or ()), *entry.delegates):
-        if not _PATTERN.fullmatch(pattern):
+        if not PATTERN.fullmatch(pattern):
             raise ConfigError(f"{pattern!r} is not a name. Put each in quotes of its own; * stands for any text.")
     return present(
         tools="*" if entry.tools is None else " ".join(entry.tools),

@@ -27,6 +27,7 @@ from .context import Context
 from .limits import Limit
 from .options import ToolOptions
 from .programs import output_schema
+from .rules import check_approval
 from .signature import innermost, publishable
 from .tool import RECONCILE_SUFFIX, UNDO_SUFFIX, Tool
 
@@ -259,6 +260,8 @@ class Registry:
                 hint = did_you_mean(fallback, self._tools)
                 raise ConfigError(f"Tool {tool.name!r}: its fallback {fallback!r} is not in the registry.{hint}")
         catalog = Catalog("", "", {name: tool.spec for name, tool in self._tools.items()})
+        for tool in self._tools.values():
+            check_approval(tool.spec, catalog.tools)
         for schedule in self._schedules.values():
             check_schedule(schedule, catalog)
 

@@ -73,7 +73,7 @@ class Signature:
                 self._context_name = name
             else:
                 parameters[name] = hint, ... if parameter.default is parameter.empty else parameter.default
-        self._names = list(parameters)
+        self.names = list(parameters)
         hidden = inspect.signature(inner).parameters.keys() - parameters.keys()
         self.description, notes = read_docstring(_docstring(inner), parameters, hidden)
         # Numbered fields with aliases let an argument be called `json`, `schema` or `_id`.
@@ -99,7 +99,7 @@ class Signature:
         return Reader(self._core, self._validate, schema)
 
     def bind(self, ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
-        keywords = dict(zip(self._names, vars(self._validate(arguments)).values(), strict=True))
+        keywords = dict(zip(self.names, vars(self._validate(arguments)).values(), strict=True))
         if self._context_name:
             keywords[self._context_name] = ctx
         return keywords

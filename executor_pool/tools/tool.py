@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
@@ -71,6 +71,8 @@ class Tool:
             subject=list(options.subject) or None,
         )
         self._check_references()
+        if (approval := self.spec.parsed.approval) and approval.reads_past:
+            self.spec = replace(self.spec, reads_past=True)
         self.takes_files = bool(self._signature and self._signature.takes_files)
         if self._signature and not hidden:
             interpreted, by_worker = sorted(self._signature.interpreted), self._needs_worker(self._signature)
@@ -95,23 +97,28 @@ class Tool:
             else {name for each in spec.parsed.readers for name in each.arguments}
         )
 
-    def seal(self, reading: Reading, salt: str) -> dict[str, str]:
-        """Digests of the values that the terms read, and of the defaults that an approver cannot be shown."""
-        read = {name: canonical(reading.values.get(name)) for name in self._read_by_terms()}
+    def seal(self, reading: Reading, salt: str, also: Collection[str] = ()) -> dict[str, Any]:
+        """Digests of the values that the terms read, and `also` the rules; and of defaults that no approver sees."""
+        read = {name: canonical(reading.values.get(name)) for name in sorted({*self._read_by_terms(), *also})}
         unseen = [canonical(at(reading.values, way)) for way in (*reading.made, *reading.secret_defaults)]
-        return codec.present(read=codec.digest(salt, read), unseen=codec.digest(salt, unseen) if unseen else None)
+        return codec.present(
+            read=codec.digest(salt, read),
+            unseen=codec.digest(salt, unseen) if unseen else None,
+            also=sorted(also) or None,
+        )
 
     def is_misjudged(self, arguments: dict[str, Any], judged: Mapping[str, Any], salt: str) -> bool:
         """Whether this code makes other values of the arguments than were judged, as after a deploy of a validator.
 
         A value that comes out differently each time, such as the present moment, cannot be held to a verdict.
         """
-        if not (self.spec.by_worker and self.reader):
+        also = judged.get("also", ())
+        if not ((self.spec.by_worker or also) and self.reader):
             return False
-        seal = self.seal(self.reader.read(arguments), salt)
+        seal = self.seal(self.reader.read(arguments), salt, also)
         if not (moved := [part for part in seal if seal[part] != judged.get(part)]):
             return False
-        again = self.seal(self.reader.read(arguments), salt)
+        again = self.seal(self.reader.read(arguments), salt, also)
         return any(again.get(part) == seal[part] for part in moved)
 
     def _check_references(self) -> None:
@@ -155,12 +162,14 @@ class Tool:
                 account=self.spec.account,
                 killed_after=options.isolation and round(options.timeout * 1000),
                 hidden=self.spec.hidden or None,
+                untrusted=options.untrusted or None,
+                reads_past=self.spec.reads_past,
                 program=self.spec.program is not None or None,
                 interpreted=bool(self.spec.interpreted) or None,
             )
         )
 
-    def bind(self, ctx: Context, arguments: dict[str, Any]) -> Callable[[], Any]:
+    def bind(self, ctx: Context, arguments: dict[str, Any]) -> partial[Any]:
         """The call, ready to make. Raises `InvalidArguments`."""
         if self._signature:
             return partial(self.function, **self._signature.bind(ctx, arguments))
@@ -168,6 +177,10 @@ class Tool:
         if faults:
             raise InvalidArguments(faults)
         return partial(self.function, ctx, arguments)
+
+    def arguments_in(self, bound: partial[Any]) -> dict[str, Any]:
+        """The validated arguments of a call that `bind` has made ready."""
+        return {name: bound.keywords[name] for name in self._signature.names} if self._signature else {**bound.args[-1]}
 
     def secrets(self, arguments: dict[str, Any]) -> list[str]:
         found: list[str] = []

@@ -21,7 +21,7 @@ from planner_client.core.results import MILLIONTHS
 from ..ledger.record import tool_of
 from ..ledger.stowed import has_stowed
 from ..ledger.tool_values import arguments_to_run
-from ..ledger.work import Claimed
+from ..ledger.work import Claimed, Seen
 from ..tools import django_connections
 from ..tools.account import Account
 from ..tools.context import Context
@@ -29,7 +29,7 @@ from ..tools.memory import Memory
 from ..tools.registry import Wrappers
 from ..tools.signals import ToolError
 from ..tools.tool import RECONCILE_SUFFIX, UNDO_SUFFIX, Tool
-from . import logs, outcomes
+from . import logs, outcomes, seen
 from .attempt_files import WorkerFiles
 from .claim import Claim
 from .link import InnerCalls, Link
@@ -126,6 +126,7 @@ class Attempt:
         """Where a sync tool runs, if not on the engine's threads."""
         self._stopped: str | None = None
         self._notes: dict[str, str] = {}
+        self._seen: Seen | None = None
         self._notes_in_flight = False
         self._task = engine.loop.create_task(self._run(), name=f"{self.tool.name} ({self.id})")
 
@@ -182,6 +183,8 @@ class Attempt:
             self._timer.cancel()
         self._link.stop("ended")
         outcome = self._in_view_of_stop(outcome)
+        if "counted" in self._action and outcome.output is not None:  # before a large one goes to the file store
+            self._seen = seen.returned(self.tool, self._given["arguments"], outcome.output, self._salt)
         if self._engine.files.must_store(outcome):
             outcome = await self._stored(outcome)
         self._log.close()
@@ -299,6 +302,7 @@ class Attempt:
         bound, middleware = self.tool.bind(self.ctx, self._given["arguments"]), self._engine.middleware.around_attempt
         if (account := self.tool.options.account) and "connects" not in self._action:
             await self._authorize(account)
+        self.ctx.arguments = self.tool.arguments_in(bound)
         if not middleware and "reconciles" not in self._action:
             value = await self._invoke(bound)
             self._has_returned = True
@@ -402,6 +406,10 @@ class Attempt:
             report["cost"] = round(ctx._cost * MILLIONTHS)
         if "run" in self._action and self._ended:  # until then, the tool's thread may be changing it
             report |= _memory_report(ctx.memory)
+        if "counted" in self._action and "memory" in report:
+            self._seen = (self._seen or {}) | seen.remembered(self._given["arguments"], report["memory"], self._salt)
+        if self._seen:
+            report["seen"] = self._seen
         if self._credential:
             self._credential.complete(report)
         return report

@@ -45,6 +45,28 @@ Likeness = bool | Literal["submitted"]
 """Whether two calls are the same. "submitted": only as the earlier was, before an approver changed its arguments."""
 
 
+class Checks(TypedDict, total=False):
+    """What the rules leave for the ledger to answer about one call."""
+
+    version: Required[str]
+    """That of the rules, followed by the call's fallback if it has fallen back."""
+    checks: list[tuple[int, Any]]
+    """Each rule's number, or 0 for the tool's `approval`, with the formula that must hold: see judging/questions.py."""
+    amounts: dict[str, int]
+    """What the call adds to each total; -1 where that cannot be worked out."""
+    given: str
+    """The digests of the values that its tool may store."""
+
+
+class Heard(TypedDict, total=False):
+    """A user's message, as a run's past keeps it."""
+
+    files: bool
+    words: str
+    """Their digests. They are sent once the ledger has asked for them, and named the `salt`."""
+    salt: str
+
+
 class CallRequest(TypedDict, total=False):
     action: Required[dict[str, Any]]
     """Who calls what, with the keys, limits and cost that follow from the tool's terms."""
@@ -61,6 +83,7 @@ class CallRequest(TypedDict, total=False):
     occurrence: dict[str, Any]
     """For a schedule's call: {ref, version, due_at, next_at}."""
     needs_approval: bool
+    rules: Checks
     any_arguments: bool
     """The caller's key was made from the call itself, so it leads to its action whatever the arguments."""
     turn_keys: dict[str, str]

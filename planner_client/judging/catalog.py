@@ -7,7 +7,9 @@ from typing import Any, Literal, Self
 from ..core.codec import digest, loads, present
 from ..ledger.operations import ask
 from ..redis.store import Store
+from .conditions import Condition
 from .expressions import Expression, Template
+from .rules import NO_RULES, Rulebook
 from .schemas import Schema
 
 Effect = Literal["read", "idempotent", "write"]
@@ -51,6 +53,8 @@ class ToolSpec:
     """Its terms depend on such values, or it has defaults that the schema lacks. So a worker judges each call."""
     program: dict[str, Any] | None = None
     """It runs programs. `returns` has the schemas of the other tools' outputs, by their names."""
+    reads_past: bool | None = None
+    """Its `approval` asks about the run's past."""
     unknown_options: list[str] | None = field(default=None, repr=False)
     """Options of a later release. They are published only where a tool uses them."""
 
@@ -96,12 +100,16 @@ class ParsedSpec:
     @cached_property
     def expressions(self) -> dict[str, Expression]:
         of_limits = (limit.get(part) for limit in self._spec.limits for part in ("per", "weight"))
-        texts = [self._spec.cost, self._spec.approval, self._spec.breaker_per, *of_limits]
+        texts = [self._spec.cost, self._spec.breaker_per, *of_limits]
         return {text: Expression(text) for text in texts if text}
 
     @cached_property
+    def approval(self) -> Condition | None:
+        return Condition(self._spec.approval) if self._spec.approval else None
+
+    @cached_property
     def readers(self) -> list[Expression | Template]:
-        return [*self.expressions.values(), *filter(None, [self.key]), *self.subjects.values()]
+        return [*self.expressions.values(), *filter(None, [self.approval, self.key]), *self.subjects.values()]
 
 
 @dataclass(frozen=True)
@@ -109,6 +117,7 @@ class Catalog:
     version: str
     salt: str = field(repr=False)
     tools: dict[str, ToolSpec]
+    rules: Rulebook = NO_RULES
 
     @classmethod
     async def load(cls, store: Store, known: Self | None = None) -> Self:
@@ -124,4 +133,7 @@ class Catalog:
             page = await ask(store, "catalog", {"cursor": page["cursor"]}, {"version": ""})
         else:  # a deploy came between two pages
             return await cls.load(store, known)
-        return cls(reply["version"], reply["salt"], {name: read_spec(published[name]) for name in sorted(published)})
+        tools = {name: read_spec(published[name]) for name in sorted(published)}
+        approvals = [str(spec.approval) for spec in tools.values() if spec.reads_past]
+        rules = Rulebook(loads(reply["rules"]) if "rules" in reply else None, approvals)
+        return cls(reply["version"], reply["salt"], tools, rules)

@@ -2,8 +2,8 @@
 
 They are worked out before the claim, where no tool code is at hand. An expression is a small part
 of Python: argument names, `ctx.tenant`, `ctx.user`, `ctx.planner`, `ctx.metadata`, `a.b`, `a[0]`, constants,
-arithmetic, comparisons, `in`, `and`, `or`, `not`, `min`, `max`, `abs`, `len`, and `chars`, which
-is the length of any value as text.
+arithmetic, comparisons, `in`, `and`, `or`, `not`, comprehensions over a list, and the functions in `_FUNCTIONS`.
+A `Condition` can also ask about the run's past.
 """
 
 import ast
@@ -11,17 +11,18 @@ import operator
 import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
+from fnmatch import fnmatchcase
 from string import Formatter
 from typing import Any
 
 from ..core.codec import dumps
-from ..core.errors import ConfigError
+from ..core.errors import ConfigError, did_you_mean
 from .values import DECIMAL_PATTERN, READERS, canonical, read_as
 
 Scope = Mapping[str, Any]
 Path = tuple[Any, ...]
 """An argument's name, and the fields and indexes that lead into it."""
-_Compiled = Callable[[Scope], Any]
+Compiled = Callable[[Scope], Any]
 
 CONTEXT_FIELDS = ("tenant", "user", "planner", "metadata")
 _NUMERAL = re.compile(DECIMAL_PATTERN)
@@ -82,6 +83,25 @@ def _chars(value: Any) -> int:
     return len(spelled if isinstance(spelled, str) else dumps(spelled))
 
 
+def fits(text: str, pattern: str) -> bool:
+    """Whether the text is the pattern, in which * stands for any text."""
+    return fnmatchcase(text, pattern.replace("[", "[[]").replace("?", "[?]"))
+
+
+def _matches(value: Any, pattern: Any) -> bool:
+    if isinstance(value, list):
+        return all(_matches(item, pattern) for item in value)
+    if not (isinstance(text := canonical(value), str) and isinstance(pattern, str)):
+        raise Unworkable
+    return fits(text, pattern)
+
+
+def items_of(value: Any) -> list[Any]:
+    if not isinstance(value, list):
+        raise Unworkable
+    return value
+
+
 def _part(box: Any, name: Any) -> Any:
     try:
         return box[name]
@@ -111,7 +131,13 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": lambda value: abs(number(value)),
     "min": lambda *values: min(map(number, values)),
     "max": lambda *values: max(map(number, values)),
+    "sum": lambda values: sum(map(number, items_of(values))),
+    "all": lambda values: all(items_of(values)),
+    "any": lambda values: any(items_of(values)),
+    "matches": _matches,
 }
+_ARGUMENT_COUNTS = {"len": 1, "chars": 1, "abs": 1, "sum": 1, "all": 1, "any": 1, "matches": 2}
+ABOUT_THE_PAST = ("said", "returned", "trusted", "untrusted", "called", "total")
 
 
 def _path_of(node: ast.expr) -> Path | None:
@@ -128,6 +154,8 @@ class Expression:
         self.text = text
         self.paths: set[Path] = set()
         """What it reads of the arguments."""
+        self._loops: dict[str, Path | None] = {}
+        """While a comprehension is compiled: its variable, and where in the arguments the items are."""
         try:
             self._compiled = self._compile(ast.parse(text.strip(), mode="eval").body)
         except SyntaxError as error:
@@ -144,8 +172,8 @@ class Expression:
         except (ArithmeticError, TypeError, ValueError):
             raise Unworkable(self.text) from None
 
-    def _compile(self, node: ast.expr) -> _Compiled:
-        if (path := _path_of(node)) and path[0] != "ctx":
+    def _compile(self, node: ast.expr) -> Compiled:
+        if (path := self._argument_path(node)) and path[0] != "ctx":
             self.paths.add(path)
         match node:
             case ast.Constant(value=str() | int() | float() | None as value):
@@ -176,13 +204,47 @@ class Expression:
                     return lambda scope: first(scope) and rest(scope)
                 return lambda scope: first(scope) or rest(scope)
             case ast.Call(func=ast.Name(id=name), args=operands, keywords=[]) if name in _FUNCTIONS:
+                if len(operands) != (count := _ARGUMENT_COUNTS.get(name, len(operands))):
+                    raise ConfigError(f"In {self.text!r}, {name} takes {count} argument{'s' * (count > 1)}.")
                 return self._apply(_FUNCTIONS[name], *operands)
+            case ast.ListComp() | ast.GeneratorExp():
+                return self._comprehension(node, self._compile)
+            case ast.Call(func=ast.Name(id=name)) if name in ABOUT_THE_PAST:
+                raise ConfigError(
+                    f"In {self.text!r}, {name}() cannot stand here. Only a rule and approval= can ask about the run's "
+                    "past, with and, or, not, all and any. called() and total() also go with + - * / and comparisons."
+                )
+            case ast.Call(func=ast.Name(id=name)) if hint := did_you_mean(name, [*_FUNCTIONS, *ABOUT_THE_PAST]):
+                raise ConfigError(f"In {self.text!r}, {ast.unparse(node)!r} is not allowed.{hint}")
         raise ConfigError(
             f"In {self.text!r}, {ast.unparse(node)!r} is not allowed. Use argument names, ctx.tenant, constants, "
             f"+ - * /, comparisons, and, or, not, and {', '.join(_FUNCTIONS)}."
         )
 
-    def _apply(self, function: Callable[..., Any], *nodes: ast.expr) -> _Compiled:
+    def _argument_path(self, node: ast.expr) -> Path | None:
+        """A comprehension's variable stands for the first item of its list."""
+        path = _path_of(node)
+        if path is None or path[0] not in self._loops:
+            return path
+        return (item := self._loops[path[0]]) and (*item, *path[1:])
+
+    def _comprehension(self, node: ast.ListComp | ast.GeneratorExp, build: Callable[[ast.expr], Compiled]) -> Compiled:
+        """`build` compiles what it makes of each item."""
+        loop, *more = node.generators
+        if more or loop.is_async or not isinstance(loop.target, ast.Name) or loop.target.id == "ctx":
+            raise ConfigError(f"In {self.text!r}, write a comprehension like [item.id for item in items if item.paid].")
+        name, source, outside = loop.target.id, self._compile(loop.iter), self._loops
+        self._loops = {**outside, name: (path := self._argument_path(loop.iter)) and (*path, 0)}
+        made, tests = build(node.elt), [self._compile(test) for test in loop.ifs]
+        self._loops = outside
+
+        def each(scope: Scope) -> list[Any]:
+            scopes = ({**scope, name: item} for item in items_of(source(scope)))
+            return [made(inner) for inner in scopes if all(test(inner) for test in tests)]
+
+        return each
+
+    def _apply(self, function: Callable[..., Any], *nodes: ast.expr) -> Compiled:
         operands = [self._compile(node) for node in nodes]
         return lambda scope: function(*[operand(scope) for operand in operands])
 

@@ -16,9 +16,12 @@ from ..core.calls import as_subject
 from ..core.results import MILLIONTHS
 from ..core.wire import Input, Use
 from .catalog import ToolSpec
+from .conditions import DIGESTS
 from .defaults import defaults_of, filled
+from .digests import digests_for
 from .expressions import Unworkable, number
 from .other_keys import other_spellings
+from .questions import Question
 from .secrets import masked
 from .values import canonical
 
@@ -51,12 +54,12 @@ class Judge:
         self._known_secrets = secrets
         self.defaults = defaults_of(spec, arguments)
         self.shown = masked(spec, arguments, secrets)
-        self._secrets = _secret_names(arguments, self.shown)
+        self.secret_names = _secret_names(arguments, self.shown)
 
     def with_values(self, values: dict[str, Any]) -> Self:
         """Has it judge by what the tool's own code has made of the arguments, which only a worker can know."""
         self.values = self.values | values
-        self._secrets |= _secret_names(values, masked(self.spec, values, self._known_secrets))
+        self.secret_names |= _secret_names(values, masked(self.spec, values, self._known_secrets))
         return self
 
     @cached_property
@@ -66,24 +69,25 @@ class Judge:
         return schema.values({**schema.defaults, **filled(self._arguments, self.defaults)})
 
     @cached_property
-    def _scope(self) -> dict[str, Any]:
-        return {**self.values, "ctx": self._context}
+    def scope(self) -> dict[str, Any]:
+        """What expressions read."""
+        return {**self.values, "ctx": self._context, DIGESTS: digests_for(self._salt)}
 
     def fingerprint(self, values: dict[str, Any] | None = None) -> str:
         """Stating a default makes no other call. The salt keeps a secret from being guessed from the digest."""
         schema = self.spec.parsed.schema
         spelled = canonical(schema.values(self._arguments) if values is None else values)
         stated = {name: value for name, value in spelled.items() if not schema.is_default(name, value)}
-        return codec.digest(self._salt if self._secrets else None, stated)
+        return codec.digest(self._salt if self.secret_names else None, stated)
 
     def tool_keys(self) -> tuple[list[str], int]:
         """The tool's key, then what it would be under other schemas, and how many of those are for equal values."""
         template = self.spec.parsed.key
         if template is None:
             return [], 0
-        values = canonical(template(self._scope))
+        values = canonical(template(self.scope))
         # The key of a tool that takes a secret, and reads none, may be stored with the salt or without it.
-        salts = (self._salt, None) if self._secrets & template.arguments else (None, self._salt)
+        salts = (self._salt, None) if self.secret_names & template.arguments else (None, self._salt)
 
         def digests(spellings: Iterable[Any], *, per_user: bool = bool(self.spec.account)) -> dict[str, None]:
             tenant = self._context["tenant"]
@@ -99,7 +103,7 @@ class Judge:
     def cache_key(self) -> str:
         """A tool can read all of `ctx`, so its output is only for calls with the same, unless it is `shared`."""
         audience = self._context["tenant"] if self.spec.shared else self._context
-        salt = self._salt if self._secrets else None
+        salt = self._salt if self.secret_names else None
         return codec.digest("cache", salt, self.spec.name, self.spec.revision, audience, canonical(self.values))
 
     def cost(self) -> int | None:
@@ -128,8 +132,14 @@ class Judge:
         return codec.present(terms=spec.parsed.terms, uses=uses or None, circuit=circuit, lane=lane or None)
 
     def needs_approval(self) -> bool:
+        """Whatever the run's past is."""
+        return self.approval_question() is True
+
+    def approval_question(self) -> Question | bool:
+        """Whether the call needs approval, or else what to ask the ledger."""
         try:
-            return bool(self.spec.approval and self.spec.parsed.expressions[self.spec.approval](self._scope))
+            answer = (approval := self.spec.parsed.approval) and approval(self.scope)
+            return answer if isinstance(answer, Question) else bool(answer)
         except Unworkable:  # in doubt, a person decides
             return True
 
@@ -137,8 +147,8 @@ class Judge:
         """A template that reads a secret, or an argument that has no value, names nothing."""
         subjects = []
         for text, template in self.spec.parsed.subjects.items():
-            values = canonical(template(self._scope))
-            if None not in values and not self._secrets & template.arguments:
+            values = canonical(template(self.scope))
+            if None not in values and not self.secret_names & template.arguments:
                 words = (value if isinstance(value, str) else codec.dumps(value) for value in values)
                 pieces = Formatter().parse(text)
                 subject = "".join(fixed + ("" if field is None else next(words)) for fixed, field, _, _ in pieces)
@@ -151,11 +161,11 @@ class Judge:
 
     def _label(self, text: str) -> str:
         expression = self.spec.parsed.expressions[text]
-        return limit_key(expression(self._scope), self._salt if self._secrets & expression.arguments else None)
+        return limit_key(expression(self.scope), self._salt if self.secret_names & expression.arguments else None)
 
     def _amount(self, text: str, unit: int = 1) -> int:
         try:
-            amount = number(self.spec.parsed.expressions[text](self._scope))
+            amount = number(self.spec.parsed.expressions[text](self.scope))
         except Unworkable:
             raise Unworkable(text) from None
         if not 0 <= amount < 10**13 // unit:

@@ -12,6 +12,7 @@
 --   borrows_key     (item, holder, same)   true if the call may take the tool's key from this ended action
 --   would_join      (item, holder)         a reply, to stop with nothing recorded before it joins by the tool's key
 --   finds           (item)                 an action to join, though no key leads to it; or nil and a question to the planner
+--   permits         (item)                 an error that rejects a call that has joined nothing
 --   prepares        (item)                 the call is about to be stored, and has not been rejected
 --   admits          (item)                 it is being stored, and may be given a hold
 --   recorded        (item)                 it is stored, perhaps as rejected

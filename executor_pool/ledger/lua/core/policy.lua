@@ -12,8 +12,27 @@ do
   end)
 
   -- {role = names}. It is stored under a name that no planner can have.
-  local approvers = cached(function(field) return decode(call('HGET', prefix .. 'policy', field)) end)
-  function policy.approvers() return approvers('[approvers]') end
+  local section = cached(function(field) return decode(call('HGET', prefix .. 'policy', field)) end)
+  function policy.approvers() return section('[approvers]') end
+
+  -- Its `StoredRules` (see judging/rules.py), if it has any.
+  function policy.rules() return setting('policy') and section('[rules]') end
+
+  -- Notes a published tool whose `approval` asks about a run's past.
+  function policy.note_past_reader(tool)
+    local readers = meta.past_readers or ' '
+    if not string.find(readers, ' ' .. tool .. ' ', 1, true) then set_meta('past_readers', readers .. tool .. ' ') end
+  end
+
+  local reads_past = cached(function()
+    for tool in string.gmatch(setting('past_readers') or '', '%S+') do
+      if (catalog.rules(tool) or NONE).reads_past then return true end
+    end
+    return (policy.rules() or NONE).reads_past
+  end)
+
+  -- Whether a rule or a tool asks about runs' pasts. Only then are they kept.
+  function policy.reads_past() return reads_past('') end
 
   function policy.weight(planner) return (policy.of(planner) or {}).weight or 1 end
 
@@ -45,6 +64,18 @@ do
   end)
 
   local function matches(patterns, name) return verdicts(patterns or '')[name] end
+
+  function policy.has_rule_for(tool)
+    local rules = policy.rules()
+    return rules and matches(rules.tools, tool)
+  end
+
+  -- The error for a submitted call whose planner knows nothing of rules.
+  function policy.omission(item)
+    if item.rules or item.action.unjudged or not policy.has_rule_for(item.action.tool) then return nil end
+    return {code = 'planner_too_old', message = 'The policy has rules for ' .. item.action.tool
+      .. ', which this release of planner_client cannot honour. Upgrade it.'}
+  end
 
   local function planner_refusal(planner, tool, effect)
     if not setting('policy') then return nil end

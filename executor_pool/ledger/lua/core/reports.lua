@@ -33,8 +33,9 @@ do
         health.saw_output(lanes.tool_of(action), #report.output)
         if may_put_off and #report.output > LARGE_OUTPUT and server.would_pass(MEMORY_SHARE, #report.output) then return false end
       end
+      past.note_report(action, report)
       if action.status == 'running' then
-        if report.misjudged then action.terms, action.reviewed_for = nil, nil end
+        if report.misjudged then review.void(action) end
         if report.kind then outcomes.apply(action, report) else note(action, report) end
       elseif action.ended_at and report.kind then
         outcomes.apply_late(action, report)

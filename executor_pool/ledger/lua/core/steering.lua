@@ -13,6 +13,10 @@ do
   local POLICY_SOURCE = {'policy_file', 'policy_by_hand'}
 
   function steering.set_policy(digest, entries, at)
+    -- Planners get the rules with the catalog, and must not judge another call by the old ones.
+    if meta.catalog and (call('HGET', prefix .. 'policy', '[rules]') or nil) ~= entries['[rules]'] then
+      set_meta('catalog', whole(math.max(micros, meta.catalog + 1)))
+    end
     call('DEL', prefix .. 'policy')
     for planner, json in pairs(entries) do call('HSET', prefix .. 'policy', planner, json) end
     near_names.index(entries)

@@ -1,11 +1,13 @@
 --@include approval
 --@include fallback
+--@include rulings
 --@include unjudged
 -- The wait for a worker to judge a call. The ledger cannot read arguments, so it cannot judge.
 --
 -- A call is judged again when it is about to start, if a deploy has changed the tool's terms: its schema, key, limits,
--- cost or approval rule. Where only the tool's code can tell a call's values, a worker also judges it first: see
--- unjudged.lua. `action.reviews.round` counts the verdicts, so that none is taken twice or late.
+-- cost or approval rule. So it is if the policy's rules have changed. Where only the tool's code can tell a call's values,
+-- a worker also judges it first: see unjudged.lua.
+-- `action.reviews.round` counts the verdicts, so that none is taken twice or late.
 
 local review = {}
 do
@@ -22,10 +24,16 @@ do
   -- The catalog's terms decide. The worker's own, and those of any live release, may still ask for an approval.
   function review.is_needed(action, rules, served_as)
     if action.internal or action.deferred then return false end
-    if action.unjudged then return true end
+    if action.unjudged or rulings.is_behind(action, action.ruled) then return true end
     local others = releases.demands(lanes.tool_of(action)).terms
     return (rules.terms and rules.terms ~= action.terms) or (others and others ~= action.other_terms)
       or (served_as.terms and served_as.terms ~= action.terms and served_as.terms ~= action.reviewed_for)
+  end
+
+  -- Has the call judged again before its next attempt.
+  function review.void(action)
+    action.terms, action.reviewed_for, action.ruled = nil, nil, nil
+    if action.judged then action.judged.also = nil end
   end
 
   -- `queue` is the one that waits for this verdict, if any does.
@@ -105,7 +113,8 @@ do
     if verdict.crashed then action.reviews.faults = (action.reviews.faults or 0) + 1 else action.reviews.faults = nil end
     -- Mid-deploy, a worker with the schema that the call was checked against may be up.
     local is_others = verdict.refused_by and verdict.refused_by ~= action.revision and catalog.is_served(verdict.tool, action.revision)
-    if not (is_others or (verdict.crashed and action.reviews.faults < rules.max_attempts)) then return false end
+    local is_outdated = not verdict.error and rulings.is_behind(action, (verdict.rules or NONE).version)
+    if not (is_others or is_outdated or (verdict.crashed and action.reviews.faults < rules.max_attempts)) then return false end
     review.begin(action, verdict.crashed or 250)
     return true
   end
@@ -131,16 +140,19 @@ do
       if error then return lifecycle.refuse(action, error) end
     end
     take_seal(action, verdict)
+    local denial = rulings.apply(action, verdict.rules)
+    if denial then return lifecycle.refuse(action, denial) end
     holds.lift(action)
-    if verdict.needs_approval and (not approval.covers_rule(action) or verdict.reads_more) then
-      approval.ask(action)
+    local needs_approval = verdict.needs_approval and (not approval.covers_rule(action) or verdict.reads_more)
+    if needs_approval then approval.ask(action) end
+    if needs_approval or rulings.ask(action) then
       journal.add('held', action, actions.save(action))
       lifecycle.journal_input(verdict)
       return follow_ups.announce('awaits_approval', action)
     end
     holds.send_on(action)
     local record = actions.save(action)
-    if not (verdict.judged or verdict.input) then return end
+    if not (verdict.judged or verdict.input or action.rulings) then return end
     journal.add('judged', action, record)
     lifecycle.journal_input(verdict)
   end

@@ -90,7 +90,7 @@ do
   -- The call as admission would have had it from a planner that knew its values.
   local function request_of(action, verdict)
     local put_off, keys_of_tool = action.unjudged, verdict.tool_keys or NONE
-    local item = {action = action, runs = action.run, compared = put_off.compared, other_keys = {unpack(keys_of_tool, 2)},
+    local item = {action = action, runs = action.run, rules = verdict.rules, compared = put_off.compared, other_keys = {unpack(keys_of_tool, 2)},
       original = action.replay_of and (actions.load(action.replay_of) or {id = action.replay_of})}
     item.exact_keys = #item.other_keys
     for _, digest in ipairs(verdict.other_keys or NONE) do table.insert(item.other_keys, digest) end
@@ -184,6 +184,7 @@ do
       take_keys(action, item)
       return true
     end
+    earlier.rulings, earlier.subjects = action.rulings, action.subjects
     restore(action, earlier)
     if not rival then return lifecycle.refuse(action, error) end
     put_off.rival = rival

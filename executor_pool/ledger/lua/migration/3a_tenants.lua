@@ -84,6 +84,7 @@ local function convert_run(old)
   local old_parent = run.parent
   run.ref, run.tenant, run.used_for = new, select(3, refs.parts(new)), nil
   run.parent = old_parent and new_ref(old_parent, run.tenant)
+  run.untrusted, run.unseen = {order = 0}, {reads = true, writes = true}  -- nothing was kept of its past
   call('DEL', prefix .. 'run:' .. old)
   call('SET', prefix .. 'run:' .. new, encode(run))
   if new == old then return end

@@ -53,10 +53,12 @@ local function change_arguments(change)
   local tool = lanes.tool_of(action)
   local objection = change.needs_approval and approval.objection(approval.role_for(tool), request.by)
   if objection then return objection end
-  local error = catalog.rules(tool) and catalog.oversized(tool, change.uses) or review.adopt(action, change)
+  local error = catalog.rules(tool) and catalog.oversized(tool, change.uses) or rulings.objection(action, change.rules)
+    or review.adopt(action, change)
   if error then return error.message end
   action.revision, action.changed, action.subjects = change.revision, change.changed, change.subjects
   action.idempotency_key, action.fallback, action.granted = change.idempotency_key, nil, {rule = change.needs_approval}
+  rulings.change(action, change.rules)
 end
 
 local function wrong_number()

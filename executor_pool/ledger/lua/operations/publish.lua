@@ -74,6 +74,7 @@ local function publish(own, newer, replaces)
       if is_ours(kind, name) and before ~= json and is_wanted then
         call('HSET', prefix .. key, name, json)
         set_meta('catalog', meta.version)
+        if key == 'rules' and decode(json).reads_past then policy.note_past_reader(name) end
         if before and key == 'limits' then changed[#changed + 1] = encode(name) end
       end
     end

@@ -1,8 +1,8 @@
 -- Puts a policy in force, or lifts it.
 --
--- Request: {entries, digest, roles_digest, by, reason, file, at_start}. `entries` holds each planner's rules, and the
---   roles under "[approvers]". Without it the policy is lifted. Without `digest` it has only roles, and the planners
---   keep their rules. `file` is the release of a worker's file, which that worker has just read `at_start`, or seen change.
+-- Request: {entries, digest, roles_digest, by, reason, file, at_start}. `entries` holds each planner's rights, and the
+--   roles under "[approvers]" and the rules under "[rules]". Without it the policy is lifted. Without `digest` it names no
+--   planner, and what it lacks stays as it is. `file` is the release of a worker's file, which that worker has just read `at_start`, or seen change.
 -- Reply: {changed}, {error}, or {passed_over} for a worker's file that gives way: to a "command" since it was
 --   applied, or for now to a "newer" file.
 -- Events: command.
@@ -19,20 +19,30 @@ if is_by_hand and (file == last_file or is_earlier) then return reply({passed_ov
 if file and file == last_file then return reply({changed = false}) end
 if is_earlier and releases.live()[last_file or ''] then return reply({passed_over = 'newer'}) end
 
-for _, tool in ipairs(request.entries and not request.at_start and call('HKEYS', prefix .. 'rules') or NONE) do
-  local role = catalog.rules(tool).approvers
-  if role and not (request.entries['[approvers]'] or NONE)[role] then
-    return reply({error = {message = 'The tool ' .. tool .. ' needs the role ' .. role .. ' under [approvers], and this policy lacks it.'}})
-  end
+local is_partial = request.entries and not request.digest
+local roles = (request.entries or NONE)['[approvers]'] or is_partial and policy.approvers() or NONE
+local rules = (request.entries or NONE)['[rules]'] or is_partial and policy.rules() or NONE
+
+local function lacking(who, role)
+  return role and role ~= approval.USER and not roles[role] and who .. ' needs the role ' .. role .. ' under [approvers], and this policy lacks it.'
 end
 
+local objection
+for _, tool in ipairs(request.entries and not request.at_start and call('HKEYS', prefix .. 'rules') or NONE) do
+  objection = objection or lacking('The tool ' .. tool, catalog.rules(tool).approvers)
+end
+for _, rule in ipairs(rules.list or NONE) do objection = objection or lacking('The rule "' .. rule.name .. '"', rule.role) end
+if objection then return reply({error = {message = objection}}) end
+
 local entries, digest = {}, request.digest
-if request.entries and not digest then
+if is_partial then
   entries = meta.policy and hash('policy') or {['*'] = encode(UNRESTRICTED)}
   digest = string.sub(meta.policy or string.rep('0', DIGEST_CHARS), 1, DIGEST_CHARS)
 end
-for name, rules in pairs(request.entries or NONE) do entries[name] = encode(rules) end
-digest = digest and digest .. (request.roles_digest or '')
+for name, entry in pairs(request.entries or NONE) do entries[name] = encode(entry) end
+if not (rules.list or NONE)[1] then entries['[rules]'] = nil end
+local roles_digest = request.roles_digest or is_partial and string.match(meta.policy or '', '^%x*', DIGEST_CHARS + 1)
+digest = digest and digest .. (roles_digest or '') .. (entries['[rules]'] and '+' .. rules.digest or '')
 
 local is_change = (meta.policy or nil) ~= digest
 if is_change or file then

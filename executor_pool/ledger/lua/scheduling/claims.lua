@@ -86,6 +86,7 @@ do
       if action.run or action.accounts then budgets.note_start(action) end
       journal.count(tool, 'wait_ms', now - math.max(action.submitted_at, action.start_at or 0))
     end
+    past.note_start(action)
     local shares = gates.take(action, passes, now + claim.margin)
     health.started(action)
     put(leased, action.id, shares and encode(shares) or '')
@@ -121,6 +122,11 @@ do
     if review.is_needed(action, catalog.rules(tool), claims.served_as(tool)) then
       review.begin(action, request.lease_ms)
       hand_over(action, actions.pack(action), true)
+      return true
+    end
+    if action.rulings and rulings.ask(action) then  -- a further rule asks, for another role
+      journal.add('held', action, actions.save(action))
+      follow_ups.announce('awaits_approval', action)
       return true
     end
     if action.lines and ordered.blocker(action) then  -- a call that was judged again has come before it

@@ -1,0 +1,130 @@
+"""What a run has seen, as the ledger keeps it: salted digests of values and words, never the text itself."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from decimal import Decimal
+from functools import lru_cache
+from hashlib import blake2b
+from itertools import islice
+from typing import Any
+
+from .values import canonical
+
+MOST_WORDS = 8000
+"""Of one message, and of the latest messages in which a phrase is looked for."""
+MOST_VALUES = 5000
+"""Of one output."""
+_MOST_GIVEN = 1000
+
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # scripts in which each character counts as a word
+_LETTERS = rf"[^\W{_UNSPACED}]++"
+# An address, a path or a number is one word, so that a part of it was not said. Any other sign is a word by itself.
+_WITHIN_WORD = r"[.@+/%~-]|://|['\u2019](?!s\b)|(?<=\d):(?=\d)|(?<=\d),(?=\d{3}\b)"
+_WORD = re.compile(rf"{_LETTERS}(?:(?:{_WITHIN_WORD}){_LETTERS})*+|\S")
+_NUMERAL = re.compile(r"-?[0-9][0-9,]*+(\.[0-9]++)?")
+_PIECE = re.compile(r"[^\W_]+")
+
+
+def words_of(text: str) -> list[str]:
+    """In lower case, and with one spelling for each number."""
+    if text.isascii() and text.isalnum():
+        return [text.lower()]
+    return [_plain_numeral(word) for word in _WORD.findall(unicodedata.normalize("NFC", text).lower())]
+
+
+def _plain_numeral(text: str) -> str:
+    """ "1,250.50" becomes "1250.5"."""
+    if not (text[-1:].isdigit() and (numeral := _NUMERAL.fullmatch(text))):
+        return text
+    return (text.rstrip("0").rstrip(".") if numeral[1] else text).replace(",", "")
+
+
+def spelled(value: Any) -> str:
+    """A single value as text, so that 7 and "7" are the same id."""
+    if type(value) is str:
+        return value
+    if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < 100:
+        return _plain_numeral(f"{value:f}")
+    return str(canonical(value))
+
+
+def leaves_of(value: Any, *, with_keys: bool = False) -> list[Any]:
+    """The single values in it, at any depth. The shallower come first."""
+    found, boxes = [], [[value]]
+    for box in boxes:
+        if isinstance(box, dict):
+            if with_keys:
+                found += box
+            box = box.values()  # type: ignore[assignment]
+        for item in box:
+            if isinstance(item, (list, dict)):
+                boxes.append(item)  # type: ignore[arg-type]
+            else:
+                found.append(item)
+    return found
+
+
+def _texts_of(value: Any) -> dict[str, None]:
+    leaves = leaves_of(value, with_keys=True)
+    return dict.fromkeys(leaf if type(leaf) is str else spelled(leaf) for leaf in leaves if leaf is not None)
+
+
+class Digests:
+    """Each digest has 12 characters. A text of them is cut up by that length in runs/past.lua."""
+
+    def __init__(self, salt: str) -> None:
+        self._salted = blake2b(salt.encode(), digest_size=6)
+
+    def of(self, text: str) -> str:
+        digest = self._salted.copy()
+        digest.update(text.encode("utf-8", "surrogatepass"))
+        return digest.hexdigest()
+
+    def sought(self, value: Any) -> str:
+        """What to look for in a run's past: the value's digest, and then those of its words. Empty for no value."""
+        if value is None or not (text := spelled(value)):
+            return ""
+        whole, words = self.of(text), words_of(text)
+        if words == [text] and text.isalnum():
+            return whole * 2
+        can_be_said = len(words) <= MOST_WORDS and _PIECE.search(text)
+        return whole + "".join(map(self.of, words)) if can_be_said else whole
+
+    def heard(self, message: str) -> str:
+        """The words of a user's message; of a very long one, the first and the last."""
+        words = words_of(message)
+        if len(words) > MOST_WORDS:
+            words[MOST_WORDS // 2 - 1 : -MOST_WORDS // 2] = [""]
+        return "".join(map(self.of, words))
+
+    def returned(self, output: Any, arguments: Any) -> tuple[str, bool]:
+        """The values and keys of an output, and whether it has more than are kept.
+
+        One that is made up of pieces of the arguments is left out: the tool may only have tidied what it was given.
+        """
+        given = set(_PIECE.findall(" ".join(_texts_of(list(arguments.values()))).lower()))
+        texts, found = _texts_of(output), []
+        for text in islice(texts, MOST_VALUES):
+            lowered = text.lower()
+            if not (lowered in given if lowered.isalnum() else given.issuperset(_PIECE.findall(lowered))):
+                found.append(text)
+                if "." in text and (plain := _plain_numeral(text)) != text:  # a decimal travels as text
+                    found.append(plain)
+        return "".join(map(self.of, found)), len(texts) > MOST_VALUES
+
+    def given(self, values: Iterable[Any]) -> str:
+        """Values that a tool may store, and the ids and addresses in their texts: each as it is, and lowered."""
+        texts = _texts_of(list(values))
+        for text in [text for text in texts if not text.isalnum()]:
+            texts |= dict.fromkeys(word for word in _WORD.findall(text) if len(word) > 4 and not word.isalpha())
+        pairs = []
+        for text in islice(texts, _MOST_GIVEN):
+            digest, lowered = self.of(text), text.lower()
+            pairs.append(digest + (digest if lowered == text else self.of(lowered)))
+        return "".join(pairs)
+
+
+@lru_cache(maxsize=8)
+def digests_for(salt: str) -> Digests:
+    return Digests(salt)
