@@ -135,7 +135,8 @@ async def interrupt_run(request: Request, run_id: str, body: Interrupt | None = 
     """Ends the turn that is under way, and cancels its calls. The text so far stays, and the next message goes on."""
     run = await planner_of(request).run(run_id, tenant=(body or Interrupt()).tenant)
     with anyio.CancelScope(shield=True):  # a caller that leaves must not leave the turn's calls running
-        return Interrupted(interrupted=await run.interrupt())
+        is_done = await run.interrupt()
+    return Interrupted(interrupted=is_done)
 
 
 @router.get("/v1/runs/{run_id}/messages")
