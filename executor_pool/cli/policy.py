@@ -7,6 +7,7 @@ import typer
 
 from ..ledger.policy import read_policy
 from ..operations.operator import Operator
+from ..tools.budgets import TENANTS, in_words
 from ..tools.policy import APPROVERS, RULES
 from .options import By, Namespace, Reason, RedisUrl
 from .output import say
@@ -26,8 +27,10 @@ def check(file: File) -> None:
     for role, names in entries.pop(APPROVERS, {}).items():
         say(f"The role {role}: {', '.join(names)}")
     entries.pop(RULES, None)
+    for tenant, budget in sorted(entries.pop(TENANTS, {}).items()):
+        say(f"The tenant {tenant}: {in_words(budget)}")
     if not entries:
-        say("It names no planner, so it changes only the roles.")
+        say("It names no planner, so it changes only the roles, rules and tenants that it has.")
     for planner, rules in sorted(entries.items()):
         tools = ", ".join(rules["tools"].split()) if rules["execute"] else ""
         notes = [word for word in ("read_only", "budget", "delegates") if rules.get(word)]

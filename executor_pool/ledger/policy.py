@@ -13,11 +13,12 @@ from planner_client.judging.schedules import StoredSchedule
 from planner_client.ledger.operations import checked
 from planner_client.redis.store import Store
 
+from ..tools.budgets import TENANTS
 from ..tools.policy import APPROVERS, RULES, parse_policy
 from ..tools.rules import check_rules
 
 Entries = dict[str, dict[str, Any]]
-"""Each planner's rules, the roles under `APPROVERS` and the rules for calls under `RULES`."""
+"""Each planner's rules, the roles under `APPROVERS`, the rules for calls under `RULES` and budgets under `TENANTS`."""
 
 _log = logging.getLogger(__name__)
 
@@ -53,10 +54,12 @@ async def _send(store: Store, entries: Entries | None, details: dict[str, Any]) 
     planners = dict(entries or {})
     roles = planners.pop(APPROVERS, None)
     planners.pop(RULES, None)
+    tenants = planners.pop(TENANTS, None)
     request = codec.present(
         entries=entries,
         digest=codec.digest(planners)[:12] if planners else None,
         roles_digest=roles and codec.digest(roles)[:6],
+        tenants_digest=codec.digest(tenants)[:6] if tenants else None,
     )
     reply: _Reply = checked(await store.run("set_policy", request | details))
     return reply
@@ -138,7 +141,7 @@ class PolicyFile:
                 raise ConfigError(f"The policy {self._path} is wrong. {error}") from None
 
     def _check_schedules(self, entries: Entries) -> None:
-        planners = entries.keys() - {APPROVERS, RULES}
+        planners = entries.keys() - {APPROVERS, RULES, TENANTS}
         for schedule in self._schedules:
             if planners and not planners & {schedule["planner"], "*"}:
                 raise ConfigError(

@@ -1,21 +1,23 @@
-"""The policy file: what each planner may do, who approves, and the rules for calls."""
+"""The policy file: what each planner may do, who approves, the rules for calls and tenants' budgets."""
 
 import re
 import tomllib
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from planner_client.core.calls import Budget, check_planner
+from planner_client.core.calls import check_label, check_planner
 from planner_client.core.codec import present
 from planner_client.core.errors import ConfigError, did_you_mean
 
-from .limits import NAME, parse_duration
+from .budgets import TENANTS, Figures, figures_of
+from .limits import NAME
 from .rules import PATTERN, parse_rules
 
 APPROVERS, RULES = "[approvers]", "[rules]"
 """The roles and the rules stand among the planners' entries under these names, which no planner can have."""
 
+_Shape = TypeVar("_Shape", bound=BaseModel)
 _Amount = Annotated[float, Field(ge=0, lt=1e8)]
 # tomllib takes memory by the square of a key's length.
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){100}""")
@@ -29,7 +31,7 @@ _REMEDIES = {
     "calls": "a whole number from 0 up, without quotes",
     "cost": "a number from 0 up, without quotes",
     "seconds": "a number from 0 up, without quotes",
-    "per": 'a length of time, like "day" or "10min"',
+    "per": 'a period, like "month", "day" or "10min"',
 }
 
 
@@ -40,6 +42,12 @@ class _Budget(BaseModel):
     cost: _Amount | None = None
     seconds: _Amount | None = None
     per: str | None = None
+
+
+class _Tenant(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    budget: _Budget | None = None
 
 
 class _Entry(BaseModel):
@@ -54,7 +62,7 @@ class _Entry(BaseModel):
 
 
 def parse_policy(text: str) -> dict[str, dict[str, Any]]:
-    """Each planner's rules, as policy.lua and budgets.lua read them, and any roles and rules."""
+    """Each planner's rules, as policy.lua and budgets.lua read them, and any roles, rules and tenants."""
     too_deep = ConfigError(
         "It is nested too deeply. A policy has [planners.NAME] headings, and plain rules under each."
     )
@@ -68,9 +76,10 @@ def parse_policy(text: str) -> dict[str, dict[str, Any]]:
         raise ConfigError(f"It is not valid TOML: {error}. {_syntax_hint(text, str(error))}") from None
     except ValueError:
         raise ConfigError("It holds a number that is too long to read.") from None
-    for name in document.keys() - {"planners", "approvers", "rules"}:
+    for name in document.keys() - {"planners", "approvers", "rules", "tenants"}:
         raise ConfigError(
-            f"{name!r} has no meaning at the top. Each entry is headed [planners.NAME], [approvers] or [[rules]]."
+            f"{name!r} has no meaning at the top. "
+            "Each entry is headed [planners.NAME], [tenants.NAME], [approvers] or [[rules]]."
         )
     planners = document.get("planners", {})
     if ("planners" in document or not document) and not (planners and isinstance(planners, dict)):
@@ -78,12 +87,31 @@ def parse_policy(text: str) -> dict[str, dict[str, Any]]:
     rules = {APPROVERS: _roles(document["approvers"])} if "approvers" in document else {}
     if "rules" in document:
         rules[RULES] = dict(parse_rules(document["rules"], rules.get(APPROVERS, ())))
+    if "tenants" in document:
+        rules[TENANTS] = _tenants(document["tenants"])
     for name, given in planners.items():
         try:
             rules[name] = _rules(name, given)
         except ConfigError as error:
             raise ConfigError(f"In [planners.{name}]: {error}") from None
     return rules
+
+
+def _tenants(given: object) -> dict[str, Figures]:
+    """An entry without a budget has none, whatever "*" has."""
+    if not isinstance(given, dict) or (isinstance(given.get("budget"), dict) and "budget" not in given["budget"]):
+        raise ConfigError('Head each tenant\'s budget [tenants.NAME], or [tenants."*"] for all others.')
+    budgets = {}
+    for name, entry in given.items():
+        try:
+            check_label("a tenant", name)
+            if name != name.strip() or ("*" in name and name != "*"):
+                raise ConfigError('write the name whole, with no space around it. Only "*" stands for others.')
+            budget = _entry(_Tenant, "tenants", entry).budget
+            budgets[name] = _budget(budget) if budget else {}
+        except ConfigError as error:
+            raise ConfigError(f"In [tenants.{name}]: {error}") from None
+    return budgets
 
 
 def _roles(given: object) -> dict[str, Any]:
@@ -117,7 +145,7 @@ def _syntax_hint(text: str, error: str) -> str:
 def _rules(name: str, given: object) -> dict[str, Any]:
     if name != "*":
         check_planner(name)
-    entry = _entry(given)
+    entry = _entry(_Entry, "planners", given)
     if entry.tools is None and entry.execute and not entry.read_only:
         raise ConfigError('it allows nothing. Give it tools = ["..."], read_only = true or execute = false.')
     if entry.tools and not entry.execute:
@@ -135,9 +163,9 @@ def _rules(name: str, given: object) -> dict[str, Any]:
     )
 
 
-def _entry(given: object) -> _Entry:
+def _entry(shape: type[_Shape], heading: str, given: object) -> _Shape:
     try:
-        return _Entry.model_validate(given)
+        return shape.model_validate(given)
     except ValidationError as error:
         fault = error.errors()[0]
     path = [step for step in fault["loc"] if isinstance(step, str)]
@@ -145,14 +173,14 @@ def _entry(given: object) -> _Entry:
         raise ConfigError("it must be a table of rules, under a heading of its own.")
     if fault["type"] != "extra_forbidden":
         raise ConfigError(f"{'.'.join(path)} must be {_REMEDIES[path[-1]]}.")
-    known = (_Budget if len(path) > 1 else _Entry).model_fields
-    dotted = ' A name with a dot needs quotes: [planners."a.b"].' if isinstance(fault["input"], dict) else ""
+    known = (_Budget if len(path) > 1 else shape).model_fields
+    dotted = f' A name with a dot needs quotes: [{heading}."a.b"].' if isinstance(fault["input"], dict) else ""
     hint = did_you_mean(path[-1], known) or dotted or f" The rules are: {', '.join(known)}."
     raise ConfigError(f"there is no rule {'.'.join(path)!r}.{hint}")
 
 
-def _budget(budget: _Budget) -> dict[str, int]:
-    most = Budget(calls=budget.calls, cost=budget.cost, seconds=budget.seconds)._wire()
-    if not most:
+def _budget(budget: _Budget) -> Figures:
+    figures = figures_of(budget.calls, budget.cost, budget.seconds, budget.per)
+    if figures.keys() <= {"period"}:
         raise ConfigError("its budget limits nothing. Give it calls, cost or seconds.")
-    return present(**most, period=None if budget.per is None else parse_duration(budget.per))
+    return figures

@@ -134,7 +134,18 @@ def test_the_policy_commands(served, tmp_path):
         ("[planners.team.bot]\nread_only = true", "needs quotes"),
         ("[planners.a]\nread_only = true\nbudget = { call = 3 }", "Did you mean 'calls'?"),
         ("[planners.a]\nread_only = true\nbudget = { calls = -1 }", "budget.calls must be"),
-        ('[planners.a]\nread_only = true\nbudget = { calls = 1, per = "month" }', "not a length of time"),
+        (
+            '[planners.a]\nread_only = true\nbudget = { calls = 1, per = "monthly" }',
+            "not a period. Did you mean 'month'",
+        ),
+        ('[tenants.a]\nbudget = { per = "month" }', "limits nothing"),
+        ("[tenants.a]\nbudgets = { cost = 1 }", "Did you mean 'budget'"),
+        ("[tenants.a]\ncost = 1", "The rules are: budget"),
+        ("[tenants.a.com]\nbudget = { cost = 1 }", "needs quotes"),
+        ("[tenants]\nbudget = { cost = 1 }", "Head each tenant"),
+        ("[[tenants]]\nname = 'a'", "Head each tenant"),
+        ('[tenants."free-*"]\nbudget = { cost = 1 }', "write the name whole"),
+        ('[tenants."a "]\nbudget = { cost = 1 }', "no space around it"),
     ],
 )
 def test_a_wrong_policy_names_the_entry_and_the_remedy(tmp_path, text, words):

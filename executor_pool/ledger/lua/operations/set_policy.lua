@@ -1,8 +1,9 @@
 -- Puts a policy in force, or lifts it.
 --
--- Request: {entries, digest, roles_digest, by, reason, file, at_start}. `entries` holds each planner's rights, and the
---   roles under "[approvers]" and the rules under "[rules]". Without it the policy is lifted. Without `digest` it names no
---   planner, and what it lacks stays as it is. `file` is the release of a worker's file, which that worker has just read `at_start`, or seen change.
+-- Request: {entries, digest, roles_digest, tenants_digest, by, reason, file, at_start}. `entries` holds each planner's
+--   rights, the roles under "[approvers]", the rules under "[rules]" and budgets under "[tenants]". Without it the policy
+--   is lifted. Without `digest` it names no planner, and what it lacks stays as it is. `file` is the release of a worker's
+--   file, which that worker has just read `at_start`, or seen change.
 -- Reply: {changed}, {error}, or {passed_over} for a worker's file that gives way: to a "command" since it was
 --   applied, or for now to a "newer" file.
 -- Events: command.
@@ -40,9 +41,12 @@ if is_partial then
   digest = string.sub(meta.policy or string.rep('0', DIGEST_CHARS), 1, DIGEST_CHARS)
 end
 for name, entry in pairs(request.entries or NONE) do entries[name] = encode(entry) end
+local tenants = (request.entries or NONE)['[tenants]']
+if tenants then tenant_budgets.state(entries, tenants, request.tenants_digest) end
 if not (rules.list or NONE)[1] then entries['[rules]'] = nil end
 local roles_digest = request.roles_digest or is_partial and string.match(meta.policy or '', '^%x*', DIGEST_CHARS + 1)
 digest = digest and digest .. (roles_digest or '') .. (entries['[rules]'] and '+' .. rules.digest or '')
+  .. (entries['[tenants]'] and '-' .. decode(entries['[tenants]']).digest or '')
 
 local is_change = (meta.policy or nil) ~= digest
 if is_change or file then

@@ -83,7 +83,7 @@ do
     action.lease, action.worker, action.started_at = claim.lease, request.worker, now
     if not action.first_started_at then
       action.first_started_at = now
-      if action.run or action.accounts then budgets.note_start(action) end
+      if action.run or action.accounts or action.tenant then budgets.note_start(action) end
       journal.count(tool, 'wait_ms', now - math.max(action.submitted_at, action.start_at or 0))
     end
     past.note_start(action)
@@ -104,7 +104,7 @@ do
       return {code = 'tool_changed', message = 'The tool ' .. tool .. ' is no longer safe to repeat.'}
     end
     return not action.internal and policy.refusal(action.planner, runs.chain(not action.read_shared and action.run), tool, effect_of(tool), action.cleanup)
-      or catalog.oversized(tool, action.uses) or ((action.run or action.accounts) and budgets.refusal_at_start(action))
+      or catalog.oversized(tool, action.uses) or ((action.run or action.accounts or action.tenant) and budgets.refusal_at_start(action))
   end
 
   -- Deals with the first action of a lane. Returns false if the lane can go no further.
