@@ -12,11 +12,12 @@ from .core.errors import PoolError, PoolFull, RedisUnavailable
 from .core.wire import RunSpec
 from .judging.catalog import Catalog, ToolSpec
 from .ledger import loops
-from .ledger.operations import checked
+from .ledger.operations import RunAway, checked, once_back
 from .redis.store import Store
 
 _LONGEST_BETWEEN_RENEWALS = 1.0
 _LEASES_TO_A_REQUEST = 1000
+_SECONDS_FOR_A_RETURN = 2.0
 
 
 class Link:
@@ -34,17 +35,25 @@ class Link:
         """The names and figures of the models' limits that the ledger has had from this client."""
 
     async def send(self, request: loops.SendRequest, size: int) -> loops.Sent:
+        """If the run is in the audit and slow to come back, the message is stored to wait for it."""
         self.check_open()
-        reply = await self._sends.add(request, size)
+        try:
+            reply = await once_back(partial(self._sends.add, request, size), _SECONDS_FOR_A_RETURN)
+        except RunAway:
+            reply = await self._sends.add({**request, "may_wait": True}, size)
         if reply.get("full"):
             raise PoolFull("Redis has used 80% of its maxmemory, so the message was not stored. Send it again later.")
         return cast(loops.Sent, checked(reply))
 
     async def drive(self, request: loops.DriveRequest, size: int = 0) -> Any:
         self.check_open()
-        if "take" in request:  # alone, since a full Redis refuses the whole batch
-            return checked((await loops.drive(self.store, [request]))[0])
-        return checked(await self._drives.add(request, size))
+
+        async def send() -> Any:
+            if "take" in request:  # alone, since a full Redis refuses the whole batch
+                return (await loops.drive(self.store, [request]))[0]
+            return await self._drives.add(request, size)
+
+        return await once_back(send, self.store.patience)
 
     async def follow(self, specs: list[RunSpec], after: str | None = None) -> loops.Followed:
         """A run's events after a cursor, or else its loop. It rides out an outage for as long as that lasts."""
@@ -52,7 +61,7 @@ class Link:
         while True:
             self.check_open()
             try:
-                return cast(loops.Followed, checked(await self._follows.add(request)))
+                return cast(loops.Followed, await once_back(partial(self._follows.add, request), _SECONDS_FOR_A_RETURN))
             except RedisUnavailable:
                 if not self.store.has_answered:
                     raise

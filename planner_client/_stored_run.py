@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .core.batcher import MOST_ITEMS
@@ -66,7 +67,7 @@ class StoredRun:
         return found
 
     async def change(self, **changes: bool) -> dict[str, Any]:
-        return dict(await self._write("run", None, **changes))
+        return dict(await self._write("run", **changes))
 
     async def cancel(self, reason: str | None) -> None:
         await self.change(cancel=True, close=True)
@@ -119,7 +120,7 @@ class StoredRun:
         reply = await operations.ask(self.store, "read_run", {"runs": self.specs, "part": part, **request}, {})
         return reply.get("found")
 
-    async def _write(self, operation: str, patience: float | None = None, **request: Any) -> Any:
+    async def _write(self, operation: str, **request: Any) -> Any:
         self.store.expects_ledger = True  # a planner may start a moment before the pool's first worker does
-        reply = await self.store.run(operation, present(runs=self.specs, **request), patience=patience)
-        return operations.checked(reply)
+        request = present(runs=self.specs, **request)
+        return await operations.once_back(partial(self.store.run, operation, request), self.store.patience)

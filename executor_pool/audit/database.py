@@ -37,11 +37,14 @@ class Database:
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
+    def writing(self, *, durable: bool = False) -> Iterator[Connection]:
+        """A power cut may take back a commit on SQLite, unless it is `durable`."""
         if self.location.file and not self.location.file.exists():
             self._engine.dispose()  # its connections would go on writing to a file that nobody can open
             raise AuditUnavailable(f"The audit at {self.location.shown} was moved or deleted.")
         with self._explained(), self._engine.begin() as connection:
+            if self.is_sqlite:  # a lost commit of events takes the cursor back with it, so they are recorded again
+                connection.exec_driver_sql(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             # Waits for the lock now, where a later upgrade from reading would fail at once. On PostgreSQL,
             # a recorder that freezes within its transaction must not hold up the others for good.
             connection.exec_driver_sql(
@@ -139,8 +142,6 @@ def _sqlite(file: Path) -> Engine:
 
     @event.listens_for(engine, "connect")
     def tune(connection: Any, _: object) -> None:
-        # A commit lost to a power cut takes the cursor back with it, so its events are recorded again.
-        connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("PRAGMA secure_delete = ON")  # or the file would keep what was erased
         connection.execute("PRAGMA wal_autocheckpoint = 10000")
 

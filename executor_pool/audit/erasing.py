@@ -7,8 +7,10 @@ from sqlalchemy import Connection, bindparam, delete, select, update
 
 from planner_client.core.codec import dumps, loads
 
+from ..ledger.removal import joiner_id
+from .archive import erase_runs
 from .history import PRIVATE
-from .tables import ACTIONS, EVENTS, TAGS, TEXT_KEY, TEXTS
+from .tables import ACTIONS, EVENTS, TAGS, TEXT_KEY, TEXTS, label
 
 Row = dict[str, Any]
 
@@ -30,8 +32,12 @@ _AT_ONCE = 500
 
 
 def erase(connection: Connection, namespace: str, signatures: Mapping[str, Row]) -> None:
-    """`signatures` says for each action's id who erased it, when and why."""
-    every_id = list(signatures)
+    """`signatures` says who erased each thing, when and why. See `removal.announce` in the Lua for their ids."""
+    runs = {name.removeprefix("run "): signed["at"] for name, signed in signatures.items() if name.startswith("run ")}
+    erase_runs(connection, namespace, runs)
+    for name in (name for name in signatures if name.startswith("joiner ")):
+        _erase_joiner(connection, namespace, name)
+    every_id = list(map(label, signatures))
     for start in range(0, len(every_id), _AT_ONCE):
         ids = every_id[start : start + _AT_ONCE]
         query = select(*ACTIONS.c[TEXT_KEY], ACTIONS.c.state).where(
@@ -49,6 +55,21 @@ def erase(connection: Connection, namespace: str, signatures: Mapping[str, Row])
             connection.execute(delete(TEXTS).where(*(TEXTS.c[name] == bindparam(name) for name in TEXT_KEY)), actions)
             personal = TAGS.c.kind.not_in(("joined", "source"))
             connection.execute(delete(TAGS).where(TAGS.c.namespace == namespace, TAGS.c.id.in_(ids), personal))
+
+
+def _erase_joiner(connection: Connection, namespace: str, name: str) -> None:
+    """The action is another's, and keeps all else."""
+    events, action_id = EVENTS.c, name.rpartition(" ")[2]
+    joins = (events.namespace == namespace, events.action_id == action_id, events.type == "joined")
+    for mark, position, text in connection.execute(
+        select(events.mark, events.position, events.data).where(*joins)
+    ).all():
+        if "user" in (data := loads(text)) and joiner_id(action_id, data) == name:
+            kept = dumps({field: data[field] for field in _KEPT_OF_AN_EVENT if field in data})
+            same = (events.mark == mark, events.position == position)
+            connection.execute(update(EVENTS).where(*joins, *same).values(data=kept))
+            its_key = (TAGS.c.id == action_id, TAGS.c.kind == "key", TAGS.c.value == label(data.get("key", "")))
+            connection.execute(delete(TAGS).where(TAGS.c.namespace == namespace, *its_key))
 
 
 def _erase_actions(connection: Connection, namespace: str, actions: list[Row], signatures: Mapping[str, Row]) -> None:

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Executable, Select, UnaryExpression, custom_op, func, literal_column, or_, select
 
-from planner_client.core.codec import loads
+from planner_client.core.codec import dumps, loads
 from planner_client.core.refs import Ref, meant_tenant
 from planner_client.core.results import Error, Status
 
+from .archive import Archive
 from .database import Database
 from .filter import Filter, Match, Place, needle, runs_of
 from .history import Event, Gap, RecordedRun, approvals_in, attempts_in
@@ -167,6 +168,15 @@ class Reader:
                 select(_E.data).where(*spoken, _E.mark.in_(last))
             )
             return [{**loads(text), "lines": None} for text in texts]
+
+    def archived_runs(self) -> list[dict[str, Any]]:
+        return Archive(self._database, self._namespace).runs()
+
+    def joins_naming(self, name: str) -> list[tuple[str, dict[str, Any]]]:
+        """The calls that joined an action and may have this user or subject, each after that action's id."""
+        named = _E.data.contains(dumps(name), autoescape=True)
+        query = select(_E.action_id, _E.data).where(_E.namespace == self._namespace, _E.type == "joined", named)
+        return [(row.action_id, loads(row.data)) for row in self._rows(query)]
 
     def joiners(self, ids: Sequence[str]) -> set[str]:
         """The refs of the runs that joined these actions."""

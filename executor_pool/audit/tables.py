@@ -6,7 +6,7 @@ migration, and `REVISION` must name it.
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Double, Index, PrimaryKeyConstraint, Text, text
+from sqlalchemy import BigInteger, Double, Index, LargeBinary, PrimaryKeyConstraint, Text, text
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
@@ -134,6 +134,37 @@ class TextRow(AuditTable, table=True):
     text: str = Field(sa_type=Text)
 
 
+class RunRow(AuditTable, table=True):
+    """The latest copy of a run. One that was erased keeps only its times."""
+
+    __tablename__ = "audit_runs"
+    __table_args__ = (_index("runs_by_writing", "written_at id"),)
+
+    id: str = Field(primary_key=True, sa_type=Text)
+    """Its ref, as a label."""
+    ref: str = Field(sa_type=Text)
+    active_at: int = Field(sa_type=BigInteger)
+    written_at: int = Field(sa_type=BigInteger)
+    record: str | None = Field(sa_type=Text)
+    """Its rules and spending."""
+    last_event: str | None = Field(sa_type=Text)
+    leads: str | None = Field(sa_type=Text)
+    blobs: str | None = Field(sa_type=Text)
+    """These three repeat what must be known of `contents` without reading it."""
+    contents: str | None = Field(sa_type=Text)
+    """Its conversation and memory, and where its files are."""
+
+
+class RunFileRow(AuditTable, table=True):
+    """The bytes of a run's file, where the pool has no file store."""
+
+    __tablename__ = "audit_run_files"
+
+    run: str = Field(primary_key=True, sa_type=Text)
+    blob: str = Field(primary_key=True, sa_type=Text)
+    data: bytes = Field(sa_type=LargeBinary)
+
+
 class CursorRow(AuditTable, table=True):
     """The last journal entry recorded. It moves in the transaction that records, so nothing is recorded twice."""
 
@@ -149,6 +180,7 @@ ACTIONS, EVENTS, SUB_RUNS, TAGS, TEXTS, CURSORS = (
     AuditTable.metadata.tables[f"audit_{name}"]
     for name in ("actions", "events", "sub_runs", "tags", "texts", "cursors")
 )
+RUNS, RUN_FILES = (AuditTable.metadata.tables[name] for name in ("audit_runs", "audit_run_files"))
 TEXT_KEY = ("namespace", "submitted_at", "sequence", "id")
 
 

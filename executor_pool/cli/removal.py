@@ -62,7 +62,7 @@ async def erase(
     if report.audit is None:
         note("No audit was found. If you keep one, set EXECUTOR_POOL_DATABASE_URL and erase again.", "yellow")
     if report.left and not dry_run:
-        note("Erase again once those have ended or are resolved.", "yellow")
+        note("Erase again once those are seen to.", "yellow")
         raise typer.Exit(1)
 
 

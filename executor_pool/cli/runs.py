@@ -122,7 +122,7 @@ async def _planner_of(store: Store, run_id: str, tenant: str | None) -> str:
     states = await list_runs(store, None, run_id=run_id, limit=None)
     planners = sorted({state.planner for state in states if tenant in (None, _tenant_of(state))})
     if not planners:
-        raise NotFound(f"No loop was started in a run {run_id!r}, or it is no longer kept. See `executor-pool runs`.")
+        raise NotFound(f"No loop was started in a run {run_id!r}, or it has left Redis. Then give --planner.")
     if len(planners) > 1:
         raise ConfigError(f"Several planners have a run {run_id!r}: {', '.join(planners)}. Choose with --planner.")
     return planners[0]

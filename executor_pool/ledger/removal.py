@@ -1,11 +1,14 @@
 """The ledger's part in purging and erasing. Its lists are bounded, so these walk Redis's keys."""
 
-from collections.abc import AsyncIterator, Collection, Sequence
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from typing import Any, Literal
 
 from planner_client.core import codec
 from planner_client.core.batcher import MOST_ITEMS
-from planner_client.core.calls import Call
+from planner_client.core.calls import MOST_SUBJECTS, Call
+from planner_client.core.refs import Ref
 from planner_client.judging.schedules import StoredSchedule
 from planner_client.judging.submission import Submission
 
@@ -17,6 +20,12 @@ State = dict[str, Any]
 
 _KEYS_AT_ONCE = 1000
 _ENTRIES_AT_ONCE = 100
+
+
+def joiner_id(action_id: str, joiner: State) -> str:
+    """Under this id a user is erased from the `joined` events of an action. scrub.lua agrees."""
+    who = f"{joiner['planner']}\n{joiner.get('tenant', '')}\n{joiner['user']}"
+    return f"joiner {hashlib.sha1(who.encode(), usedforsecurity=False).hexdigest()} {action_id}"
 
 
 class RemovalLedger:
@@ -33,8 +42,31 @@ class RemovalLedger:
 
     async def runs(self) -> AsyncIterator[State]:
         async for refs in self.names("run"):
-            for text in filter(None, await self._store.command("MGET", *(self._store.key(f"run:{r}") for r in refs))):
-                yield codec.loads(text)
+            texts = await self._store.command("MGET", *(self._store.key(f"run:{ref}") for ref in refs))
+            for ref, text in zip(refs, texts, strict=True):
+                if text:
+                    run = codec.present(ref=ref, **Ref.read(ref)._asdict()) | codec.loads(text)
+                    if len(run.get("subjects", ())) >= MOST_SUBJECTS:
+                        run["subjects"] += await self._members(f"run-subjects:{ref}")
+                    yield run
+
+    async def calls_noted_in_runs(self) -> AsyncIterator[tuple[str, State]]:
+        """Each run's ref, with the planner, tenant, user and subjects of a call that its contents may know of."""
+        async for refs in self.names("run-about"):
+            for ref in refs:
+                for lead in await self._members(f"run-about:{ref}"):
+                    yield ref, codec.loads(lead)
+
+    async def joins(self) -> AsyncIterator[tuple[str, State]]:
+        """The calls that joined an action, each after that action's id: from the journal, and from its payloads."""
+        async for event in self._events():
+            if event["type"] == "joined" and "id" in event.get("action", ()):
+                yield event["action"]["id"], event.get("data", {})
+        async for ids in self.names("payload"):
+            names = await asyncio.gather(*(self._store.command("HKEYS", self._store.key(f"payload:{i}")) for i in ids))
+            for action_id, fields in zip(ids, names, strict=True):
+                for field in (field for field in fields if field.startswith(b"joiner ")):
+                    yield action_id, codec.loads(field.removeprefix(b"joiner "))
 
     async def states(self) -> AsyncIterator[State]:
         """Each action as the journal's events have it, and then as Redis does."""
@@ -91,9 +123,9 @@ class RemovalLedger:
         return await self._ledger._in_batches("erase", ids, {"private": private, **signature}, MOST_ITEMS)
 
     async def erase_runs(
-        self, refs: Sequence[str], signature: dict[str, str], *, subjects: bool, dry_run: bool
+        self, refs: Sequence[str], signature: dict[str, str], *, is_final: bool, dry_run: bool
     ) -> list[EraseAnswer]:
-        request = {"subjects": subjects, "dry_run": dry_run, **signature}
+        request = {"is_final": is_final, "dry_run": dry_run, **signature}
         return await self._ledger._in_batches("erase_runs", refs, request, MOST_ITEMS)
 
     async def drop_early_completions(self, tenant: str) -> None:
@@ -102,17 +134,47 @@ class RemovalLedger:
             if own := [self._store.key(f"completion:{scope}") for scope in scopes if scope.endswith(f"\t{tenant}")]:
                 await self._store.command("UNLINK", *own)
 
+    async def end_uploads_of(self, holders: Iterable[str]) -> None:
+        """An upload keeps its file for an hour. `holders` are "action <id>" and "run <ref>"."""
+        await self._end_uploads([name for holder in holders for name in await self._members(f"blobs-of:{holder}")])
+
+    async def end_tenants_uploads(self, tenant: str, planner: str | None) -> None:
+        async for names in self.names("blob"):
+            blobs = zip(names, await asyncio.gather(*(self._store.hash(f"blob:{name}") for name in names)), strict=True)
+            own = [(name, blob) for name, blob in blobs if blob.get("tenant") == tenant.encode()]
+            await self._end_uploads([name for name, blob in own if not planner or f"reader {planner}" in blob])
+
+    async def finish_releasing_files(self) -> None:
+        async for holders in self.names("blobs-of"):
+            gone = [holder for holder in holders if holder.startswith("gone ")]
+            for start in range(0, len(gone), MOST_ITEMS):
+                request = {"uploads": [], "holders": gone[start : start + MOST_ITEMS]}
+                while await self._store.run("release_files", request):
+                    pass
+
     async def scrub_results(self) -> None:
         """Comes before `scrub_journal`, whose last step forgets which actions were erased."""
         if erased := set(await self._store.command("SMEMBERS", self._store.key("erasing"))):
+            topics = {b"state " + name.removeprefix(b"run ") for name in erased if name.startswith(b"run ")}
             async for clients in self.names("results"):
                 for client in clients:
-                    if await self._mentions(self._store.key(f"results:{client}"), erased):
+                    if await self._mentions(self._store.key(f"results:{client}"), erased | topics):
                         await self._store.run("scrub_results", {"client": client})
 
     async def scrub_journal(self, private: State) -> None:
         while not await self._store.run("scrub", {"private": private}):
             pass
+
+    async def _end_uploads(self, names: list[str]) -> None:
+        for start in range(0, len(names), MOST_ITEMS):
+            await self._store.run("release_files", {"uploads": names[start : start + MOST_ITEMS], "holders": []})
+
+    async def _members(self, name: str) -> list[str]:
+        key, found, cursor = self._store.key(name), [], b""
+        while cursor != b"0":
+            cursor, page = await self._store.command("SSCAN", key, cursor or 0, "COUNT", _KEYS_AT_ONCE)
+            found += [member.decode() for member in page]
+        return found
 
     async def _events(self) -> AsyncIterator[State]:
         after = "0"

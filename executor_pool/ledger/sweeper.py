@@ -9,6 +9,9 @@ from planner_client.redis.store import Store
 
 _log = logging.getLogger(__name__)
 
+_AT_ONCE = 64
+_SECONDS_FOR_WORKERS = 2
+
 
 class Sweeper:
     """Works beside the upkeep, which must not wait for a store."""
@@ -21,6 +24,24 @@ class Sweeper:
     def start(self) -> None:
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._sweep())
+
+    async def sweep_now(self) -> dict[str, str]:
+        """Deletes all that is dropped. Returns the files that neither it nor a worker could delete, and why."""
+        key, left = self._store.key("blobs-dropped"), {}
+        entries = [entry.decode() for entry in await self._store.command("ZRANGE", key, 0, -1)]
+        for start in range(0, len(entries), _AT_ONCE):
+            page = entries[start : start + _AT_ONCE]
+            ends = await asyncio.gather(*(self._files.delete(*e.split(" ", 1)) for e in page), return_exceptions=True)
+            left |= {entry: str(error) for entry, error in zip(page, ends, strict=True) if error}
+            if deleted := [entry for entry in page if entry not in left]:
+                await self._store.command("ZREM", key, *deleted)
+        if left and await self._store.command("ZCARD", self._store.key("workers")):
+            await asyncio.sleep(_SECONDS_FOR_WORKERS)
+        return {
+            f"the file {entry.partition(' ')[0]}": why
+            for entry, why in left.items()
+            if await self._store.command("ZSCORE", key, entry)
+        }
 
     async def _sweep(self) -> None:
         deleted: list[str] = []

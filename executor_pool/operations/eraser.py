@@ -22,7 +22,9 @@ from ..audit.filter import Filter, runs_of, source_of
 from ..audit.history import PRIVATE
 from ..ledger.admin import AdminLedger
 from ..ledger.records import ActionRecord
-from ..ledger.removal import RemovalLedger
+from ..ledger.redis_files import rewrite_files
+from ..ledger.removal import RemovalLedger, joiner_id
+from ..ledger.sweeper import Sweeper
 from ..ledger.vitals import note_command
 from .removal import RemovalReport
 from .tenancy import is_notice, own_name
@@ -62,6 +64,10 @@ class Eraser:
         """The runs whose conversations the journal or the audit holds."""
         self._heard: set[str] = set()
         """Those of them in which the user who is erased has spoken."""
+        self._noted: list[tuple[str, State]] = []
+        """The calls that are meant and that runs have noted, each after its run's ref."""
+        self._joins: list[tuple[str, State]] = []
+        """The calls of the subject or user that joined an action, each after that action's id."""
         self._runs: set[str] = set()
         """Those that are erased with all their calls."""
         self._actions: dict[str, State] = {}
@@ -72,24 +78,29 @@ class Eraser:
 
     async def erase(self) -> RemovalReport:
         has_audit = await self._catch_up()
-        await self._check_one_tenant(has_audit)
+        runs = await self._all_runs(has_audit)
+        await self._find_joins(has_audit)
+        await self._check_one_tenant(runs, has_audit)
         await self._drop_schedules()
-        await self._find_runs(has_audit)
-        await self._erase_runs(self._runs, subjects=False)  # first, so that no loop makes further calls
+        self._find_runs(runs)
+        await self._erase_runs(self._runs)  # first, so that no loop makes further calls
         await self._find_actions(has_audit)
         await self._cancel_waiting()
-        await self._erase_runs(await self._runs_that_saw(has_audit), subjects=False)
+        await self._erase_runs(await self._runs_that_saw(has_audit))
         await self._erase_actions()
-        await self._erase_runs(self._runs, subjects=not self._report.left)
+        await self._erase_runs(self._runs, is_final=not self._report.left)
         if not self._report.dry_run:
             if (tenant := self._which.tenant) and self._which == Filter(tenant=tenant):
                 await self._redis.drop_early_completions(tenant)
+            await self._erase_joiners()
+            await self._erase_files()
             await self._redis.scrub_results()
             await self._redis.scrub_journal(PRIVATE)
             await note_command(self._ledger.store, "erase", f"{len(self._report.actions)} actions", self._signature)
             if has_audit:
                 await self._trail.catch_up()
                 await self._trail.shred()
+            self._report.left.update(await rewrite_files(self._ledger.store))
         return replace(self._report, audit=self._trail.location.shown if has_audit else None)
 
     async def _catch_up(self) -> bool:
@@ -100,13 +111,14 @@ class Eraser:
             return False
         return True
 
-    async def _check_one_tenant(self, has_audit: bool) -> None:
+    async def _check_one_tenant(self, runs: dict[str, State], has_audit: bool) -> None:
         """Raises `Refused`, before anything is erased, if several tenants use the name and none is given."""
         if self._without_tenant or not (name := own_name(self._which)):
             return
-        runs = await self._all_runs(has_audit)
         found = [(run, self._chain(ref)) for ref, run in runs.items()]
         found += [(action, []) async for _, action in self._redis.schedules()]
+        found += [(call, self._chain(ref)) for ref, call in self._noted]
+        found += [(call, self._chain(call.get("run"))) for _, call in self._joins]
         tenants = {tenant for state, refs in found for tenant in self._owners(state, refs)}
         tenants |= {Ref.read(ref).tenant for ref in await self._runs_of_user()}
         async for state in self._redis.states():
@@ -169,8 +181,15 @@ class Eraser:
         self._spoken = set(runs)
         self._heard = {ref for ref, run in runs.items() if self._which.user in run.get("users", ())}
         self._parents = {ref: parent for run in runs.values() for ref, parent in pairwise(runs_of(run))}
-        async for run in self._redis.runs():
-            runs[run["ref"]], self._parents[run["ref"]] = run, run.get("parent")
+        archived = await self._trail.ask(methodcaller("archived_runs")) if has_audit else []
+        self._spoken |= {run["ref"] for run in archived if "users" in run}
+        self._heard |= {run["ref"] for run in archived if self._which.user in run.get("users", ())}
+        for run in [*archived, *[run async for run in self._redis.runs()]]:
+            subjects = {*run.get("subjects", ()), *runs.get(run["ref"], {}).get("subjects", ())}
+            runs[run["ref"]], self._parents[run["ref"]] = run | {"subjects": subjects}, run.get("parent")
+        noted = [(run["ref"], call) for run in archived for call in run.get("about", ())]
+        noted += [each async for each in self._redis.calls_noted_in_runs()]
+        self._noted = [(ref, call) for ref, call in noted if self._is_meant(call, self._chain(ref))]
         return runs
 
     async def _runs_of_user(self) -> set[str]:
@@ -184,16 +203,22 @@ class Eraser:
 
         return set(filter(is_meant, self._heard | await self._redis.runs_of_user(user)))
 
-    async def _find_runs(self, has_audit: bool) -> None:
-        runs = await self._all_runs(has_audit)
+    async def _find_joins(self, has_audit: bool) -> None:
+        if name := self._which.subject or self._which.user:
+            joins = await self._trail.ask(methodcaller("joins_naming", name)) if has_audit else []
+            joins += [join async for join in self._redis.joins() if join[1].keys() & {"user", "subjects"}]
+            self._joins = [join for join in joins if self._is_meant(join[1], self._chain(join[1].get("run")))]
+
+    def _find_runs(self, runs: dict[str, State]) -> None:
         meant = {ref for ref, run in runs.items() if self._is_meant(run, self._chain(ref))}
         self._runs = {ref for ref in runs if meant.intersection(self._chain(ref))}
 
     async def _find_actions(self, has_audit: bool) -> None:
         """Those that match, and all that was made of one: inner calls, notices, reconciles, undos and replays."""
         derived: dict[str, dict[str, State]] = defaultdict(dict)
+        joined = self._joined_for_subject()
         async for state in self._redis.states():
-            if self._is_own(state):
+            if self._is_own(state) or state["id"] in joined:
                 self._actions[state["id"]] = state
             elif source := source_of(state):
                 derived[source][state["id"]] = state
@@ -217,11 +242,27 @@ class Eraser:
             sources = list(found.keys() - self._actions.keys())
             self._actions = found | self._actions
 
+    def _joined_for_subject(self) -> set[str]:
+        """A call that joins an action has the same arguments, so that action is about the subject too."""
+        return {action_id for action_id, _ in self._joins if self._which.subject}
+
     def _is_own(self, state: State) -> bool:
         runs = runs_of(state)
         return not self._runs.isdisjoint(runs) or self._is_meant(state, runs)
 
     def _recorded(self, audit: "Reader") -> list[State]:
+        states = self._recorded_by_filter(audit)
+        if self._which.subject:  # a run's call lacks a subject that the run got later
+            views = [
+                view
+                for ref in map(Ref.read, self._runs)
+                for view in audit.run(ref.id, ref.planner, ref.tenant or "").views
+            ]
+            views += audit.read(list(self._joined_for_subject()), brief=True)
+            states += [view["action"] for view in views]
+        return states
+
+    def _recorded_by_filter(self, audit: "Reader") -> list[State]:
         which = self._which
         if which.run_id is None:
             return [view["action"] for view in audit.briefly(which) if self._is_own(view["action"])]
@@ -260,17 +301,23 @@ class Eraser:
 
     async def _runs_that_saw(self, has_audit: bool) -> set[str]:
         """A conversation holds its calls' arguments and outputs, and passes them up to its parent's."""
-        if self._which.subject is None:  # other runs are not the user's, the tenant's or the run's to erase
-            own = (state for state in self._actions.values() if self._which.user and self._is_own(state))
-            refs = {ref for state in own for ref in runs_of(state)} | await self._runs_of_user()
+        which, noted = self._which, {ref for ref, _ in self._noted}
+        if which.subject is None:  # a run that only joined their call is not the user's or the run's to erase
+            own = (state for state in self._actions.values() if self._is_own(state))
+            refs = {ref for state in own for ref in runs_of(state)[:1]} | noted | await self._runs_of_user()
+            if not which.user:  # a run without a tenant may have made calls for this one
+                refs = {ref for ref in refs if which.tenant and not which.run_id and not Ref.read(ref).tenant}
             return {ref for seen in refs for ref in self._chain(seen)}
+        joined = self._joined_for_subject()
         tools = (await self._ledger.submitter.catalog(fresh=True)).tools
         about = {
             action_id: state
             for action_id, state in self._actions.items()
-            if self._is_own(state) and not self._is_common_read(state, tools.get(state["tool"]))
+            if (self._is_own(state) and not self._is_common_read(state, tools.get(state["tool"])))
+            or (action_id in joined and "cached" not in state)
         }
-        refs = {ref for state in about.values() for ref in runs_of(state)}
+        refs = {ref for state in about.values() for ref in runs_of(state)} | noted
+        refs |= {call["run"] for _, call in self._joins if "run" in call}
         for action_id in (action_id for action_id, state in about.items() if state.get("joined")):
             refs.update(await self._redis.joiners_of(action_id))
         # A conversation stays on record after Redis has forgotten who joined.
@@ -284,9 +331,11 @@ class Eraser:
         """A cached read that has the subject only from its run. Others who got its answer learned nothing of that."""
         return "cached" in state and not (spec and spec.subject) and not self._runs.isdisjoint(runs_of(state))
 
-    async def _erase_runs(self, runs: set[str], *, subjects: bool) -> None:
+    async def _erase_runs(self, runs: set[str], *, is_final: bool = False) -> None:
         refs, report = sorted(runs, key=lambda ref: (-len(self._chain(ref)), ref)), self._report
-        answers = await self._redis.erase_runs(refs, self._signature, subjects=subjects, dry_run=report.dry_run)
+        if not report.dry_run:
+            await self._redis.end_uploads_of(f"run {ref}" for ref in refs)
+        answers = await self._redis.erase_runs(refs, self._signature, is_final=is_final, dry_run=report.dry_run)
         report._note(report.runs, [Ref.read(ref).name for ref in refs], answers)
         report.runs.extend(Ref.read(ref).name for ref in refs if ref in self._spoken)
         report.runs[:] = dict.fromkeys(report.runs)
@@ -307,9 +356,23 @@ class Eraser:
             and not ("erasure" in state and "erasure" in self._in_audit.get(action_id, state))
         ]
         ids = [state["id"] for state in sorted(whole, key=_place, reverse=True)]
+        if not report.dry_run:
+            await self._redis.end_uploads_of(f"action {state['id']}" for state in whole if "files" in state)
         answers = ["erased"] * len(ids) if report.dry_run else await self._redis.erase(ids, PRIVATE, self._signature)
         report._note(report.actions, ids, answers)
         report.actions.reverse()
+
+    async def _erase_joiners(self) -> None:
+        """Takes the user out of the events of others' actions that they joined."""
+        if ids := {joiner_id(action_id, call) for action_id, call in self._joins if not self._which.subject}:
+            await self._redis.erase(sorted(ids), PRIVATE, self._signature)
+
+    async def _erase_files(self) -> None:
+        which = self._which
+        if which.tenant and which == Filter(tenant=which.tenant, planner=which.planner):
+            await self._redis.end_tenants_uploads(which.tenant, which.planner)
+        await self._redis.finish_releasing_files()
+        self._report.left.update(await Sweeper(self._ledger.store).sweep_now())
 
 
 def _place(state: State) -> tuple[int, int]:

@@ -16,6 +16,7 @@ from ..audit.writer import Batch, Cursor, Writer
 from ..ledger import FORMAT
 from ..ledger.journal import Entry, last_mark, read_stretch, redis_micros, say_recorder_is_alive
 from ..ledger.migration import migrate
+from .archiver import Archiver
 
 _log = logging.getLogger(__name__)
 
@@ -41,7 +42,15 @@ class Recorder:
         self._writer = Writer(database, store.address.namespace)
 
     async def run(self) -> None:
-        """Records until it is cancelled, through outages of Redis and the database."""
+        """Records, and keeps the archive of runs, until it is cancelled, through outages of Redis and the database."""
+        archiving = asyncio.create_task(Archiver(self._store, self._database).run(self.catch_up))
+        try:
+            await self._keep_recording()
+        finally:
+            archiving.cancel()
+            await asyncio.wait([archiving], timeout=_RETRY_SECONDS)
+
+    async def _keep_recording(self) -> None:
         began, trouble = False, None
         while True:
             try:

@@ -14,7 +14,11 @@ from .finder import Finder
 from .tenancy import check_one_tenant, own_name
 from .trail import Trail
 
-_OBSTACLES = {"open": "It has not ended.", "unknown": "Its outcome is unknown. Resolve it first."}
+_OBSTACLES = {
+    "open": "It has not ended.",
+    "unknown": "Its outcome is unknown. Resolve it first.",
+    "live": "It is not closed, so its conversation and memory last. A recorder moves them to the audit.",
+}
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from planner_client.core import codec
 from planner_client.core.errors import NotFound
 from planner_client.core.files import MARK, Reference, is_reference
 from planner_client.core.refs import Ref, meant_tenant
+from planner_client.ledger.operations import RunAway
 
 from ..audit.filter import Filter, runs_of
 from ..ledger.admin import AdminLedger
@@ -110,7 +111,7 @@ class Storyteller:
     async def _kept_trace(self, run: Ref) -> tuple[RunState | None, list[TraceLine]]:
         """What Redis holds. The messages that the agent has yet to read come last, as UNREAD lines."""
         stored = StoredRun(self.ledger.store, [run.spec if run.tenant else {"planner": run.planner, "id": run.id}])
-        with suppress(NotFound):
+        with suppress(NotFound, RunAway):
             state, tracer = await state_of(stored), Tracer(run.id)
             view = state._view
             lines = tracer.lines(await steps_of(stored.store, view["ref"], 0, view["steps"]))

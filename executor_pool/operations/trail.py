@@ -104,6 +104,10 @@ class Trail:
         database = await asyncio.to_thread(self._open)
         from ..audit.writer import Writer
 
+        if not dry_run:
+            from .archiver import Archiver
+
+            await Archiver(self._store, database).prune(round(before * 1000))
         writer = Writer(database, self._namespace)
         return await asyncio.to_thread(writer.prune, round(before * 1000), signature, dry_run=dry_run)
 

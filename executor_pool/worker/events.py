@@ -57,7 +57,7 @@ def task_events(entries: Iterable[list[bytes]], hostname: str, clock: int) -> li
     for entry in entries:
         for event in read_items(entry, b"type"):
             action_id, kind = event.get(b"id"), event[b"type"]
-            if action_id is None or action_id.startswith(b"run ") or kind in _NO_NEWS:
+            if action_id is None or action_id.startswith((b"run ", b"joiner ")) or kind in _NO_NEWS:
                 continue
             if kind == b"erased":
                 erased[action_id] = int(entry[3])

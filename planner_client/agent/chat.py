@@ -103,7 +103,7 @@ async def wait(run: RunScope, timeout: float | None) -> RunState:
                     if (news := await bell.rung()) and news["seen_at"] > view["seen_at"] and is_at_rest(news):
                         return RunState._of(news)
     except TimeoutError:
-        why = _why_not_stopped(view) if view else "Redis is out of reach"
+        why = _why_not_stopped(view) if view else "Redis is out of reach, or it has yet to come back from the audit"
         raise WaitTimeout(f"The run {run.id!r} has not stopped after {timeout:g} s: {why}.") from None
     raise no_loop(run.ref)
 

@@ -19,6 +19,7 @@ from .steps import CallOutcome, Step, Stop, Thought, calls_of
 from .trace import outcome_text, respelled
 
 START = "0"
+_END = f"{10**18}-0"
 
 _CURSOR = re.compile(r"0|[0-9]{1,18}-[0-9]{1,18}")
 _SHOWN_CHARS = 2000
@@ -59,22 +60,26 @@ async def follow(link: Link, run: StoredRun, after: str | None) -> AsyncGenerato
     cursor = after or START
     if not (isinstance(cursor, str) and _CURSOR.fullmatch(cursor)):
         raise ConfigError("after must be the cursor of an earlier event, or that of run.messages().")
-    if "tenant" not in run.specs[-1] and (view := (await link.follow(run.specs)).get("loop")):
-        run.pin(view["ref"])
+    if "tenant" not in run.specs[-1] and (ref := (await link.follow(run.specs, _END)).get("ref")):
+        run.pin(ref)
     with link.bell(f"events {run.ref}") as bell:
         while True:
             page = await link.follow(run.specs, cursor)
+            if page.get("gone"):
+                raise _gone(cursor)
             page["events"].reverse()
             while page["events"]:  # emptied on the way, since a follower may then be idle for hours
                 place, previous, told = page["events"].pop()
                 if cursor not in (START, previous):
-                    raise NotFound(
-                        f"The events after {cursor} are no longer kept. Read run.messages(), and go on from its cursor."
-                    )
+                    raise _gone(cursor)
                 cursor = place
                 yield RunEvent._of(place, told)
             if not page["more"]:
                 await bell.rung()
+
+
+def _gone(cursor: str) -> NotFound:
+    return NotFound(f"The events after {cursor} are no longer kept. Read run.messages(), and go on from its cursor.")
 
 
 def event(kind: str, text: str = "", *, once: str | None = None, **fields: Any) -> Event:

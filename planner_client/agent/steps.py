@@ -218,6 +218,8 @@ class Head(TypedDict):
     """A driver needs the goal, and the steps from this position on."""
     audited: NotRequired[tuple[int, int]]
     """The steps and the turns that the audit has had."""
+    on_record: NotRequired[bool]
+    """The audit may have the conversation, since none of its agents had `audit=False`."""
     asking: NotRequired[dict[str, Any]]
     """What `asking` remembers of the model."""
 

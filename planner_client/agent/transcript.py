@@ -166,6 +166,7 @@ class Transcript:
     def add(self, *steps: Step, read: int = 0) -> None:
         """The steps are saved together or not at all. They hold the next `read` of the unread messages."""
         head, mask = self.head, self.tracer.mask
+        head["on_record"] = self._agent.audit and head.get("on_record", True)
         self.tracer.learn(steps)
         for step in steps:
             if step["kind"] == "thought":

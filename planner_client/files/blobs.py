@@ -134,8 +134,10 @@ class _Bucket:
         place = f"{url.rstrip('/')}/{store.address.namespace}"
         # Its own endpoints are all https, so plain http is used only where a variable names such an endpoint.
         client: Any = {"allow_http": True, "timeout": timedelta(minutes=30), "read_timeout": timedelta(seconds=60)}
+        # Files are deleted one at a time, and not every server that speaks S3 takes the request for many.
+        options: Any = {"disable_bulk_delete": True} if url.startswith("s3:") else {}
         try:
-            self._bucket = from_url(place, client_options=client, retry_config={"max_retries": 2})
+            self._bucket = from_url(place, client_options=client, retry_config={"max_retries": 2}, **options)
         except BaseError as error:
             raise ConfigError(f"The file store at {url} is not set up: {_first_line(error)}") from None
 

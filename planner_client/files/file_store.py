@@ -61,7 +61,7 @@ class FileStore:
     """An outage of the store is ridden out for `patience` seconds, which by default is as long as one of Redis."""
 
     def __init__(self, store: Store, patience: float | None = None) -> None:
-        self._store, self._patience = store, store._patience if patience is None else patience
+        self._store, self._patience = store, store.patience if patience is None else patience
         self._places: dict[str, Blobs] = {}
         self._is_down = False
 
@@ -131,7 +131,7 @@ class FileStore:
 
     async def upload(self, file: File, owner: Owner) -> Reference:
         """It is kept for an hour, and for as long as any call that is then given the reference."""
-        return (await self.keep([file], (), {"action": os.urandom(12).hex()}, owner))[file._id]
+        return (await self.keep([file], (), {"upload": True}, owner))[file._id]
 
     async def keep_all(
         self, value: Any, new: Mapping[str, File], holder: Mapping[str, Any], owner: Owner
@@ -153,7 +153,7 @@ class FileStore:
     async def keep(
         self, files: Collection[File], known: Collection[str], holder: Mapping[str, Any], owner: Owner
     ) -> dict[str, Reference]:
-        """`holder` is {action: id}, or {run: true} for the owner's run. Raises `codec.TooLarge`.
+        """`holder` is {action: id}, {upload: true}, or {run: true} for the owner's run. Raises `codec.TooLarge`.
 
         The ledger hears of a file before its first byte is written, so a crash leaves nothing behind for good.
         """

@@ -196,6 +196,10 @@ class Submission:
             shown = masked(spec, arguments, self.secrets) if spec else mask_all(arguments)
         if rejection:
             request["rejection"], action["fingerprint"] = rejection, codec.digest(catalog.salt, arguments)
+            if spec and spec.subject and isinstance(arguments, dict):  # it is on record, so an erasure must find it
+                with suppress(Unworkable, ConfigError):
+                    judge = Judge(spec, arguments, context_of(action, given), catalog.salt, secrets=self.secrets)
+                    _add_subjects(action, judge)
         if self.stowed:
             given["arguments"] = arguments = arguments | self.stowed
             shown = shown | self.shown_stowed

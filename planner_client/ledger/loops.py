@@ -80,6 +80,8 @@ class SendRequest(TypedDict):
     agent: NotRequired[str]
     user: NotRequired[str]
     by_driver: NotRequired[bool]
+    may_wait: NotRequired[bool]
+    """If the run is in the audit, the message is stored all the same, and not refused until the run is back."""
 
 
 class Sent(TypedDict):
@@ -197,6 +199,10 @@ class Followed(TypedDict, total=False):
     events: list[tuple[str, str, dict[str, Any]]]
     """Each with its cursor, and the one before."""
     more: bool
+    ref: str
+    """With events, if the run exists."""
+    gone: bool
+    """The events after the cursor are no longer kept."""
 
 
 class Interrupted(TypedDict):

@@ -3,32 +3,51 @@
 Where no pool has ever started, there is no ledger to ask, and the answers are those of an empty one.
 """
 
+import asyncio
 import hashlib
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal
 
 from ..core.calls import check_label
 from ..core.codec import NotJSON, clean, digest_text, encode, present
-from ..core.errors import ConfigError, NotFound, Refused
+from ..core.errors import ConfigError, NotFound, RedisUnavailable, Refused
 from ..core.refs import Ref
 from ..core.wire import CallRequest, CancelAnswer, Offer, RunSpec, View
 from ..redis.store import NoLedger, Store
 
 _OWN_TOKEN = "ep1-"
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.5
+
+
+class RunAway(RedisUnavailable):
+    """The run has moved to the audit, and has not come back yet. The request did nothing."""
 
 
 async def ask(store: Store, operation: str, request: object, empty: Any, patience: float | None = None) -> Any:
     try:
-        return checked(await store.run(operation, request, patience=patience))
+        return await once_back(lambda: store.run(operation, request, patience=patience), store.patience)
     except NoLedger:
         return empty
 
 
 def checked(reply: Any) -> Any:
-    if isinstance(reply, dict) and "error" in reply:
-        raise Refused(reply["error"]["message"])
+    if code := _error_code(reply):
+        raise (RunAway if code in ("away", "stranded") else Refused)(reply["error"]["message"])
     return reply
+
+
+def _error_code(reply: Any) -> str | None:
+    return reply["error"].get("code", "refused") if isinstance(reply, dict) and "error" in reply else None
+
+
+async def once_back(send: Callable[[], Awaitable[Any]], patience: float) -> Any:
+    """The `checked` reply to a request, which is sent again while a recorder is bringing its run back."""
+    began = time.monotonic()
+    while _error_code(reply := await send()) == "away" and (waited := time.monotonic() - began) < patience:
+        await asyncio.sleep(min(_FIRST_PAUSE + waited / 10, _LONGEST_PAUSE))
+    return checked(reply)
 
 
 async def submit(store: Store, catalog: str, calls: list[CallRequest]) -> list[Any] | None:

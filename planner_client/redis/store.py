@@ -59,7 +59,7 @@ class Store:
         self.address = address
         self._pool = address.connect().connection_pool
         self._prefix = address.prefix
-        self._patience, self._timeout = patience, timeout
+        self.patience, self._timeout = patience, timeout
         self.has_answered = False
         self.expects_ledger = False
         """A ledger was seen here. If it is gone, Redis has lost its data, and the workers will put it back."""
@@ -204,7 +204,7 @@ class Store:
                 reply = await send()
             except Exception as error:
                 if patience is None:
-                    patience = self._patience if self.has_answered or self._patience == FOREVER else 0
+                    patience = self.patience if self.has_answered or self.patience == FOREVER else 0
                 if not (patience and will_pass(error)):
                     raise
                 async for attempt in AsyncRetrying(

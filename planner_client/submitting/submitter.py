@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 from typing import Any
 
 from ..core.batcher import Batcher
@@ -58,6 +59,9 @@ class Submitter:
         while True:
             request = submission.prepare(self._catalog or await self.catalog())
             reply = await self._batcher.add(submission, len(request["input"]))
+            if reply != "queued" and "error" in reply:  # its run is in the audit
+                again = partial(self._batcher.add, submission, len(request["input"]))
+                reply = await operations.once_back(again, self._store.patience)
             if reply == "queued":
                 return None
             if not submission.answer(reply):

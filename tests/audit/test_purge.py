@@ -18,6 +18,7 @@ async def test_purging_frees_what_has_ended_and_keys_still_guard(desk):
     waiting = await desk.client.submit("stuck")
     over, going = desk.client.run(f"{desk.name}-over"), desk.client.run(f"{desk.name}-going")
     await over.start(Agent(Scripted("Done.")), "Go")
+    await over.close()
     await going.remember(step=1)
     desk.database.migrate()
 

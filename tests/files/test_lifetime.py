@@ -24,6 +24,7 @@ async def purge(pool, *ids):
 
 
 async def purge_run(pool, run):
+    await run.close()
     store = connect(Address.resolve(pool.url, pool.namespace))
     assert await AdminLedger(store).purge_runs([f"{run.planner}/{run.id}"], {"by": "test"}) == ["purged"]
     await store.close()

@@ -50,7 +50,7 @@ def complete(coroutine):
 class BlockingStore:
     """A `Store` without an event loop. With `twice`, each operation's first reply is lost."""
 
-    _patience = 0
+    patience = 0
 
     def __init__(self, redis, namespace):
         self.redis, self.address = redis, Address("redis://localhost", namespace)

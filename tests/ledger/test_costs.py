@@ -176,7 +176,7 @@ def forget_run(pool):
     pool.store.send("purge_runs", {"ids": ["agent/long"], "by": "on-call"})
     pool.advance(8 * DAY)
     pool.settle()
-    assert pool.kinds_of_keys()["run"] == 0
+    assert [kind for kind in pool.kinds_of_keys() if kind.startswith("run-")] == []
 
 
 def calls_of_a_run(pool, size):

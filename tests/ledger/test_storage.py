@@ -43,7 +43,11 @@ def test_a_shorter_retention_reaches_what_is_stored(simulate):
         pool.pass_time(10)
     assert pool.read(old) == [None] * 4
     assert (pool.find("recent"), pool.find("waiting"), pool.status(unknown)) == (recent, waiting, "unknown")
-    assert (pool.kinds_of_keys()["key"], pool.kinds_of_keys()["payload"], pool.kinds_of_keys()["run"]) == (2, 0, 0)
+    assert (pool.kinds_of_keys()["key"], pool.kinds_of_keys()["payload"], pool.kinds_of_keys()["run-actions"]) == (
+        2,
+        0,
+        0,
+    )
     assert pool.listed("failed") == set()
 
 

@@ -38,7 +38,9 @@ async def test_ready_runs_are_counted_and_a_purged_run_leaves_no_words(redis_ser
     assert (await ready(), await client._store.run("purge_runs", purge)) == (1, ["open"])
     async with serving(client, Agent(Scripted("Hi."))):
         await run.wait(30)
-    assert (await ready(), await client._store.run("purge_runs", purge)) == (0, ["purged"])
+    assert (await ready(), await client._store.run("purge_runs", purge)) == (0, ["live"])
+    await run.close()
+    assert await client._store.run("purge_runs", purge) == ["purged"]
     assert redis_server.client().keys(f"{served.namespace}:run-*{run.id}") == []
 
 

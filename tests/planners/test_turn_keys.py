@@ -28,6 +28,7 @@ async def test_a_conversation_that_begins_anew_makes_its_calls_anew(client, run,
         agent = Agent(Scripted(calling("helper", goal="Order"), "Ordered."), delegates=[Delegate("helper", "", agent)])
     for _ in range(2):
         assert (await run.start(agent, "Order my usual")).answer == "Ordered."
+        await run.close()
         assert await client._store.run("purge_runs", {"ids": [run._scope.ref], "by": "test"}) == ["purged"]
     assert effects() == ["usual", "usual"]
 

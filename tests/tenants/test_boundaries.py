@@ -82,7 +82,9 @@ async def all_of(desk, tenant, user=None):
     ids = await operator.select(Filter(planner=desk.name, tenant=tenant, user=user))
     records = [await operator.show(each) for each in ids]
     held = [(each.id, each.status, each.arguments, each.output, each.subjects) for each in records]
-    held += [await operator.history(each) for each in ids]
+    for history in [await operator.history(each) for each in ids]:  # that another user joined is that user's
+        held += [each for each in history.events if each.type != "joined" or user in (None, each.data.get("user"))]
+        held += history.attempts
     schedules = [each for each in await operator.schedules() if (each.planner, each.tenant) == (desk.name, tenant)]
     held += [each.name for each in schedules if user in (None, each.user)]
     for run in () if user else (desk.client.run(f"ticket-{name}", tenant=tenant) for name in NAMES):

@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
+import sqlalchemy as sa
 from alembic import op
 from sqlalchemy import Connection, text
 
@@ -89,5 +90,22 @@ def _add_tenants(connection: Connection) -> None:
         _execute(connection, _ADD_TAG, found.tags)
 
 
+def _add_archive() -> None:
+    op.create_table(
+        "audit_runs",
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("namespace", "id")),
+        sa.Column("ref", sa.Text, nullable=False),
+        *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("active_at", "written_at")),
+        *(sa.Column(name, sa.Text) for name in ("record", "last_event", "leads", "blobs", "contents")),
+    )
+    op.create_index("audit_runs_by_writing", "audit_runs", ["namespace", "written_at", "id"])
+    op.create_table(
+        "audit_run_files",
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("namespace", "run", "blob")),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+    )
+
+
 def upgrade() -> None:
+    _add_archive()
     _add_tenants(op.get_bind())

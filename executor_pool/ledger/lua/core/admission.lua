@@ -34,9 +34,11 @@ do
     return ' Use one of the tools that you were given.'
   end
 
-  -- Returns the error that keeps the call from its run; or nil and a reply that names the run's tenant.
+  -- Returns the error that keeps the call from its run; or nil and a reply that names the run's tenant, or has the planner wait.
   local function enter_run(action, specs)
     local run, error = runs.open(specs)
+    runs.add_subjects(action, specs[#specs].subjects)
+    if not run and error.code ~= 'forbidden' then return nil, encode({error = error}) end
     if not run then return error end
     if run.tenant and not action.tenant then return nil, encode({tenant = run.tenant}) end
     if run.tenant and run.tenant ~= action.tenant then

@@ -101,6 +101,6 @@ do
     if holder.ended_at then keys.retain_payloads(holder) end  -- the retention may have grown since it ended
     journal.add('joined', holder, actions.save(holder))
     journal.attach('data', encode({planner = action.planner, run = action.run, tenant = action.tenant, user = action.user,
-      key = action.key, by = how}))
+      subjects = item.own_subjects, key = action.key, by = how}))
   end
 end

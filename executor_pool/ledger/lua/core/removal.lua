@@ -1,12 +1,13 @@
 --@include lifecycle
---@include step_actions
---@include files
+--@include archive
 -- What purging and erasing have in common.
 --
 -- `erasing` holds the ids of erased actions whose events are still whole in the journal, and
--- `journal-copy` the part of the journal that was rewritten without them: see scrub.lua.
+-- `journal-copy` the part of the journal that was rewritten without them: see scrub.lua. `said-secrets` holds, by
+-- "run <ref>", the time until which a conversation's recorded lines are to go too, since a user typed a secret there.
 
-local removal = {NO_INPUT = '{"arguments":null,"masked":true}', ERASING = prefix .. 'erasing', COPY = prefix .. 'journal-copy'}
+local removal = {NO_INPUT = '{"arguments":null,"masked":true}', ERASING = prefix .. 'erasing', COPY = prefix .. 'journal-copy',
+  SAID_SECRETS = prefix .. 'said-secrets'}
 do
   -- Why the action must stay whole, if it must. An `unknown` one has yet to be settled.
   function removal.obstacle(action)
@@ -21,16 +22,8 @@ do
     action.input, action.output = removal.NO_INPUT, action.status == 'succeeded' and actions.NO_OUTPUT or nil
   end
 
-  function removal.has_contents(ref)
-    return call('EXISTS', loops.key(ref), run_events.key(ref), prefix .. 'run-memory:' .. ref, prefix .. 'blobs-of:run ' .. ref) > 0
-  end
-
-  function removal.drop_contents(ref)
-    files.release('run', ref)
-    runs.drop_data(ref)
-  end
-
-  -- Has the journal, the audit and Flower forget an action, or with "run <ref>" a conversation.
+  -- Has the journal, the audit and Flower forget an action; with "run <ref>" a conversation; or with
+  -- "joiner <digest> <id>" who it was that joined an action. The digest is of that planner, tenant and user.
   function removal.announce(id)
     call('SADD', removal.ERASING, id)
     call('PEXPIRE', removal.ERASING, whole(config.keep_unknown))

@@ -7,12 +7,13 @@
 --   file:<id>          who may read which blob, as "<planner>\n<tenant>\n<blob>" in the order of the alphabet
 --   blob:<name>        {id, reference, url, tenant, holders, written}, and "reader <planner>" for each of those
 --   blob-data:<name>   its bytes, where the pool has no store
---   blobs-of:<holder>  what "action <id>" or "run <ref>" keeps
+--   blobs-of:<holder>  what "action <id>", "run <ref>" or "upload <name>" keeps
 --   blobs-dropped      "<name> <url>" of the blobs that workers have yet to delete, by when to try
 
 local files = {}
 do
   local MOST_READERS, MOST_SHARERS, MOST_FILES, BLOBS_TO_A_STEP = 256, 64, 256, 32
+  local STOWED = 'application/vnd.executor-pool.value+json'
 
   local function blob_key(name) return prefix .. 'blob:' .. name end
   local function blobs_of(holder) return prefix .. 'blobs-of:' .. holder end
@@ -24,7 +25,7 @@ do
     for _, spec in ipairs(request.runs or NONE) do
       if not seen[spec.planner] then planners[#planners + 1], seen[spec.planner] = spec.planner, true end
     end
-    local ref = not tenant and request.runs and runs.find(request.runs)
+    local ref = not tenant and request.runs and runs.find_record(request.runs)
     if ref then tenant = select(3, refs.parts(ref)) end
     return {planners = planners, tenant = tenant}
   end
@@ -91,18 +92,46 @@ do
     return true
   end
 
-  local function let_go(holder)
-    local names = call('SPOP', blobs_of(holder), BLOBS_TO_A_STEP)
+  -- Has a run keep the files of an action, other than its large arguments and output. Returns how many there are.
+  function files.pass_to_run(action, run)
+    local names = call('SRANDMEMBER', blobs_of('action ' .. action.id), 2 * MOST_FILES)
     for _, name in ipairs(names) do
-      if call('HINCRBY', blob_key(name), 'holders', -1) <= 0 then
-        local blob = hash('blob:' .. name)
-        call('UNLINK', blob_key(name))
-        if blob.id then
-          call('ZREM', prefix .. 'file:' .. blob.id, unpack(readers(blob, name)))
-          delete_bytes(name, blob.url)
-        end
+      if not string.find(call('HGET', blob_key(name), 'reference') or STOWED, STOWED, 1, true) then
+        files.hold('run ' .. run.ref, name)
+        run.files = true
+        runs.save(run)
       end
     end
+    return #names
+  end
+
+  -- Has a run keep a blob that the archive knows of. If its bytes belong in Redis, they have yet to be written.
+  function files.restore(run, blob)
+    if call('HEXISTS', blob_key(blob.blob), 'id') == 0 then files.expect(blob, blob.tenant, blob.url) end
+    files.hold('run ' .. run.ref, blob.blob)
+    files.share(blob.blob, blob.planners)
+    if blob.url ~= '' then files.written(blob.blob, blob.url) end
+    run.files = true
+    runs.save(run)
+  end
+
+  local function lose_holder(name)
+    if call('HINCRBY', blob_key(name), 'holders', -1) > 0 then return end
+    local blob = hash('blob:' .. name)
+    call('UNLINK', blob_key(name))
+    if blob.id then
+      call('ZREM', prefix .. 'file:' .. blob.id, unpack(readers(blob, name)))
+      delete_bytes(name, blob.url)
+    end
+  end
+
+  function files.let_go_of(holder, name)
+    if call('SREM', blobs_of(holder), name) == 1 then lose_holder(name) end
+  end
+
+  local function let_go(holder)
+    local names = call('SPOP', blobs_of(holder), BLOBS_TO_A_STEP)
+    for _, name in ipairs(names) do lose_holder(name) end
     if #names == BLOBS_TO_A_STEP then set_due('files', holder, now) end
     return #names
   end
@@ -110,7 +139,7 @@ do
   local released
   on_begin(function() released = 0 end)
 
-  -- An "action" or a "run" keeps its files no longer. Each is deleted unless something else keeps it.
+  -- An "action", a "run" or an "upload" keeps its files no longer. Each is deleted unless something else keeps it.
   -- Past one step's worth, the timers do the work.
   function files.release(kind, name)
     local holder = kind .. ' ' .. name
@@ -128,13 +157,14 @@ do
     return work
   end
 
-  -- Redis expires an action without a word, so a timer follows it. `keys.retain` and `runs.forget` bring that forward.
+  -- Redis expires an action without a word, so a timer follows it. `keys.retain` brings that forward.
   function timers.files(holder)
     local kind, name = string.match(holder, '^(%a+) (.*)')
     if kind == 'gone' then return let_go(holder) end
     local action, run = kind == 'action' and actions.load(name), kind == 'run' and runs.get(name)
-    if not ((action and not action.purged) or (run and run.files)) then return files.release(kind, name) end
-    local left = action and call('PTTL', actions.key(name)) or -1
+    if run then return end
+    if not action or action.purged then return files.release(kind, name) end
+    local left = call('PTTL', actions.key(name))
     set_due('files', holder, now + (left < 0 and DAY or left + 1))
   end
 

@@ -27,7 +27,7 @@ local function save(loop, step, saved)
   if saved.has_thought then loop.draft = nil elseif #saved.steps > 0 then run_events.drop_draft(loop) end
   if saved.has_thought or saved.phase ~= 'working' then loop.redo = nil end
   tell(loop, saved.events)
-  if saved.has_thought then loop.mark = loop.last_event end
+  if saved.has_thought then loop.mark, loop.thought_at = loop.last_event, now end
   loops.touch(loop)
   if saved.audit then audit(runs.get(loop.ref), saved) end
   if #saved.steps > 0 and step.attempts > 0 then

@@ -1,24 +1,21 @@
--- Erases the conversations and memory of runs. A loop that is being driven loses its lease. A run that
--- had a loop is cancelled, since a new loop would get the erased calls back under their keys.
+-- Erases the contents of runs, in the archive too. A loop that is being driven loses its lease.
 --
--- Request: {ids = refs, subjects = whether those go too, dry_run, by, reason}.
+-- Request: {ids = refs, is_final, dry_run, by, reason}. With `is_final` their subjects go too, and their records
+--   follow when their time is up, unless they are used again.
 -- Reply: for each run "erased", or "missing" if it held nothing. Events: erased, command.
 
 local function erase(ref)
   local run = runs.get(ref)
-  if not request.dry_run then
-    removal.announce('run ' .. ref)  -- the audit may have what Redis has forgotten
-    runs.forget_users(ref)
+  local holds_any = run and (archive.has_contents(run) or (request.is_final and run.subjects))
+  if request.dry_run then return holds_any and 'erased' or 'missing' end
+  removal.announce('run ' .. ref)  -- the audit may have what Redis has not
+  if run then archive.erase_contents(run) end
+  if run and request.is_final then
+    runs.forget_subjects(run)
+    run.erased_at = now
   end
-  if not (run and (removal.has_contents(ref) or (request.subjects and run.subjects))) then return 'missing' end
-  if not request.dry_run then
-    run.cancelled = run.cancelled or call('EXISTS', loops.key(ref)) == 1 or nil
-    if request.subjects then run.subjects = nil end
-    runs.touch(run)
-    removal.drop_contents(ref)
-    journal.command('erase', {name = refs.of(run.planner, run.id), tenant = run.tenant})
-  end
-  return 'erased'
+  if holds_any then journal.command('erase', {name = refs.of(run.planner, run.id), tenant = run.tenant}) end
+  return holds_any and 'erased' or 'missing'
 end
 
 server.replicate()

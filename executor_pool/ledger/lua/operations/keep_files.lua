@@ -1,6 +1,6 @@
 -- Has an action or a run keep files. The action may be one that is about to be submitted.
 --
--- Request: {action = id, or run = true for the last of `runs`; planner, tenant, runs, url,
+-- Request: {action = id, run = true for the last of `runs`, or upload = true for an hour; planner, tenant, runs, url,
 --   new = {id, blob, size, reference} for each file whose bytes the caller has, known = the ids of others}.
 -- Reply: {write = the blobs that the caller must now write, files = views of those it already had}, {full} or {error}.
 -- Sent again, it finds the same blobs and changes nothing.
@@ -20,10 +20,10 @@ end
 
 local holder
 if request.run then
-  local run, error = runs.open(request.runs)
+  local run, error = runs.open_record(request.runs)
   if not run then return reply({error = error}) end
   holder, run.files = 'run ' .. run.ref, true
-else
+elseif request.action then
   holder = 'action ' .. request.action
 end
 local action = actions.load(request.action)
@@ -37,9 +37,11 @@ for i, new in ipairs(missing) do
   files.expect(new, owner.tenant, request.url)
   wanted[i] = encode(new.blob)
 end
+local written_by = now + HOUR + math.floor(bytes / SLOWEST_BYTES_PER_MS)
 for _, name in ipairs(names) do
-  files.hold(holder, name)
+  files.hold(holder or 'upload ' .. name, name)
   files.share(name, owner.planners)
+  if not holder then set_due('files', 'upload ' .. name, written_by) end
 end
 
 if #names > 0 then
@@ -47,7 +49,7 @@ if #names > 0 then
     action.files = true
     actions.save(action)
   end
-  set_due('files', holder, action and now or now + HOUR + math.floor(bytes / SLOWEST_BYTES_PER_MS))
+  if request.action then set_due('files', holder, action and now or written_by) end
   server.replicate()
 end
 return reply('{"write":' .. array(wanted) .. member('files', array(found)) .. '}')

@@ -1,17 +1,22 @@
--- Frees the transcripts and memory of runs that are over. A run's rules, what it has spent and its
--- calls' keys stay for their usual time.
+-- Ends the contents of closed runs now, and lets those of other idle runs leave for the archive.
+-- A run's rules and what it has spent stay.
 --
--- Request: {ids = refs, dry_run, by, reason}. Reply: for each run "purged", "open" or "missing". Events: command.
+-- Request: {ids = refs, dry_run, by, reason}. Reply: for each run "purged", "open", "live" or "missing". Events: command.
 
 local function purge(ref)
-  local run, loop = runs.get(ref), loops.load(ref)
-  if not run or not removal.has_contents(ref) then return 'missing' end
-  local state = loops.state(loop)
-  if not (run.closed_at or loop.phase == 'stopped') or run.open > 0 or (state ~= 'idle' and state ~= 'calls') then return 'open' end
-  if not request.dry_run then
-    removal.drop_contents(ref)
-    journal.command('purge', {name = refs.of(run.planner, run.id), tenant = run.tenant})
+  local run = runs.get(ref)
+  if not (run and archive.has_contents(run)) or (run.away and not run.closed_at) then return 'missing' end
+  local state = loops.state(loops.load(ref))
+  if run.open > 0 or (state ~= 'idle' and state ~= 'calls') or archive.has_mail(ref) then return 'open' end
+  if request.dry_run then return run.closed_at and 'purged' or 'live' end
+  if not run.closed_at then
+    run.leaves = not run.rests or nil
+    runs.save(run)
+    archive.ask_for_copy(run)
+    return 'live'
   end
+  archive.drop_contents(run)
+  journal.command('purge', {name = refs.of(run.planner, run.id), tenant = run.tenant})
   return 'purged'
 end
 

@@ -13,7 +13,8 @@
 --   children with `cursor`, [the next cursor, refs of sub-runs]
 
 local PAGE = 64
-local ref, error = runs.find(request.runs)
+local IS_CONTENT = {loop = true, steps = true, inbox = true, memory = true}
+local ref, error = (IS_CONTENT[request.part] and runs.find or runs.find_record)(request.runs)
 if error then return encode({error = error}) end
 
 local function texts(list) return #list > 0 and encode(list) or '[]' end

@@ -8,31 +8,28 @@ local MEMORY_SHARE = 0.8  -- the rest is for the runs that were accepted to fini
 local function refused(message) return {error = {message = message}} end
 
 local function send(sent)
-  local ref, refusal = runs.find(sent.runs)
+  local ref, refusal = runs.find_record(sent.runs)
   if refusal then return {error = refusal} end
-  local loop, key = loops.load(ref), loops.key(ref)
-  local cursor, text_digest = string.match(call('HGET', key, 'key ' .. sent.key) or '', '^(%S+) (%S+)')
-  if cursor and text_digest ~= sent.text_digest then
+  local cursor, is_same = inbox.earlier(ref, sent)
+  if cursor and not is_same then
     return refused('This key already belongs to a message with another text. Give each message a key of its own.')
   end
   if cursor then return {ref = ref, cursor = cursor} end
   if server.would_pass(MEMORY_SHARE, 2 * #sent.message) then return {full = true} end
-  local run = runs.open(sent.runs)
+  local run, loop, has_mail = runs.open_record(sent.runs), loops.load(ref), archive.has_mail(ref)
   if loops.is_cancelled(ref) then return refused('The run ' .. run.id .. ' was cancelled, and takes no more messages. Use a new id.') end
-  if not loop.head then loop.head, loop.agent, loop.listed, loop.phase = sent.head, 'agent', '1', 'stopped' end
-  if not sent.by_driver then
-    if not loop.listed then return refused('The run ' .. run.id .. " is a delegate's. Send the message to its parent.") end
-    loop.chat = '1'
+  local is_delegate = run.away and run.epoch or not run.away and loop.head and not loop.listed
+  if is_delegate and not sent.by_driver then
+    return refused('The run ' .. run.id .. " is a delegate's. Send the message to its parent.")
   end
-  loop.agent, loop.sent = sent.agent or loop.agent, (loop.sent or 0) + 1
+  local absence = run.away and not (has_mail or sent.may_wait) and runs.ask_back(run)
+  if absence and absence.code == 'away' then return {error = absence} end
   runs.note_user(run, sent.user)
-  run_events.add(loop, sent.event)
-  call('HSET', key, 'message ' .. whole(loop.sent), sent.message, 'key ' .. sent.key, loop.last_event .. ' ' .. sent.text_digest)
   server.note_stored(2 * #sent.message)
-  loops.touch(loop)
-  step_actions.wake(loop)
+  if run.away or has_mail then return {ref = ref, cursor = inbox.hold(run, sent)} end
+  cursor = inbox.add(loop, sent)
   loops.store(loop)
-  return {ref = ref, cursor = loop.last_event}
+  return {ref = ref, cursor = cursor}
 end
 
 if server.lacks_replicas() then return redis.error_reply(server.NO_REPLICAS) end

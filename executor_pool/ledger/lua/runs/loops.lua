@@ -3,7 +3,7 @@
 --@include run_events
 -- What a planner's loop has saved of a run, and the messages that it has yet to read.
 --
--- All of a conversation is in two keys, which are forgotten with the run: `run-events:<ref>` (see run_events.lua)
+-- All of a conversation is in two keys: `run-events:<ref>` (see run_events.lua), which never moves to the archive,
 -- and the hash `run-data:<ref>`. While `action` is absent, nothing else refers to them but the list `loops`.
 --   1, 2, ..., steps   the transcript, as opaque JSON, and its length
 --   head               an opaque summary of it
@@ -21,13 +21,15 @@
 --   redo               the turn that was being written was lost, and comes before any new message
 --   told <name>        the events that are told only once
 --   mark               the last event that the latest thought accounts for
+--   thought_at         when that thought was saved
 --   drives, saved_at   how often it was taken, and when it last changed
 -- `loops` lists runs by `saved_at`, and `loops-open:<planner>` those that have a step action, by age.
 
 local loops = {}
 do
   local TEXTS = {'head', 'agent', 'listed', 'phase', 'action', 'chat', 'driver', 'released', 'redo', 'mark', 'last_event'}
-  local NUMBERS = {'steps', 'sent', 'read', 'interrupts', 'interrupted', 'number', 'drives', 'saved_at', 'event_bytes', 'draft'}
+  local NUMBERS = {'steps', 'sent', 'read', 'interrupts', 'interrupted', 'number', 'drives', 'saved_at', 'event_bytes', 'draft',
+    'thought_at'}
   local FIELDS = {unpack(TEXTS)}
   for _, name in ipairs(NUMBERS) do FIELDS[#FIELDS + 1] = name end
   local MOST_TEXTS, MOST_BYTES, MOST_NEWS_BYTES = 200, 262144, 8192
@@ -57,6 +59,8 @@ do
     if #dropped > 0 then call('HDEL', loops.key(loop.ref), unpack(dropped)) end
   end
 
+  function loops.list(loop) call('ZADD', prefix .. 'loops', whole(loop.saved_at or now), loop.ref) end
+
   function loops.unlist(ref)
     call('ZREM', prefix .. 'loops', ref)
     call('ZREM', loops.open_key(refs.parts(ref)), ref)
@@ -69,6 +73,16 @@ do
   end
 
   function loops.unread(loop) return (loop.sent or 0) - (loop.read or 0) end
+
+  -- If the loop is in the middle of a turn, a time before all of that turn's calls.
+  function loops.turn_began_at(loop) return loop.head and loop.phase ~= 'stopped' and (loop.thought_at or 0) or nil end
+
+  -- Makes it a loop that has yet to begin, and keeps its events.
+  function loops.reset(loop)
+    loops.unlist(loop.ref)
+    for _, name in ipairs(FIELDS) do loop[name] = (name == 'last_event' or name == 'event_bytes') and loop[name] or nil end
+    loops.store(loop)
+  end
 
   function loops.is_cancelled(ref)
     for _, run in ipairs(runs.chain(ref)) do
@@ -102,9 +116,8 @@ do
   -- Notes a change, which keeps the run and reopens it if it was closed.
   function loops.touch(loop)
     loop.saved_at = now
-    call('ZADD', prefix .. 'loops', whole(now), loop.ref)
-    call('PEXPIRE', prefix .. 'loops', whole(config.keep_idle_run + config.approval_lapse + config.keep_unknown))
-    if loops.is_cancelled(loop.ref) then return end
+    loops.list(loop)
+    if loops.is_cancelled(loop.ref) then return runs.touch(runs.get(loop.ref)) end
     for _, run in ipairs(runs.chain(loop.ref)) do
       run.closed_at = nil
       runs.touch(run)

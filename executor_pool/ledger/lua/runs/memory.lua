@@ -42,9 +42,11 @@ do
 
   -- Saves what an attempt has changed. If it cannot, it marks the action and returns the error.
   function run_memory.keep(action, outcome)
-    if not ((outcome.memory or outcome.memory_fault) and action.run and runs.get(action.run)) then return nil end
-    if outcome.memory and run_memory.save(action.run, outcome.memory) then return nil end
+    local run = (outcome.memory or outcome.memory_fault) and action.run and runs.get(action.run)
+    if not run or action.erasure then return nil end
+    if outcome.memory and not run.away and run_memory.save(run.ref, outcome.memory) then return runs.touch(run) end
     action.memory_lost = true
-    return {code = 'memory_lost', message = (outcome.memory_fault or run_memory.FULL) .. " The call's changes to it were not saved."}
+    local fault = outcome.memory_fault or run.away and "The run's memory has moved to the audit." or run_memory.FULL
+    return {code = 'memory_lost', message = fault .. " The call's changes to it were not saved."}
   end
 end

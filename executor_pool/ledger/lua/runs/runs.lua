@@ -1,21 +1,36 @@
 --@include refs
--- Runs: their rules, what they have spent, and when they are forgotten.
+-- Runs: their rules and what they have spent, which are kept until the run is erased.
 --   run:<ref>                    its record
---   run-children:<ref>           the refs of its sub-runs
+--   run-children:<ref>           the refs of its sub-runs that do not rest (see resting.lua)
+--   run-subjects:<ref>           the subjects that its record has no room for
 --   run-users:<ref>              the users for whom it was opened or sent a message
+--   run-about:<ref>              whom and what those of its calls were about that an erasure may no longer find
 --   run-tenants:<planner>/<id>   the tenants that have a run of that id. With "\n<parent's ref>" after it,
 --                                those whose run is a sub-run of that run, which has no tenant.
 --
+-- A run's **contents** are the keys that `runs.CONTENTS` lists, and its files. They move to the archive (see archive.lua),
+-- and end when the run is closed. So whatever would widen a right by being lost belongs in the record. Each such key is a
+-- hash, a set or a sorted set, and whoever changes one calls `runs.touch`. `runs.LEADS` lead an erasure to the contents.
+-- While those are in the archive, the record's `away` is "<active_at of the copy> <cursor of the last event>".
+--
 -- A request names a run by `specs`: a `RunSpec` (see wire.py) for it and for each ancestor, root first.
 
-local runs = {}
+local runs = {CONTENTS = {'run-data:', 'run-memory:'}, LEADS = {'run-users:', 'run-about:'}}
 do
   local MOST_SUBJECTS, MOST_RECORDED_USERS = 64, 1000
+  local COPIED_AFTER = 300 * SECOND
+  local IMPLIED_AT_REST = {ref = true, planner = true, id = true, tenant = true, open = true}
   local loaded, changed
   on_begin(function() loaded, changed = {}, {} end)
 
+  local function read(ref)
+    local run = decode(call('GET', prefix .. 'run:' .. ref))
+    if run and not run.ref then run.ref, run.open, run.planner, run.id, run.tenant = ref, 0, refs.parts(ref) end
+    return run
+  end
+
   function runs.get(ref)
-    if loaded[ref] == nil then loaded[ref] = decode(call('GET', prefix .. 'run:' .. ref)) or false end
+    if loaded[ref] == nil then loaded[ref] = read(ref) or false end
     return loaded[ref] or nil
   end
 
@@ -30,16 +45,45 @@ do
     return chain
   end
 
+  function runs.save(run) changed[run.ref] = run end
+
+  -- Notes that the run is in use, and saves it.
   function runs.touch(run)
-    run.active_at, changed[run.ref] = now, run
+    if run.rests and run.parent then call('SADD', prefix .. 'run-children:' .. run.parent, run.ref) end
+    run.active_at, run.rests, run.leaves, changed[run.ref] = now, nil, nil, run
   end
 
   -- Gives a run or an action further subjects.
   function runs.add_subjects(owner, more)
-    for _, subject in ipairs(more or NONE) do
-      local subjects, is_new = owner.subjects or {}, true
-      for _, known in ipairs(subjects) do is_new = is_new and known ~= subject end
-      if is_new and #subjects < MOST_SUBJECTS then subjects[#subjects + 1], owner.subjects = subject, subjects end
+    if not more then return end
+    local subjects, known = owner.subjects or {}, {}
+    for _, subject in ipairs(subjects) do known[subject] = true end
+    for _, subject in ipairs(more) do
+      if owner.ref and #subjects >= MOST_SUBJECTS and not known[subject] then
+        call('SADD', prefix .. 'run-subjects:' .. owner.ref, subject)
+      elseif not known[subject] then
+        subjects[#subjects + 1], known[subject], owner.subjects = subject, true, subjects
+      end
+    end
+  end
+
+  function runs.forget_subjects(run)
+    run.subjects = nil
+    call('UNLINK', prefix .. 'run-subjects:' .. run.ref)
+  end
+
+  -- What an erasure would know the call by, as JSON.
+  function runs.lead_to(action, subjects)
+    return encode({planner = action.planner, tenant = action.tenant, user = action.user, subjects = subjects})
+  end
+
+  -- Notes that the run's contents may hold something of this call, and so may those of its ancestors of the same tenant.
+  function runs.note_call(ref, action)
+    local chain = runs.chain(ref)
+    for _, run in ipairs(chain) do
+      if run.tenant == chain[1].tenant and (action.subjects or action.user or action.tenant ~= run.tenant) then
+        call('SADD', prefix .. 'run-about:' .. run.ref, runs.lead_to(action, action.subjects))
+      end
     end
   end
 
@@ -53,8 +97,6 @@ do
     local users = call('SRANDMEMBER', prefix .. 'run-users:' .. run.ref, MOST_RECORDED_USERS)
     return users[1] and users
   end
-
-  function runs.forget_users(ref) call('UNLINK', prefix .. 'run-users:' .. ref) end
 
   -- Rules only ever add up, so opening a run again cannot widen them.
   local function narrow(run, spec)
@@ -109,24 +151,45 @@ do
   end
 
   -- The ref of the run that the specs name, whether or not it exists; or nil and an error. It changes nothing.
-  function runs.find(specs)
+  function runs.find_record(specs)
     local found, error = refs_of(specs)
     return found and found[#found], error
+  end
+
+  -- If the contents of the run or an ancestor are in the archive, asks for them and returns the error to wait on.
+  local function absence(found)
+    local error
+    for i = #found, 1, -1 do
+      local chain = runs.chain(found[i])
+      for _, run in ipairs(chain) do error = run.away and runs.ask_back(run) or error end  -- in archive.lua
+      if chain[1] then break end
+    end
+    return error
+  end
+
+  -- As `find_record`, for a request that needs the run's contents.
+  function runs.find(specs)
+    local found, error = refs_of(specs)
+    error = error or absence(found)
+    return not error and found[#found] or nil, error
+  end
+
+  local function narrow_like(run, other)
+    narrow(run, {read_only = other.read_only, budget = other.budget})
+    for patterns in pairs(other.allow or NONE) do narrow(run, {allow = patterns}) end
   end
 
   -- A tenant's run starts under the rules that were stated for its id without a tenant, so naming one widens nothing.
   local function new_run(spec, ref, parent)
     local run = {ref = ref, id = spec.id, planner = spec.planner, tenant = select(3, refs.parts(ref)), parent = parent,
       opened_at = now, open = 0, spent = {calls = 0, cost = 0, ms = 0}}
-    local stated = run.tenant and runs.get(refs.of(run.planner, run.id)) or NONE
-    narrow(run, {read_only = stated.read_only, budget = stated.budget})
-    for patterns in pairs(stated.allow or NONE) do narrow(run, {allow = patterns}) end
+    narrow_like(run, run.tenant and runs.get(refs.of(run.planner, run.id)) or NONE)
     return run
   end
 
-  -- Returns the run that the specs name, which it creates if need be; or nil and an error.
-  function runs.open(specs)
+  local function open(specs, needs_contents)
     local found, error = refs_of(specs)
+    error = error or needs_contents and absence(found)
     if error then return nil, error end
     local run
     for i, spec in ipairs(specs) do
@@ -137,7 +200,7 @@ do
         loaded[ref] = run
         runs.index('SADD', run)
       end
-      -- Also for a sub-run that exists: its parent may have been forgotten and opened again.
+      -- Also for a sub-run that exists: its parent may have been erased and opened again.
       if parent then call('SADD', prefix .. 'run-children:' .. parent, ref) end
       narrow(run, spec)
       runs.touch(run)
@@ -146,12 +209,40 @@ do
     return run
   end
 
+  -- Returns the run that the specs name, which it creates if need be; or nil and an error.
+  function runs.open(specs) return open(specs, true) end
+
+  -- The same for a request that can do without the run's contents.
+  function runs.open_record(specs) return open(specs, false) end
+
+  -- Puts the archive's record of a run in place of what Redis has, and widens no rule of either.
+  -- With `has_begun_anew`, Redis's record is of a later time, in which the run was thought to be new.
+  function runs.recover(run, has_begun_anew)
+    local live, subjects = runs.get(run.ref), run.subjects
+    run.subjects, run.open, run.spent.waiting, run.away, run.leaves = nil, 0, nil, nil, nil
+    run.rests = not (live or run.closed_at) or nil
+    runs.add_subjects(run, subjects)
+    if live then
+      runs.add_subjects(run, live.subjects)
+      narrow_like(run, live)
+      run.open, run.spent.waiting, live.away, live.rests, live.leaves = live.open, live.spent.waiting, nil, nil, nil
+    end
+    if has_begun_anew then
+      for name, value in pairs(live) do run[name] = run[name] or value end
+      for _, kind in ipairs({'calls', 'cost', 'ms'}) do run.spent[kind] = run.spent[kind] + live.spent[kind] end
+      run.active_at, run.closed_at = now, run.cancelled and run.closed_at or live.closed_at
+    end
+    loaded[run.ref], changed[run.ref] = run, run
+    runs.index('SADD', run)
+    return run
+  end
+
   -- For a request that only reads: the chain that the run has, or would have; or nil and an error.
   -- It creates no run, unless the specs state rules, which must hold from then on.
   function runs.peek(specs)
     for _, spec in ipairs(specs) do
       if spec.allow or spec.read_only or spec.budget or spec.subjects then
-        local run, error = runs.open(specs)
+        local run, error = runs.open_record(specs)
         return run and runs.chain(run.ref), error
       end
     end
@@ -173,21 +264,31 @@ do
     return run.closed_at and run.closed_at + config.keep_closed_run or run.active_at + config.keep_idle_run
   end
 
-  function runs.forget(ref)
-    local run = runs.get(ref) or NONE
-    if run.files then set_due('files', 'run ' .. ref, now) end
-    if run.parent then call('SREM', prefix .. 'run-children:' .. run.parent, ref) end
+  function runs.set_timer(run)
+    if run.rests then return clear_due('run', run.ref) end
+    set_due('run', run.ref, math.min(runs.kept_until(run), setting('archives') and run.active_at + COPIED_AFTER or math.huge))
+  end
+
+  -- For a run that was erased, and so has no contents.
+  function runs.forget(run)
+    if run.parent then call('SREM', prefix .. 'run-children:' .. run.parent, run.ref) end
     runs.index('SREM', run)
-    runs.drop_data(ref)  -- in loops.lua
-    call('UNLINK', prefix .. 'run:' .. ref, prefix .. 'run-children:' .. ref)
-    runs.forget_users(ref)
-    loaded[ref], changed[ref] = false, nil
+    call('UNLINK', prefix .. 'run:' .. run.ref, prefix .. 'run-children:' .. run.ref)
+    loaded[run.ref], changed[run.ref] = false, nil
+  end
+
+  -- A run that rests may do so for ever, so its record leaves out what its key says.
+  local function stored(run)
+    if not run.rests then return run end
+    local short = {}
+    for name, value in pairs(run) do short[name] = not IMPLIED_AT_REST[name] and value or nil end
+    return short
   end
 
   on_reply(function()
     for ref, run in pairs(changed) do
-      call('SET', prefix .. 'run:' .. ref, encode(run))
-      set_due('run', ref, runs.kept_until(run))
+      call('SET', prefix .. 'run:' .. ref, encode(stored(run)))
+      runs.set_timer(run)
     end
   end)
 end

@@ -198,17 +198,16 @@ do
     end
   end
 
-  -- Removes a run's transcript, unread messages and events. Its driver, if any, finds that it has lost the run.
-  function step_actions.drop_loop(loop)
+  -- Its driver, if any, finds that it has lost the run.
+  function step_actions.drop(loop)
     local step = actions.load(loop.action)
     if step and step.waiter then notify_driver(step) end
     if step then remove(loop, step) end
-    loops.delete(loop)
   end
 
-  -- Removes all that a run holds of its conversation, and its memory.
-  function runs.drop_data(ref)
-    step_actions.drop_loop(loops.load(ref))
-    call('UNLINK', prefix .. 'run-memory:' .. ref)
+  -- Removes a run's transcript, unread messages and events.
+  function step_actions.drop_loop(loop)
+    step_actions.drop(loop)
+    loops.delete(loop)
   end
 end

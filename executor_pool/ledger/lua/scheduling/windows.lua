@@ -1,7 +1,7 @@
 --@include catalog
 -- What has passed a gate, and when more may. A gate is one limit for one key: "<limit>|<key>".
 --
--- `gate:<gate>` is a hash holding a log of starts, one entry "<start by> <weight>" for each claim,
+-- A gate's hash holds a log of starts, one entry "<start by> <weight>" for each claim,
 -- and a `state` with each window's place in that log and its sum. An entry counts from the claim
 -- until a whole window after the last moment its actions may start, so no window can see more
 -- starts than the limit. `state.next_at` is the earliest next start under pacing or a cooldown.
@@ -26,10 +26,13 @@ do
     return interval
   end
 
+  -- The hash outlasts the calls that passed, and an erasure must not reset it. So its name does not show their key.
+  function windows.key_of(limit_name, key) return prefix .. 'gate:' .. limit_name .. (key == '' and '|' or '#' .. redis.sha1hex(key)) end
+
   windows.gate = per_call(function(name)
     local limit_name, key = string.match(name, '^([^|]*)|(.*)')
     local limit = limit_name == '' and ONE_AT_A_TIME or catalog.limit(limit_name)
-    local gate = {name = name, key = prefix .. 'gate:' .. name, limit_name = limit_name, limit_key = key,
+    local gate = {name = name, key = windows.key_of(limit_name, key), limit_name = limit_name, limit_key = key,
       limit = limit, pace = pace_of(limit), entries = {}}
     local state = decode(call('HGET', gate.key, 'state')) or {first = 1, last = 0, total = 0, cursors = {}}
     -- After "1/h" is raised to "10/s", the next start must not wait out the hour.
