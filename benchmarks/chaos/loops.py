@@ -58,7 +58,7 @@ paid = await pay(job=f"{job}/pay", twist="", seconds=0.02, amount=500)
 
 
 async def run_program(run: Run) -> Record:
-    result = await run.call("run_code", {"code": f"job = {run.id!r}{_PROGRAM}"}, key="program")
+    result = await run.call("run_code", {"code": f"job = {run.id!r}{_PROGRAM}"}, key=run.id)
     error = result.error and {"code": result.error.code, "message": result.error.message}
     return {"stop": result.status, "receipts": result.output and result.output["value"], "error": error}
 

@@ -57,6 +57,7 @@ class Checker:
             finally:
                 if not is_fit:
                     await self.close()
+        found = [(line, said) for line, said in found if not 0 < line <= len(head)]  # those are not the model's to mend
         told = [f"{place(code, line - len(head))}{clean(said.replace(_SUFFIX, ''), 300)}" for line, said in found]
         return told[:_MOST_TOLD]
 

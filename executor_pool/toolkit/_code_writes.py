@@ -20,7 +20,7 @@ def account_of(writes: list[Write], room: int) -> str:
         groups.setdefault(_heading(write), []).append(write)
     if not groups.keys() - {_NOT_HAPPENED}:
         return "No write happened."
-    lines = []
+    lines: list[str] = []
     for heading, group in sorted(groups.items(), key=lambda item: len(item[1])):
         counts = ", ".join(f"{n:,} of {tool}" for tool, n in Counter(_tool(write) for write in group).items())
         head = f"{heading} ({codec.clean(counts, 200)}): "

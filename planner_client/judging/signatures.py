@@ -11,10 +11,10 @@ from ..core.codec import digest
 from .catalog import ToolSpec
 
 # Names that a program needs for itself. The list is fixed, so that planners and workers on any Python agree.
-_TAKEN = """abs all any ascii asyncio bin bool bytes callable chr complex dict dir divmod enumerate eval exec filter
-float format frozenset getattr hasattr hash hex id input int isinstance issubclass iter len list locals map max min
-next object oct open ord pow print range repr reversed round set setattr slice sorted str sum super
-tuple type vars zip"""
+_TAKEN = """abs aiter all anext any ascii asyncio bin bool bytearray bytes callable chr classmethod compile complex
+delattr dict dir divmod enumerate eval exec filter float format frozenset getattr globals hasattr hash hex id input
+int isinstance issubclass iter len list locals map max memoryview min next object oct open ord pow print property
+range repr reversed round set setattr slice sorted staticmethod str sum super tuple type vars zip"""
 _RESERVED = frozenset([*_TAKEN.split(), *keyword.kwlist])
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _DEEPEST, _MOST_PARTS, _MOST_CHOICES = 4, 200, 12

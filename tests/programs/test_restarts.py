@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import os
 import random
+import signal
+from pathlib import Path
 
 import pytest
 import redis
@@ -10,6 +13,7 @@ import redis
 from executor_pool import Filter
 
 from ..support.processes import wait_for
+from ..toolkit.helpers import is_running
 from .conftest import TOOLS, until
 
 FICKLE = """
@@ -36,7 +40,12 @@ async def test_it_survives_a_kill_and_a_new_sandbox_with_the_same_results_and_no
     asker = await case.asked_by(waiting)
     running = await case.submit(FICKLE + "await linger()\nawait pay(what=mark + ' again')\nmark")
     await asyncio.to_thread(wait_for, lambda: case.traces("lingers"))
-    case.pool.processes[-1].kill()
+    worker = case.pool.processes[-1]
+    interpreters = [
+        pid for task in Path(f"/proc/{worker.pid}/task").iterdir() for pid in (task / "children").read_text().split()
+    ]
+    os.kill(worker.pid, signal.SIGKILL)
+    wait_for(lambda: interpreters and not any(map(is_running, interpreters)))
     case.pool.release(case.name)
     await case.operator.approve(asker)
     case.pool.worker(TOOLS, lease_seconds=2, env={"TEST_SANDBOX_VERSION": "a later one"})
@@ -57,6 +66,18 @@ async def test_a_waiting_program_holds_no_slot_and_goes_on_from_its_snapshot_alo
         store.hdel(key, *(field for field in store.hkeys(key) if field != b"snapshot"))
         await case.operator.approve(asker)
     assert (await program.result(60)).unwrap()["value"] == [f"paid {n}" for n in range(6)]
+
+
+async def test_waiting_programs_leave_nothing_in_the_worker(case):
+    programs = [await case.submit(f"await draw()\nawait pay(what='{n}', amount=500)") for n in range(20)]
+    await asyncio.gather(*map(case.asked_by, programs))
+    assert set((await case.client.call("census")).unwrap().values()) == {0}
+    await asyncio.gather(*(program.cancel() for program in programs))
+
+    async def none_asks():
+        return not await case.operator.actions(status="awaiting_approval")
+
+    await until(none_asks)
 
 
 @pytest.mark.parametrize("seed", range(4))

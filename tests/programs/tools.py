@@ -1,6 +1,8 @@
 """A shop for programs to work on. Its tools leave a trace outside the pool."""
 
+import gc
 import os
+from collections import Counter
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -76,6 +78,14 @@ def size_of(file: File) -> int:
 @registry.tool(effect="idempotent", max_attempts=1)
 async def delegate(ctx: Context, code: str) -> Any:
     return (await ctx.call("run_code", {"code": code})).unwrap()
+
+
+@registry.tool(effect="read")
+async def census() -> dict[str, int]:
+    """How many objects the worker has of the kinds that a program needs."""
+    gc.collect()
+    kinds = Counter(type(each).__name__ for each in gc.get_objects())
+    return {kind: kinds[kind] for kind in ("Program", "ProgramLink", "Interpreter", "Handle", "Expected")}
 
 
 async def echo(ctx: Context, arguments: dict[str, Any]) -> Any:
