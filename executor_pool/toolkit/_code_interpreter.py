@@ -61,6 +61,8 @@ class Request(NamedTuple):
 
 @dataclass
 class Printed:
+    """Monty holds on to this, and no cycle through Monty is ever collected. So it refers to nothing else."""
+
     text: str = ""
     size: int = 0
 
@@ -144,7 +146,7 @@ class Interpreter:
 
     async def start(self) -> Stretch:
         await self._session.feed_run(_PRELUDE)
-        return await self._run(self._session.feed_start(_with_own_gather(self._code), print_callback=self._print))
+        return await self._run(self._session.feed_start(_with_own_gather(self._code), print_callback=self.printed.add))
 
     async def resume(self, answers: dict[int, monty.ExternalSettledResult]) -> Stretch:
         """`answers` are by `Request.future`."""
@@ -160,12 +162,9 @@ class Interpreter:
     async def load(self, dump: bytes) -> None:
         """Raises `MontyError` for a dump that cannot be used."""
         if dump:
-            paused = await self._session.load_snapshot(dump, print_callback=self._print)
+            paused = await self._session.load_snapshot(dump, print_callback=self.printed.add)
             assert isinstance(paused, monty.AsyncFutureSnapshot)
             self._paused = paused
-
-    def _print(self, stream: str, text: str) -> None:
-        self.printed.add(stream, text)
 
     async def _run(self, going: Awaitable[monty.AsyncSnapshot]) -> Stretch:
         stretch, self._paused, size = Stretch(), None, 0

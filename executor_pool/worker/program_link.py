@@ -42,8 +42,8 @@ class ProgramLink(Link):
             yield
         finally:
             self._calls.occupancy.step_back(tool_of(self._action))
-            for action_id in self._handles:  # whichever worker goes on will ask for these
-                self._connection.inbox.forget_unless_awaited(action_id)
+            while self._handles:  # whichever worker goes on will ask for these
+                self._connection.inbox.forget_unless_awaited(self._handles.popitem()[0])
 
     async def offered(self) -> list[ToolSpec]:
         """The tools that the program's caller may call."""
