@@ -19,6 +19,7 @@ from planner_client.core.errors import ConfigError, did_you_mean
 from planner_client.core.refs import Ref
 from planner_client.judging.catalog import Catalog
 from planner_client.judging.defaults import filled
+from planner_client.judging.program_secrets import secret_names
 from planner_client.judging.schedules import ScheduleOptions, StoredSchedule, check_schedule, ref_of, schedule_of
 
 from . import celery_tasks, django_connections
@@ -143,13 +144,14 @@ class Registry:
         tool.spec = replace(tool.spec, program={})
         self._resources.append(resource)
 
-    def _describe_outputs(self) -> None:
-        """A tool that runs programs publishes what the others return, so that a program can be typed."""
+    def _describe_to_programs(self) -> None:
+        """A tool that runs programs publishes what the others return and keep secret, to type and mask programs."""
         if runners := [tool for tool in self._tools.values() if tool.spec.program is not None]:
             shown = {name: tool for name, tool in self._tools.items() if not tool.spec.hidden and tool not in runners}
             returns = codec.present(**{name: output_schema(tool.function) for name, tool in shown.items()})
+            secrets = sorted({name for tool in shown.values() for name in secret_names(tool.spec.schema)})
             for tool in runners:
-                tool.spec = replace(tool.spec, program={"returns": returns})
+                tool.spec = replace(tool.spec, program={"returns": returns, "secrets": secrets})
 
     def schedule(
         self,
@@ -253,7 +255,7 @@ class Registry:
     def _check(self) -> None:
         """What can be checked only once every tool is in."""
         self.listings.fill_in({})
-        self._describe_outputs()
+        self._describe_to_programs()
         for tool in self._tools.values():
             fallback = tool.options.fallback
             if fallback and fallback not in self._tools:

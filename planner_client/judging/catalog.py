@@ -10,6 +10,7 @@ from ..redis.store import Store
 from .conditions import Condition
 from .expressions import Expression, Template
 from .rules import NO_RULES, Rulebook
+from .program_secrets import ProgramSchema
 from .schemas import Schema
 
 Effect = Literal["read", "idempotent", "write"]
@@ -52,7 +53,7 @@ class ToolSpec:
     by_worker: bool | None = None
     """Its terms depend on such values, or it has defaults that the schema lacks. So a worker judges each call."""
     program: dict[str, Any] | None = None
-    """It runs programs. `returns` has the schemas of the other tools' outputs, by their names."""
+    """It runs programs. Of the other tools, it has the schemas of what each `returns`, and the names of `secrets`."""
     reads_past: bool | None = None
     """Its `approval` asks about the run's past."""
     unknown_options: list[str] | None = field(default=None, repr=False)
@@ -87,7 +88,8 @@ class ParsedSpec:
 
     @cached_property
     def schema(self) -> Schema:
-        return Schema(self._spec.schema)
+        schema, program = self._spec.schema, self._spec.program
+        return ProgramSchema(schema, program.get("secrets", ())) if program else Schema(schema)
 
     @cached_property
     def key(self) -> Template | None:

@@ -7,7 +7,7 @@ from executor_pool.ledger import programs
 from planner_client.core.calls import Call
 from planner_client.judging.submission import Submission, Within
 
-from .rig import DAY, LEASE, SECOND, Rig, complete
+from .rig import DAY, SECOND, Rig, complete
 
 
 @pytest.fixture
@@ -45,10 +45,7 @@ def test_only_the_latest_attempt_records_steps_and_a_program_that_gets_on_is_nev
     program, lease = begin(pool)
     pool.store.twice, leases = True, [lease]
     for number in range(2, 10):
-        pool.upkeep()
-        for _ in range(4):
-            pool.advance(LEASE // 2 + SECOND)
-            pool.upkeep()
+        pool.upkeep(abandoned=leases[-1:])
         leases.append(pool.claim()[0])
         assert not record(pool, program, leases[-2], number)
         assert record(pool, program, leases[-1], number)

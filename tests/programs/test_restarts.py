@@ -71,7 +71,8 @@ async def test_a_waiting_program_holds_no_slot_and_goes_on_from_its_snapshot_alo
 async def test_waiting_programs_leave_nothing_in_the_worker(case):
     programs = [await case.submit(f"await draw()\nawait pay(what='{n}', amount=500)") for n in range(20)]
     await asyncio.gather(*map(case.asked_by, programs))
-    assert set((await case.client.call("census")).unwrap().values()) == {0}
+    census = (await case.client.call("census")).unwrap()
+    assert not any(census.values()), census
     await asyncio.gather(*(program.cancel() for program in programs))
 
     async def none_asks():
