@@ -24,12 +24,12 @@ def test_inner_calls_and_undos_are_linked(site, page):
 
 def test_a_program_shows_its_code_and_its_calls_in_order_and_so_does_its_approval(site, page):
     lines = ["# <b>all</b> of them\u202e", "await asyncio.gather(*[echo(text=f'no {n}') for n in range(12)])"]
-    lines += ["if True:", "    await refund(note='by a program', pin='1')"]
+    lines += ["if True:", "    await refund(note='by a program', pin='4711-secret')"]
     program = site.client.submit("run_code", {"code": "\n".join(lines)})
     asker = wait_for(lambda: "approve" in (why := program.state().waiting) and why.split()[-1])
     page.goto(site.url + "/pool/approvals?filter=by+a+program")
     card = page.locator(f"[data-action='{asker}']")
-    shown = [line.replace("\u202e", "\\u202e") for line in lines]
+    shown = [line.replace("\u202e", "\\u202e").replace("4711-secret", "*" * 10) for line in lines]
     expect(card.get_by_role("listitem")).to_have_text(shown)
     card.get_by_role("link", name="see all its calls").click()
     expect(page.locator("#arguments li")).to_have_text(shown)
