@@ -9,8 +9,8 @@ from ..ledger.operations import ask
 from ..redis.store import Store
 from .conditions import Condition
 from .expressions import Expression, Template
-from .rules import NO_RULES, Rulebook
 from .program_secrets import ProgramSchema
+from .rules import NO_RULES, Rulebook
 from .schemas import Schema
 
 Effect = Literal["read", "idempotent", "write"]

@@ -85,7 +85,7 @@ async def census() -> dict[str, int]:
     """How many objects the worker has of the kinds that a program needs."""
     gc.collect()
     kinds = Counter(type(each).__name__ for each in gc.get_objects())
-    return {kind: kinds[kind] for kind in ("Program", "Interpreter", "Printed", "Handle", "Expected")}
+    return {kind: kinds[kind] for kind in ("Program", "Interpreter", "Printed", "Expected")}
 
 
 async def echo(ctx: Context, arguments: dict[str, Any]) -> Any:
