@@ -79,7 +79,7 @@ services:
   worker:
     <<: *app
     command: [executor-pool, worker, "tools:registry", --concurrency, "64", --grace, "25"]
-    stop_grace_period: 35s  # --grace plus 10 s; a write that is cut off ends `unknown`
+    stop_grace_period: 310s  # the longest timeout of a write, 300 s by default, plus 10 s
     # All of .env, so that a misspelt setting stops the worker and is not lost on the way. Your tools' own go there too.
     env_file: [{path: .env, required: false}]
     environment:

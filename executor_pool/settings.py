@@ -48,6 +48,7 @@ class Settings(BaseSettings):
     grace_seconds: float = Field(25, ge=0, lt=1e9)
     rate_margin_ms: int = Field(15, ge=0, le=60_000)
     read_only: bool = False
+    allow_data_loss: bool = False
     log_format: Literal["text", "json"] = "text"
 
     # Pool-wide: a worker that starts with one sets it for all, until another sets it again.

@@ -11,9 +11,10 @@ spec:
   maxReplicaCount: 20
   pollingInterval: 5
   cooldownPeriod: 300
-  fallback:  # while Flower does not answer, calls must still run
+  fallback:  # while Flower does not answer, calls must still run; from no workers, that takes KEDA 2.19
     failureThreshold: 3
     replicas: 2
+    behavior: currentReplicasIfHigher  # or it would cut a busy pool down to two
   triggers:
     - type: metrics-api
       metricType: AverageValue

@@ -10,7 +10,7 @@ spec:
     metadata:
       labels: {app: executor-pool-worker}
     spec:
-      terminationGracePeriodSeconds: 35  # --grace plus 10 s; a write that is cut off ends `unknown`
+      terminationGracePeriodSeconds: 310  # the longest timeout of a write, 300 s by default, plus 10 s
       enableServiceLinks: false
       automountServiceAccountToken: false
       securityContext:

@@ -232,7 +232,7 @@ tests:
         eval_time: 22m
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations: {summary: "Redis has fewer replicas than EXECUTOR_POOL_REPLICAS asks for, so nothing starts."}
+            exp_annotations: {summary: "Redis has fewer replicas than the pool waits for, so no write starts."}
 
   - interval: 1m
     input_series:

@@ -38,7 +38,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Redis has fewer replicas than EXECUTOR_POOL_REPLICAS asks for, so nothing starts.
+          summary: Redis has fewer replicas than the pool waits for, so no write starts.
 
       # A worker that has lost half its slots exits within seconds, so a single scrape counts.
       - alert: PoolSlotsLost

@@ -14,7 +14,7 @@ from planner_client.core.errors import PoolError
 from ..local.servers import free_port, is_listening
 
 _START_SECONDS = 120
-_STOP_SECONDS = 40  # a worker's grace, and its exit
+_STOP_SECONDS = 40
 _FLOWER_PORT = 5555
 
 
@@ -61,13 +61,14 @@ class Children:
 
     def stop(self, *names: str) -> None:
         """Lets them finish what they run, unless Ctrl-C is pressed meanwhile."""
-        processes = [self.running.pop(name) for name in names if name in self.running]
+        stopped = {name: self.running.pop(name) for name in names if name in self.running}
+        processes = stopped.values()
         try:
             for process in processes:
                 process.terminate()
-            for process in processes:
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(_STOP_SECONDS)
+            for name, process in stopped.items():
+                with suppress(subprocess.TimeoutExpired):  # a worker bounds its own end, by its writes' timeouts
+                    process.wait(None if name.startswith("worker") else _STOP_SECONDS)
         finally:
             for process in processes:
                 if process.poll() is None:

@@ -58,6 +58,7 @@ def dev(
             "Unset it, or pass that URL as --redis-url if you mean it."
         )
     env = {**os.environ, "EXECUTOR_POOL_REDIS_URL": address.url, "EXECUTOR_POOL_NAMESPACE": address.namespace}
+    env.setdefault("EXECUTOR_POOL_ALLOW_DATA_LOSS", "true")  # a Redis that is already up may be a stock one
     with interruptible(), suppress(KeyboardInterrupt):
         changes = _changes(tools)
         next(changes)  # from here on, no edit is missed

@@ -1,16 +1,19 @@
-"""`executor-pool limit`, `pause`, `resume` and `retire`."""
+"""`executor-pool limit`, `pause`, `resume`, `retire` and `forget-replicas`."""
 
 from typing import Annotated
 
 import typer
 
 from planner_client.core.errors import ConfigError, NotFound, Refused, did_you_mean
+from planner_client.redis.address import Address
 
+from ..ledger import replication
+from ..ledger.admin import signed
 from ..ledger.snapshot import LimitStatus
 from ..operations.operator import Operator
-from .options import AsJson, By, Reason
+from .options import AsJson, By, Namespace, Reason, RedisUrl
 from .output import console, print_json, say, table
-from .session import operating
+from .session import on_store, operating
 from .status import limit_notes
 
 commands = typer.Typer()
@@ -100,6 +103,17 @@ async def retire(
         raise Refused(f"{tool} has {waiting:,} waiting. Let them finish, or end them with --reject-waiting.")
     await operator.retire(tool, by=by, reason=reason)
     say(f"Retired {tool}" + (f", and ended the {waiting:,} that waited." if waiting else "."))
+
+
+@commands.command(rich_help_panel="Operate")
+def forget_replicas(
+    by: By = None, reason: Reason = None, redis_url: RedisUrl = None, namespace: Namespace = None
+) -> None:
+    """Let a Redis that has lost its replicas take writes again. First make sure that none of them has replaced it."""
+    address = Address.resolve(redis_url, namespace)
+    if not on_store(lambda store: replication.forget_replicas(store, signed(by, reason)), address):
+        raise Refused("Writes do not wait for a replica that was lost. `executor-pool doctor` says what they wait for.")
+    say("Writes go on without a replica. The pool waits for one again once one has caught up.")
 
 
 async def _counts(operator: Operator, name: str) -> dict[str, int]:

@@ -37,7 +37,10 @@ def worker(
         int | None, typer.Option(min=1, help="Processes for isolation='process' tools. Default: one for each core.")
     ] = None,
     read_only: Annotated[bool, typer.Option("--read-only", help="Serve only tools with effect='read'.")] = False,
-    grace: Annotated[float | None, typer.Option(min=0, help="Seconds to finish calls on SIGTERM. Default: 25.")] = None,
+    grace: Annotated[
+        float | None,
+        typer.Option(min=0, help="Seconds to finish calls on SIGTERM; a write gets its timeout. Default: 25."),
+    ] = None,
     name: Annotated[str | None, typer.Option("--name", "-n", help="The Celery node's name.")] = None,
     loglevel: Annotated[LogLevel, typer.Option("--loglevel", "-l", case_sensitive=False)] = LogLevel.INFO,
     redis_url: RedisUrl = None,
@@ -77,6 +80,8 @@ def worker(
     second = [tools, "--isolated", "-Q", queues, "-n", f"isolated-{name}", "-l", loglevel]
     second += ["--processes", str(processes)] if processes else []
     with _second_node(second) if in_processes and not prefork else nullcontext() as process:
+        if app.pool_node:
+            app.pool_node.departure.second_node = process
         node.start()
     raise typer.Exit(node.exitcode or int(process is not None and process.returncode not in (0, -signal.SIGTERM)))
 

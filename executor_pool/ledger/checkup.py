@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from planner_client.core.codec import loads
 from planner_client.core.errors import PoolError
-from planner_client.redis.store import Store
+from planner_client.redis.store import Store, will_pass
 
 from ..settings import describe_config
 from . import FORMAT
@@ -47,29 +47,53 @@ async def check_all(store: Store) -> list[Finding]:
 
 
 async def check_server(store: Store) -> list[Finding]:
-    """Never raises. Managed servers often refuse CONFIG, so it is asked only for what INFO does not tell."""
-    settings = await server_info(store, "memory") | await server_info(store, "persistence")
-    replication = await _replication(store)
-    if not settings:
-        message = "Redis refuses INFO, so its eviction policy, its persistence and its free memory are unknown."
-        remedy = "Allow this user +info. It lets the pool refuse submits in time."
-        return [Finding("server", "note", message, remedy), replication]
-    for name in ("save", "appendfsync"):
+    """Never raises."""
+    try:
+        keeping = await check_keeping(store)
+    except PoolError as error:
+        keeping = [Finding("server", "note", f"Redis's settings could not be checked. {error}")]
+    memory = await server_info(store, "memory")
+    return [*keeping, *([_memory(memory)] if memory else []), await _replication(store)]
+
+
+async def check_keeping(store: Store) -> list[Finding]:
+    """Whether Redis evicts keys, and whether they outlast it. Raises `RedisUnavailable` in an outage.
+
+    Managed servers often refuse CONFIG and some refuse INFO, so either one is enough.
+    """
+    info = await _ask(store, "INFO", in_outage="raise")
+    settings = read_info(info or b"")
+    for name in ("maxmemory-policy", "appendonly", "save", "appendfsync"):
         if reply := await _ask(store, "CONFIG", "GET", name):
-            settings[name] = reply[1].decode()
-    return [_eviction(settings), _persistence(settings), _memory(settings), replication]
+            settings.setdefault(name.replace("-", "_"), reply[1].decode())
+    findings = [_eviction(settings), _persistence(settings)]
+    if not info:
+        message = "Redis refuses INFO, so its free memory and its replicas are unknown."
+        findings.append(Finding("server", "note", message, "Allow +info, so that the pool can refuse submits in time."))
+    return findings
 
 
 async def server_info(store: Store, section: str) -> dict[str, str]:
     """A section of INFO; empty where the server refuses it."""
-    lines = (await _ask(store, "INFO", section) or b"").decode().splitlines()
-    return dict(line.split(":", 1) for line in lines if ":" in line)
+    return read_info(await _ask(store, "INFO", section) or b"")
 
 
-async def _ask(store: Store, *words: str | int) -> Any:
+def read_info(text: bytes) -> dict[str, str]:
+    return dict(line.split(":", 1) for line in text.decode(errors="replace").splitlines() if ":" in line)
+
+
+def memory_bound(info: dict[str, str]) -> int:
+    """The bytes within which the ledger keeps, as server.lua works them out; 0 where Redis does not tell."""
+    return int(info.get("maxmemory", 0)) or int(info.get("total_system_memory", 0)) // 2
+
+
+async def _ask(store: Store, *words: str | int, in_outage: Literal["raise", "pass"] = "pass") -> Any:
+    """None where Redis refuses the command."""
     try:
         return await store.command(*words)
-    except PoolError:
+    except PoolError as error:
+        if in_outage == "raise" and will_pass(error.__cause__):
+            raise
         return None
 
 
@@ -131,24 +155,32 @@ def _eviction(settings: dict[str, str]) -> Finding:
 
 def _persistence(settings: dict[str, str]) -> Finding:
     remedy = "Set `appendonly yes`."
-    if settings.get("aof_enabled") == "1":
+    is_on = settings.get("aof_enabled", settings.get("appendonly"))
+    if is_on is None:
+        return Finding("persistence", "note", "Redis does not tell whether it has an append-only file.", remedy)
+    if is_on in ("1", "yes"):
         loss = {"always": "nothing", "everysec": "about a second", "no": "what the system had not yet written"}
         fsync = settings.get("appendfsync", "")
         detail = f" With appendfsync {fsync}, a power cut loses {loss[fsync]}." if fsync in loss else ""
         return Finding("persistence", "ok", f"The append-only file is on.{detail}")
+    # The backlog shows a replica that is away, or this server's own promotion. Replication has a check of its own.
+    if int(settings.get("connected_slaves", 0)) or settings.get("repl_backlog_active") == "1":
+        message = "Redis has no append-only file, so a master that restarts before a failover wipes its replicas."
+        return Finding("persistence", "note", message, remedy)
     if settings.get("save") == "":
         message = "Redis has no persistence: a restart loses every action and idempotency key."
     else:
         message = "Redis's append-only file is off: a crash loses all since the last snapshot, and writes may repeat."
-    return Finding("persistence", "problem", message, remedy)
+    return Finding("persistence", "problem", message, "Set `appendonly yes`, or give it a replica.")
 
 
 def _memory(settings: dict[str, str]) -> Finding:
-    used, most = (int(settings.get(name, 0)) / 2**20 for name in ("used_memory", "maxmemory"))
+    used, most = int(settings.get("used_memory", 0)) / 2**20, memory_bound(settings) / 2**20
     if not most:
         message = "Redis has no maxmemory, so only EXECUTOR_POOL_MAX_OPEN bounds the backlog."
         return Finding("memory", "note", message, "Set `maxmemory`, and submits are refused before memory runs out.")
-    message = f"Redis uses {used:,.0f} of {most:,.0f} MiB."
+    bound = "" if int(settings.get("maxmemory", 0)) else ", which is half of its machine's, since it has no maxmemory"
+    message = f"Redis uses {used:,.0f} of {most:,.0f} MiB{bound}."
     if used < most * _FULL_FOR_LARGE:
         return Finding("memory", "ok", message)
     remedy = "Let the backlog drain, raise maxmemory, or run `executor-pool purge`."

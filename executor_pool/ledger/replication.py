@@ -3,6 +3,7 @@
 import logging
 
 from planner_client.redis.address import Address
+from planner_client.redis.store import Store
 
 _log = logging.getLogger(__name__)
 
@@ -11,10 +12,9 @@ def exposure(online: int | None, needed: int, *, expects_replica: bool) -> tuple
     """What is wrong and its remedy. `online` is None where Redis does not tell."""
     risk = "so the pool runs unprotected: a failover may lose calls or repeat writes."
     if online is not None and online < needed:
-        message = (
-            f"Redis has {online} of the {needed} replicas that EXECUTOR_POOL_REPLICAS asks for, so nothing starts."
-        )
-        return message, "Bring a replica back, or lower the setting."
+        message = f"Redis has {online} of the {needed} replicas that the pool waits for, so no write starts."
+        remedy = "run `executor-pool forget-replicas`, or lower EXECUTOR_POOL_REPLICAS if that is set"
+        return message, f"Bring a replica back. If this server is still the master and may go on without, {remedy}."
     if needed or not (online or expects_replica):
         return None
     if online is None:
@@ -22,6 +22,11 @@ def exposure(online: int | None, needed: int, *, expects_replica: bool) -> tuple
     if online:
         return f"EXECUTOR_POOL_REPLICAS is 0, {risk}", "Unset it to wait for a replica."
     return f"Redis has no replica in step, {risk}", "It is protected again once a replica has caught up."
+
+
+async def forget_replicas(store: Store, signature: dict[str, str]) -> bool:
+    """Lets a master that has lost its replicas take writes again. False if it was not held back for that."""
+    return bool((await store.run("forget_replicas", signature))["done"])
 
 
 class Replication:

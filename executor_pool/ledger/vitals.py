@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from planner_client.redis.store import Store
 
-from .checkup import server_info
+from .checkup import memory_bound, server_info
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,12 @@ class Vitals:
     """How long the oldest request for approval has waited."""
     memory_used: int | None
     memory_limit: int | None
-    """Bytes; None where Redis has no limit, or does not tell."""
+    """Bytes; None where Redis does not tell."""
 
 
 async def read_vitals(store: Store) -> Vitals:
     counts, memory = await store.run("vitals", {}), await server_info(store, "memory")
-    used, limit = (int(memory.get(name, 0)) or None for name in ("used_memory", "maxmemory"))
+    used, limit = int(memory.get("used_memory", 0)) or None, memory_bound(memory) or None
     return Vitals(**counts, memory_used=used, memory_limit=limit)
 
 

@@ -50,8 +50,8 @@ def local_redis(port: int, folder: Path) -> Iterator[str]:
         which = program
         command = [program, "--port", str(port), "--bind", "127.0.0.1", "--dir", str(folder), "--appendonly", "yes"]
     else:
-        which = "fakeredis (slower, and in memory only; install redis-server for the real thing)"
-        command = [sys.executable, "-m", "executor_pool.local.fake_redis", str(port)]
+        which = "fakeredis (slower; install redis-server for the real thing)"
+        command = [sys.executable, "-m", "executor_pool.local.fake_redis", str(port), str(folder)]
     log = folder / "redis.log"
     with log.open("wb") as output:  # in a session of its own, so that Ctrl-C reaches the workers first
         process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)

@@ -130,6 +130,11 @@ class Engine:
         for attempt in list(self.attempts):
             attempt.stop(why)
 
+    def hand_back(self) -> None:
+        """Stops the calls that are safe to repeat, for another worker to take."""
+        for attempt in [attempt for attempt in self.attempts if not attempt.is_write]:
+            attempt.stop("shutdown")
+
     def abandon(self) -> None:
         """Stops everything, and no longer waits for code that will not stop."""
         self._abandoned = self._outbox.is_urgent = True

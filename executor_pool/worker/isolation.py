@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from celery import signals
+from celery.utils.log import current_process_index
 
 from ..internals.celery import allow_multiprocessing
 from ..ledger.work import Membership, Upkeep
@@ -36,6 +37,7 @@ _log = logging.getLogger(__name__)
 # How the parent asks a child to stop its call. Celery leaves both signals alone.
 _STOP_SIGNALS = {"cancelled": signal.SIGUSR2, "shutdown": signal.SIGURG}
 _UNACCEPTED_SECONDS = 10  # Celery drops such a task without a word when it reconnects
+_MOST_CHILDREN, _LEASE_LENGTH = 4096, 16
 
 
 class _MainThread(Executor):
@@ -81,6 +83,8 @@ class ProcessSlots(Slots):
         self._dead: set[str] = set()
         self._child: Runtime | None = None
         self._lifespan_failed = mmap.mmap(-1, 1)  # shared with the children
+        self._writes = mmap.mmap(-1, _MOST_CHILDREN * _LEASE_LENGTH)
+        """Each child leaves here the lease of its latest write."""
 
     def open(self) -> None:
         signals.worker_process_init.connect(self._open_child, weak=False)
@@ -124,12 +128,24 @@ class ProcessSlots(Slots):
         for lease in upkeep.stops.values():
             self._stop(lease, "cancelled")
 
+    def running_writes(self) -> int:
+        """A child that outlasts its timeout is killed, so all count."""
+        return sum(map(self._is_write, list(self.tasks)))
+
+    def hand_back(self) -> None:
+        for lease in list(self.tasks):
+            if not self._is_write(lease):
+                self._stop(lease, "shutdown")
+
     def abandon(self) -> None:
         for lease in list(self.tasks):
             self._stop(lease, "shutdown")
 
     def close(self) -> None:
         pass
+
+    def _is_write(self, lease: str) -> bool:
+        return self._writes.find(lease.encode(), 0) >= 0
 
     def _stop(self, lease: str, why: str) -> None:
         if lease in self.tasks and lease not in self._kill_at:
@@ -175,6 +191,9 @@ class ProcessSlots(Slots):
     @contextmanager
     def _confine(self, attempt: Attempt) -> Iterator[None]:
         options, attempt.executor = attempt.tool.options, self._main_thread
+        if attempt.is_write:
+            place = current_process_index(base=0) * _LEASE_LENGTH
+            self._writes[place : place + _LEASE_LENGTH] = attempt.claim.lease.encode()
         before = resource.getrlimit(resource.RLIMIT_DATA)
         # A watchdog in C: it needs no GIL, and logs where the tool was stuck.
         faulthandler.dump_traceback_later(options.timeout + KILL_MARGIN, exit=True, file=sys.__stderr__ or 2)

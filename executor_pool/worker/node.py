@@ -4,9 +4,7 @@ import asyncio
 import gc
 import itertools
 import logging
-import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -22,16 +20,18 @@ from planner_client.redis.store import Store, will_pass
 
 from ..internals.celery import exit_if_signalled
 from ..ledger.admin import AdminLedger, signed
-from ..ledger.checkup import check_server
 from ..ledger.connection import connect
+from ..ledger.fitness import check_redis
 from ..ledger.journal import Feed
 from ..ledger.listings import recall_listings
 from ..ledger.migration import OldWorkers
 from ..ledger.presence import stay_present
+from ..ledger.server_info import keep_informed, needs_info
 from ..ledger.work import Membership, Upkeep, WorkLedger
 from ..settings import Settings
 from ..tools.registry import Registry
 from ..tools.tool import Tool
+from .departure import Departure
 from .engine import Hooks
 from .events import EventPublisher
 from .identity import worker_name
@@ -40,7 +40,6 @@ from .slots import Slots, ThreadSlots
 
 _log = logging.getLogger(__name__)
 
-_EXIT_SECONDS = 8  # after the grace period, for hard kills, the last reports and the end of the lifespan
 _SIGN_OFF_SECONDS = 2
 _RETRY_SECONDS, _TRIES_TO_A_WARNING = 0.25, 120
 _YOUNG_OBJECTS = 20_000  # more than a batch of attempts holds, so that they are freed before they are ever walked
@@ -80,6 +79,7 @@ class Node:
             self.slots: Slots = ProcessSlots(self.member, concurrency, hooks)
         else:
             self.slots = ThreadSlots(self.member, concurrency, hooks)
+        self.departure = Departure(self.slots)
 
     @property
     def leaving(self) -> bool:
@@ -116,11 +116,12 @@ class Node:
         return self.slots.has_room() and not self.leaving
 
     def leave(self, *, at_once: bool = False) -> None:
-        """Claims nothing more, and starts the grace period, or ends it `at_once`. Safe in a signal handler."""
+        """Claims nothing more, and lets what runs finish, or stops it `at_once`. Safe in a signal handler."""
+        if at_once:
+            self.departure.cut_second_node_short()
         if self._keeper is not None and (at_once or not self.leaving):
             self.slots.leaving = True
-            grace = 0 if at_once else self.member.settings.grace_seconds
-            self._thread.loop.call_soon_threadsafe(self._start_grace, grace)
+            self._thread.loop.call_soon_threadsafe(self._depart, at_once)
 
     def stop(self) -> None:
         """Runs once Celery's pool has ended its tasks."""
@@ -134,7 +135,7 @@ class Node:
         if stuck := self.slots.stuck():
             with suppress(PoolError, TimeoutError):  # their shares come back once this process is gone
                 self._thread.run(self._ledger.let_lapse(stuck, _GONE_MS), _GONE_MS / 2000)
-            _exit("Some tools would not stop; their actions were reported.", int(self.slots.broken))
+            self.departure.exit("Some tools would not stop; their actions were reported.", int(self.slots.broken))
 
     def cancel(self, ids: list[str]) -> None:
         self._thread.start(self._admin.cancel(ids, signed("celery", "revoked")))
@@ -155,7 +156,7 @@ class Node:
         self.slots.after_upkeep(upkeep, abandoned)
 
     def _wait_to_join(self) -> None:
-        """Waits out an outage, as a running worker does. A wrong password or policy ends the worker."""
+        """Waits out an outage, as a running worker does. An unsafe Redis or a wrong setting ends the worker."""
         settings = self.member.settings
         store = connect(settings.address, patience=0, timeout=_keeper_timeout(settings.lease_seconds))
         for tries in itertools.count():
@@ -173,14 +174,15 @@ class Node:
     async def _join(self, store: Store) -> None:
         settings = self.member.settings
         self._ledger, self._admin = WorkLedger(store, self.member), AdminLedger(store)
+        await check_redis(store, settings)
         await self._ledger.join()
-        for finding in await check_server(store):
-            if finding.level == "problem" and finding.check != "replication":  # upkeep follows that
-                _log.warning("%s %s", finding.message, finding.remedy)
+        must_inform = await needs_info(store)
         self._events = EventPublisher(self._app, Feed(store, "events", self.member.name), self.hostname)
         self._keeper = Keeper(self._ledger, self, settings.lease_seconds)
         chores: list[Coroutine[Any, Any, None]] = [self._keeper.run(), self._events.run()]
         chores.append(stay_present(settings.address, self.member.name))
+        if must_inform:
+            chores.append(keep_informed(store))
         self._chores = [asyncio.create_task(chore) for chore in chores]
 
     async def _sign_off(self, keeper: Keeper) -> None:
@@ -200,25 +202,17 @@ class Node:
         if self._keeper is not None:
             self._keeper.due_in(seconds)
 
-    def _start_grace(self, grace: float) -> None:
+    def _depart(self, at_once: bool) -> None:
         self._due_in(0)
         self.wake_hub()  # or it would see the signal only at its next timer
+        if at_once:
+            return self.departure.cut_short()
+        grace = self.member.settings.grace_seconds
         if running := self.slots.running():
             _log.info("Leaving: %d running calls have %g s to finish.", running, grace)
-        self._thread.loop.call_later(grace, self.slots.abandon)
-        last = threading.Timer(grace + _EXIT_SECONDS, _exit, ("The shutdown hung; leases will lapse.", 1))
-        last.daemon = True
-        last.start()
+        self.departure.begin(grace, self.member.tools.values())
 
 
 def _keeper_timeout(lease_seconds: float) -> float:
     """A dead connection must be given up well within a lease."""
     return min(SOCKET_TIMEOUT, max(0.5, lease_seconds / 4))
-
-
-def _exit(why: str, code: int) -> None:
-    """Python would wait for every tool's thread."""
-    _log.warning("Exiting now. %s", why)
-    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
-        stream.flush()
-    os._exit(code)

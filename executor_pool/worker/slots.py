@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..ledger.work import Membership, Upkeep
+from ..tools.tool import KILL_MARGIN
 from .engine import Hooks
 from .intake import Intake
 from .runtime import Runtime
@@ -75,8 +76,16 @@ class Slots(ABC):
     def after_upkeep(self, upkeep: Upkeep, abandoned: list[str]) -> None: ...
 
     @abstractmethod
+    def running_writes(self) -> int:
+        """How many writes run here, and are still within their timeouts."""
+
+    @abstractmethod
+    def hand_back(self) -> None:
+        """Stops the calls that are safe to repeat."""
+
+    @abstractmethod
     def abandon(self) -> None:
-        """The grace period is over."""
+        """Stops every call."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -126,6 +135,14 @@ class ThreadSlots(Slots):
         if upkeep.stops or lost:
             self._on_loop(self._engine.stop, upkeep.stops, lost)
         self._check_lost_slots()
+
+    def running_writes(self) -> int:
+        now, writes = time.monotonic(), [each for each in list(self._engine.attempts) if each.is_write]
+        timely = (each for each in writes if now < each.claim.asked_at + each.tool.options.timeout + KILL_MARGIN)
+        return sum(not each.lingered for each in timely)
+
+    def hand_back(self) -> None:
+        self._on_loop(self._engine.hand_back)
 
     def abandon(self) -> None:
         self._on_loop(self._engine.abandon)

@@ -215,7 +215,7 @@ _WAITS = {
     "stuck": "it waits under the ordered limit {limit} until {behind}, whose outcome is unknown, is settled",
     "review": "a worker is checking the call's values",
     "memory": "Redis has too little memory left for the tool's large outputs",
-    "replicas": "Redis has fewer replicas than EXECUTOR_POOL_REPLICAS asks for",
+    "replicas": "Redis has fewer replicas than the pool waits for",
     "slot": "it waits for a free worker slot",
 }
 

@@ -5,6 +5,7 @@ import re
 import kubernetes_validate
 import pytest
 
+from executor_pool.tools.options import Options
 from tests.support.processes import ROOT
 
 from .stack import compose_config, compose_services, make_passwords
@@ -54,8 +55,8 @@ def test_every_process_of_the_pool_has_the_file_store(services):
         assert ("files", folder) in [(volume["source"], volume["target"]) for volume in service["volumes"]]
 
 
-def test_stop_periods_cover_the_grace(services, pods):
-    needed = flag(services["worker"]["command"], "--grace") + 10
+def test_stop_periods_cover_the_grace_and_a_write(services, pods):
+    needed = max(flag(services["worker"]["command"], "--grace"), Options.model_fields["timeout"].default) + 10
     assert int(services["worker"]["stop_grace_period"].removesuffix("s")) >= needed
     assert pods["worker"]["terminationGracePeriodSeconds"] >= needed
 
@@ -95,6 +96,6 @@ def test_the_autoscaler_names_the_workers_and_flower(manifests, pods):
     namespace = re.search(r"^namespace: (\S+)", (ROOT / "deploy/kubernetes/kustomization.yaml").read_text(), re.M)[1]
     assert asked["url"].startswith(f"http://flower.{namespace}.svc:{service['ports'][0]['port']}/")
     assert service["selector"] == manifests["Deployment", "flower"]["spec"]["template"]["metadata"]["labels"]
-    assert scaler["minReplicaCount"] == 0
+    assert scaler["minReplicaCount"] == 0 and scaler["fallback"]["behavior"] == "currentReplicasIfHigher"
     assert "replicas" not in manifests["Deployment", scaler["scaleTargetRef"]["name"]]["spec"]
     assert int(asked["targetValue"]) <= flag(pods["worker"]["containers"][0]["command"], "--concurrency")

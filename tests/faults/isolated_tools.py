@@ -67,6 +67,7 @@ def spawn(name: str) -> None:
 
 
 registry.add(spawn, isolation="process")
+registry.add(spawn, name="spawn_read", effect="read", isolation="process")
 registry.add(spawn, name="brief_spawn", isolation="process", timeout=0.5)
 
 

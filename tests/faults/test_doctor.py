@@ -1,11 +1,19 @@
-"""`executor-pool doctor`, and the warnings at a worker's start."""
+"""`executor-pool doctor`, and the checks at a worker's start."""
 
 import json
+from contextlib import nullcontext
 
+import pytest
 from typer.testing import CliRunner
 
 from executor_pool.cli import app
+from executor_pool.ledger.connection import connect
+from executor_pool.ledger.fitness import check_redis
+from executor_pool.settings import Settings
+from planner_client import ConfigError
+from planner_client.redis.address import Address
 from tests.support.pool import Pool
+from tests.support.processes import wait_for
 
 from .conftest import TOOLS
 
@@ -17,6 +25,36 @@ def doctor(url, namespace="empty"):
     for finding in json.loads(done.stdout):
         found[finding["check"]] = found.get(finding["check"], "") + "{level}: {message} {remedy}\n".format(**finding)
     return done.exit_code, found
+
+
+@pytest.mark.parametrize(
+    ("options", "settings", "remedy"),
+    [
+        ((), (), "Set `appendonly yes`"),
+        (("--save", "60 1"), ['rename-command CONFIG ""'], "Set `appendonly yes`"),
+        ((), ["user default on nopass ~* &* +@all -info"], "Set `appendonly yes`"),
+        (("--appendonly", "yes", "--maxmemory-policy", "volatile-lru"), (), "Set `maxmemory-policy noeviction`"),
+        (("--appendonly", "yes"), (), None),
+        ((), ["user default on nopass ~* &* +@all -info -config"], None),
+    ],
+)
+async def test_a_redis_that_is_known_to_lose_data_is_refused(start_redis, options, settings, remedy):
+    store = connect(Address.resolve(start_redis(*options, settings=settings).url, "empty"))
+    with pytest.raises(ConfigError, match=f"{remedy}.*EXECUTOR_POOL_ALLOW_DATA_LOSS") if remedy else nullcontext():
+        await check_redis(store, Settings())
+    await check_redis(store, Settings(allow_data_loss=True))
+    await store.close()
+
+
+def test_a_worker_leaves_a_stock_redis_untouched_until_it_has_a_replica(start_redis, tmp_path):
+    server = start_redis("--repl-diskless-sync-delay", "0")
+    with Pool(server.url, tmp_path, allow_data_loss="") as pool:
+        worker = pool.worker(TOOLS, wait=False)
+        assert worker.popen.wait(60) == 1 and "Set `appendonly yes`" in worker.log and "Traceback" not in worker.log
+        assert server.client().keys() == []
+        start_redis("--replicaof", "127.0.0.1", server.port)
+        wait_for(lambda: server.client().info("replication")["connected_slaves"])
+        pool.worker(TOOLS)
 
 
 def test_the_doctor_follows_a_pool_from_sick_to_well(start_redis, tmp_path):
@@ -48,7 +86,7 @@ def test_the_doctor_follows_a_pool_from_sick_to_well(start_redis, tmp_path):
 
 def test_the_doctor_names_a_worker_of_another_format(start_redis):
     server = start_redis()
-    about = {"slots": 1, "running": 0, "pool": "threads", "queues": ["default"], "group": "g", "format": 3}
+    about = {"slots": 1, "running": 0, "pool": "threads", "queues": ["default"], "group": "g", "format": 4}
     server.client().zadd("empty:workers", {"next@host#1": 2**50})
     server.client().set("empty:worker:next@host#1", json.dumps(about))
     assert "these workers use another: next@host" in doctor(server.url)[1]["format"]

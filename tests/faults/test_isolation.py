@@ -96,19 +96,22 @@ def test_a_call_that_kills_its_process_ends_after_a_few_tries_and_harms_no_other
     assert ending(neighbour) == ("succeeded", None, 1)
 
 
-def test_the_end_of_the_grace_kills_both_nodes_processes_and_reports_their_calls(pool, client):
+def test_the_end_of_the_grace_kills_reads_and_spares_writes_until_sigquit(pool, client):
     worker = pool.processes[0]
     read, write = begin(pool, client, "hog", "last_read"), begin(pool, client, "hog_write")
-    assert worker.stop() == 0
+    worker.signal(signal.SIGTERM)
+    wait_for(lambda: read.state().status == "queued")
+    assert read.state().attempts == 0 and write.state().status == "running" and worker.alive
+    worker.signal(signal.SIGQUIT)
+    worker.popen.wait(60)
     assert ending(write) == ("unknown", "worker_shutdown", 1)
-    assert (read.state().status, read.state().attempts) == ("queued", 0)
     assert not any(is_running(effect["pid"]) for effect in pool.effects("lifespan"))
 
 
 def test_the_second_node_leaves_when_the_first_is_killed(redis_server, tmp_path):
     with Pool(redis_server.url, tmp_path, grace_seconds=0) as pool, pool.sync_client() as client:
         worker = start(pool)
-        begin(pool, client, "spawn")
+        begin(pool, client, "spawn_read", "spawn")
         worker.signal(signal.SIGKILL)
         wait_for_its_processes_to_end(pool, "spawn")
         wait_for(

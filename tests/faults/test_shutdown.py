@@ -26,19 +26,25 @@ def test_sigterm_claims_nothing_more_and_finishes_what_runs_with_its_leases_rene
     assert leaver.popen.wait(60) == 0
 
 
-def test_when_the_grace_ends_reads_go_back_with_their_checkpoints_and_writes_end_unknown(pool, client):
+def test_when_the_grace_ends_reads_go_back_with_their_checkpoints_and_writes_get_their_timeouts(pool, client):
     # With so long a lease, nothing here can come back by its lapse.
     leaver = pool.worker(TOOLS, "--grace", 0.2, lease_seconds=600)
     reads = [begin(pool, client, name) for name in ("read", "one_at_a_time")]
     writes = [begin(pool, client, name) for name in ("write", "sync_write")]
     resumed = [begin(pool, client, "resume", save_when_stopped=late) for late in (False, True)]
+    endless = begin(pool, client, "timed_write")
+    leaver.signal(signal.SIGTERM)
+    leaver.wait_for_log("Waiting for")
     other = pool.worker(TOOLS, lease_seconds=600)
-    assert leaver.stop() == 0
+    assert [handle.result(60).output for handle in resumed] == [{"page": 1}, {"page": 2}]
+    assert ending(endless) == ("unknown", "timeout", 1)
+    pool.release("write")
+    pool.release("sync_write")
+    assert leaver.popen.wait(60) == 0
     pool.release("read")
     pool.release("one_at_a_time")
     assert [handle.result(60).output for handle in reads] == [{"pid": other.pid, "attempt": 1}] * 2
-    assert [ending(handle) for handle in writes] == [("unknown", "worker_shutdown", 1)] * 2
-    assert [handle.result(60).output for handle in resumed] == [{"page": 1}, {"page": 2}]
+    assert [handle.result(60).output for handle in writes] == [{"pid": leaver.pid, "attempt": 1}] * 2
 
 
 def test_sigquit_skips_the_grace(pool, client):

@@ -56,6 +56,7 @@ registry.add(wait_async, name="brief_read", effect="read", timeout=0.3, max_atte
 registry.add(wait_async, name="brief_write", timeout=0.3)
 registry.add(wait_sync, name="sync_read", effect="read")
 registry.add(wait_sync, name="sync_write")
+registry.add(wait_sync, name="timed_write", timeout=2)
 registry.add(wait_sync, name="one_at_a_time", effect="read", concurrency=1)
 registry.add(wait_sync, name="brief_one_at_a_time", effect="read", concurrency=1, timeout=0.3, max_attempts=1)
 registry.add(append, name="elsewhere", queue="other")

@@ -8,7 +8,7 @@ import pytest
 from planner_client import RedisUnavailable
 from tests.support.processes import eventually, wait_for
 
-from .conftest import TOOLS, finding, metric, opened
+from .conftest import TOOLS, ask, finding, metric, opened
 from .lag import Lag
 
 QUICK_SYNC = ("--repl-diskless-sync-delay", "0")
@@ -152,7 +152,7 @@ def test_a_new_worker_can_lower_the_number_to_zero_and_then_nothing_waits(start_
         assert "unprotected" in finding(pool, "replication")[1]
 
 
-async def test_by_default_a_batch_waits_once_and_without_wait_or_a_replica_the_pool_goes_on(start_redis, tmp_path):
+async def test_by_default_a_batch_waits_once_and_without_wait_the_pool_goes_on(start_redis, tmp_path):
     master = start_redis(*QUICK_SYNC)
     with opened(master.url, tmp_path) as pool:
         worker = pool.worker(TOOLS)
@@ -181,6 +181,8 @@ async def test_by_default_a_batch_waits_once_and_without_wait_or_a_replica_the_p
         replica.process.freeze()
         wait_for(lambda: "has confirmed nothing" in finding(pool, "replication")[1])
         replica.kill()
+        wait_for(lambda: pool.ops.status().replicas == 0)
+        ask(pool, "forget-replicas", "--by", "on-call")
         assert pool.planner.call("pay", {"order_id": "no replica"}, timeout=60).ok
         worker.wait_for_log("Redis has no replica in step")
         assert finding(pool, "replication")[0] == "problem"

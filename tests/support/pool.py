@@ -22,6 +22,7 @@ class Pool:
             "PYTHONPATH": str(ROOT),
             "COLUMNS": "200",
             "TEST_FOLDER": str(folder),
+            "EXECUTOR_POOL_ALLOW_DATA_LOSS": "true",  # scratch servers keep nothing on disk
             **_variables({"redis_url": url, "namespace": self.namespace, **settings}),
         }
 

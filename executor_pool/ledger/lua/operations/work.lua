@@ -4,6 +4,11 @@
 -- Reply: {due_in, put_off, claimed = [{id, action, input, checkpoint, memory, review, rival}]}.
 -- Sent again, it changes nothing more, and returns the same actions.
 
+-- The replica that did not confirm this claim may be the master now, and start the same writes.
+if request.claim and server.is_cut_off() and call('EXISTS', prefix .. 'lease:' .. request.claim.lease) == 1 then
+  return redis.error_reply(server.CUT_OFF)
+end
+
 local put_off = request.reports and reports.take(request.reports, not request.urgent) or NONE
 local pieces = {}
 if request.claim then

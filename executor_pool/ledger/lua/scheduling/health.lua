@@ -1,5 +1,6 @@
 --@include lanes
--- Whether a tool may start at all: its pause, its circuit breaker, and Redis's room for its outputs.
+--@include reserve
+-- Whether a tool may start at all: its pause, its circuit breaker, Redis's replicas, and room for its outputs.
 --
 -- `health` holds {paused, output_bytes, failures, open_till, trips, probe} for each tool that is not
 -- simply well. With `breaker_per`, the last four are in `breaker:<tool>|<circuit>` for each key.
@@ -7,11 +8,12 @@
 local health = {}
 do
   local LONGEST_OPENING = 12  -- times the first
-  local LOOK_AGAIN = 250      -- ms, for what waits on a probe or on memory
+  local LOOK_AGAIN = 250      -- ms, for what waits on a probe, a replica or memory
   local MOST_DIVERTED = 50
   local LARGE_OUTPUT, LARGEST_OUTPUT = 16384, 1048576
   -- Large outputs stop well short of the share at which submits are refused, so that small calls go on.
   local MEMORY_SHARE, MEMORY_SHARE_OF_ONE = 0.6, 0.7
+  local HELD_OUTPUT, MEMORY_SHARE_OF_HELD = 65536, 0.9
 
   local function is_keyed(circuit) return string.find(circuit, '|', 1, true) end
   local function circuit_of(action) return lanes.tool_of(action) .. (action.circuit and '|' .. action.circuit or '') end
@@ -42,6 +44,15 @@ do
     health.save(tool)
   end
 
+  -- Whether an attempt's output is stored now. If `may_put_off`, its worker holds a large one until there is room.
+  function health.takes_output(action, bytes, may_put_off)
+    health.saw_output(lanes.tool_of(action), bytes)
+    if bytes < LARGE_OUTPUT then return true end
+    if may_put_off and bytes > HELD_OUTPUT and not reserve.has_room(MEMORY_SHARE_OF_HELD, bytes, action.id) then return false end
+    reserve.use(bytes, action.id)
+    return true
+  end
+
   local is_new = per_call(function(tool) return journal.counted(tool, 'attempts') == 0 end)
 
   -- Whether the outputs of `count` more attempts might not fit. A tool that has yet to return may return the most.
@@ -51,15 +62,16 @@ do
     local bytes = known or (is_new(tool) and LARGEST_OUTPUT)
     if not bytes then return false end
     local running = journal.counted(tool, 'running') - journal.counted(tool, 'hold_deferred') - journal.counted(tool, 'hold_poll') + count
-    if running == 1 then return known and server.would_pass(MEMORY_SHARE_OF_ONE, known) end
+    if running == 1 then return known and not reserve.has_room(MEMORY_SHARE_OF_ONE, known) end
     return server.would_pass(MEMORY_SHARE, running * bytes)
   end
 
-  -- 'paused', 'breaker' or 'memory' while `count` calls like this one may not start.
+  -- 'paused', 'breaker', 'replicas' or 'memory' while `count` calls like this one may not start.
   function health.obstacle(action, count)
     local tool, breaker = lanes.tool_of(action), health.breaker_of(action)
     if health.of(tool).paused then return 'paused' end
     if breaker.open_till and (breaker.open_till > now or breaker.probe or count > 1) then return 'breaker' end
+    if server.is_cut_off() and (catalog.rules(tool) or NONE).effect ~= 'read' then return 'replicas' end
     if lacks_memory(tool, count) then return 'memory' end
   end
 
@@ -67,7 +79,7 @@ do
   -- that cannot fall back are parked, as are those of one key's breaker.
   function health.park(action, reason)
     local tool, breaker = lanes.tool_of(action), health.breaker_of(action)
-    local contender, till = tool, reason == 'memory' and now + LOOK_AGAIN
+    local contender, till = tool, reason ~= 'paused' and now + LOOK_AGAIN
     if reason == 'breaker' then
       till = not breaker.probe and breaker.open_till
       if action.circuit or catalog.rules(tool).fallback then contender, till = lanes.of(action), till or now + LOOK_AGAIN end
