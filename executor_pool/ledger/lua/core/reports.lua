@@ -7,8 +7,6 @@
 
 local reports = {}
 do
-  local LARGE_OUTPUT, MEMORY_SHARE = 65536, 0.9
-
   local function note(action, report)
     if report.checkpoint then actions.set_payload(action, 'checkpoint', report.checkpoint) end
     if report.late_start then gates.recount(action, now + tonumber(report.late_start)) end
@@ -29,10 +27,7 @@ do
     -- The worker then holds on to the outcome through a failover, and gives it to the new master.
     if action and (report.kind or report.checkpoint) and action.effect ~= 'read' then server.replicate() end
     if action and action.lease == report.lease then
-      if report.output then
-        health.saw_output(lanes.tool_of(action), #report.output)
-        if may_put_off and #report.output > LARGE_OUTPUT and server.would_pass(MEMORY_SHARE, #report.output) then return false end
-      end
+      if report.output and not health.takes_output(action, #report.output, may_put_off) then return false end
       past.note_report(action, report)
       if action.status == 'running' then
         if report.misjudged then review.void(action) end

@@ -14,7 +14,12 @@ for _, new in ipairs(request.new) do
   names[#names + 1] = name or new.blob
 end
 if request.url == '' and #missing > 0 then
-  if server.would_pass(MEMORY_SHARE, bytes) then return '{"full":true}' end
+  if actions.load(request.action) then  -- they are of a call that was accepted
+    if not reserve.has_room(MEMORY_SHARE, bytes, request.action) then return '{"full":true}' end
+    reserve.use(bytes, request.action)
+  elseif server.would_pass(MEMORY_SHARE, bytes) then
+    return '{"full":true}'
+  end
   server.note_stored(bytes)
 end
 

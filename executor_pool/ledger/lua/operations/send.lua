@@ -33,6 +33,7 @@ local function send(sent)
 end
 
 if server.lacks_replicas() then return redis.error_reply(server.NO_REPLICAS) end
+if server.is_cut_off() then return redis.error_reply(server.CUT_OFF) end
 server.replicate(true)
 local replies = {}
 for i, sent in ipairs(request) do replies[i] = encode(send(sent)) end

@@ -36,7 +36,7 @@ do
   end
 
   -- Remembers about the largest of a tool's recent outputs, if that is large.
-  function health.saw_output(tool, bytes)
+  local function note_output(tool, bytes)
     local state = health.of(tool)
     if bytes < LARGE_OUTPUT and not state.output_bytes then return end
     bytes = math.max(bytes, math.floor(0.9 * (state.output_bytes or 0)))
@@ -46,7 +46,7 @@ do
 
   -- Whether an attempt's output is stored now. If `may_put_off`, its worker holds a large one until there is room.
   function health.takes_output(action, bytes, may_put_off)
-    health.saw_output(lanes.tool_of(action), bytes)
+    note_output(lanes.tool_of(action), bytes)
     if bytes < LARGE_OUTPUT then return true end
     if may_put_off and bytes > HELD_OUTPUT and not reserve.has_room(MEMORY_SHARE_OF_HELD, bytes, action.id) then return false end
     reserve.use(bytes, action.id)
