@@ -1,7 +1,7 @@
 """What all of a client's loops share: batches of requests to the ledger, and the renewal of their leases."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import Any, cast
@@ -9,11 +9,12 @@ from typing import Any, cast
 from ._inbox import Bell, Inbox
 from .core.batcher import Batcher
 from .core.errors import PoolError, PoolFull, RedisUnavailable
-from .core.wire import RunSpec
+from .core.wire import Heard, RunSpec
 from .judging.catalog import Catalog, ToolSpec
 from .ledger import loops
 from .ledger.operations import RunAway, checked, once_back
 from .redis.store import Store
+from .turns.hearing import heard_in
 
 _LONGEST_BETWEEN_RENEWALS = 1.0
 _LEASES_TO_A_REQUEST = 1000
@@ -28,22 +29,43 @@ class Link:
         self._leases: dict[int, set[str]] = {}
         """By their length in milliseconds. Each length has one of `_renewers`."""
         self._renewers: set[asyncio.Task[None]] = set()
+        self._salt: str | None = None
+        """The pool's, once its ledger has asked for the words of a message."""
         self._closed = False
         self.offers: dict[str, tuple[list[ToolSpec], Catalog]] = {}
         """By `DriverView.rights`: the tools that a run is offered, and the catalog that they are from."""
         self.published: set[tuple[str, str]] = set()
         """The names and figures of the models' limits that the ledger has had from this client."""
 
-    async def send(self, request: loops.SendRequest, size: int) -> loops.Sent:
+    async def send(self, request: loops.SendRequest, text: str) -> loops.Sent:
         """If the run is in the audit and slow to come back, the message is stored to wait for it."""
         self.check_open()
-        try:
-            reply = await once_back(partial(self._sends.add, request, size), _SECONDS_FOR_A_RETURN)
-        except RunAway:
-            reply = await self._sends.add({**request, "may_wait": True}, size)
+
+        async def add(heard: Heard) -> Any:
+            whole: loops.SendRequest = {**request, "heard": heard}
+            size = 2 * len(text) + len(heard.get("words", ""))
+            try:
+                return await once_back(partial(self._sends.add, whole, size), _SECONDS_FOR_A_RETURN)
+            except RunAway:
+                return await self._sends.add({**whole, "may_wait": True}, size)
+
+        reply = await self._with_words(text, add)
         if reply.get("full"):
             raise PoolFull("Redis has used 80% of its maxmemory, so the message was not stored. Send it again later.")
         return cast(loops.Sent, checked(reply))
+
+    async def hear(self, specs: list[RunSpec], text: str) -> None:
+        """Adds a user's message to the run's past, and to no loop."""
+        self.check_open()
+        await self._with_words(
+            text, lambda heard: once_back(partial(loops.hear, self.store, specs, heard), self.store.patience)
+        )
+
+    async def _with_words(self, text: str, ask: Callable[[Heard], Awaitable[Any]]) -> Any:
+        """A message's words are digested only once the ledger has asked for them, so only where rules read them."""
+        while "salt" in (reply := await ask(heard_in(text, self._salt))):
+            self._salt = reply["salt"]
+        return reply
 
     async def drive(self, request: loops.DriveRequest, size: int = 0) -> Any:
         self.check_open()

@@ -132,6 +132,12 @@ class Run(Caller):
         """
         return await chat.send(self._scope, await as_text(self._scope, message), agent=agent, key=key, user=user)
 
+    async def heard(self, message: MessageContent) -> None:
+        """Tells the rules what the user has said, where the loop is your own. Never give it a model's words."""
+        await self._scope.connection.link.hear(
+            self._scope.specs, chat.checked_text(await as_text(self._scope, message))
+        )
+
     async def interrupt(self) -> bool:
         """Ends the turn that is under way, and cancels its calls. False if there is none.
 

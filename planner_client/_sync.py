@@ -100,6 +100,8 @@ class SyncRun(_SyncCaller[Run]):
     It starts or continues the run, in any state but cancelled. One with a `key` that the run has seen is not
     added again. Without `agent`, the run keeps the one that it has. The calls that answer it are made for `user`.
     """
+    heard = blocking(Run.heard)
+    """Tells the rules what the user has said, where the loop is your own. Never give it a model's words."""
     interrupt = blocking(Run.interrupt)
     """Ends the turn that is under way, and cancels its calls. False if there is none.
 

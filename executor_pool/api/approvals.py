@@ -42,6 +42,12 @@ class Decision(TypedDict):
     at: float | None
 
 
+class Ruling(TypedDict):
+    rule: str
+    facts: list[str]
+    """Sentences that say where each value came from that the rule asks about."""
+
+
 @described
 class Approval(TypedDict):
     """A call that awaits a person's decision, or has had one. Times are Unix seconds."""
@@ -53,6 +59,8 @@ class Approval(TypedDict):
     """What the tool itself asks to have approved."""
     role: str | None
     """Who may decide, while the call waits."""
+    rules: list[Ruling]
+    """Those that ask for the approval."""
     status: Status
     tool: str
     arguments: Any
@@ -117,6 +125,7 @@ def _approval(record: ActionRecord) -> Approval:
         request=record.request or 1,
         summary=record.summary,
         role=record.role,
+        rules=[Ruling(rule=each.rule, facts=each.facts) for each in record.rulings if each.otherwise == "ask"],
         status=record.status,
         tool=record.tool,
         arguments=record.arguments,

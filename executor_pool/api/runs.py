@@ -50,6 +50,11 @@ class CancelRun(CloseRun):
     reason: Reason = None
 
 
+class Heard(CloseRun):
+    text: Annotated[str, Field(min_length=1)]
+    """The user's own words, and never a model's."""
+
+
 class UndoRun(CloseRun):
     wait: Wait = USUAL_WAIT
 
@@ -99,6 +104,14 @@ async def open_run(request: Request, run_id: str, rules: RunRules) -> Run:
 async def get_run(request: Request, run_id: str, query: Annotated[RunQuery, fastapi.Query()]) -> Run:
     """Says what the run has spent, which is nothing if it was never opened."""
     return await _answer(await planner_of(request).run(run_id, tenant=query.tenant))
+
+
+@router.post("/v1/runs/{run_id}/heard")
+async def hear(request: Request, run_id: str, body: Heard) -> Run:
+    """Tells the policy's rules what the user has said, where the loop is your own."""
+    run = await planner_of(request).run(run_id, tenant=body.tenant)
+    await run.heard(body.text)
+    return await _answer(run)
 
 
 @router.post("/v1/runs/{run_id}/close")

@@ -63,7 +63,7 @@ def _why(record: ActionRecord) -> str:
         role = record.waiting if record.role == "user" else record.role and f"needs the role {record.role}"
         request = None if record.request == 1 else f"request {record.request}"
         summary, arguments = (codec.clean(each, 500) for each in (record.summary or "", to_json(record.arguments)))
-        return "\n".join(filter(None, (request, summary, role, arguments)))
+        return "\n".join(filter(None, (request, summary, *map(str, record.rulings), role, arguments)))
     links = (("called by", record.parent_id), ("undoes", record.undoes), ("undone by", record.undone_by))
     notes = [f"{name} {other}" for name, other in links if other]
     notes += [name for kind, name in (("dismissal", "dismissed"), ("erasure", "erased")) if kind in record.decisions]
@@ -79,6 +79,7 @@ def _facts(record: ActionRecord) -> Iterator[tuple[str, object]]:
     yield "request", record.request
     yield "summary", record.summary
     yield "role", record.role
+    yield "rules", "\n".join(map(str, record.rulings))
     yield "progress", record.progress and _json(codec.present(**record.progress))
     if record.error and record.status.ended:
         yield "error", f"{record.error.code}: {record.error.message}"

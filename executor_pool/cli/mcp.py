@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from planner_client.core.calls import Call, check_planner
+from planner_client.core.calls import Call, check_label, check_planner
+from planner_client.core.codec import present
 from planner_client.core.errors import ConfigError
 
 from ..settings import Settings
@@ -24,6 +25,7 @@ def mcp(
     planner: Annotated[str | None, typer.Option(help="Over stdio, the planner to act as. Default: mcp.")] = None,
     tenant: Annotated[str | None, typer.Option(help="Over stdio, the tenant of every call.")] = None,
     user: Annotated[str | None, typer.Option(help="Over stdio, the user of every call.")] = None,
+    run: Annotated[str | None, typer.Option(help="Over stdio, the id of the run of every call.")] = None,
     http: Annotated[bool, typer.Option("--http", help="Serve streamable HTTP at /mcp, not stdio.")] = False,
     tokens: Annotated[Path | None, typer.Option(help="For --http: a TOML file of planners' bearer tokens.")] = None,
     host: Annotated[str | None, typer.Option(help="For --http. Default: 127.0.0.1.")] = None,
@@ -44,8 +46,10 @@ def mcp(
         raise ConfigError("--tokens, --host, --port and --allowed-host go with --http.")
     if http and (planner or not tokens):
         raise ConfigError("Over HTTP a bearer token names the planner: give --tokens FILE, and no --planner.")
-    if http and (tenant, user) != (None, None):
-        raise ConfigError("--tenant and --user are for stdio. Over HTTP, bind the token, and name the user in _meta.")
+    if http and (tenant, user, run) != (None, None, None):
+        raise ConfigError("--run, --tenant and --user are for stdio. Over HTTP, bind the token, and use _meta.")
+    if run is not None:
+        check_label("A run's id", run)
     Call("", tenant=tenant, user=user)
     check_planner(planner := "mcp" if planner is None else planner)
     settings = Settings.load(redis_url=redis_url, namespace=namespace)
@@ -60,7 +64,7 @@ def mcp(
     access = Access(settings.redis_url, settings.namespace)
     if known is None:
         identity = Identity("planner", planner, (tenant,) if tenant else None)
-        asyncio.run(transports.serve_stdio(access, wait, identity, user))
+        asyncio.run(transports.serve_stdio(access, wait, identity, present(user=user, run=run)))
         return
     with listen(host or "127.0.0.1", _PORT if port is None else port) as listener:
         app = transports.http_app(access, wait, known, listener.getsockname()[0], allowed_host or [])

@@ -7,6 +7,8 @@ from planner_client.core.files import is_stowed
 from planner_client.core.results import MILLIONTHS, Error, Status, describe_wait
 from planner_client.judging.defaults import filled, pinned_for
 
+from .rulings import Ruling
+
 
 @dataclass(frozen=True)
 class Decision:
@@ -74,6 +76,8 @@ class ActionRecord:
     undoes: str | None = None
     undone_by: str | None = None
     user: str | None = None
+    rulings: list[Ruling] = field(default_factory=list)
+    """The rules that it has not passed."""
     _behind: str | None = field(default=None, repr=False, compare=False)
     """The action ahead of it in an ordered line."""
     _state: dict[str, Any] = field(repr=False, compare=False)
@@ -129,6 +133,7 @@ class ActionRecord:
             parent_id=state.get("parent"),
             undoes=state.get("undoes"),
             undone_by=state.get("undone_by"),
+            rulings=list(map(Ruling.of, state.get("rulings", ()))),
             _behind=(view.get("waiting") or {}).get("behind"),
             _state={**state, "input": given} if given else state,
         )

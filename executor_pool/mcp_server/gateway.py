@@ -30,15 +30,19 @@ Request = ServerRequestContext[Any]
 
 _META = "executor-pool/"
 _NEAR_META = re.compile(r"executor\W?_?pool[\W_](?P<option>\w{1,30})|(idempotency[_-]?)?key", re.IGNORECASE)
-_OPTIONS = (*CallOptions.__annotations__, "wait")
+_OPTIONS = (*CallOptions.__annotations__, "wait", "run")
 
 
 class Gateway:
     def __init__(
-        self, access: Access, wait: float, identify: Callable[[Request], Identity], user: str | None = None
+        self,
+        access: Access,
+        wait: float,
+        identify: Callable[[Request], Identity],
+        fixed: Mapping[str, str] | None = None,
     ) -> None:
-        """With `user`, every request is that user's."""
-        self._access, self._wait, self._identify, self._user = access, wait, identify, user
+        """`fixed` has the `user` and the `run` of every request, if the server is for one."""
+        self._access, self._wait, self._identify, self._fixed = access, wait, identify, fixed or {}
         self.server: Server[Any] = Server(
             "executor-pool",
             version=version("executor-pool"),
@@ -60,8 +64,9 @@ class Gateway:
         try:
             options = _options(request.meta or {})
             wait = options.pop("wait", self._wait)
-            if self._user and options.setdefault("user", self._user) != self._user:
-                raise ConfigError("This server acts for one user, so _meta cannot name another.")
+            for name, value in self._fixed.items():
+                if options.setdefault(name, value) != value:
+                    raise ConfigError(f"This server acts for one {name}, so _meta cannot name another.")
             if params.name not in (replies.RESULT.name, replies.CANCEL.name):
                 return await self._start(request, planner, params.name, arguments, options, wait)
             ticket = await planner.find(str(arguments.get("id")).strip(), options.get("user"))
@@ -74,7 +79,9 @@ class Gateway:
     async def _start(
         self, request: Request, planner: Planner, tool: str, arguments: Any, options: dict[str, Any], wait: float
     ) -> types.CallToolResult:
-        ticket = await planner.submit(tool, arguments, from_model=not options.get("key"), **options)
+        ticket = await planner.submit(
+            tool, arguments, options.pop("run", None), from_model=not options.get("key"), **options
+        )
         if request.request and (end_turn := request.request.scope.get(END_TURN)):
             end_turn()
         try:

@@ -21,8 +21,8 @@ from .shares import Shares
 PATH = "/mcp"
 
 
-async def serve_stdio(access: Access, wait: float, identity: Identity, user: str | None) -> None:
-    server = Gateway(access, wait, lambda request: identity, user).server
+async def serve_stdio(access: Access, wait: float, identity: Identity, fixed: dict[str, str]) -> None:
+    server = Gateway(access, wait, lambda request: identity, fixed).server
     try:
         async with stdio_server() as (read, write):
             await server.run(Watched(read, access.waits.leave), write, server.create_initialization_options())

@@ -35,6 +35,7 @@ from .replayer import Replayer, corrected
 from .reports import AuditStatus, Export, ExportFormat, RunSummary, sum_up
 from .tenancy import check_one_tenant
 from .trail import Trail
+from .trial import RuleTrial, try_policy
 
 Outcome = Literal["succeeded", "failed"]
 
@@ -364,6 +365,10 @@ class Operator:
     async def set_policy(self, file: str | Path | None, *, by: str | None = None, reason: str | None = None) -> bool:
         """Puts a policy file in force, or lifts the policy. Returns whether that changed anything."""
         return await self._ledger.set_policy(None if file is None else read_policy(Path(file)), signed(by, reason))
+
+    async def try_policy(self, file: str | Path, *, since: float | None = None) -> list[RuleTrial]:
+        """What a policy file would have denied, asked or logged of the calls in the audit. It changes nothing."""
+        return await try_policy(self._ledger.store, self._trail, read_policy(Path(file)), since)
 
     async def _replay(
         self, action_id: str, arguments: Arguments, allow_unknown: bool, signature: dict[str, str]

@@ -90,6 +90,8 @@ class SyncOperator(Blocking[Operator], Closing):
     """Goes back to the figures in the tools' code."""
     set_policy = blocking(Operator.set_policy)
     """Puts a policy file in force, or lifts the policy. Returns whether that changed anything."""
+    try_policy = blocking(Operator.try_policy)
+    """What a policy file would have denied, asked or logged of the calls in the audit. It changes nothing."""
 
     def __init__(
         self, url: str | None = None, *, namespace: str | None = None, database_url: str | None = None

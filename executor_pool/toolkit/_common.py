@@ -19,7 +19,8 @@ def register(
     defaults: ToolOptions,
     schema: dict[str, Any] | None = None,
 ) -> None:
-    options: ToolOptions = {**defaults, **given}
+    """What these tools return comes from outside, so each is untrusted unless it or its user says otherwise."""
+    options: ToolOptions = {"untrusted": True, **defaults, **given}
     registry.add(function, schema=schema, **options)
 
 

@@ -87,7 +87,9 @@ def send_email(
         return {"message_id": message_id, "recipients": everyone}
 
     about = f"Send an e-mail. It may go only to {allowed.shown}."
-    register(registry, send, options, {"name": "send_email", "description": about, "effect": "write"})
+    register(
+        registry, send, options, {"name": "send_email", "description": about, "effect": "write", "untrusted": False}
+    )
 
 
 class _Recipients:

@@ -152,7 +152,7 @@ def write_file(registry: Registry, root: str | Path, **options: Unpack[ToolOptio
         folders.of(ctx).write(path, source, overwrite=overwrite)
         return {"path": path, "size": source.size if isinstance(source, File) else len(source)}
 
-    register(registry, write_file, options, {"effect": "idempotent"})
+    register(registry, write_file, options, {"effect": "idempotent", "untrusted": False})
 
 
 def _bytes_of(content: str, encoding: str) -> bytes:

@@ -78,7 +78,7 @@ async def send(
         head=dumps(new_head()),
     )
     request.update(cast(SendRequest, present(agent=agent, user=sender["user"], by_driver=by_driver or None)))
-    sent = await run.connection.link.send(request, 2 * len(text))
+    sent = await run.connection.link.send(request, text)
     run.stored.pin(sent["ref"])
     return sent["cursor"]
 

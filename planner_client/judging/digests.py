@@ -3,12 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import islice
 from typing import Any
 
+from ..core import codec
 from .values import canonical
 
 MOST_WORDS = 8000
@@ -16,6 +18,7 @@ MOST_WORDS = 8000
 MOST_VALUES = 5000
 """Of one output."""
 _MOST_GIVEN = 1000
+_DIGEST_CHARS = 12
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # scripts in which each character counts as a word
 _LETTERS = rf"[^\W{_UNSPACED}]++"
@@ -70,11 +73,15 @@ def _texts_of(value: Any) -> dict[str, None]:
     return dict.fromkeys(leaf if type(leaf) is str else spelled(leaf) for leaf in leaves if leaf is not None)
 
 
+def cut(digests: str) -> list[str]:
+    return [digests[at : at + _DIGEST_CHARS] for at in range(0, len(digests), _DIGEST_CHARS)]
+
+
 class Digests:
-    """Each digest has 12 characters. A text of them is cut up by that length in runs/past.lua."""
+    """All digests have one length, so several are joined with nothing between them. `cut` and past.lua part them."""
 
     def __init__(self, salt: str) -> None:
-        self._salted = blake2b(salt.encode(), digest_size=6)
+        self._salted = blake2b(salt.encode(), digest_size=_DIGEST_CHARS // 2)
 
     def of(self, text: str) -> str:
         digest = self._salted.copy()
@@ -103,6 +110,9 @@ class Digests:
 
         One that is made up of pieces of the arguments is left out: the tool may only have tidied what it was given.
         """
+        if isinstance(output, str) and output.startswith(("{", "[")):  # many tools return their JSON as text
+            with suppress(codec.NotJSON):
+                output = codec.decode(output)
         given = set(_PIECE.findall(" ".join(_texts_of(list(arguments.values()))).lower()))
         texts, found = _texts_of(output), []
         for text in islice(texts, MOST_VALUES):

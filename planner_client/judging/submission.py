@@ -15,6 +15,7 @@ from ..core.errors import ConfigError
 from ..core.masking import Secrets
 from ..core.wire import CallRequest, Fault, Input, Likeness, RunSpec
 from .catalog import Catalog, ToolSpec
+from .checks import checks_of, left_to_worker
 from .defaults import (
     Defaults,
     as_accepted,
@@ -189,7 +190,7 @@ class Submission:
         if spec and not rejection:
             context = context_of(action, given)
             judge = Judge(spec, arguments, context, catalog.salt, secrets=self.secrets)
-            shown, rejection = judge.shown, self._apply_terms(request, judge, given)
+            shown, rejection = judge.shown, self._apply_terms(request, judge, given, catalog)
             if spec.fallback and not rejection:
                 _add_fallback(action, given, catalog.tools.get(spec.fallback), context, catalog.salt)
         else:
@@ -237,7 +238,7 @@ class Submission:
                 rejection = Fault(code="invalid_arguments", message=invalid_arguments(spec.name, faults))
         return arguments, rejection
 
-    def _apply_terms(self, request: CallRequest, judge: Judge, given: Input) -> Fault | None:
+    def _apply_terms(self, request: CallRequest, judge: Judge, given: Input, catalog: Catalog) -> Fault | None:
         action, spec = request["action"], judge.spec
         action["revision"], action["fingerprint"] = spec.revision, judge.fingerprint()
         if judge.defaults:
@@ -247,7 +248,7 @@ class Submission:
         is_fresh = self.replay or "start_at" in request or "delay" in request
         cached_ms = math.ceil(spec.cache_for * 1000) if spec.cache_for and not is_fresh else None
         try:
-            if spec.by_worker or self.rival:
+            if spec.by_worker or self.rival or left_to_worker(catalog, spec, action):
                 self._leave_to_worker(action, judge, cached_ms)
                 return None
             if spec.key:
@@ -262,6 +263,8 @@ class Submission:
                 _add_subjects(action, judge)
             if spec.approval and judge.needs_approval():
                 request["needs_approval"] = True
+            if not catalog.rules.is_empty and (checks := checks_of(catalog, action, [judge])):
+                request["rules"] = checks
         except Unworkable as error:
             return unworkable(spec.name, error)
         except ConfigError:  # the pool has checked its expressions, so this one is of a later release

@@ -63,7 +63,7 @@ do
       return admission.refused('full', whole(config.max_open) .. ' actions are waiting or running. Let the backlog drain, '
         .. 'or raise EXECUTOR_POOL_MAX_OPEN on the workers.')
     end
-    rejection = rejection or budgets.reserve(action)
+    rejection = rejection or hooks.ask('permits', item) or budgets.reserve(action)
 
     -- Only a run remembers a rejection under its key.
     if rejection and (action.replay_of or not action.run) then action.caller_key = nil end
@@ -109,7 +109,8 @@ do
 
     -- A planner learns nothing of a tool that it may not call, not even what was wrong with the call.
     if catalog.rules(action.tool) then rejection = forbidden(action, action.tool) or rejection end
-    rejection = rejection or fault or catalog.oversized(action.tool, action.uses) or (has_features and hooks.ask('objects', item))
+    rejection = rejection or fault or policy.omission(item) or catalog.oversized(action.tool, action.uses)
+      or (has_features and hooks.ask('objects', item))
 
     if action.tool_key and not rejection then
       holder, question, rejection = matching.by_tool_key(item)

@@ -9,6 +9,7 @@ local function erase(id)
   local action = actions.load(id)
   if action then
     if removal.obstacle(action) then return removal.obstacle(action) end
+    if action.run then past.erase(action.run) end
     removal.drop_payloads(action)
     removal.scrub(action, request.private, tostring)
     action.erasure = action.erasure or signature

@@ -9,6 +9,7 @@ local function erase(ref)
   local holds_any = run and (archive.has_contents(run) or (request.is_final and run.subjects))
   if request.dry_run then return holds_any and 'erased' or 'missing' end
   removal.announce('run ' .. ref)  -- the audit may have what Redis has not
+  if run and run.parent then past.erase(ref) end
   if run then archive.erase_contents(run) end
   if run and request.is_final then
     runs.forget_subjects(run)

@@ -1,7 +1,7 @@
 -- Adds messages to runs' inboxes, once for each key, and starts the loops that do not exist.
 --
 -- Request: a list of `SendRequest`, see planner_client/ledger/loops.py.
--- Reply: for each {ref, cursor = that of the message's event}, {full} or {error}.
+-- Reply: for each {ref, cursor = that of the message's event}, {full}, {error}, or {salt} to ask for its words.
 
 local MEMORY_SHARE = 0.8  -- the rest is for the runs that were accepted to finish in
 
@@ -15,6 +15,8 @@ local function send(sent)
     return refused('This key already belongs to a message with another text. Give each message a key of its own.')
   end
   if cursor then return {ref = ref, cursor = cursor} end
+  local question = past.question_about(sent.heard)
+  if question then return question end
   if server.would_pass(MEMORY_SHARE, 2 * #sent.message) then return {full = true} end
   local run, loop, has_mail = runs.open_record(sent.runs), loops.load(ref), archive.has_mail(ref)
   if loops.is_cancelled(ref) then return refused('The run ' .. run.id .. ' was cancelled, and takes no more messages. Use a new id.') end

@@ -74,6 +74,7 @@ do
     archive.clear(run.ref)
     archive.drop_leads(run.ref)
     call('UNLINK', archive.mail_key(run.ref))
+    runs.note_lost_values(run)  -- in past.lua
     run.files = nil
     archive.mark_present(run)
     if meta.archives then archive.ask_for_copy(run) else call('ZREM', archive.TO_COPY, run.ref) end

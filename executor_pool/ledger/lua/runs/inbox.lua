@@ -1,4 +1,5 @@
 --@include archive
+--@include past
 -- Adding messages to a loop's inbox. `sent` is a `SendRequest`: see planner_client/ledger/loops.py.
 --
 -- While a run is away, its messages wait in the hash `run-mail:<ref>`, since only the archive knows the keys that it has seen.
@@ -34,6 +35,7 @@ do
       run_events.add(loop, sent.event)
       call('HSET', loops.key(loop.ref), 'key ' .. sent.key, loop.last_event .. ' ' .. sent.text_digest)
     end
+    if sent.heard then past.hear(loop.ref, sent.heard) end
     loops.touch(loop)
     step_actions.wake(loop)
     return loop.last_event

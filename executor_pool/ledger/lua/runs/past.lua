@@ -8,7 +8,7 @@
 -- Its field `said` has the digests of the latest words in their order, to find phrases in.
 --
 -- The rest is in the runs' records:
---   untrusted   {order, tool}: calls after the one of that `order` may follow a stranger's text. It is on each ancestor too.
+--   untrusted   {order, at, tool}: calls after the one of that `order` may follow a stranger's text. It is on each ancestor too.
 --   tally       by tool, {calls that succeeded, calls that began and may take effect}
 --   sums        by total, {its sum as text, how many of the calls that began are in it, calls whose amount is unknown}
 --   unseen      {reads, writes, values}: what went by while no past was kept, or was too much to keep
@@ -33,7 +33,8 @@ do
     return owner
   end
 
-  function past.key(ref) return prefix .. 'run-seen:' .. ref end
+  table.insert(runs.CONTENTS, 'run-seen:')
+  local function key_of(ref) return prefix .. 'run-seen:' .. ref end
 
   local function note_unseen(owner, what)
     if (owner.unseen or NONE)[what] then return end
@@ -52,7 +53,8 @@ do
 
   -- Gives digests new sources. `change(sources, at)` gets a page of the old ones, and returns the new for one of them.
   local function update(owner, text, change)
-    local key, all, added = past.key(owner.ref), cut(text), 0
+    if owner.away then return note_unseen(owner, 'values') end
+    local key, all, added = key_of(owner.ref), cut(text), 0
     for from = 1, #all, TO_A_COMMAND do
       local sources, fields = call('HMGET', key, unpack(all, from, math.min(#all, from + TO_A_COMMAND - 1))), {}
       for at = 1, #sources do
@@ -60,7 +62,6 @@ do
       end
       if fields[1] then added = added + call('HSET', key, unpack(fields)) end
     end
-    if added == 0 then return end
     owner.seen = (owner.seen or 0) + added
     runs.touch(owner)
     server.note_stored(64 * added)
@@ -92,7 +93,7 @@ do
   end
 
   local function has_phrase(owner, words)
-    local said, at = call('HGET', past.key(owner.ref), 'said') or '', 0
+    local said, at = call('HGET', key_of(owner.ref), 'said') or '', 0
     repeat at = find(said, words, at + 1, true) until not at or at % DIGEST == 1
     return at
   end
@@ -101,7 +102,7 @@ do
   -- `sought` is as `Digests.sought` makes it.
   function past.origin(owner, sought, tool)
     if sought == '' then return NONE, false end
-    local sources, first_word = unpack(call('HMGET', past.key(owner.ref), sub(sought, 1, DIGEST), sub(sought, DIGEST + 1, 2 * DIGEST)))
+    local sources, first_word = unpack(call('HMGET', key_of(owner.ref), sub(sought, 1, DIGEST), sub(sought, DIGEST + 1, 2 * DIGEST)))
     local is_said = has(first_word, '@') and (#sought == 2 * DIGEST or has_phrase(owner, sub(sought, DIGEST + 1)))
     return {said = is_said and true or nil, trusted = trusted_tool(sources) or nil,
       untrusted = sources and string.match(sources, ' !(%S+)') or nil, stored = has(sources, '~') and true or nil},
@@ -113,7 +114,7 @@ do
   local function mark(ref, tool)
     for _, run in ipairs(runs.chain(ref)) do
       if not run.untrusted then
-        run.untrusted = {order = (meta.order or 0) + 0, tool = tool}
+        run.untrusted = {order = (meta.order or 0) + 0, at = now, tool = tool}
         runs.touch(run)
       end
     end
@@ -140,7 +141,9 @@ do
   -- The mark that bears on the call. What the model wrote before it could read the stranger's text is not in doubt.
   function past.mark_on(action)
     for _, run in ipairs(runs.chain(action.run)) do
-      if run.untrusted and (action.order or math.huge) > run.untrusted.order then return run.untrusted end
+      -- The order starts again in a Redis that was emptied.
+      local since = run.untrusted
+      if since and not (action.order and action.order <= since.order and action.submitted_at <= since.at) then return since end
     end
   end
 
@@ -151,13 +154,14 @@ do
 
   function past.hear(ref, heard)
     if heard.files then mark(ref) end
-    if not (heard.words and policy.reads_past()) then return end
-    local owner = past.owner_of(ref)
+    local owner = heard.words and policy.reads_past() and past.owner_of(ref)
+    if not owner then return end
     update(owner, heard.words, function(sources, at)
       return not has(sources[at], '@') and string.gsub(sources[at] or '', ' ~', '') .. ' @'
     end)
-    local said, message = call('HGET', past.key(owner.ref), 'said') or '', string.rep('.', DIGEST) .. heard.words
-    if sub(said, -#message) ~= message then call('HSET', past.key(owner.ref), 'said', sub(said .. message, -MOST_SAID_CHARS)) end
+    if owner.away then return end
+    local said, message = call('HGET', key_of(owner.ref), 'said') or '', string.rep('.', DIGEST) .. heard.words
+    if sub(said, -#message) ~= message then call('HSET', key_of(owner.ref), 'said', sub(said .. message, -MOST_SAID_CHARS)) end
   end
 
   -- Counts ---------------------------------------------------------------------------------------------------------
@@ -354,17 +358,19 @@ do
 
   -- Forgetting -----------------------------------------------------------------------------------------------------
 
-  -- Forgets the values that the run has seen and, `with_counts`, what its calls add up to. Rules then find those unknown.
-  function past.erase(ref, with_counts)
+  -- The run's contents have ended. Its mark and its counts stay, or losing them would widen a right.
+  function runs.note_lost_values(run)
+    if not run.seen then return end
+    run.seen = nil
+    note_unseen(run, 'values')
+  end
+
+  -- Forgets all values of the past that the run shares, since nothing tells which came from one call or sub-run.
+  function past.erase(ref)
     local owner = past.owner_of(ref)
-    if not (owner and (owner.seen or (with_counts and owner.tally))) then return end
-    call('UNLINK', past.key(owner.ref))
-    note_unseen(owner, 'values')
-    owner.seen = nil
-    if with_counts and owner.ref == ref then
-      owner.tally, owner.sums = nil, nil
-      note_unseen(owner, 'writes')
-    end
+    if not (owner and owner.seen) or owner.away then return end
+    call('UNLINK', key_of(owner.ref))
+    runs.note_lost_values(owner)
     runs.touch(owner)
   end
 end

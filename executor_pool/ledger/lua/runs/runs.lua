@@ -228,6 +228,7 @@ do
       run.open, run.spent.waiting, live.away, live.rests, live.leaves = live.open, live.spent.waiting, nil, nil, nil
     end
     if has_begun_anew then
+      if live.tally or live.unseen then run.unseen = {reads = true, writes = true} end  -- two pasts do not add up
       for name, value in pairs(live) do run[name] = run[name] or value end
       for _, kind in ipairs({'calls', 'cost', 'ms'}) do run.spent[kind] = run.spent[kind] + live.spent[kind] end
       run.active_at, run.closed_at = now, run.cancelled and run.closed_at or live.closed_at
