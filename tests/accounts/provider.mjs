@@ -11,8 +11,8 @@ const [library, port, redirectUrl, seconds] = process.argv.slice(2);
 const { default: Provider } = await import(library);
 const SCOPES = ["events", "notes", "notes.write"];
 const settings = { seconds: Number(seconds), down: false, slow_ms: 0, refuses: false };
-const users = {}; // by name: {refreshes, revoked}
-const noted = (name) => (users[name] ??= { refreshes: 0, revoked: 0 });
+const users = {}; // by name: {refreshes, revoked, unanswered}
+const noted = (name) => (users[name] ??= { refreshes: 0, revoked: 0, unanswered: 0 });
 const stored = new Map();
 const issued = [];
 
@@ -63,6 +63,7 @@ provider.use(async (context, next) => {
   if (context.oidc?.params?.grant_type !== "refresh_token" || context.status !== 200) return;
   noted(context.oidc.account.accountId).refreshes += 1;
   await sleep(settings.slow_ms); // the old token is spent, and the new one has not arrived
+  if (context.req.socket.destroyed) noted(context.oidc.account.accountId).unanswered += 1;
 });
 const oauth = provider.callback();
 

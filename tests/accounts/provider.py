@@ -31,7 +31,7 @@ class Provider:
         assert process.alive, process.log
 
     def control(self, **request):
-        """Changes the settings that provider.mjs lists. Returns each user's `refreshes`, and grants `revoked`."""
+        """Changes the settings that provider.mjs lists. Returns its counts for each user."""
         return httpx.post(f"{self.url}/control", json=request, verify=_TLS, timeout=60).json()
 
     def consent(self, link, name, **form):

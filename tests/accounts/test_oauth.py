@@ -69,7 +69,7 @@ def test_many_calls_at_once_spend_a_refresh_token_once(app, provider):
         provider.control(forget="AccessToken", user="bob", slow_ms=300)
         results = [result for _, result in app.call_many([Call("add_event", user="bob")] * 20)]
         assert {(result.output, result.attempts) for result in results} == {("bob", 1)}
-        assert provider.control()["bob"] == {"refreshes": refreshes, "revoked": 0}
+        assert provider.control()["bob"] == {"refreshes": refreshes, "revoked": 0, "unanswered": 0}
 
 
 def test_a_token_is_refreshed_as_it_runs_out_and_outlasts_the_providers_outage(app, provider):
