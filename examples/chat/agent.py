@@ -21,12 +21,12 @@ def decide(prompt: Prompt) -> Reply:
             return Reply(f"Order {output['order']} is {output['parcel']}, and should reach you in two or three days.")
         return Reply(output)
     replies = [json.loads(message.text) for message in prompt.messages if message.role == "tool"]
-    if "never mind" in last.text.lower() and replies and replies[-1]["status"] == "awaiting_approval":
+    if "never mind" in last.text.lower() and replies and replies[-1]["status"] in ("awaiting_approval", "queued"):
         return Reply("I will withdraw it.", [ToolCall("cancel_call", {"id": replies[-1]["id"]})])
     if not (order := re.search(r"\b[A-Z]\d+\b", last.text)):
         return Reply(HELP)
     if "refund" in last.text.lower():
-        return Reply("A colleague must approve that refund.", [ToolCall("refund", {"order": order[0]})])
+        return Reply("Please confirm that refund.", [ToolCall("refund", {"order": order[0]})])
     return Reply("Let me look.", [ToolCall("find_order", {"order": order[0]})])
 
 

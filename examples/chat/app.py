@@ -1,32 +1,36 @@
 """A support chat. It keeps nothing itself, so it can be killed at any moment, and any number of it can run.
 
-    pip install fastapi python-multipart uvicorn
-    executor-pool dev examples/chat/tools.py       # Redis, a worker, and Flower to approve refunds in
+    pip install '.[accounts,api]'
+    executor-pool dev examples/chat/tools.py                  # Redis, a worker and Flower
+    uvicorn --app-dir examples/chat wallet:app --port 8001    # a made-up provider, for customers to connect
     uvicorn --app-dir examples/chat app:app --timeout-graceful-shutdown 1   # then open http://127.0.0.1:8000
 
-It has no login: whoever knows a chat's random id can read it. In your own app, derive the run from the session.
+It has no login: whoever knows a chat's random id can read it, and a customer is a random cookie. In your own app,
+derive the run and the user from the session.
 nginx.conf shows what a reverse proxy needs.
 """
 
 import asyncio
 import json
+import secrets
 import time
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import quote
 from uuid import UUID
 
 from agent import support
-from fastapi import Depends, FastAPI, Form, Query, UploadFile
-from fastapi.responses import JSONResponse, Response, StreamingResponse
+from fastapi import Depends, FastAPI, Form, Query, Request, UploadFile
+from fastapi.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, ValidationError
 
-from planner_client import Client, File, FilesUnavailable, NotFound, PoolError, PoolFull, RedisUnavailable, Run
+from planner_client import Client, File, FilesUnavailable, NotFound, PoolError, PoolFull, RedisUnavailable, Refused, Run
 
 PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # not SVG, which can hold a script
+PROMPT = ("role", "request", "summary", "account", "connect_url")  # what a call asks of its customer
 
 client = Client(planner="chat")
 
@@ -49,12 +53,29 @@ async def lifespan(app):
         await asyncio.wait([planners])
 
 
-async def run_of(chat: UUID) -> Run:
-    return client.run(str(chat))
+async def customer_of(request: Request) -> str:
+    return request.state.customer
+
+
+Customer = Annotated[str, Depends(customer_of)]
+
+
+async def run_of(chat: UUID, customer: Customer) -> Run:
+    return client.run(str(chat), user=customer)
 
 
 Chat = Annotated[Run, Depends(run_of)]
 app = FastAPI(lifespan=lifespan)
+
+
+@app.middleware("http")
+async def log_in(request: Request, call_next):
+    """The cookie is SameSite=Lax, so another site cannot post a confirmation with it."""
+    request.state.customer = request.cookies.get("customer") or secrets.token_hex(16)
+    response = await call_next(request)
+    if not request.cookies.get("customer"):
+        response.set_cookie("customer", request.state.customer, max_age=365 * 86400, httponly=True, samesite="lax")
+    return response
 
 
 @app.exception_handler(PoolError)
@@ -76,6 +97,20 @@ async def stop(run: Chat):
     await run.interrupt()
 
 
+@app.post("/calls/{action_id}/{verdict}")
+async def decide(customer: Customer, action_id: str, verdict: Literal["approve", "deny"], request: int):
+    await getattr(client, verdict)(action_id, user=customer, request=request)
+
+
+@app.get("/connected", response_class=PlainTextResponse)
+async def connected(customer: Customer, request: Request):
+    """Where the provider sends a customer back to."""
+    try:
+        return f"Your {await client.connect(str(request.url), user=customer)} is connected. You can close this tab."
+    except Refused as refusal:
+        return str(refusal)
+
+
 @app.get("/chats/{chat}/files/{file_id}")
 async def download(run: Chat, file_id: str):
     for message in await run.messages():
@@ -91,30 +126,43 @@ async def download(run: Chat, file_id: str):
 
 
 @app.get("/chats/{chat}/events")
-async def follow(run: Chat, after: str | None = None, seconds: Annotated[float, Query(gt=0, le=25)] = 25):
+async def follow(run: Chat, customer: Customer, after: str | None = None, seconds: Annotated[float, Query(gt=0, le=25)] = 25):
     """The stream ends before a proxy would take it for idle, and so the page can tell a dead line from a quiet chat."""
-    lines = (f"data: {json.dumps(event)}\n\n" async for event in events_for(run, after, seconds))
+    lines = (f"data: {json.dumps(event)}\n\n" async for event in events_for(run, customer, after, seconds))
     unbuffered = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
     return StreamingResponse(lines, media_type="text/event-stream", headers=unbuffered)
 
 
-async def events_for(run, cursor, seconds):
+async def events_for(run, customer, cursor, seconds):
     """The chat so far unless there is a cursor, then its events for some seconds, and then where to go on."""
     if cursor is None:
         messages = await run.messages()
         cursor, stop = messages.cursor, (await run.state()).stop if messages else "final_answer"
-        yield {"kind": "all", "cursor": cursor, "stop": stop, "messages": [for_page(message) for message in messages]}
+        shown = [for_page(message) | prompt_for(customer, await state_of(message)) for message in messages]
+        yield {"kind": "all", "cursor": cursor, "stop": stop, "messages": shown}
     deadline = time.monotonic() + seconds
     try:
         async with aclosing(run.events(after=cursor)) as events:
             while True:
                 event = await asyncio.wait_for(anext(events), deadline - time.monotonic())
                 cursor = event.cursor
-                yield for_page(event)
+                yield for_page(event) | prompt_for(customer, event)
     except TimeoutError:
         yield {"kind": "pause", "cursor": cursor}
     except NotFound:  # the browser was away for so long that those events are gone
         yield {"kind": "pause", "cursor": None}
+
+
+async def state_of(message):
+    """Where a message's call stands, if it has not ended."""
+    is_open = message.action_id and message.status and not message.status.ended
+    return await client.handle(message.action_id).state() if is_open else None
+
+
+def prompt_for(customer, told):
+    """What a call's event or state asks of its own customer. Whoever else reads the chat is shown none of it."""
+    prompt = {name: getattr(told, name) if told and told.user == customer else None for name in PROMPT}
+    return {**dict.fromkeys(set(PROMPT) - {"role"}), "prompt": prompt}
 
 
 def for_page(said):

@@ -26,12 +26,14 @@ def shop(module_pool, tmp_path_factory):
     pool, port = module_pool, free_port()
     command = (sys.executable, "-m", "uvicorn", "--app-dir", "examples/chat", "app:app", "--port", str(port))
     locations = (ROOT / "examples/chat/nginx.conf").read_text().replace(":8000", f":{port}")
-    pool.worker("examples/chat/tools.py", wait=False)
     shop = SimpleNamespace(start=lambda: pool.start(*command), server=pool.start(*command), pool=pool)
     shop.port = start_nginx(pool, tmp_path_factory.mktemp("nginx"), locations)
     shop.url = f"http://shop.test:{shop.port}/"
+    shop.local_url, shop.wallet_port = f"http://127.0.0.1:{shop.port}", free_port()  # OAuth takes no other plain HTTP
+    urls = {"SHOP_URL": shop.local_url, "WALLET_URL": f"http://127.0.0.1:{shop.wallet_port}"}
+    pool.worker("examples/chat/tools.py", wait=False, env=urls, secret_key="ab" * 32)
     flags = ("--host-resolver-rules=MAP shop.test 127.0.0.1", "--no-proxy-server")
-    with open_browser(*flags) as browser, open_tab(browser, shop.url) as (shop.page, shop.faults):
+    with open_browser(*flags) as browser, open_tab(browser, (shop.url, shop.local_url)) as (shop.page, shop.faults):
         wait_for(lambda: is_listening(port))
         yield shop
 
@@ -82,9 +84,9 @@ def test_an_open_page_recovers_after_the_proxy_has_answered_502(shop, page):
 
 def test_a_reload_keeps_the_calls_arguments_and_the_text_so_far(page):
     say(page, "Refund order A1")
-    expect(page.locator(".tool")).to_have_text("refund (order A1): awaits approval")
+    expect(page.locator(".tool > p")).to_have_text("refund (order A1): awaits your confirmation")
     page.reload()
-    expect(page.locator(".tool")).to_have_text("refund (order A1): awaits approval")
+    expect(page.locator(".tool > p")).to_have_text("refund (order A1): awaits your confirmation")
     say(page, "Never mind")
     page.wait_for_function("log.innerText.includes('I will')")
     page.reload()
@@ -93,9 +95,36 @@ def test_a_reload_keeps_the_calls_arguments_and_the_text_so_far(page):
     expect(page.locator(".tool")).to_contain_text(["refund (order A1): cancelled", "cancel_call"])
 
 
+def test_a_customer_confirms_a_refund_and_connects_a_wallet(shop, page):
+    shop.pool.start(sys.executable, "-m", "uvicorn", "--app-dir", "examples/chat", "wallet:app", "--port", shop.wallet_port)
+    page.goto(shop.local_url)
+    say(page, "Refund order C3")
+    expect(page.locator(".tool")).to_contain_text('refund(order="C3")')
+    press(page, "Confirm")
+    for _ in range(2):
+        expect(page.locator(".tool > p")).to_have_text("refund (order C3): needs your wallet")
+        page.reload()
+    events = f"{shop.local_url}/chats/{page.url[-32:]}/events?seconds=0.1"
+    for strangers in (httpx.get(events).text, httpx.get(f"{events}&after=0").text):
+        assert "refund" in strangers and "authorize" not in strangers
+
+    wait_for(lambda: is_listening(shop.wallet_port))
+    with page.context.expect_page() as opened:
+        page.get_by_role("link", name="Connect your wallet").click()
+    opened.value.get_by_label("Your name").fill("Ann")
+    press(opened.value, "Allow")
+    expect(opened.value.locator("body")).to_contain_text("Your wallet is connected.")
+    opened.value.close()
+    expect(page.locator(".assistant").last).to_have_text("Order C3 was refunded to the wallet of Ann.")
+
+    say(page, "Refund order D4")
+    press(page, "Decline")
+    expect(page.locator(".assistant").last).to_have_text("The user denied this call.")
+
+
 def test_stop_ends_the_turn_and_its_call_and_the_chat_goes_on(page):
     say(page, "Refund order B2")
-    expect(page.locator(".tool")).to_contain_text("awaits approval")
+    expect(page.locator(".tool")).to_contain_text("awaits your confirmation")
     press(page, "Stop")
     for _ in range(2):
         expect(page.locator(".notice")).to_have_text("You stopped the answer.")

@@ -1,4 +1,6 @@
 // Draws the conversation. Whatever a user, a model or a tool wrote goes in as text, and never as markup.
+import { reasonOf } from "./outbox.js";
+
 const [scroller, log, unsent] = ["main", "#log", "#unsent"].map((name) => document.querySelector(name));
 const bubbles = new Map();
 let height = scroller.clientHeight;
@@ -62,11 +64,26 @@ function inWords(text) {
   }
 }
 
-function showCall({ call_id, tool, arguments: given, status, text }) {
+// What a call asks of the customer, as a status in words and the controls to answer with.
+function asked(actionId, { role, request, summary, account, connect_url } = {}) {
+  if (connect_url) return [`needs your ${account}`, element("a", { href: connect_url, target: "_blank", rel: "noreferrer" }, `Connect your ${account}`)];
+  if (role !== "user") return [];
+  const note = element("p", {}, summary);
+  const answer = (verdict) => async () => {
+    const reply = await fetch(`calls/${actionId}/${verdict}?request=${request}`, { method: "POST" }).catch(() => null);
+    if (reply?.ok) controls.remove();
+    else note.textContent = `${summary}\n${await reasonOf(reply)}`;
+  };
+  const controls = element("div", {}, note, element("button", { onclick: answer("approve") }, "Confirm"), element("button", { onclick: answer("deny") }, "Decline"));
+  return ["awaits your confirmation", controls];
+}
+
+function showCall({ call_id, action_id, tool, arguments: given, status, text, prompt }) {
+  const [wish, controls] = asked(action_id, prompt);
   const shown = bubble("tool", `call ${call_id}`);
   shown.dataset.about ??= inWords(given ?? "{}");
-  const title = element("p", {}, element("b", {}, tool), " (", element("bdi", {}, shown.dataset.about), `): ${STATUSES[status] ?? status ?? "running"}`);
-  shown.replaceChildren(title, element("p", {}, ["succeeded", "awaiting_approval"].includes(status) ? "" : text));
+  const title = element("p", {}, element("b", {}, tool), " (", element("bdi", {}, shown.dataset.about), `): ${wish ?? STATUSES[status] ?? status ?? "running"}`);
+  shown.replaceChildren(title, controls ?? element("p", {}, ["succeeded", "awaiting_approval"].includes(status) ? "" : text));
 }
 
 export const show = {
