@@ -126,7 +126,9 @@ async def download(run: Chat, file_id: str):
 
 
 @app.get("/chats/{chat}/events")
-async def follow(run: Chat, customer: Customer, after: str | None = None, seconds: Annotated[float, Query(gt=0, le=25)] = 25):
+async def follow(
+    run: Chat, customer: Customer, after: str | None = None, seconds: Annotated[float, Query(gt=0, le=25)] = 25
+):
     """The stream ends before a proxy would take it for idle, and so the page can tell a dead line from a quiet chat."""
     lines = (f"data: {json.dumps(event)}\n\n" async for event in events_for(run, customer, after, seconds))
     unbuffered = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}

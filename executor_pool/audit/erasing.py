@@ -29,6 +29,7 @@ _KEPT_OF_AN_EVENT = (
     "start_at",
 )
 _AT_ONCE = 500
+_ITS_USER = "its user"  # in place of the name of a user who decided on their own call
 
 
 def erase(connection: Connection, namespace: str, signatures: Mapping[str, Row]) -> None:
@@ -51,7 +52,7 @@ def erase(connection: Connection, namespace: str, signatures: Mapping[str, Row])
             connection.execute(delete(TAGS).where(TAGS.c.namespace == namespace, TAGS.c.id.in_(unrecorded)))
         if actions:
             _erase_actions(connection, namespace, actions, signatures)
-            _erase_events(connection, namespace, ids)
+            _erase_events(connection, namespace, {row["id"]: loads(row["state"]).get("user") for row in actions})
             connection.execute(delete(TEXTS).where(*(TEXTS.c[name] == bindparam(name) for name in TEXT_KEY)), actions)
             personal = TAGS.c.kind.not_in(("joined", "source"))
             connection.execute(delete(TAGS).where(TAGS.c.namespace == namespace, TAGS.c.id.in_(ids), personal))
@@ -78,6 +79,8 @@ def _erase_actions(connection: Connection, namespace: str, actions: list[Row], s
         state = {name: value for name, value in loads(row["state"]).items() if name not in PRIVATE["fields"]}
         for name in PRIVATE["signed"]:
             state.get(name, {}).pop("reason", None)
+        if state.get("approval", {}).get("is_user"):
+            state["approval"]["by"] = _ITS_USER
         if "error" in state:
             state["error"]["message"] = PRIVATE["message"]
         signature = state.setdefault("erasure", signatures[row["id"]])
@@ -88,13 +91,17 @@ def _erase_actions(connection: Connection, namespace: str, actions: list[Row], s
     connection.execute(update(ACTIONS).where(*own), changes)
 
 
-def _erase_events(connection: Connection, namespace: str, ids: list[str]) -> None:
+def _erase_events(connection: Connection, namespace: str, users: dict[str, str | None]) -> None:
+    """`users` has each action's user, by its id."""
     events, own = EVENTS.c, EVENTS.c.namespace == namespace
-    told = (own, events.action_id.in_(ids), events.data.is_not(None), events.type != "erased")
+    told = (own, events.action_id.in_(users), events.data.is_not(None), events.type != "erased")
     changes = []
-    for mark, position, text in connection.execute(select(events.mark, events.position, events.data).where(*told)):
+    query = select(events.mark, events.position, events.action_id, events.data).where(*told)
+    for mark, position, action_id, text in connection.execute(query):
         data = loads(text)
         kept = {name: data[name] for name in _KEPT_OF_AN_EVENT if name in data}
+        if "verdict" in data and data.get("by", "") == users[action_id]:
+            kept["by"] = _ITS_USER
         if "error" in data:
             kept["error"] = {"code": data["error"]["code"], "message": PRIVATE["message"]}
         changes.append({"its_mark": mark, "its_position": position, "data": dumps(kept)})

@@ -47,7 +47,9 @@ async def erase(
     without_tenant: Annotated[
         bool, typer.Option("--without-tenant", help="The subject, user or run that belongs to no tenant.")
     ] = False,
-    user: Annotated[str | None, typer.Option(help="This user's calls, schedules and conversations.")] = None,
+    user: Annotated[
+        str | None, typer.Option(help="This user's calls, schedules, conversations and credentials.")
+    ] = None,
     run_id: Annotated[str | None, typer.Option("--run", help="This run and its sub-runs.")] = None,
     planner: Annotated[str | None, typer.Option(help="Only what this planner made.")] = None,
     dry_run: DryRun = False,
@@ -70,13 +72,14 @@ def _tell(report: RemovalReport, verb: str, past: str, as_json: bool) -> None:
     if as_json:
         print_json(report)
         return
-    if not (report.actions or report.runs or report.schedules):
+    if not (report.actions or report.runs or report.schedules or report.credentials):
         say(f"Nothing to {verb}.")
     for would, did, names, noun in (
         ("cancel", "Cancelled", report.cancelled, "waiting action"),
         (verb, past, report.actions, "action"),
         (verb, past, report.runs, "run"),
         ("drop", "Dropped", report.schedules, "schedule"),
+        (verb, past, report.credentials, "credential"),
     ):
         if names:
             say(f"{f'Would {would}' if report.dry_run else did} {counted(len(names), noun)}: {_some(names)}")

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from planner_client.core.codec import present
 from planner_client.core.errors import ConfigError
 from planner_client.core.refs import Ref, only_tenant
+from planner_client.core.sealing import UserAccount
 from planner_client.judging.catalog import ToolSpec
 from planner_client.judging.schedules import ref_of
 from planner_client.ledger.operations import unschedule
@@ -21,6 +22,7 @@ from planner_client.ledger.operations import unschedule
 from ..audit.filter import Filter, runs_of, source_of
 from ..audit.history import PRIVATE
 from ..ledger.admin import AdminLedger
+from ..ledger.credentials import all_credentials, erase_credentials
 from ..ledger.records import ActionRecord
 from ..ledger.redis_files import rewrite_files
 from ..ledger.removal import RemovalLedger, joiner_id
@@ -86,6 +88,7 @@ class Eraser:
         await self._erase_runs(self._runs)  # first, so that no loop makes further calls
         await self._find_actions(has_audit)
         await self._cancel_waiting()
+        await self._erase_credentials()
         await self._erase_runs(await self._runs_that_saw(has_audit))
         await self._erase_actions()
         await self._erase_runs(self._runs, is_final=not self._report.left)
@@ -118,6 +121,7 @@ class Eraser:
         found = [(run, self._chain(ref)) for ref, run in runs.items()]
         found += [(action, []) async for _, action in self._redis.schedules()]
         found += [(call, self._chain(ref)) for ref, call in self._noted]
+        found += [(whose.fields, []) for whose in await self._credentials()]
         found += [(call, self._chain(call.get("run"))) for _, call in self._joins]
         tenants = {tenant for state, refs in found for tenant in self._owners(state, refs)}
         tenants |= {Ref.read(ref).tenant for ref in await self._runs_of_user()}
@@ -161,6 +165,28 @@ class Eraser:
             chain.append(ref)
             ref = self._parents.get(ref)
         return chain
+
+    async def _credentials(self) -> list[UserAccount]:
+        """They are a user's and a tenant's, and belong to no planner, run or subject."""
+        if self._which.planner or self._which.run_id or self._which.subject:
+            return []
+        owners = {UserAccount.read(name) async for page in all_credentials(self._ledger.store) for name in page}
+        return sorted((whose for whose in owners if self._is_meant(whose.fields, ())), key=str)
+
+    async def _erase_credentials(self) -> None:
+        """Links go first, so that none of them brings a credential back."""
+        store = self._ledger.store
+        async for names in self._redis.names("links"):
+            meant = [name for name in names if self._is_meant(UserAccount.read(f"{name}\t").fields, ())]
+            if meant and not self._report.dry_run:
+                await store.command("UNLINK", *(store.key(f"links:{name}") for name in meant))
+        owners = await self._credentials()
+        for whose in owners:
+            self._report.credentials.append(
+                f"{whose.account} of {whose.user}" + f" ({whose.tenant})" * bool(whose.tenant)
+            )
+        if not self._report.dry_run:
+            await erase_credentials(store, list(map(str, owners)))
 
     async def _drop_schedules(self) -> None:
         async for stored, action in self._redis.schedules():

@@ -36,6 +36,8 @@ class RemovalReport:
     """What matches and was left as it is, with the reason."""
     audit: str | None = None
     """The audit that was erased too, if there is one."""
+    credentials: list[str] = field(default_factory=list)
+    """Each as "<account> of <user> (<tenant>)"."""
 
     def _note(self, done: list[str], names: Iterable[str], answers: Sequence[str]) -> None:
         for name, answer in zip(names, answers, strict=True):

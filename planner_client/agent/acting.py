@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._handle import Handle
-from ..core.codec import digest
+from ..core.codec import digest, present
 from ..core.errors import NotFound, WaitTimeout
-from ..core.results import Error, Result, Status
+from ..core.results import USER, Error, Result, Status
 from ..providers.formats import ToolCall
 from ..turns.search import unwrapped
 from ..turns.turn import Answer, Execution, as_it_stands, own_answer, own_arguments, signature
@@ -19,10 +19,11 @@ from .events import call_id
 from .guards import result_digest
 from .states import PAUSES, RunState
 from .steps import Answered, CallOutcome, Head, Stop, Stopped, Thought, calls_of
-from .waiting import MOVING, Waits, first_of, request_in
+from .waiting import MOVING, Waits, first_of, may_ask_user, request_in
 
 _LONGEST_ID = 200
 _STOPPING_SECONDS = 5
+_ASKED = ("user", "role", "request", "summary", "account", "connect_url")
 _UNANSWERED = "The user has not answered this. Read what follows, and ask again if you still need to."
 
 
@@ -63,6 +64,9 @@ class Acting:
     """They go on when the turn is cut short, so that an interrupt can wait for them before it cancels their calls."""
     _questions: dict[int, str] = field(default_factory=dict)
     _has_paused: bool = False
+    _within: dict[str, list[str]] = field(default_factory=dict)
+    """The pending calls of each delegate, by its sub-run's id."""
+    _asks: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @cached_property
     def _doubts(self) -> dict[str, CallOutcome]:
@@ -199,6 +203,7 @@ class Acting:
         state = sub_run.state
         if state.stop is None or (state.stop in PAUSES and (may_ask or not state.question)):
             self.waits.add(sub_run.waits)
+            self._within[state.id] = sorted(sub_run.waits.pending)
             return self._own(delegate.name, Status.QUEUED, action_id=state.id)
         self.sub_runs[state.id] = sub_run.head
         if state.stop in (Stop.FINAL_ANSWER, Stop.SUCCESS):
@@ -212,6 +217,20 @@ class Acting:
     def _own(self, name: str, status: Status, output: str | None = None, action_id: str = "") -> Answer:
         return own_answer(Result(action_id, name, status, output))
 
+    async def asks_user(self, answer: Answer) -> bool:
+        """Whether a pending call, or one of a delegate's, asks something of the user. Its outcome then says what."""
+        run, own = self.execution.run, answer.result.id
+        for action_id in self._within.get(own, [own]) if run.user and not answer.result.status.ended else ():
+            if not may_ask_user(standing := self.waits.standings.get(action_id, "")):
+                continue
+            with suppress(NotFound):
+                state = await run.connection.handle(action_id).state()
+                if state.user == run.user and (state.account or state.role == USER):
+                    asked = {name: getattr(state, name) for name in _ASKED}
+                    self._asks[own] = present(**asked, action_id=action_id, wait=f"{action_id} {standing}")
+                    return True
+        return False
+
     def outcome(self, name: str, call: ToolCall, answer: Answer) -> CallOutcome:
         """`name` is the call's turn and position."""
         seen, result = call_outcome(name, call, answer, self.agent), answer.result
@@ -219,6 +238,8 @@ class Acting:
             number := request_in(self.waits.standings.get(result.id, ""))
         ):
             seen["request"] = number
+        if result.id in self._asks:
+            seen["asks"] = self._asks[result.id]
         return seen
 
     def outcomes(self, thought: Thought, answers: Sequence[Answer]) -> list[CallOutcome]:

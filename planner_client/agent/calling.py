@@ -34,7 +34,7 @@ from .steps import (
 from .thinking import Thinker
 from .trace import OnTrace
 from .transcript import Transcript
-from .waiting import MOVING, UNSEEN, Waits, first_of, is_open, is_pending, is_unsettled, unsettled_calls
+from .waiting import MOVING, UNSEEN, Waits, first_of, is_open, is_pending, is_unsettled, may_ask_user, unsettled_calls
 
 _QUICK_SECONDS = 0.1  # most calls have ended by then, and need not be followed
 _PATIENCE_SECONDS = 0.25  # more, before a run that waits for a call gives its place to another
@@ -84,7 +84,8 @@ class Calls:
             answer = await acting.one(position, named := acting.with_call_id(position, call))
             is_slow = acting.waits.is_busy and not answer.result.status.ended
             # The observation of a lone call is saved at once, and tells how it came out.
-            if (len(thought["calls"]) > 1 or position in acting.waiting) and not is_slow:
+            is_told = (len(thought["calls"]) > 1 or position in acting.waiting) and not is_slow
+            if await acting.asks_user(answer) or is_told:
                 saved.tell(*standing(acting.outcome(named.id, call, answer), saved.tracer.mask))
             return answer
 
@@ -224,17 +225,20 @@ class Calls:
             elif is_as_it_was:
                 is_awaited = seen.get("aside") and not seen.get("interrupted")
                 (look.waits.pending if is_awaited else look.waits.watched)[action_id] = now
-                if not is_pending(now) or before.get(action_id) in (now, UNSEEN):
+                was_told = before.get(action_id) == now or (before.get(action_id) == UNSEEN and not may_ask_user(now))
+                if was_told or not is_pending(now):
                     return None
             acting = await self._acting(None, seen)
             acting.waits.watched |= {action_id: now} if now else {}
-            fresh = acting.outcome(seen["id"], ToolCall(seen["name"]), answer := await acting.look(seen))
+            asks_user = await acting.asks_user(answer := await acting.look(seen))
+            fresh = acting.outcome(seen["id"], ToolCall(seen["name"]), answer)
             fresh |= {name: seen[name] for name in _CARRIED if name in seen}  # type: ignore[literal-required,typeddict-item]
             if answer.result.status.ended and not is_as_it_was:
                 self._ended_sub_runs |= acting.sub_runs
                 look.ended.append(fresh | {"of": action_id})
             elif seen.get("delegated"):
                 look.waits.add(acting.waits)
+                saved.tell(*(standing(fresh, saved.tracer.mask) if asks_user else ()))
             elif not answer.result.status.ended:  # it has begun to wait for something else
                 saved.tell(*standing(fresh, saved.tracer.mask))
             return None

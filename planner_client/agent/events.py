@@ -23,6 +23,7 @@ _END = f"{10**18}-0"
 
 _CURSOR = re.compile(r"0|[0-9]{1,18}-[0-9]{1,18}")
 _SHOWN_CHARS = 2000
+_SUMMARY_CHARS = 65_536  # a tool's own is never longer; a whole call may be, and its handle's state has all of it
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +45,17 @@ class RunEvent:
     action_id: str | None = None
     stop: Stop | None = None
     user: str | None = None
-    """Who sent a message."""
+    """Who sent a message; or whom a call asks for something, in the fields below."""
     request: int | None = None
     """The number of the request for approval that a call has begun to wait for."""
+    role: str | None = None
+    """It is "user" if the call's own user is to decide that request, through `client.approve` or `client.deny`."""
+    summary: str | None = None
+    """What that user is asked to confirm."""
+    account: str | None = None
+    """The account that the call's user has yet to connect."""
+    connect_url: str | None = None
+    """Where to send them for that, unless the account takes an API key. Show it to that user only."""
 
     @classmethod
     def _of(cls, cursor: str, told: dict[str, Any]) -> "RunEvent":
@@ -115,6 +124,10 @@ def standing(seen: CallOutcome, mask: Mask) -> list[Event]:
     text, status, request = shown_outcome(seen, mask), seen["status"], seen.get("request")
     about = {"tool": seen["name"], "action_id": seen["action_id"] or None, "status": status, "request": request}
     later = f" {request}" if (request or 1) > 1 else ""
+    if asks := seen.get("asks"):
+        about |= {name: value for name, value in asks.items() if name != "wait"}
+        about["summary"] = clean(mask(asks["summary"]), _SUMMARY_CHARS) if "summary" in asks else None
+        later = f" {asks['wait']}"
     return [event(kind, text, once=f"{name} {status}{later}", call_id=name, **about) for name in ids_of(seen)]
 
 

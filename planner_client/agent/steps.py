@@ -120,6 +120,8 @@ class CallOutcome(TypedDict):
     """The same of the later calls that repeated it while it was unsettled."""
     request: NotRequired[int]
     """The number of the request for approval that it awaits."""
+    asks: NotRequired[dict[str, Any]]
+    """What it asks of its user, as the fields of its `progress` event. `wait` tells that from the next."""
     sender: NotRequired[Sender]
     """For whom it was made, if it is unsettled."""
     interrupted: NotRequired[bool]

@@ -29,6 +29,11 @@ def is_pending(standing: str) -> bool:
     return standing.startswith("pending") or request_in(standing) is not None
 
 
+def may_ask_user(standing: str) -> bool:
+    """A call that waits for an account is "pending", followed by words that tell this wait from the next."""
+    return is_pending(standing) and standing != "pending"
+
+
 def is_open(standing: str) -> bool:
     return standing == MOVING or is_pending(standing)
 

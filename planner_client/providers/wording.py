@@ -34,6 +34,8 @@ _NEXT_BY_CODE = {
     "denied": "Nothing ran. Do not ask again or work round the decision; tell the user.",
     "key_conflict": "Nothing ran. This was already requested with other arguments; tell the user.",
     "approval_expired": "Nothing ran. Tell the user that nobody approved it.",
+    "not_connected": "Nothing ran. Tell the user that this needs their account to be connected.",
+    "no_user": "Nothing ran. Do not try this tool again; say that it needs a user who is logged in.",
     "retries_exhausted": "It was already retried. Use another way, or say that the tool is unavailable.",
     "output_too_large": "Ask for less at a time.",
     "skipped": "Nothing ran. Deal with the earlier call first, and call this again if it is still needed.",

@@ -1,5 +1,7 @@
 """OAuth accounts, on two workers, against a real authorization server whose refresh tokens rotate."""
 
+import json
+import sqlite3
 from urllib.parse import parse_qs, urlsplit
 
 import httpx
@@ -15,7 +17,7 @@ from ..monitor.browser import open_browser, open_tab, press
 from ..support.processes import CLI, wait_for
 from .conftest import KEY
 from .provider import diary_at
-from .support import waiting
+from .support import everything_in, waiting
 
 TOOLS = "tests.accounts.tools"
 
@@ -171,6 +173,32 @@ def test_over_http_a_user_connects_confirms_and_disconnects(site, provider):
             assert api.post(route, json={"user": "ivy", "tenant": "acme"}, headers=other).status_code == 404
             assert api.post(route, json={"user": "ivy", "request": 2}).status_code == 409
             assert api.post(route, json={"user": "ivy", "request": 1}).json()["status"] == status
+
+
+def test_no_token_is_stored_or_logged_and_erasing_takes_credentials_and_names(site, app, provider, workers):
+    for tenant, user in (("initech", "josephine"), ("initech", "kit"), ("hooli", "kit")):
+        connect(app, provider, user, tenant=tenant)
+    whose = {"tenant": "initech", "user": "josephine"}
+    app.approve((refund := app.submit("refund", {"order": "A"}, **whose)).id, **whose)
+    refund.result(60)
+    site.pool.cli("recorder", "--once")
+
+    def kept():
+        with sqlite3.connect(site.pool.folder / "audit.db") as audit:
+            return everything_in(site.pool.url, site.pool.namespace) + "".join(audit.iterdump())
+
+    everything = kept() + "".join(worker.log for worker in workers)
+    assert not [token for token in (*provider.control(tokens=True), "the app's secret") if token in everything]
+    assert '"by":"josephine"' in everything
+
+    app.disconnect("diary", **whose)
+    waiting(app.submit("add_event", **whose))
+    app.set_credential("crm", "key-of-jo", **whose)
+    report = json.loads(site.pool.cli("erase", "--user", "josephine", "--json").stdout)
+    assert report["credentials"] == ["crm of josephine (initech)"]
+    assert "josephine" not in kept()
+    site.pool.cli("erase", "--tenant", "initech")
+    assert [app.disconnect("diary", tenant=tenant, user="kit") for tenant in ("initech", "hooli")] == [False, True]
 
 
 def test_a_worker_killed_in_a_refresh_has_its_user_asked_again(site, app, provider, workers):

@@ -84,9 +84,9 @@ def test_an_open_page_recovers_after_the_proxy_has_answered_502(shop, page):
 
 def test_a_reload_keeps_the_calls_arguments_and_the_text_so_far(page):
     say(page, "Refund order A1")
-    expect(page.locator(".tool > p")).to_have_text("refund (order A1): awaits your confirmation")
+    expect(page.locator(".tool > p").first).to_have_text("refund (order A1): awaits your confirmation")
     page.reload()
-    expect(page.locator(".tool > p")).to_have_text("refund (order A1): awaits your confirmation")
+    expect(page.locator(".tool > p").first).to_have_text("refund (order A1): awaits your confirmation")
     say(page, "Never mind")
     page.wait_for_function("log.innerText.includes('I will')")
     page.reload()
@@ -96,13 +96,15 @@ def test_a_reload_keeps_the_calls_arguments_and_the_text_so_far(page):
 
 
 def test_a_customer_confirms_a_refund_and_connects_a_wallet(shop, page):
-    shop.pool.start(sys.executable, "-m", "uvicorn", "--app-dir", "examples/chat", "wallet:app", "--port", shop.wallet_port)
+    shop.pool.start(
+        sys.executable, "-m", "uvicorn", "--app-dir", "examples/chat", "wallet:app", "--port", shop.wallet_port
+    )
     page.goto(shop.local_url)
     say(page, "Refund order C3")
     expect(page.locator(".tool")).to_contain_text('refund(order="C3")')
     press(page, "Confirm")
     for _ in range(2):
-        expect(page.locator(".tool > p")).to_have_text("refund (order C3): needs your wallet")
+        expect(page.locator(".tool > p").first).to_have_text("refund (order C3): needs your wallet")
         page.reload()
     events = f"{shop.local_url}/chats/{page.url[-32:]}/events?seconds=0.1"
     for strangers in (httpx.get(events).text, httpx.get(f"{events}&after=0").text):

@@ -39,7 +39,7 @@ do
     for _, field in ipairs(private.fields) do record[name_of(field)] = nil end
     for _, field in ipairs(private.signed) do
       local signed = record[name_of(field)]
-      if type(signed) == 'table' then signed.reason = nil end
+      if type(signed) == 'table' then signed.reason, signed.by = nil, signed.is_user and 'its user' or signed.by end
     end
     local error = record[name_of('error')]
     if type(error) == 'table' then error.message = private.message end
