@@ -96,8 +96,13 @@ class RemovalLedger:
         return await self._texts("ZRANGE", f"run-actions:{ref}")
 
     async def runs_of_user(self, user: str) -> set[str]:
-        """The refs of the runs that were opened for a user of that name, or hold a message of theirs."""
-        return {
+        """The refs of the runs that were opened for a user of that name, or have heard or billed them."""
+        billed = {
+            event["of"].removeprefix("run ")
+            async for event in self._events()
+            if event["type"] == "usage" and event.get("data", {}).get("user") == user
+        }
+        return billed | {
             ref
             async for refs in self.names("run-users")
             for ref in refs

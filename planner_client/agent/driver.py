@@ -137,6 +137,8 @@ class Driver:
                 await self._unless_halted(self._calls.see_out(), bell)
             case Move.WRAP_UP:
                 self._add(*filter(None, [self._caps.reached()]))
+            case Move.BLOCK:
+                self._add(Stopped(kind="stop", reason=Stop.BLOCKED, detail=self.saved.view["over_budget"]))
             case Move.CONCLUDE:
                 await self._unless_halted(self._conclude(), bell)
             case Move.RESTATE:
@@ -169,6 +171,7 @@ class Driver:
             must_save=saved.must_save,
             must_redo=saved.view["redo"],
             is_capped=is_working and self._caps.reached() is not None,
+            is_over_budget="over_budget" in saved.view,
         )
 
     async def _unless_halted(self, move: Awaitable[None], bell: Bell) -> None:
@@ -253,7 +256,7 @@ class Driver:
     async def _conclude(self) -> None:
         note, thought = cast(Note, last_step(self.saved.steps)), None
         try:
-            if self._caps.may_conclude():
+            if "over_budget" not in self.saved.view and self._caps.may_conclude():
                 thought = await self._thinker.think(_LAST_WORD_SECONDS, Attempt(), must_answer=True)
         except MustQueue:
             raise

@@ -25,6 +25,8 @@ class Move(Enum):
     """Wait for the calls that a person has approved since the run stopped."""
     WRAP_UP = auto()
     """Tell the model that a cap was reached."""
+    BLOCK = auto()
+    """Stop without asking the model, since the tenant's budget is used up."""
     CONCLUDE = auto()
     """Ask the model for its last word, and stop."""
     RESTATE = auto()
@@ -43,7 +45,7 @@ class Move(Enum):
     """Stop for good, and let go."""
 
 
-_ON_SAVED_STEPS = (Move.THINK, Move.ACT, Move.LOOK, Move.SEE_OUT, Move.WRAP_UP, Move.CONCLUDE)
+_ON_SAVED_STEPS = (Move.THINK, Move.ACT, Move.LOOK, Move.SEE_OUT, Move.WRAP_UP, Move.BLOCK, Move.CONCLUDE)
 
 
 @dataclass
@@ -71,6 +73,7 @@ class News:
     must_redo: bool = False
     """An earlier driver lost the turn that it was writing."""
     is_capped: bool = False
+    is_over_budget: bool = False
 
 
 def next_move(steps: Sequence[Step], news: News) -> Move:
@@ -109,7 +112,7 @@ def _between_turns(steps: Sequence[Step], news: News) -> Move:
     if last is None:
         return Move.REST
     if last["kind"] != "stop":
-        return Move.WRAP_UP if news.is_capped else Move.THINK
+        return Move.BLOCK if news.is_over_budget else Move.WRAP_UP if news.is_capped else Move.THINK
     waits = news.look.waits if news.look else Waits()
     if calls_to_see_out(steps, last, waits):
         return Move.SEE_OUT

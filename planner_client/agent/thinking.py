@@ -122,11 +122,11 @@ class _Host:
         return memory
 
     def gate(self, tokens: Tokens, *, is_first: bool) -> AbstractAsyncContextManager[None]:
+        self._saved.report_spending()
         return within_limits(self._saved, self._agent.limits, tokens, may_queue=self._may_queue and is_first)
 
     def spend(self, tokens: int, cost: float) -> None:
-        self._saved.head["tokens"] += tokens
-        self._saved.head["model_cost"] += cost
+        self._saved.spend(tokens, cost)
 
     def write(self, piece: str) -> None:
         self._saved.tell(piece)

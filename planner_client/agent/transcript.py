@@ -22,6 +22,7 @@ from .events import event, events_of
 from .states import new_head, no_loop, steps_of
 from .steps import UNLOADED, Head, InboxMessage, Sender, Step, Used, last_step, open_thought, sender_of
 from .trace import Tracer, audited
+from .usage import Meter
 from .waiting import MOVING, unsettled_calls
 
 _MOST_OFFERS = 256
@@ -54,6 +55,7 @@ class Transcript:
         lease_ms = parent.holder["lease_ms"] if parent else agent._lease_ms
         self.holder: Holder = Holder(lease=lease, lease_ms=lease_ms, client=self._link.name)
         self.tracer: Tracer = Tracer(run.id, parent.tracer.mask if parent else Mask())
+        self._meter, self._saved_totals = Meter(agent.name), (0, 0, 0.0)
         self.steps: list[Step] = []
         """Each at its position. Those that a summary has replaced may be `UNLOADED`."""
         self.claimed_permit: dict[str, str | None] | None = None
@@ -135,6 +137,7 @@ class Transcript:
     def adopt(self, view: DriverView) -> None:
         """Goes on from the view that came with the lease."""
         self.head, self._read, self._saved_head = view["head"], view["read"], dumps(view["head"])
+        self._saved_totals = self._totals()
         self._see(view)
         self.run.stored.pin(view["ref"])
         self._followed = set(view["standings"])
@@ -190,6 +193,17 @@ class Transcript:
             self._unload_summarised()
         if not self.must_save and self._shown + len(added) == len(self.steps):
             self._show(len(self.steps))
+
+    def spend(self, tokens: int, cost: float) -> None:
+        """Counts one request to the model. The ledger hears of it with the next request, whether or not that saves."""
+        self.head["tokens"] += tokens
+        self.head["model_cost"] += cost
+        self._meter.add(self.head.get("user"), tokens, cost)
+
+    def report_spending(self) -> None:
+        """Does not leave what was spent until the turn is saved, by when the process may have been killed."""
+        if self._meter.unreported:
+            self._send_soon()
 
     def count_seconds(self) -> None:
         self.head["seconds"] = round(time.monotonic() - self._clock, 3)
@@ -253,6 +267,9 @@ class Transcript:
 
     def lost(self) -> RunBusy:
         return RunBusy(f"This process stalled, and another has taken over the run {self.run.id!r}.")
+
+    def _totals(self) -> tuple[int, int, float]:
+        return self.head["turns"], self.head["tokens"], round(self.head["model_cost"], 9)
 
     def _audit(self) -> None:
         """Only at a stop, since a secret in the user's words is known only once a call has held it."""
@@ -326,6 +343,7 @@ class Transcript:
         except PoolError as error:
             self._fault = error if "save" in request or "events" in request else None
             return error
+        self._meter.note_reported(request.get("used", ()))
         if "lost" in reply:
             self._fault = self.lost()
         elif reply:
@@ -333,6 +351,7 @@ class Transcript:
         return self._fault
 
     def _request(self, **fields: Any) -> DriveRequest:
+        fields |= {"used": list(self._meter.unreported)} if self._meter.unreported else {}
         return cast(DriveRequest, {"runs": self.run.specs, "number": self._number, **self.holder, **fields})
 
     def _gather(self) -> DriveRequest:
@@ -366,6 +385,8 @@ class Transcript:
             has_thought=any(step["kind"] == "thought" for step in steps),
             events=self._unsaved_events,
         )
+        if self._totals() != self._saved_totals:
+            save["totals"] = self._saved_totals = self._totals()
         if self._unsaved_lines:
             save["audit"] = dumps(self._unsaved_lines)
         self._unsaved_events, self._unsaved_lines = [], []

@@ -1,20 +1,42 @@
-"""How many tokens a request may use, and what those that it used cost."""
+"""How many tokens a request may use, what those that it used cost, and reporting that."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..core.codec import dumps
+from ..core.results import MILLIONTHS
+from ..ledger.loops import ModelRequest
 from ..providers.formats import Reply, arguments_text
 from .prompt import Prompt
 
 _CHARS_PER_TOKEN, _FEWEST_CHARS_PER_TOKEN = 4, 3
 _USUAL_OUTPUT_TOKENS = 1000
+_MOST_COST = 1e8 - 1  # as for a tool
 
 
 @dataclass
 class Tokens:
     input: int
     output: int
+
+
+class Meter:
+    """Numbers one driver's requests to its model, and keeps each until the ledger has counted it."""
+
+    def __init__(self, agent: str) -> None:
+        self._agent, self._count, self._remainder = agent, 0, 0.0
+        self.unreported: list[ModelRequest] = []
+
+    def add(self, user: str | None, tokens: int, cost: float) -> None:
+        if tokens or cost:
+            self._count += 1
+            exact = max(0, min(cost, _MOST_COST)) * MILLIONTHS + self._remainder
+            self._remainder = exact - round(exact)
+            request = ModelRequest(number=self._count, agent=self._agent, tokens=max(0, tokens), cost=round(exact))
+            self.unreported.append({**request, "user": user} if user else request)
+
+    def note_reported(self, requests: Sequence[ModelRequest]) -> None:
+        self.unreported = [each for each in self.unreported if each not in requests]
 
 
 def most_tokens(model: object, prompt: Prompt) -> Tokens:

@@ -60,6 +60,8 @@ class DriverView(LoopView):
     """It changes whenever the tools that the run is offered may."""
     permit: NotRequired[dict[str, Use]]
     """By name, the limits that it passed when it was claimed, for a request that is yet to be made."""
+    over_budget: NotRequired[str]
+    """Why no model may be asked for the run's tenant."""
     first_steps: NotRequired[list[Any]]
 
 
@@ -117,6 +119,18 @@ class Save(TypedDict):
     has_thought: bool
     events: list[Event]
     audit: NotRequired[str]
+    totals: NotRequired[tuple[int, int, float]]
+    """The head's turns, tokens and cost of models, for the audit, if they have changed."""
+
+
+class ModelRequest(TypedDict):
+    """What one request to a model was billed: see runs/metering.lua."""
+
+    number: int
+    agent: str
+    user: NotRequired[str]
+    tokens: int
+    cost: int
 
 
 class ModelUse(TypedDict):
@@ -160,6 +174,7 @@ class DriveRequest(Holder, total=False):
     """They come after those of `save`."""
     draft: int
     """The turn whose text they hold."""
+    used: list[ModelRequest]
     follow: Standings
     look: bool
     """The reply is to be a view, even if the request only tells events."""

@@ -3,7 +3,7 @@
 -- Request: a list of `DriveRequest`, see planner_client/ledger/loops.py.
 -- Reply: for each a `DriverView`, {} if it only told events, {missing}, {busy = when the holder's lease lapses},
 --   {lost} or {error}. A driver numbers its requests, so one that is sent again changes nothing.
--- Events: conversation.
+-- Events: conversation, usage.
 
 local function tell(loop, events)
   for _, event in ipairs(events or NONE) do loops.tell(loop, event.json, event.once) end
@@ -65,9 +65,13 @@ local function drive(asked)
   local obstacle = asked.take and loop.driver ~= asked.lease and take(loop, asked)
   if obstacle then return obstacle end
   local step = step_actions.held_by(loop, asked)
-  if not step then return '{"lost":true}' end
+  if not step then
+    metering.count_late(loop, asked)
+    return '{"lost":true}'
+  end
 
   if asked.number > (loop.number or 0) then
+    metering.count(loop, asked)
     if asked.save and asked.save.after ~= (loop.steps or 0) then  -- a failover has dropped steps, and a save must leave no hole
       loops.store(loop)
       return encode({error = {message = 'Redis has lost the latest steps of the run ' .. runs.get(ref).id .. '. Resume it.'}})

@@ -29,22 +29,21 @@ do
     for name in pairs(action.accounts or NONE) do spending.add(spending.change(name), calls, cost, ms, waiting) end
   end
 
-  -- Moves an action that has started to its tenant's current account. It may have been accepted in an earlier period,
-  -- or before the tenant had a budget. `cost` is what it has cost so far.
+  -- Moves an action to its tenant's current account. It may have been accepted in an earlier period, or before the
+  -- tenant had a budget, or be the pool's own. `cost` is what it has cost so far.
   local function follow_tenant(action, cost)
     local budget, name, ends_at = tenant_budgets.of(action.tenant)
     if not budget or (action.accounts or NONE)[name] then return end
     local accounts = {[name] = ends_at}
     for other, other_ends_at in pairs(action.accounts or NONE) do accounts[other] = not is_tenants(other) and other_ends_at or nil end
     action.accounts = accounts
-    local is_call = not action.internal or action.undoes
-    if not action.ended_at then spending.add(spending.change(name), is_call and 1 or 0, cost, 0, 0) end
+    if not action.ended_at then spending.add(spending.change(name), action.internal and 0 or 1, cost, 0, 0) end
   end
 
   -- `cost` is already part of the action's, unless `calls` takes the whole action off its budgets or puts it back.
   function budgets.charge(action, calls, cost, ms)
     if action.unjudged or not is_under_any(action) then return end
-    if action.first_started_at and calls == 0 then follow_tenant(action, (action.cost or 0) - cost) end
+    if action.undoes or (action.first_started_at and calls == 0) then follow_tenant(action, (action.cost or 0) - cost) end
     add(action, calls, cost, ms, action.first_started_at and 0 or cost)
   end
 

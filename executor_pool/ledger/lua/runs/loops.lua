@@ -1,6 +1,7 @@
 --@include awaiting
 --@include leases
 --@include run_events
+--@include tenant_budgets
 -- What a planner's loop has saved of a run, and the messages that it has yet to read.
 --
 -- All of a conversation is in two keys: `run-events:<ref>` (see run_events.lua), which never moves to the archive,
@@ -17,6 +18,7 @@
 --   interrupts         how often it was interrupted
 --   interrupted        `sent` as of the latest interrupt, until a driver has recorded that
 --   driver, number     the lease of the latest driver unless it has let go, and the number of its latest request
+--   metered            how many of that driver's requests to a model were counted: see metering.lua
 --   released           that lease, once it has let go
 --   redo               the turn that was being written was lost, and comes before any new message
 --   told <name>        the events that are told only once
@@ -29,7 +31,7 @@ local loops = {}
 do
   local TEXTS = {'head', 'agent', 'listed', 'phase', 'action', 'chat', 'driver', 'released', 'redo', 'mark', 'last_event'}
   local NUMBERS = {'steps', 'sent', 'read', 'interrupts', 'interrupted', 'number', 'drives', 'saved_at', 'event_bytes', 'draft',
-    'thought_at'}
+    'thought_at', 'metered'}
   local FIELDS = {unpack(TEXTS)}
   for _, name in ipairs(NUMBERS) do FIELDS[#FIELDS + 1] = name end
   local MOST_TEXTS, MOST_BYTES, MOST_NEWS_BYTES = 200, 262144, 8192
@@ -161,7 +163,8 @@ do
   function loops.view_for_driver(loop, members)
     local step = actions.load(loop.action) or NONE
     local own = encode({lease = loop.driver, failures = step.attempts or 0, redo = loop.redo ~= nil, interrupts = loop.interrupts or 0,
-      standings = awaiting.standings(step), rights = rights_of(loop.ref), permit = step.permit == 'claimed' and step.uses or nil})
+      standings = awaiting.standings(step), rights = rights_of(loop.ref), permit = step.permit == 'claimed' and step.uses or nil,
+      over_budget = tenant_budgets.obstacle((select(3, refs.parts(loop.ref))))})
     return loops.view(loop, ',' .. string.sub(own, 2, -2)
       .. member('inbox', loops.numbered(loop.ref, 'message ', loop.read or 0, loop.sent or 0)) .. (members or ''))
   end

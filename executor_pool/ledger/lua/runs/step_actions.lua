@@ -1,5 +1,6 @@
 --@include loops
 --@include permits
+--@include metering
 --@include agents
 --@include firing
 -- Step actions. A step action has a planner's process add a run's next steps. It waits, takes turns, is leased and
@@ -98,6 +99,7 @@ do
   -- `holder` is {lease, lease_ms, client}.
   local function start(loop, step, holder)
     if loop.driver ~= holder.lease then
+      metering.replace_driver(loop)
       loop.redo = loop.draft and '1' or loop.redo
       run_events.drop_draft(loop)
       loop.driver, loop.number, loop.released, loop.drives = holder.lease, nil, nil, (loop.drives or 0) + 1
@@ -201,6 +203,7 @@ do
   -- Its driver, if any, finds that it has lost the run.
   function step_actions.drop(loop)
     local step = actions.load(loop.action)
+    metering.replace_driver(loop)
     if step and step.waiter then notify_driver(step) end
     if step then remove(loop, step) end
   end
