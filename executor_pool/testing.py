@@ -15,7 +15,7 @@ from planner_client.core.calls import Arguments, CallOptions
 from planner_client.core.errors import ConfigError, PoolError
 from planner_client.judging.submission import new_id
 
-from .ledger.clock import next_timer, set_clock
+from .ledger.clock import age_keys, next_timer, set_clock
 from .ledger.connection import connect
 from .ledger.work import Membership, WorkLedger
 from .local.fake_redis import fake_server
@@ -98,7 +98,7 @@ class LocalPool:
         return self._stack.enter_context(SyncClient(self.url, planner=planner, namespace=_NAMESPACE))
 
     def advance(self, seconds: float) -> None:
-        """Moves the pool's clock forward, and acts on what has fallen due: expiries, backoffs, limits."""
+        """Moves the pool's clock forward, and acts on what has fallen due: expiries, backoffs, limits, retention."""
         if not 0 <= seconds < 1e9:
             raise ConfigError(f"The clock moves forward by a number of seconds from 0 up, not {seconds!r}.")
         self._parts.runtime.thread.run(self._parts.driver.advance(seconds))
@@ -172,6 +172,7 @@ class _Driver:
 
     async def advance(self, seconds: float) -> None:
         async with self._turn:
+            await age_keys(self._store, round(seconds * 1000))
             await self._upkeep(seconds * 1000)
 
     async def _serve(self) -> None:

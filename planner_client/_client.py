@@ -72,7 +72,7 @@ class Client(Caller, RunLister, ForUsers):
 
     async def find(self, key: str, *, tenant: str | None = None, user: str | None = None) -> Handle:
         """A handle on the action that this planner's idempotency key leads to. Raises `NotFound`."""
-        found = await operations.find(self._store, caller_key(self.planner, tenant, key, user))
+        found = await operations.find(self._store, caller_key(self.planner, tenant, key, user), self.planner, tenant)
         if found is None:
             raise NotFound(f"The planner {self.planner} has no action under the key {key!r}, or it is no longer kept.")
         return self._connection.handle(found)

@@ -211,4 +211,6 @@ async def _expire_outer_calls(redis: Redis) -> None:
 
 
 def _may_stay(key: str) -> bool:
-    return key.startswith("_kombu.binding") or bool(STANDING.fullmatch(key.removeprefix("chaos:")))
+    return key.startswith(("_kombu.binding", "chaos:remembered")) or bool(
+        STANDING.fullmatch(key.removeprefix("chaos:"))
+    )

@@ -193,6 +193,32 @@ class Reader:
         events = map(_event, self._rows(self._events(_E.action_id.is_(None), _E.type == "gap").order_by(_E.mark)))
         return [Gap(event.data["since"] / 1000 or None, event.at, event.data["cause"]) for event in events]
 
+    def changed_after(self, mark: int, count: int) -> Iterator[list[View]]:
+        """Pages of brief views of the actions that have events after this mark, oldest first."""
+        if not mark:
+            place_of_last: Place = (-1, -1)
+            query = select(*_BRIEF).where(self._own).order_by(_A.submitted_at, _A.sequence).limit(count)
+            while views := self._views(query.where(*_after(_A.submitted_at, _A.sequence, place_of_last))):
+                yield views
+                place_of_last = place(views[-1])
+            return
+        changed = select(_E.action_id).where(_E.namespace == self._namespace, _E.mark > mark)
+        found = self._rows(select(_A.submitted_at, _A.sequence, _A.id).where(self._own, _A.id.in_(changed)))
+        ids = [action_id for _, _, action_id in sorted(found)]
+        for start in range(0, len(ids), count):
+            yield sorted(self.read(ids[start : start + count], brief=True), key=place)
+
+    def commands_named(self, name: str, since: float = 0) -> list[Event]:
+        """Oldest first."""
+        named = self._holds(_E.data, f'"command":"{name}"')
+        query = self._events(_E.action_id.is_(None), _E.type == "command", _E.at > round(since * 1000), named)
+        return [event for row in self._rows(query.order_by(_E.mark)) if (event := _event(row)).data["command"] == name]
+
+    def removals_after(self, since: float) -> tuple[float, int]:
+        """Before when actions have been pruned, and how many erasures were made after `since`."""
+        pruned = self._rows(select(CURSORS.c.pruned_before).where(CURSORS.c.namespace == self._namespace))
+        return (pruned[0][0] / 1000 if pruned else 0), len(self.commands_named("erase", since))
+
     def reached(self) -> Cursor:
         return Writer(self._database, self._namespace).cursor()
 
@@ -217,9 +243,8 @@ class Reader:
         query, onward = select(*_FULL).order_by(part.at, part.sequence).limit(_PAGE), part.conditions
         while views := self._views(query.where(*onward)):
             yield from views
-            at, sequence = place(views[-1])
             # First, because of two lower bounds SQLite seeks to the first, and scans from there.
-            onward = [part.at >= at, or_(part.at > at, part.sequence > sequence), *part.conditions]
+            onward = [*_after(part.at, part.sequence, place(views[-1])), *part.conditions]
 
     def _ranges(self, which: Filter) -> list[_Range]:
         """A search reads one index. Any other filter reads one for each status."""
@@ -319,6 +344,10 @@ class Reader:
 
 def place(view: View) -> Place:
     return view["action"]["submitted_at"], view["action"]["order"]
+
+
+def _after(at: ColumnElement[int], sequence: ColumnElement[int], last: Place) -> list[ColumnElement[bool]]:
+    return [at >= last[0], or_(at > last[0], sequence > last[1])]
 
 
 def _event(row: Sequence[Any]) -> Event:

@@ -176,6 +176,31 @@ class CursorRow(AuditTable, table=True):
     pruned_before: int = Field(sa_type=BigInteger)
 
 
+class LinkRow(AuditTable, table=True):
+    """Makes this the audit of a ledger, which knows it by `id`."""
+
+    __tablename__ = "audit_links"
+
+    id: str = Field(sa_type=Text)
+    saved: int = Field(sa_type=BigInteger)
+    """The version up to which it has the ledger's standing data."""
+
+
+class StandingRow(AuditTable, table=True):
+    """A piece of the ledger's standing data, such as a schedule. One that was deleted has no name and no value."""
+
+    __tablename__ = "audit_standing"
+    __table_args__ = (_index("standing_by_version", "version"),)
+
+    kind: str = Field(primary_key=True, sa_type=Text)
+    digest: str = Field(primary_key=True, sa_type=Text)
+    version: int = Field(sa_type=BigInteger)
+    name: str | None = Field(sa_type=Text)
+    value: str | None = Field(sa_type=Text)
+    lapses_at: int | None = Field(sa_type=BigInteger)
+
+
+LINKS, STANDING = (AuditTable.metadata.tables[name] for name in ("audit_links", "audit_standing"))
 ACTIONS, EVENTS, SUB_RUNS, TAGS, TEXTS, CURSORS = (
     AuditTable.metadata.tables[f"audit_{name}"]
     for name in ("actions", "events", "sub_runs", "tags", "texts", "cursors")

@@ -47,6 +47,8 @@ class Batch:
         self._namespace = namespace
         self.events: list[Row] = []
         self.actions: dict[str, Row] = {}
+        self.stubs: dict[str, Row] = {}
+        """The actions of which Redis had only a remembered key. They get a row only if they have none."""
         self.sub_runs: set[tuple[str, str]] = set()
         self.search = SearchRows()
         self.erased: dict[str, Row] = {}
@@ -93,7 +95,7 @@ class Batch:
         if kind in ("joined", "ended") or "input" in event:  # its end too, in case a gap hid its start
             joiner = event.get("data") if kind == "joined" else None
             self.search.add(self._namespace, state, given=event.get("input"), joiner=joiner)
-        self.actions[action["id"]] = action
+        (self.stubs if "remembered" in state else self.actions)[action["id"]] = action
         return row
 
     def _action(self, state: Row, at: int) -> Row:
@@ -196,6 +198,12 @@ class Writer:
             pruned_before = connection.scalar(select(CURSORS.c.pruned_before).where(self._own_cursor)) or 0
             return {*connection.scalars(marks), *(mark for mark, at in entries if at < pruned_before)}
 
+    def time_of(self, mark: int) -> int | None:
+        """When the entry with this mark was written, if it is on record."""
+        query = select(EVENTS.c.at).where(EVENTS.c.namespace == self._namespace, EVENTS.c.mark == mark).limit(1)
+        with self._database.reading() as connection:
+            return connection.scalar(query)
+
     def write(self, batch: Batch, old: Cursor, new: Cursor) -> bool:
         """Records the batch and moves the cursor, or does neither because another recorder has moved it."""
         with self._database.writing() as connection:
@@ -247,6 +255,7 @@ class Writer:
 
     def _insert(self, connection: Connection, batch: Batch) -> None:
         actions = [{**row, "state": dumps(row["state"])} for row in batch.actions.values()]
+        stubs = [{**row, "state": dumps(row["state"])} for row in batch.stubs.values()]
         sub_runs = [{"namespace": self._namespace, "ancestor_id": top, "run_id": sub} for top, sub in batch.sub_runs]
         for statement, rows in (
             (self._database.insert(EVENTS).on_conflict_do_nothing(), batch.events),
@@ -254,6 +263,7 @@ class Writer:
             (self._database.insert(TAGS).on_conflict_do_nothing(), batch.search.tags),
             (self._upsert_text, batch.search.texts),
             (self._upsert, actions),
+            (self._database.insert(ACTIONS).on_conflict_do_nothing(), stubs),
         ):
             if rows:
                 connection.execute(statement, rows)

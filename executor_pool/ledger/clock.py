@@ -3,10 +3,19 @@
 from planner_client.redis.store import Store
 
 _WAITS = (b"backoff ", b"gate ", b"tool ")  # the timers of backoffs, limits and breakers; not those that expire things
+_OF_LIVE_PROCESSES = ("results:", "listeners:", "group:", "release", "worker", "members:")
 
 
 async def set_clock(store: Store, ms: int) -> None:
     await store.command("HSET", store.key("meta"), "clock", ms)
+
+
+async def age_keys(store: Store, ms: int) -> None:
+    """Redis expires keys by its own clock, so this takes time that the ledger's has skipped off their lives."""
+    spared = tuple(store.key(name).encode() for name in _OF_LIVE_PROCESSES)
+    for key in await store.command("KEYS", store.key("*")) if ms else ():
+        if not key.startswith(spared) and (left := await store.command("PTTL", key)) >= 0:
+            await store.command("PEXPIRE", key, left - ms, "XX")
 
 
 async def next_timer(store: Store) -> float | None:

@@ -10,7 +10,10 @@ from planner_client.redis.store import Store
 from .record import declared
 
 _MOST_BYTES = 1 << 20
-_GONE_FROM_REDIS = {"pins", "joined", "watched", "waiter", "spilled", "report_at", "files", "hold", "lease", "lines"}
+_GONE_FROM_REDIS = {
+    *("pins", "outstanding", "joined", "watched", "waiter", "followed", "follows", "spilled", "report_at", "files"),
+    *("hold", "lines", "sublines", "borrows", "express"),
+}
 _UNENDED = {"code": "unknown", "message": "The audit does not say how it ended. It may or may not have taken effect."}
 
 
@@ -26,8 +29,14 @@ async def recall(store: Store, views: Sequence[dict[str, Any]], replay_id: str) 
             batch, size = [], 0
 
 
+def without_links(state: dict[str, Any]) -> dict[str, Any]:
+    """A recorded action without the fields that stand for other data in Redis."""
+    return {name: value for name, value in declared(state).items() if name not in _GONE_FROM_REDIS}
+
+
 def _record(view: dict[str, Any]) -> dict[str, Any]:
-    record = {name: value for name, value in declared(view["action"]).items() if name not in _GONE_FROM_REDIS}
+    record = without_links(view["action"])
+    record.pop("lease", None)
     if "ended_at" not in record:
         record |= {"status": "unknown", "ended_at": view["changed_at"], "error": _UNENDED}
     return record

@@ -390,6 +390,14 @@ class Record(TypedDict, total=False):
     """Other planners that have joined it, and may read the files of its output."""
     output_lost: Annotated[Literal["part", "all"], "ol"]
     """How much of what its tool returned could not be kept. For all of it, the output is a notice."""
+    waited: Annotated[bool, "wd"]
+    """An inner call that it waited for has waited for a person, a time or a webhook."""
+    outstanding: Annotated[bool, "os"]
+    """It has ended, and is kept until somebody settles or finishes it. See outstanding.lua."""
+    voided: Annotated[bool, "vd"]
+    """It was undone, by its own undo or an outer call's, so its keys are not remembered."""
+    remembered: Annotated[int, "rr"]
+    """It is only the stub of an action that has gone, and a key led to it at this time. See remembered.lua."""
     purged: Annotated[bool, "pu"]
     """Its payloads were freed early."""
 

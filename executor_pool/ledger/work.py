@@ -36,6 +36,8 @@ from .sweeper import Sweeper
 if TYPE_CHECKING:
     from .keyring import Keyring
 
+_HALTED_PAUSE_MS = 250
+
 OutcomeKind = Literal[
     "returned",
     "refused",
@@ -236,6 +238,8 @@ class Upkeep:
     """Leases that had lapsed."""
     stops: dict[str, str]
     """Running actions that were cancelled, with their leases."""
+    is_halted: bool = False
+    """The ledger has yet to be compared with the audit."""
 
 
 class WorkLedger:
@@ -252,6 +256,8 @@ class WorkLedger:
         self._copy: str | None = None
         """What operators have set, as the ledger last told it, to put back if Redis loses its data."""
         self._known: dict[str, str] = {}
+        self._seen_at: int | None = None
+        """When the ledger last ran an upkeep for this worker, by which it can tell that it has not gone back."""
         self._replication = Replication()
         self._sweeper, self._submitter = Sweeper(store), Submitter(store)
 
@@ -313,7 +319,10 @@ class WorkLedger:
         request = {**self._identity, "info": about, "leases": leases, "abandoned": abandoned, "leaving": leaving}
         request |= codec.present(release=self._member.release, policy_file=self._policy and self._policy.release)
         sent_at = time.monotonic()
-        reply = await self.store.run("upkeep", {**request, **self._known})
+        reply = await self.store.run("upkeep", {**request, **self._known, **codec.present(seen_at=self._seen_at)})
+        if is_halted := "seen_at" not in reply:  # its timers wait
+            reply["due_in"] = _HALTED_PAUSE_MS
+        self._seen_at = reply.get("seen_at", self._seen_at)
         if reply["revision"] < library.REVISION:
             await install(self.store)
         if "copy" in reply:
@@ -331,7 +340,7 @@ class WorkLedger:
         if self._policy and not leaving:
             await self._policy.follow()
         self._replication.log_change(reply.get("replicas"), reply["replicas_needed"], self._member.settings.address)
-        return Upkeep(_due_in(reply, sent_at), reply["lost"], reply.get("stops", {}))
+        return Upkeep(_due_in(reply, sent_at), reply["lost"], reply.get("stops", {}), is_halted)
 
     def _keep(self, copy: str) -> None:
         self._copy = copy

@@ -1,60 +1,91 @@
-"""Moves the journal into the audit. It only reads the journal, which others read too."""
+"""Moves the journal and the ledger's standing data into the audit. It only reads the journal, which others read too."""
 
 import asyncio
 import logging
 import math
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
+from planner_client.core import codec
 from planner_client.core.errors import ConfigError, PoolError
+from planner_client.judging.catalog import Catalog
+from planner_client.judging.secrets import masked
 from planner_client.redis.store import Store
 
 from ..audit.database import Database
-from ..audit.history import cause_of_gap
-from ..audit.writer import Batch, Cursor, Writer
-from ..ledger import FORMAT
-from ..ledger.journal import Entry, last_mark, read_stretch, redis_micros, say_recorder_is_alive
+from ..audit.location import AuditUnavailable, another_audit
+from ..audit.standing import Identity, StandingData
+from ..ledger.audit_link import Interrupted, Link, Standing, acknowledge, read_link, read_unsaved
+from ..ledger.journal import say_recorder_is_alive
 from ..ledger.migration import migrate
 from .archiver import Archiver
+from .comparison import compare
+from .following import Follower, Progress
 
 _log = logging.getLogger(__name__)
 
 _WAIT_MS = 1000
 _GATHER_SECONDS = 0.05  # a transaction for each event would cost more than the events
 _RETRY_SECONDS = 1
-
-
-class _Progress(NamedTuple):
-    head: int
-    """The mark of the journal's last entry when a step began."""
-    reached: int = -1
-    """The mark up to which the audit is known to follow that journal."""
+_TIDY_SECONDS = 3600
+_MOST_PAGES = 20  # of standing data between two stretches of the journal
 
 
 class Recorder:
-    """Any number may run at once: they race to move the cursor, and only the winner's rows are kept."""
+    """Any number may run at once. One that `adopts` makes its database the audit of a ledger that has none."""
 
     def __init__(
-        self, store: Store, database: Database, in_thread: Callable[..., Awaitable[Any]] = asyncio.to_thread
+        self,
+        store: Store,
+        database: Database,
+        in_thread: Callable[..., Awaitable[Any]] = asyncio.to_thread,
+        *,
+        adopts: bool = True,
     ) -> None:
-        self._store, self._database, self._in_thread = store, database, in_thread
-        self._writer = Writer(database, store.address.namespace)
+        self._store, self._database, self._in_thread, self._adopts = store, database, in_thread, adopts
+        self._follower = Follower(store, database, in_thread)
+        self._standing = StandingData(database, store.address.namespace)
+        self._catalog: Catalog | None = None
+        self._has_told_where, self._tidied_at, self._acknowledged = not adopts, -math.inf, ""
 
     async def run(self) -> None:
         """Records, and keeps the archive of runs, until it is cancelled, through outages of Redis and the database."""
-        archiving = asyncio.create_task(Archiver(self._store, self._database).run(self.catch_up))
+        is_ready = asyncio.Event()
+
+        async def keep_archive() -> None:
+            await is_ready.wait()  # until then, the database may be another pool's
+            await Archiver(self._store, self._database).run(self.catch_up)
+
+        archiving = asyncio.create_task(keep_archive())
         try:
-            await self._keep_recording()
+            await self._keep_recording(is_ready)
         finally:
             archiving.cancel()
             await asyncio.wait([archiving], timeout=_RETRY_SECONDS)
 
-    async def _keep_recording(self) -> None:
-        began, trouble = False, None
+    async def catch_up(self) -> None:
+        """Records all that the journal holds now, without chasing what is written meanwhile."""
+        goal = math.inf
+        while True:
+            progress = await self._step()
+            if progress.reached >= (goal := min(goal, progress.head)):
+                return
+
+    async def compare(self) -> bool:
+        """Does only what lets a halted ledger go on. False if this database is not its audit."""
+        link = await read_link(self._store)
+        if identity := await self._identity(link):
+            await self._agree(link, identity)
+        return bool(identity)
+
+    async def _keep_recording(self, is_ready: asyncio.Event) -> None:
+        trouble = None
         while True:
             try:
-                steady = began and not trouble
+                steady = is_ready.is_set() and not trouble
                 if not steady:  # the database that comes back may be a new one
                     await self._in_thread(self._database.migrate)
                     await migrate(self._store)
@@ -68,79 +99,81 @@ class Recorder:
                 continue
             with suppress(PoolError):  # a full Redis refuses this, and is still worth reading
                 await say_recorder_is_alive(self._store)
-            if not began:
+            if not is_ready.is_set():
                 _log.info("Recording %s into %s. Recorder ready.", self._store.address.namespace, self._where)
             elif trouble:
                 _log.info("Recording again.")
-            began, trouble = True, None
+            is_ready.set()
+            trouble = None
             if progress.reached >= progress.head:
                 await asyncio.sleep(_GATHER_SECONDS)
-
-    async def catch_up(self) -> None:
-        """Records all that the journal holds now, without chasing what is written meanwhile."""
-        goal = math.inf
-        while True:
-            progress = await self._step()
-            if progress.reached >= (goal := min(goal, progress.head)):
-                return
-
-    async def _step(self, wait_ms: int | None = None) -> _Progress:
-        cursor = await self._in_thread(self._writer.cursor)
-        # Read before the entries: if there are none, a different mark here cannot be one that was just written.
-        head = await last_mark(self._store)
-        entries = await read_stretch(self._store, cursor.entry_id, block_ms=wait_ms if head == cursor.mark else None)
-        genuine = [entry for entry in entries if entry.version]
-        if not entries and head == cursor.mark:
-            return _Progress(head, head)
-        if genuine and genuine[0].previous == cursor.mark:
-            return _Progress(head, genuine[-1].mark if await self._record(entries, cursor) else cursor.mark)
-        if entries and not genuine:
-            await self._record(entries, cursor)
-        else:
-            await self._find_place(cursor, head)
-        return _Progress(head)
 
     @property
     def _where(self) -> str:
         return self._database.location.shown
 
-    async def _find_place(self, cursor: Cursor, head: int) -> None:
-        """The journal does not go on from the cursor. Ids can repeat or go back, so only marks say what is new."""
-        after = "0"
-        while entries := await read_stretch(self._store, after):
-            known = await self._in_thread(self._writer.recorded, [(entry.mark, entry.at) for entry in entries])
-            if fresh := [entry for entry in entries if entry.version and entry.mark not in known]:
-                await self._record(fresh, cursor)
+    async def _step(self, wait_ms: int | None = None) -> Progress:
+        while True:
+            link = await read_link(self._store)
+            identity = await self._identity(link)
+            try:
+                if not identity or await self._agree(link, identity):
+                    return await self._record(identity, wait_ms)
+            except Interrupted:
+                pass
+            await asyncio.sleep(_GATHER_SECONDS)
+
+    async def _identity(self, link: Link) -> Identity | None:
+        """None if the ledger has no audit, and is not to get this one. Raises if it has another."""
+        identity: Identity | None = await self._in_thread(self._standing.identity)
+        takes_its_place = self._adopts and not identity and link.where == self._where
+        if link.id and not takes_its_place and link.id != (identity and identity.id):
+            raise (ConfigError if self._adopts else AuditUnavailable)(another_audit(str(link.where), self._where))
+        if not (self._adopts or link.id or link.is_halted or link.saved is None):  # an operator has detached it
+            return None
+        if not identity and (self._adopts or (link.is_halted and (await self._follower.cursor()).mark)):
+            await self._in_thread(self._standing.create_identity, link.id)
+            identity = await self._in_thread(self._standing.identity)
+        return identity
+
+    async def _agree(self, link: Link, identity: Identity) -> bool:
+        """Compares the two if that is due. False while somebody else does."""
+        has_moved, self._has_told_where = not self._has_told_where and link.where != self._where, True
+        again = link.is_compared and (has_moved or (link.saved or 0) > identity.saved)
+        if link.is_compared and not again:
+            return True
+        return await compare(self._store, self._database, identity, self._in_thread, again=again)
+
+    async def _record(self, identity: Identity | None, wait_ms: int | None) -> Progress:
+        cursor = await self._follower.cursor()
+        progress = await self._follower.follow(cursor, partial(self._save_standing, identity), wait_ms)
+        entry_id = progress.entry_id or (cursor.entry_id if progress.reached >= 0 else None)
+        if identity and entry_id and entry_id != self._acknowledged:
+            await acknowledge(self._store, identity.id, entry_id=entry_id)
+            self._acknowledged = entry_id
+        if identity and progress.entry_id and time.monotonic() - self._tidied_at > _TIDY_SECONDS:
+            await self._in_thread(self._standing.drop_lapsed, cursor.at)
+            self._tidied_at = time.monotonic()
+        return progress
+
+    async def _save_standing(self, identity: Identity | None) -> None:
+        """It goes ahead of the events, so a command that is on record has its effect saved. Raises `Interrupted`."""
+        for _ in range(_MOST_PAGES if identity else 0):
+            assert identity
+            items, has_more = await read_unsaved(self._store, identity.id)
+            if items:
+                await self._in_thread(self._standing.save, await self._without_secrets(items))
+                await acknowledge(self._store, identity.id, saved=items[-1]["version"])
+            if not has_more:
                 return
-            after = entries[-1].id
-        batch, now = Batch(self._store.address.namespace), await redis_micros(self._store)
-        causes = [] if head == cursor.mark else [_add_gap(batch, cursor, now, now // 1000, head)]
-        await self._write(batch, cursor, Cursor(after, head, now // 1000), causes)
 
-    async def _record(self, entries: list[Entry], start: Cursor) -> bool:
-        batch, cursor, causes = Batch(self._store.address.namespace), start, []
-        for entry in entries:
-            if not entry.version:
-                cursor = cursor._replace(entry_id=entry.id)
-                continue
-            if entry.version > FORMAT:
-                raise ConfigError(f"The journal has format {entry.version}. Run the workers' release here too.")
-            if entry.previous != cursor.mark:
-                causes.append(_add_gap(batch, cursor, entry.mark, entry.at, entry.previous))
-            for position, event in enumerate(entry.events):
-                batch.add(entry.mark, position, entry.at, event)
-            cursor = Cursor(entry.id, entry.mark, entry.at)
-        return await self._write(batch, start, cursor, causes)
-
-    async def _write(self, batch: Batch, old: Cursor, new: Cursor, causes: list[str]) -> bool:
-        written: bool = await self._in_thread(self._writer.write, batch, old, new)
-        for cause in causes if written else ():
-            _log.warning("The audit has a gap: events may be missing, as %s. See `executor-pool audit status`.", cause)
-        return written
-
-
-def _add_gap(batch: Batch, cursor: Cursor, mark: int, at: int, previous: int) -> str:
-    cause = cause_of_gap(cursor.mark, previous)
-    # Never before the last event recorded, though another Redis's clock may be: replays trust what follows a gap.
-    batch.add(mark, -1, max(at, cursor.at), {"type": "gap", "data": {"since": cursor.at, "cause": cause}})
-    return cause
+    async def _without_secrets(self, items: list[Standing]) -> list[Standing]:
+        """A schedule whose arguments hold a secret is saved without its call."""
+        if schedules := [item for item in items if item["kind"] == "schedules" and "value" in item]:
+            catalog = self._catalog = await Catalog.load(self._store, self._catalog)
+        for item in schedules:
+            stored = codec.loads(item["value"])
+            call, spec = codec.loads(stored["call"]), catalog.tools.get(stored["tool"])
+            if "secrets" in call or not spec or masked(spec, call["arguments"], ()) != call["arguments"]:
+                item["value"] = codec.dumps({name: stored[name] for name in stored.keys() - {"call", "version"}})
+        return items

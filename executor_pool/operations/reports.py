@@ -16,6 +16,7 @@ from planner_client.core.errors import ConfigError, NotFound
 
 from ..audit.filter import Filter
 from ..audit.history import Gap, RecordedRun
+from ..audit.restores import Restore
 from ..ledger.records import ActionRecord
 from .showing import public_fields
 
@@ -45,6 +46,8 @@ class AuditStatus:
     behind_seconds: float
     """The age of the oldest event that is not yet recorded; 0 if there is none."""
     gaps: list[Gap]
+    restore: Restore | None = None
+    """The last time that Redis had lost data, and what became of that."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,7 @@
-"""The audit as an operator reaches it: opened at first use, and never created."""
+"""The audit as an operator reaches it: opened at first use, and never created.
+
+Unless it is told where that is, it takes the file that the ledger names, from whichever folder it is run.
+"""
 
 import asyncio
 import logging
@@ -8,16 +11,20 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from planner_client.core.errors import PoolError
 from planner_client.redis.store import Store
 
 from ..audit.history import Gap, cause_of_gap
-from ..audit.location import AuditUnavailable, Location
+from ..audit.location import AuditUnavailable, Location, another_audit
+from ..audit.restores import Restore
+from ..ledger.audit_link import read_link
 from ..ledger.journal import last_mark, read_journal, recorder_is_alive, redis_micros
 from .reports import AuditStatus
 
 if TYPE_CHECKING:
     from ..audit.database import Database
     from ..audit.reader import Reader
+    from .recorder import Recorder
 
 T = TypeVar("T")
 
@@ -44,6 +51,10 @@ class Trail:
         self.failure = (0.0, "")
         """When, on the monotonic clock, something last went on without the audit, and why."""
 
+    @property
+    def may_exist(self) -> bool:
+        return not self.location.file or self.location.file.exists()
+
     def close(self) -> None:
         if self._database:
             self._database.close()
@@ -55,6 +66,7 @@ class Trail:
 
             return query(Reader(database, self._namespace))
 
+        await self._locate()
         return await self._in_thread(answer)
 
     async def try_ask(self, query: Callable[["Reader"], T]) -> T | None:
@@ -76,11 +88,41 @@ class Trail:
             _log.warning("%s Going on with what Redis holds.", error)
 
     async def catch_up(self) -> None:
-        """Does the recorder's work, for a decision that must not rest on an audit that lags."""
-        database = await self._in_thread(self._open)
+        """Does the recorder's work, for a decision that must not rest on an audit that lags.
+
+        Raises `NoAudit` only if the ledger knows of none either.
+        """
+        await (await self._recorder()).catch_up()
+
+    async def compare(self) -> bool:
+        """Lets a halted ledger go on. False if the database has never been its audit."""
+        return await (await self._recorder()).compare()
+
+    async def _recorder(self) -> "Recorder":
+        await self._locate()
+        try:
+            database = await self._in_thread(self._open)
+        except NoAudit:
+            if where := (await read_link(self._store)).where:
+                raise AuditUnavailable(another_audit(where, self.location.shown)) from None
+            raise
         from .recorder import Recorder
 
-        await Recorder(self._store, database, self._in_thread).catch_up()
+        return Recorder(self._store, database, self._in_thread, adopts=False)
+
+    async def _locate(self) -> None:
+        if not self.location.is_default:
+            return
+        try:
+            where = (await read_link(self._store, patience=0)).where
+        except PoolError:  # the audit is worth reading without Redis too
+            return
+        if where and (named := Location.of_file(where)):
+            with self._opening:
+                if named.file != self.location.file:
+                    self.close()
+                    self._database, self._has_schema = None, False
+                self.location = named
 
     async def resolve(self, action_id: str, outcome: str, output: Any, signature: dict[str, str]) -> bool:
         """For an `unknown` action that Redis has forgotten. False if the audit has it in another status."""
@@ -101,6 +143,7 @@ class Trail:
         await asyncio.to_thread(lambda: self._open().shred())
 
     async def prune(self, before: float, signature: dict[str, str], dry_run: bool) -> int:
+        await self._locate()
         database = await asyncio.to_thread(self._open)
         from ..audit.writer import Writer
 
@@ -113,6 +156,7 @@ class Trail:
 
     async def status(self) -> AuditStatus:
         cursor, gaps = await self.ask(lambda audit: (audit.reached(), audit.gaps()))
+        restores = await self.ask(lambda audit: audit.commands_named("restore"))
         head = await last_mark(self._store)
         waiting = [entry for entry in await read_journal(self._store, cursor.entry_id, count=4) if entry.version]
         now = await redis_micros(self._store)
@@ -125,6 +169,7 @@ class Trail:
             recorded_until=cursor.at / 1000 or None,
             behind_seconds=max(0, now - oldest) / 1e6,
             gaps=gaps,
+            restore=Restore._of(restores[-1].data["details"]) if restores else None,
         )
 
     async def _in_thread(self, work: Callable[..., T], *arguments: Any) -> T:

@@ -34,6 +34,7 @@ class ToolOptions(TypedDict, total=False):
     breaker: tuple[int, float] | None
     fallback: str | None
     key: str | None
+    key_for: float | None
     expires_in: float | None
     isolation: Literal["process"] | None
     max_memory_mb: int | None
@@ -69,6 +70,7 @@ class Options(BaseModel):
     breaker: tuple[_Count, _Seconds] | None = (20, 5)
     fallback: _Name | None = None
     key: str | None = None
+    key_for: _Seconds | None = None
     expires_in: _Seconds | None = None
     isolation: Literal["process"] | None = None
     max_memory_mb: _Count | None = None
@@ -123,6 +125,8 @@ class Options(BaseModel):
             raise ConfigError(
                 "reconcile_after says when a reconcile function's no is believed, so it needs reconcile=."
             )
+        if options.key_for and (not options.key or options.effect == "read"):
+            raise ConfigError("key_for says for how long a write's key holds, so it needs key=. A read has cache_for.")
         if options.cache_for and options.effect != "read":
             raise ConfigError("cache_for is for effect='read'. To run a write only once, give it key=.")
         if options.cache_for and (options.key or options.approval):

@@ -157,6 +157,7 @@ class Tool:
                 fallback=options.fallback,
                 reconcile=options.reconcile and self.name + RECONCILE_SUFFIX,
                 reconcile_after=options.reconcile and math.ceil(options.reconcile_after * 1000),
+                key_for=options.key_for and math.ceil(options.key_for * 1000),
                 undo=options.undo and self.name + UNDO_SUFFIX,
                 approvers=options.approvers,
                 account=self.spec.account,

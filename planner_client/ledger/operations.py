@@ -70,8 +70,9 @@ async def cancel(store: Store, ids: Sequence[str], **who: str | None) -> list[Ca
     return answers
 
 
-async def find(store: Store, digest: str) -> str | None:
-    found: str | None = await ask(store, "find", {"digest": digest}, None)
+async def find(store: Store, digest: str, planner: str, tenant: str | None) -> str | None:
+    """`digest` is of a caller's key of this planner and tenant."""
+    found: str | None = await ask(store, "find", present(digest=digest, planner=planner, tenant=tenant), None)
     return found
 
 

@@ -238,6 +238,10 @@ class Store:
             )
         if kind == "NOREPLICAS":
             return RedisUnavailable(f"Redis at {where} lacks replicas: {said.rstrip('.')}. Check the replication.")
+        if kind == "BUSY" and said.endswith("the audit"):
+            return RedisUnavailable(
+                f"At {where}, {said}. Start `executor-pool recorder`, or see `executor-pool doctor`."
+            )
         if will_pass(error):
             return RedisUnavailable(
                 f"Redis at {where} is out of reach: {str(error).rstrip('.')}. Start it, or set EXECUTOR_POOL_REDIS_URL."

@@ -5,6 +5,7 @@ import pytest
 
 from executor_pool.audit.database import Database
 from executor_pool.audit.location import Location
+from executor_pool.ledger.audit_link import detach
 from executor_pool.ledger.connection import connect, install
 from executor_pool.operations.operator import Operator
 from executor_pool.operations.recorder import Recorder
@@ -48,6 +49,7 @@ class Desk:
 
     async def __aenter__(self):
         await install(self.store)  # without a ledger, a client would reject its calls by itself
+        await detach(self.store, {"by": "test"})  # an earlier test's audit
         return self
 
     async def __aexit__(self, *exc_info):

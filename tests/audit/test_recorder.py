@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 import pytest
 
 from executor_pool.audit.filter import Filter
+from executor_pool.ledger.audit_link import detach
 from executor_pool.ledger.journal import last_mark, read_stretch
 from executor_pool.operations.recorder import Recorder
 from planner_client import ConfigError
@@ -210,10 +211,11 @@ async def test_a_newer_format_is_left_for_a_newer_recorder(bare):
 
 
 @both_databases
-async def test_the_journal_stays_bounded_and_what_it_dropped_is_a_gap(bare):
+async def test_without_an_audit_the_journal_stays_bounded_and_what_it_dropped_is_a_gap(bare):
     bare.redis.hset(bare.store.key("meta"), mapping={"config": json.dumps({"journal_bytes": 50_000}), "version": 1})
     await reject(bare, 1)
     await bare.record()
+    await detach(bare.store, {"by": "test"})
     for _ in range(40):
         ids = await reject(bare, 5, padding=2000)
     assert bare.redis.memory_usage(bare.store.key("journal"), samples=0) < 150_000
@@ -254,7 +256,7 @@ async def test_a_redis_that_lost_data_makes_a_gap_and_no_double(tmp_path, databa
                 ids += await reject(desk, count)
                 await caught_up(desk)
             assert [gap.cause for gap in await desk.operator.gaps()] == ["Redis lost data"]
-            assert desk.sql("SELECT count(*), count(DISTINCT action_id) FROM audit_events") == [(149, len(ids))]
+            assert desk.sql("SELECT count(*), count(DISTINCT action_id) FROM audit_events") == [(150, len(ids))]
     finally:
         redis.kill()
 

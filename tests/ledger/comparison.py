@@ -8,6 +8,7 @@ from planner_client.core.codec import MASK
 from planner_client.core.refs import Ref
 
 from .model.action import DAY, HOUR, OPEN, RUNS, TENANT_OF_RUN
+from .releases import registry_of
 
 CALLER_KEYS = list(product(("agent", "billing"), (None, "acme"), ("k1", "k2")))
 _STATUSES = (*OPEN, "succeeded", "failed", "rejected", "cancelled", "expired", "unknown")
@@ -103,26 +104,59 @@ def compare_journal(rig, model):
     return edges
 
 
-def _kept_after(actions, age):
+def _is_outstanding(model, action):
+    """Somebody has yet to settle or finish it."""
+    holders = [model.tool_keys.get(key) for key in (action.tool_key, action.via_key) if key]
+    has_claim = any(each is action or (each and each.lender is action and each.status == "unknown") for each in holders)
+    return (not action.replayed_by or has_claim) if action.status == "unknown" else action.partial and has_claim
+
+
+def _kept_after(model, age):
     """The actions that are kept, and those of them that a run keeps, or an outer call that may run again."""
-    own, pinned = {each for each in actions if each.lifetime > age}, set()
+    actions = model.actions.values()
+    own, pinned = {each for each in actions if each.lifetime > age or _is_outstanding(model, each)}, set()
     while True:
         keepers = {each for each in own | pinned if each.status != "succeeded"} | set(RUNS if age < 7 * DAY else ())
         if pinned == (pinned := {each for each in actions if each.kept_by & keepers}):
             return own | pinned, pinned
 
 
+def _compare_tool_keys(rig, model, digests, kept):
+    """The key of a write leads to it for good, unless it was undone."""
+    found = {rig.store.send_once("find", {"digest": digest}) for digest in digests} - {None}
+    holders = {each for each in model.tool_keys.values() if each and model.is_write(each)}
+    expected = {each.last_replay() if each in kept and each.last_replay() in kept else each for each in holders}
+    voided = {each.id for each in holders if each.voided}
+    assert found - voided == {each.id for each in expected} - voided and not (found & voided) - {e.id for e in kept}
+
+
 def compare_retention(rig, model):
-    """Once all has ended, each action and key is kept for its stated time, and then nothing is left."""
+    """Once all has ended, each action and key is kept for its stated time. Once all is settled, nothing is left."""
     actions, passed = list(model.actions.values()), 0
+    states = [view["action"] for view in rig.read(action.id for action in actions if model.is_write(action))]
+    digests = {state[name] for state in states for name in ("tool_key", "via_key") if name in state}
     for age in (HOUR // 3, 2 * HOUR, DAY - HOUR, 2 * DAY, 7 * DAY - HOUR, 8 * DAY, 30 * DAY - HOUR, 31 * DAY):
         rig.pass_time(age - passed)
         passed = age
         found = {view["action"]["id"] for view in rig.read(action.id for action in actions) if view}
-        kept, pinned = _kept_after(actions, age)
+        kept, pinned = _kept_after(model, age)
         assert found == {action.id for action in kept}, f"after {age / HOUR} hours"
-        keyed = pinned | {action for action in kept if action.status != "rejected" or action.replay_of}
+        writes = {
+            each for each in actions if age < 7 * DAY and model.is_write(each) and not (each.voided and each.outer)
+        }
+        keyed = pinned | {action for action in kept | writes if action.status != "rejected" or action.replay_of}
         _compare_keys(
             rig, model, {key: action for key in model.caller_keys if (action := model.holder_of(key)) in keyed}
         )
+        if age in (2 * DAY, 31 * DAY):
+            _compare_tool_keys(rig, model, digests, kept)
+    if kept:
+        for action in kept:
+            rig.decide(action.id, "failed")
+        registry = registry_of.__wrapped__(model.release)  # not the one that other examples share
+        for tool in (tool for tool in registry._tools.values() if tool.options.key):
+            tool.options = tool.options.model_copy(update={"key_for": 1})
+        rig.deploy(registry)
+        for _ in range(3):
+            rig.pass_time(31 * DAY)
     assert rig.leaks() == []

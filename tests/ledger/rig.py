@@ -311,7 +311,7 @@ class Rig:
 
     def leaks(self):
         """The keys that would stay for good, and should not."""
-        passing = (name for name in self.keys() if not STANDING.fullmatch(name))
+        passing = (name for name in self.keys() if not (STANDING.fullmatch(name) or name.startswith("remembered")))
         return [name for name in passing if self.redis.pttl(self.prefix + name) == -1]
 
     def clear(self):

@@ -67,7 +67,9 @@ def test_a_purged_action_frees_its_payloads_and_its_keys_still_guard(simulate):
         assert other["action"]["error"]["code"] == "key_conflict"
     assert pool.run() == []
     pool.pass_time(DAY + HOUR)
-    assert (pool.read([by_tool, by_caller]), pool.leaks()) == ([None, None], [])
+    assert pool.read([by_tool, by_caller]) == [None, None]
+    pool.pass_time(8 * DAY)
+    assert pool.leaks() == []
 
 
 def test_a_purged_key_guards_across_a_deploy(simulate):

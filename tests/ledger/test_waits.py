@@ -61,15 +61,15 @@ def test_a_corrected_replay_and_another_call_do_not_wait_for_each_other(rig):
     assert [rig.status(replay), rig.status(other)] == ["succeeded"] * 2
 
 
-def test_a_line_goes_on_once_the_unknown_call_that_a_run_kept_is_forgotten(rig):
-    rig.add("step", runs=[{"planner": "agent", "id": "long"}])
+def test_a_line_waits_for_its_unknown_call_however_long_that_takes(rig):
+    unknown = rig.add("step", runs=[{"planner": "agent", "id": "long"}])
     rig.work("crashed")
     behind = rig.add("step")
-    for _ in range(7):
-        rig.change_run([{"planner": "agent", "id": "long"}])
-        rig.pass_time(5 * DAY)
-    for _ in range(2):
-        rig.pass_time(8 * DAY)
+    for _ in range(3):
+        rig.pass_time(40 * DAY)
+    rig.work()
+    assert rig.status(behind) == "queued"
+    rig.decide(unknown, "failed")
     rig.work()
     assert rig.status(behind) == "succeeded"
 

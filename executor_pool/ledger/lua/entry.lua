@@ -19,6 +19,7 @@ return function(arguments, is_full)
   if not ANY_FORMAT[name] and server.may_be_replaced() then  -- the caller asks Sentinel again
     return redis.error_reply('READONLY a replica has left, and may be the master now')
   end
+  if audit.is_halted() and not audit.ALLOWED[name] then return redis.error_reply(audit.HALTED) end
   local answer = operations[name]()
   return server.wait_for and {server.wait_for, answer} or answer
 end

@@ -73,6 +73,9 @@ class Action:
     told: bool = False  # a poll has brought its tool the cancel
     completion: str | None = None  # the status that the first one gave
     amended: bool = False
+    was_accepted: bool = False
+    waited: bool = False  # through an inner call
+    voided: bool = False  # it was undone, by its own undo or an outer call's
     attempts: int = 0
     losses: int = 0
     ran: bool = False
@@ -187,7 +190,13 @@ class Action:
     def lifetime(self):
         """For how long its own end keeps it."""
         is_keyed = self.took_key or self.tool_key or self.via_key
-        return {"unknown": 30 * DAY, "failed": 7 * DAY}.get(self.status, DAY if is_keyed else HOUR)
+        usual = 7 * DAY if self.has_waited else DAY if is_keyed else HOUR
+        return {"unknown": 30 * DAY, "failed": 7 * DAY}.get(self.status, usual)
+
+    @property
+    def has_waited(self):
+        """For a person, a time or a webhook."""
+        return bool(self.asked_at or self.till or self.waited or (self.start_at and self.was_accepted))
 
     @property
     def may_fall_back(self):

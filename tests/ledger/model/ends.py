@@ -45,6 +45,9 @@ class Ends:
 
     def end(self, action, status, output=None):
         is_amended = action.status not in (*OPEN, "new")
+        action.was_accepted = action.was_accepted or action.status in OPEN
+        if action.awaited and action.has_waited and action.outer.status in OPEN:
+            action.outer.waited = True
         action.events.append("amended" if is_amended else "ended")
         action.status, action.output = status, output if status == "succeeded" else None
         if is_amended:

@@ -99,6 +99,9 @@ class Undoing:
         return undo
 
     def note_undone(self, write):
+        for inner in below(write):
+            inner.voided |= inner.status == "succeeded" and inner.settled_at <= write.undone_by.submitted_at
+        write.voided = True
         self.free_keys(write)
         for outer in above(write):
             outer.reversed = True

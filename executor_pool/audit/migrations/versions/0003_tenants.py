@@ -106,6 +106,24 @@ def _add_archive() -> None:
     )
 
 
+def _add_standing_data() -> None:
+    op.create_table(
+        "audit_links",
+        sa.Column("namespace", sa.Text, primary_key=True),
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("saved", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "audit_standing",
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("namespace", "kind", "digest")),
+        sa.Column("version", sa.BigInteger, nullable=False),
+        *(sa.Column(name, sa.Text) for name in ("name", "value")),
+        sa.Column("lapses_at", sa.BigInteger),
+    )
+    op.create_index("audit_standing_by_version", "audit_standing", ["namespace", "version"])
+
+
 def upgrade() -> None:
+    _add_standing_data()
     _add_archive()
     _add_tenants(op.get_bind())

@@ -7,7 +7,8 @@
 -- `input` or `output`; `shown_input` and `shown_output` where masking differs; `checkpoint`,
 -- `progress`, and the attempts' reports. A call that joined another leaves ">" and that one's id.
 
-local actions = {SMALL = 4096, NO_OUTPUT = '{"notice":"The call succeeded. Its output is no longer kept."}'}
+local actions = {SMALL = 4096, NO_OUTPUT = '{"notice":"The call succeeded. Its output is no longer kept."}',
+  NO_INPUT = '{"arguments":null,"masked":true}'}
 do
   local NAMES, UNSTORED = {}, {id = true, input = true, output = true}
   for name, code in pairs(CODES) do NAMES[code] = name end
@@ -59,6 +60,12 @@ do
 
   function actions.load(id) return id and (actions.load_or_joined(id)) or nil end
 
+  -- The same, without the stub that stands for an action which has gone: see remembered.lua.
+  function actions.load_whole(id)
+    local action = actions.load(id)
+    return action and not action.remembered and action or nil
+  end
+
   -- Reads many with one command, for `load` to find.
   function actions.prefetch(ids)
     if #ids < 2 then return end
@@ -70,20 +77,25 @@ do
     end
   end
 
+  -- Whether it has waited for a person, a time or a webhook. Its caller may then be long gone when it ends.
+  function actions.has_waited(action) return action.asked or action.start_at or action.deferred or action.waited end
+
   local function lifetime(action)
     if action.status == 'unknown' then return config.keep_unknown end
-    if action.status == 'failed' then return config.keep_failed end
+    local waited = actions.has_waited(action) and config.keep_waited or 0
+    if action.status == 'failed' then return math.max(config.keep_failed, waited) end
     local is_keyed = action.caller_key or action.via_key or (action.tool_key and not action.cached)
-    return math.max(is_keyed and config.keep_keyed or config.keep_succeeded, action.cached or 0)
+    return math.max(is_keyed and config.keep_keyed or config.keep_succeeded, action.cached or 0, waited)
   end
 
   -- For how many more milliseconds its status keeps an action that has ended.
   function actions.time_left(action)
+    if action.remembered then return whole(math.max(1, action.remembered + config.keep_succeeded - now)) end
     return whole(math.max(1, (action.amended_at or action.ended_at) + lifetime(action) - now))
   end
 
-  -- The same, or nil while it is open or a run keeps it.
-  function actions.expiry(action) return action.ended_at and not action.pins and actions.time_left(action) or nil end
+  -- The same, or nil while it is open or outstanding, or a run keeps it.
+  function actions.expiry(action) return action.ended_at and not (action.pins or action.outstanding) and actions.time_left(action) or nil end
 
   -- Stores the record, and returns its JSON.
   function actions.save(action)

@@ -1,10 +1,12 @@
 --@include actions
 --@include follow_ups
+--@include journal
+--@include remembered
 -- Idempotency keys, and all else that must be kept for as long as an action is.
 --
 -- `key:<digest>` holds the id of the action that a key leads to. `joins:<id>` lists what came to an
 -- action later: "key <digest>" for a caller's key, and "run <ref>" for a run that keeps it. There may
--- be any number of those, so a change reaches them in steps.
+-- be any number of those, so a change reaches them in steps. The keys of writes outlast all this: see remembered.lua.
 
 local keys = {}
 do
@@ -17,7 +19,7 @@ do
     if left then call('PEXPIRE', key, left) else call('PERSIST', key) end
   end
 
-  function keys.holder(digest) return digest and actions.load(call('GET', key_of(digest))) end
+  function keys.holder(digest) return digest and (actions.load(call('GET', key_of(digest))) or remembered.holder(digest)) end
   function keys.holds(id, digest) return digest and call('GET', key_of(digest)) == id end
 
   -- Whether an action may hold its key as a schema other than `revision` spells it. A borrowed key keeps its lender's spelling.
@@ -51,8 +53,18 @@ do
     if action.ended_at then keep(joins_of(action.id), actions.expiry(action)) end
   end
 
+  -- Whether its keys are remembered after it has gone.
+  function keys.is_lasting(action) return (action.effect or (catalog.rules(action.tool) or NONE).effect or 'read') ~= 'read' end
+
+  local function remember_callers(digest, action, came_at)
+    if not (action.ended_at and keys.is_lasting(action)) or (action.status == 'rejected' and not action.replay_of) then return end
+    if action.voided and action.parent then return remembered.forget(digest, action.id) end
+    remembered.keep_callers_key(digest, action, came_at)
+  end
+
   function keys.add_callers(digest, action)
     keys.hold(digest, action)
+    remember_callers(digest, action, now)
     if digest ~= action.caller_key then add_join(action, 'key ' .. digest) end
   end
 
@@ -110,11 +122,17 @@ do
 
   function keys.free(action, digest)
     if keys.holds(action.id, digest) then call('DEL', key_of(digest)) end
+    remembered.forget(digest, action.id)
   end
 
   local function pass(action, digest, keeper)
     if not keeper then return keys.free(action, digest) end
-    if keys.holds(action.id, digest) then call('SET', key_of(digest), keeper.id, 'PX', actions.time_left(keeper)) end
+    if not keys.holds(action.id, digest) then return end
+    if keys.is_lasting(keeper) and not keeper.voided then remembered.keep_tool_key(digest, keeper) end
+    if keeper.outstanding then return call('SET', key_of(digest), keeper.id) end
+    local left = actions.time_left(keeper)
+    local lapses_at = remembered.key_lapses_at(digest == keeper.via_key and keeper.via or keeper.tool, keeper.amended_at or keeper.ended_at)
+    call('SET', key_of(digest), keeper.id, 'PX', lapses_at and whole(math.max(1, math.min(left + 0, lapses_at - now))) or left)
   end
 
   -- If the action holds its tool's key, gives that to `keeper`, which has ended, or else frees it.
@@ -132,6 +150,7 @@ do
       return call('DEL', key_of(digest))
     end
     keep(key_of(digest), actions.expiry(action))
+    remember_callers(digest, action)
   end
 
   local function update_joins(id, action, from)
@@ -158,7 +177,22 @@ do
   end
 
   function keys.retain_payloads(action)
-    if action.spilled then keep(actions.payload_key(action.id), actions.expiry(action)) end
+    if action.spilled and not journal.awaits_recorder(action.id) then keep(actions.payload_key(action.id), actions.expiry(action)) end
+  end
+
+  -- Lets some of the payloads expire that the recorder has read. Says whether there are more.
+  function keys.release_payloads()
+    local ids, has_more = journal.take_recorded()
+    for _, id in ipairs(ids) do
+      local action = actions.load_whole(id)
+      if action then keys.retain_payloads(action) else call('UNLINK', actions.payload_key(id)) end
+    end
+    return has_more
+  end
+
+  function timers.unrecorded()
+    if keys.release_payloads() then set_due('unrecorded', 'all', now) end
+    return 100
   end
 
   -- Brings all that belongs to an ended action in line with its status and its expiry.

@@ -83,7 +83,7 @@ do
     return warning and {code = error.code, message = error.message .. warning} or error
   end
 
-  -- Ends an action. `outcome` is {error, output, shown_output, report}.
+  -- Ends an action. `outcome` is {error, output, shown_output, report}, with `at` for an end that the audit tells of.
   function lifecycle.finish(action, status, outcome)
     if action.hold then holds.lift(action) elseif action.status == 'queued' then lanes.remove(action) end
     if lifecycle.deadline(action) then clear_due('expire', action.id) end
@@ -96,7 +96,7 @@ do
     if not action.first_started_at then action.cost = nil end
     if status ~= 'unknown' then action.lease = nil end
     lifecycle.set_status(action, status)
-    action.ended_at, action.error = now, with_warning(action, status, outcome.error)
+    action.ended_at, action.error = outcome.at or now, outcome.at and outcome.error or with_warning(action, status, outcome.error)
     store(action, 'ended', outcome)
   end
 
@@ -166,7 +166,7 @@ do
       done[index] = 0
     end
     done[index] = (done[index] or 0) + added
-    call('PEXPIRE', key, whole(MOST_LISTED[index] and config.keep_keyed or config['keep_' .. index]))
+    call('PEXPIRE', key, whole(MOST_LISTED[index] and config.keep_keyed or config.keep_failed))
   end
 
   on_reply(function()
@@ -174,7 +174,7 @@ do
       local key, entries = prefix .. 'index:' .. index, {}
       for id, score in pairs(ids) do put(entries, score, id) end
       if #entries > 0 then call('ZADD', key, unpack(entries)) end
-      if MOST_LISTED[index] or config['keep_' .. index] then bound(index, key, #entries / 2) end
+      if MOST_LISTED[index] or index == 'failed' then bound(index, key, #entries / 2) end
     end
     for index, ids in pairs(unlisted) do
       local members = {}

@@ -11,6 +11,7 @@ do
     local action = item.action
     if holder.tool ~= action.tool and not (or_fallback and holder.via == action.tool) then return false end
     if action.cached and holder.tool_key == action.tool_key then return true end
+    if holder.remembered then return remembered.is_alike(holder, action) end
     local verdict = (item.compared or NONE)[holder.id]
     if verdict ~= nil then return verdict end
     local is_alike = holder.fingerprint == action.fingerprint

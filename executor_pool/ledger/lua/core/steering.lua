@@ -1,9 +1,10 @@
 --@include health
+--@include mirror
 --@include near_names
 --@include releases
 --@include retention
--- What operators have set: the policy, the pool's settings, limits' overrides and pauses. Workers keep a copy of it,
--- and of the catalog's names, to put back if Redis loses its data.
+-- What operators have set: the policy, the pool's settings, limits' overrides and pauses. Workers and the audit keep a
+-- copy of it, and of the catalog's names, to put back if Redis loses its data.
 --
 -- In `meta`, `policy_file` is the release of the last file that a worker applied. `policy_by_hand` is the same id if a
 -- command has changed the policy since.
@@ -39,12 +40,20 @@ do
     set_meta('config', encode(settings))
   end
 
-  function steering.copy()
-    local copy = {version = meta.version or nil, epoch = meta.epoch or nil, salt = meta.salt or nil, tools = {}, paused = {},
+  local function paused_tools()
+    local paused = {}
+    for tool, json in pairs(hash('health')) do paused[tool] = decode(json).paused end
+    return paused
+  end
+
+  -- The audit's copy lacks the salt, with which its readers could guess the secrets that it masks.
+  function steering.copy(is_for_audit)
+    local copy = {version = meta.version or nil, epoch = meta.epoch or nil, salt = not is_for_audit and meta.salt or nil,
+      audit = meta.audit or nil, tools = {}, paused = paused_tools(),
       policy_at = meta.policy_at or nil, policy = meta.policy or nil, planners = hash('policy'), config = meta.config or nil,
       steered_at = meta.steered_at or nil, overrides = hash('overrides'), releases = hash('releases')}
     for _, field in ipairs(POLICY_SOURCE) do copy[field] = meta[field] or nil end
-    for _, tool in ipairs(call('HKEYS', prefix .. 'rules')) do copy.tools[tool], copy.paused[tool] = true, health.of(tool).paused end
+    for _, tool in ipairs(call('HKEYS', prefix .. 'rules')) do copy.tools[tool] = true end
     return encode(copy)
   end
 
@@ -55,19 +64,47 @@ do
     steering.configure(settings)
   end
 
+  -- A worker that starts on a ledger which has lost a command's policy applies its old file, which had given way to that.
+  local function has_revived_file(copy)
+    local file = meta.policy_file
+    return copy.policy_by_hand and copy.policy_by_hand ~= '' and file and meta.policy_by_hand ~= file and copy.releases[file]
+  end
+
+  -- A copy that is newer replaces the ledger's own. Otherwise it fills in what an emptied ledger has not been told since.
+  local function restore_commands(copy)
+    local is_newer = tonumber(copy.steered_at or 0) > tonumber(meta.steered_at or 0)
+    if not (is_newer or (copy.is_audits and not meta.saved)) then return end
+    if is_newer then
+      call('DEL', prefix .. 'overrides')
+      for tool in pairs(paused_tools()) do steering.set_pause(tool, nil) end
+      set_meta('steered_at', copy.steered_at)
+    end
+    for name, json in pairs(copy.overrides) do call('HSETNX', prefix .. 'overrides', name, json) end
+    for tool, pause in pairs(copy.paused) do steering.set_pause(tool, pause) end
+  end
+
   -- Only what is newer than the ledger's own comes back. With `is_lost`, the ledger has lost data since the copy was made.
   function steering.restore(copy, is_lost)
     if is_lost then
       restore_settings(copy)
       for id, json in pairs(copy.releases) do call('HSET', prefix .. 'releases', id, json) end
     end
-    if tonumber(copy.policy_at or 0) > tonumber(meta.policy_at or 0) then
+    if tonumber(copy.policy_at or 0) > tonumber(meta.policy_at or 0) or (is_lost and has_revived_file(copy)) then
       steering.set_policy(copy.policy, copy.planners, copy.policy_at)
       for _, field in ipairs(POLICY_SOURCE) do set_meta(field, copy[field] or '') end
     end
-    if tonumber(copy.steered_at or 0) <= tonumber(meta.steered_at or 0) then return end
-    for name, json in pairs(copy.overrides) do call('HSET', prefix .. 'overrides', name, json) end
-    for tool, pause in pairs(copy.paused) do steering.set_pause(tool, pause) end
-    set_meta('steered_at', copy.steered_at)
+    restore_commands(copy)
   end
+
+  mirror.define('steering', {merges = true, read = function() return steering.copy(true) end, write = function(_, json)
+    local copy = decode(json)
+    copy.is_audits = true
+    steering.restore(copy, true)
+  end})
+
+  local version
+  on_begin(function() version = meta.version end)
+  on_reply(function()
+    if meta.version ~= version then mirror.note('steering', '') end
+  end)
 end

@@ -1,4 +1,5 @@
 --@include holds
+--@include mirror
 -- Users' credentials. They are encrypted, so the ledger only files them and says who may refresh one.
 --
 -- A credential's id is "<tenant>\t<user>\t<account>". `credentials.py` declares its record.
@@ -40,10 +41,13 @@ do
     count(before, -1)
     count(record, 1)
     if record then call('HSET', RECORDS, id, encode(record)) else call('HDEL', RECORDS, id) end
+    mirror.note('credentials', id)
     server.replicate()
     if not record or (before and before.connected == record.connected) then return end
     for _, listener in ipairs(listeners) do listener(id) end
   end
+
+  mirror.define('credentials', {is_hash = true, write = function(id, json) credentials.put(id, decode(json)) end})
 
   function credentials.next_version(before) return math.max(now, (before and before.version or 0) + 1) end
 

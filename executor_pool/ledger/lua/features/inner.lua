@@ -118,7 +118,7 @@ do
   local function may_run_again(outer)
     local ahead, seen = {outer}, {[outer.id] = true}
     for _, action in ipairs(ahead) do
-      if not action.ended_at or actions.time_left(action) ~= '1' then return true end
+      if not action.ended_at or action.outstanding or actions.time_left(action) ~= '1' then return true end
       local refs, has_more = keys.keepers(action, MOST_KEEPERS)
       if action.parent and keys.is_pinned_by(action, inner.keeper(action.parent)) then refs[#refs + 1] = inner.keeper(action.parent) end
       for _, ref in ipairs(refs) do
@@ -168,6 +168,13 @@ do
     if not action.parent then return end
     inner.keep(action, action.parent)
     bring_earlier_calls(action, action.parent)
+  end)
+
+  follow_ups.on('ended', function(action)
+    local outer = action.awaited and actions.has_waited(action) and actions.load(action.parent)
+    if not outer or outer.ended_at or outer.waited then return end
+    outer.waited = true
+    actions.save(outer)
   end)
 
   follow_ups.on('retained', function(action)

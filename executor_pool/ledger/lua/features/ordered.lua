@@ -41,10 +41,10 @@ do
     end
   end
 
-  -- An `unknown` call may be forgotten without ever being settled, and nothing else would tell its lines.
+  -- Takes a call out of its line that Redis no longer has.
   function timers.holding(name)
     local id, line = string.match(name, '^(%S+) (.*)')
-    if actions.load(id) then return set_due('holding', name, now + HOUR) end
+    if actions.load(id) then return end
     call('ZREM', prefix .. key_of(line), id)
     call('ZREM', prefix .. 'index:holding', id)
     move_up(line)
@@ -58,7 +58,6 @@ do
 
   local function stop_holding(action)
     call('ZREM', prefix .. 'index:holding', action.id)
-    for _, line in ipairs(all_lines(action)) do clear_due('holding', action.id .. ' ' .. line) end
   end
 
   local function step_out(action, lines)
@@ -161,7 +160,6 @@ do
     end
     if action.status == 'unknown' and action.lines[1] then
       call('ZADD', prefix .. 'index:holding', now, action.id)
-      for _, line in ipairs(all_lines(action)) do set_due('holding', action.id .. ' ' .. line, now + HOUR) end
       return
     end
     if action.amended_at then stop_holding(action) end

@@ -32,7 +32,20 @@ do
     must_compare = must_compare or (catalog.rules(action.tool) or NONE).interpreted
     local revision = not (must_compare or action.changed or action.via) and action.revision or '*'
     call('ZADD', key_of(action), '0', entry_of(action, revision))
-    call('PEXPIRE', key_of(action), whole(config.keep_unknown))
+    call('PERSIST', key_of(action))
+    call('ZADD', prefix .. 'due', 'NX', whole(now + DAY), 'unsettled 0 ' .. string.sub(key_of(action), #prefix + 1))
+  end
+
+  -- Drops the entries of actions that have gone, a page at a time.
+  function timers.unsettled(name)
+    local cursor, key = string.match(name, '^(%d+) (.*)')
+    local page = call('ZSCAN', prefix .. key, cursor, 'COUNT', 50)
+    for i = 1, #page[2], 2 do
+      if call('EXISTS', actions.key(string.match(page[2][i], '%S+$'))) == 0 then call('ZREM', prefix .. key, page[2][i]) end
+    end
+    cursor = tostring(page[1])
+    if call('EXISTS', prefix .. key) == 1 then set_due('unsettled', cursor .. ' ' .. key, cursor == '0' and now + DAY or now) end
+    return #page[2] / 2
   end
 
   local function unlist(action)
@@ -100,7 +113,7 @@ do
     local action = item.action
     if action.key_from or action.resumes or action.replay_of or catalog.rules(action.tool).effect == 'read' then return nil end
     local key, newest = key_of(action), nil
-    if call('PEXPIRE', key, whole(config.keep_unknown)) == 0 then return nil end
+    if call('EXISTS', key) == 0 then return nil end
     for _, earlier in ipairs(entries_like(action, key)) do
       local same, question = false, nil
       if not (action.parent and inner.is_within(action, earlier)) then same, question = matching.is_same(earlier, item) end

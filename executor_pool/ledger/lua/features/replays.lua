@@ -7,7 +7,7 @@ do
   -- Returns the action to replay; or nil and its earlier replay; or nil, nil and why it cannot be replayed.
   function replays.original(item)
     local id = item.action.replay_of
-    local original = actions.load(id) or item.replay.original
+    local original = actions.load_whole(id) or item.replay.original
     local earlier = original.replayed_by or call('GET', prefix .. 'replayed:' .. id)
     if earlier then return nil, actions.load(earlier), 'The action was already replayed as ' .. earlier .. '.' end
     if not original.ended_at or original.status == 'succeeded' then
@@ -27,11 +27,12 @@ do
     lifecycle.unlist(original.status, original)
     original.replayed_by = replay.id
     follow_ups.announce('replayed', original, replay)
-    if actions.load(original.id) then
+    if actions.load_whole(original.id) then
       actions.save(original)
       keys.retain(original)
     end
-    if original.caller_key and not keys.holder(original.caller_key) then keys.add_callers(original.caller_key, replay) end
+    local holder = keys.holder(original.caller_key)
+    if original.caller_key and (not holder or (holder.remembered and holder.id == original.id)) then keys.add_callers(original.caller_key, replay) end
     actions.save(replay)
     journal.add('replayed', original, actions.pack(original))
     journal.attach('data', encode(signature))

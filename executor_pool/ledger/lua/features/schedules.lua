@@ -1,4 +1,5 @@
 --@include admission
+--@include mirror
 --@include refs
 -- Schedules. `schedules` holds each by its ref, as a `StoredSchedule` (see judging/schedules.py), whose `call` is opaque
 -- and also holds the cron line. `schedule-tenants:<planner>/<name>` has the tenants that use a name.
@@ -43,6 +44,7 @@ do
 
   local function store(ref, schedule)
     call('HSET', ALL, ref, encode(schedule))
+    mirror.note('schedules', ref)
     call('SREM', DUE, ref)
     set_due('schedule', ref, schedule.next_at and calendar.due(schedule.next_at) or now)
   end
@@ -65,6 +67,7 @@ do
     local schedule = schedules.get(ref)
     if not schedule then return false end
     call('HDEL', ALL, ref)
+    mirror.note('schedules', ref)
     call('SREM', DUE, ref)
     call('SREM', prefix .. 'schedules-of:' .. schedule.tool, ref)
     clear_due('schedule', ref)
@@ -72,6 +75,20 @@ do
     tell('unschedule', schedule)
     return true
   end
+
+  -- The audit's copy lacks a `call` that holds secrets. Whatever else is kept, no occurrence may come a second time.
+  mirror.define('schedules', {is_hash = true, merges = true, write = function(ref, json, _, is_outdated)
+    local saved, own = decode(json), schedules.get(ref)
+    if not saved then return is_outdated or schedules.drop(ref) end
+    if saved.call and not is_outdated and not (own and own.declared) then
+      schedules.set(decode(json))
+      own = schedules.get(ref)
+    end
+    if own and not (saved.call or is_outdated or own.declared) and own.since ~= saved.since then return schedules.drop(ref) end
+    if not own or own.times ~= saved.times or (is_outdated and (own.next_at or own.since) > (saved.next_at or 0)) then return end
+    own.since, own.next_at, own.last = saved.since, saved.next_at, saved.last
+    store(ref, own)
+  end})
 
   -- Drops those of the tool that a registry declared, except for the refs in `kept`.
   function schedules.drop_declared(tool, kept)

@@ -74,6 +74,7 @@ local function publish(own, newer, replaces)
       if is_ours(kind, name) and before ~= json and is_wanted then
         call('HSET', prefix .. key, name, json)
         set_meta('catalog', meta.version)
+        if key == 'rules' and decode(json).key_for then remembered.review() end
         if key == 'rules' and decode(json).reads_past then policy.note_past_reader(name) end
         if before and key == 'limits' then changed[#changed + 1] = encode(name) end
       end
@@ -102,10 +103,11 @@ local function publish(own, newer, replaces)
   end
 end
 
-local objection = not copy and missing_role()
+local objection = not (copy or audit.is_halted()) and missing_role()
 if objection then return reply({error = {message = objection}}) end
 
 register_group()
+if is_lost and copy.audit and not meta.recorded then audit.halt(copy.audit) end
 if copy then steering.restore(copy, is_lost) else steering.configure(decode(request.config)) end
 if is_lost and not meta.epoch then set_meta('restoring_till', now + 3 * SECOND) end  -- for the other workers to come back
 register_release()

@@ -1,8 +1,8 @@
 -- Frees ended actions now. One that a key or a run leads to keeps its record, and so still guards
 -- against a repeat.
 --
--- Request: {ids, dry_run, by, reason}. Reply: for each id "purged", "open", "unknown", or "missing" if
---   there is nothing to free. Events: command.
+-- Request: {ids, dry_run, by, reason}. Reply: for each id "purged", "open", "unknown", "unrecorded", or
+--   "missing" if there is nothing to free. Events: command.
 
 -- The model has yet to be told its outcome.
 local function is_part_of_open_turn(action)
@@ -15,6 +15,7 @@ local function purge(action)
   if not action then return 'missing' end
   if removal.obstacle(action) then return removal.obstacle(action) end
   if programs.needs(action) or is_part_of_open_turn(action) then return 'open' end
+  if action.spilled and journal.awaits_recorder(action.id) then return 'unrecorded' end
   local may_be_sent_again = action.effect ~= 'read' and now < action.submitted_at + LONGEST_IN_TRANSIT
   local stays = may_be_sent_again or action.caller_key or action.tool_key or action.joined or action.pins or action.lease
   if stays and action.purged then return 'missing' end
@@ -34,7 +35,7 @@ end
 if not request.dry_run then server.replicate() end
 local replies, count = {}, 0
 for i, id in ipairs(request.ids) do
-  replies[i] = '"' .. purge(actions.load(id)) .. '"'
+  replies[i] = '"' .. purge(actions.load_whole(id)) .. '"'
   if replies[i] == '"purged"' then count = count + 1 end
 end
 if count > 0 and not request.dry_run then journal.command('purge', {actions = count}) end

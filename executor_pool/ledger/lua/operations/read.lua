@@ -21,7 +21,7 @@ end
 
 local replies, bytes = {}, 0
 for i, id in ipairs(request.ids) do
-  local action = actions.load(id)
+  local action = actions.load_whole(id)
   local why = action and waiting(action)
   replies[i] = action and views.for_pool(action, member('waiting', why and encode(why)) .. payloads(action))
     or 'null'

@@ -5,13 +5,14 @@
 
 server.replicate()
 for _, given in ipairs(request.actions) do
-  local action = actions.load(given.action.id)
+  local action = actions.load_whole(given.action.id)
   if not action then
     action = given.action
     action.recalled = true
-    actions.set_payload(action, 'input', given.input or removal.NO_INPUT)
+    actions.set_payload(action, 'input', given.input or actions.NO_INPUT)
     actions.set_payload(action, 'output', action.status == 'succeeded' and (given.output or actions.NO_OUTPUT) or nil)
-    if action.caller_key and not keys.holder(action.caller_key) then keys.hold(action.caller_key, action) end
+    local holder = keys.holder(action.caller_key)
+    if action.caller_key and (not holder or holder.id == action.id) then keys.hold(action.caller_key, action) end
   end
   inner.keep(action, request.keeper, NONE)
   if action.recalled and actions.load(action.parent) then inner.keep(action, action.parent) end

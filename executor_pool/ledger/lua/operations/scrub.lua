@@ -12,7 +12,7 @@ if (call('EXISTS', ERASING) == 1) == (request.only_secrets == true) then return 
 if call('EXISTS', COPY, UNSAID) == 0 and call('EXISTS', removal.SAID_SECRETS) == 1 then call('RENAME', removal.SAID_SECRETS, UNSAID) end
 if call('EXISTS', ERASING, UNSAID) == 0 then return 'true' end
 
-local STAND_INS = {input = removal.NO_INPUT, output = actions.NO_OUTPUT, report = '{}'}
+local STAND_INS = {input = actions.NO_INPUT, output = actions.NO_OUTPUT, report = '{}'}
 local is_erased = {}
 
 local function code_of(field) return CODES[field] or field end
@@ -72,7 +72,7 @@ end
 call('UNLINK', JOURNAL, ERASING, UNSAID)
 if call('EXISTS', COPY) == 1 then
   call('RENAME', COPY, JOURNAL)
-  call('PEXPIRE', JOURNAL, whole(config.keep_unknown))
+  journal.keep()
 end
 server.replicate()
 return 'true'

@@ -37,7 +37,7 @@ end
 
 local replies = {}
 for i, id in ipairs(request.ids) do
-  local action = actions.load(id)
+  local action = actions.load_whole(id)
   if not action then
     replies[i] = call('EXISTS', prefix .. 'replayed:' .. id) == 1 and '"replayed"' or '"forgotten"'
   elseif admits(action) then

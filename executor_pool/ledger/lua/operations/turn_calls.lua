@@ -7,7 +7,7 @@ local PAGE, DEEPEST = 64, 16
 local ids, is_own, open, from = {}, {}, {}, math.huge
 for i, digest in ipairs(request.keys) do
   local action = keys.callers_action(digest)
-  ids[i] = encode(action and action.id or '')
+  ids[i] = encode(action and actions.load(action.id) and action.id or '')
   if action and action.run == request.ref then is_own[action.id], from = true, math.min(from, action.order) end
 end
 

@@ -1,9 +1,10 @@
 -- A worker's heartbeat, and the bounded housekeeping that every worker shares.
 --
--- Request: {worker, group, release, policy_file, info, lease_ms, leases, abandoned, leaving, version, epoch}. `abandoned` names
---   leases whose process is known to be dead; a worker that is `leaving` killed it itself.
+-- Request: {worker, group, release, policy_file, info, lease_ms, leases, abandoned, leaving, version, epoch, seen_at}.
+--   `abandoned` names leases whose process is known to be dead; a worker that is `leaving` killed it itself.
+--   `seen_at` is the last that it got in a reply.
 -- Reply: {due_in, lost = leases that had lapsed, stops = {id = lease}, schedules = some that are due,
---   now, revision, replicas, replicas_needed, sweep = files wait to be deleted},
+--   now, revision, replicas, replicas_needed, sweep = files wait to be deleted, and `seen_at` unless the ledger is halted},
 --   and `behind` if Redis has lost what the worker knew at `version` or its release must publish, or else a newer `copy` of it.
 -- Events: those of the attempts that it gives up for lost, and ended for expired actions.
 
@@ -71,19 +72,20 @@ local function reap_lapsed()
   end
 end
 
-local function trim_index(status)
-  local key = prefix .. 'index:' .. status
-  local old = math.min(1000, call('ZCOUNT', key, '-inf', now - config['keep_' .. status]))
+local function trim_failures()
+  local key = prefix .. 'index:failed'
+  local old = math.min(1000, call('ZCOUNT', key, '-inf', now - config.keep_failed))
   if old > 0 then call('ZREMRANGEBYRANK', key, 0, old - 1) end
 end
 
+if audit.is_halted() then audit.hear_worker(request.seen_at) end
+local is_running = not audit.is_halted()
 local registered, lost = heartbeat(), renew()
-fire_timers()
-for _, lease in ipairs(request.abandoned) do reap(lease, true) end
+if is_running then fire_timers() end
+for _, lease in ipairs(is_running and request.abandoned or NONE) do reap(lease, true) end
 local is_settled = may_reap()
-if is_settled then reap_lapsed() end
-trim_index('failed')
-trim_index('unknown')
+if is_settled and is_running then reap_lapsed() end
+trim_failures()
 
 -- Wake-ups may be lost, so any ready work gets another.
 lanes.file(lanes.take_arrivals())
@@ -99,6 +101,7 @@ local is_behind = not registered or ahead < 0 or (request.epoch and request.epoc
   or (is_settled and releases.is_owed(request.release))
 local replicas, needed = server.replicas()
 return reply_with_due({member('lost', array(lost)), member('stops', next(stops) and encode(stops)),
-  member('schedules', schedules.some_due()), member('now', whole(calendar.now())), member('sweep', files.are_due_for_deletion() and 'true'),
+  member('seen_at', is_running and whole(meta.upkeep_at)),
+  member('schedules', is_running and schedules.some_due()), member('now', whole(calendar.now())), member('sweep', is_running and files.are_due_for_deletion() and 'true'),
   member('revision', REVISION), member('replicas', replicas), member('replicas_needed', needed),
   is_behind and ',"behind":true' or member('copy', ahead > 0 and encode(steering.copy()))})

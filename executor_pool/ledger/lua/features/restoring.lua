@@ -1,0 +1,195 @@
+--@include lasting_keys
+--@include outcomes
+--@include repeats
+-- Brings a ledger that has lost data in line with what the audit knows of an action.
+--
+-- What had ended gets that end. What may have run is not run again unless that is safe. Of an action that Redis lacks
+-- and that needs nobody, only the keys come back.
+
+local restoring = {}
+do
+  local LOST = {code = 'lost', message = 'Redis lost the call, and the audit does not say that it ran. It can be replayed.'}
+  local LOST_WHILE_RUNNING = {code = 'lost', message = 'Redis lost its data while the call ran.'}
+  local HISTORY = {'attempts', 'started_at', 'effect', 'worker', 'doubt', 'partial', 'idempotency_key', 'approval', 'changed',
+    'cancel', 'cost', 'cost_reported', 'resolution', 'amended_at', 'writes', 'more_writes', 'lineage', 'has_inner', 'key_from'}
+
+  local function is_later(action, other)
+    return action.submitted_at > other.submitted_at or (action.submitted_at == other.submitted_at and action.order > other.order)
+  end
+
+  -- Takes a key from whichever action has it here, unless that is a later one. A call that has got the key only
+  -- because Redis had lost it is cancelled, if it has not started.
+  local function clear_key(digest, action)
+    local holder = keys.holder(digest)
+    if not holder or holder.id == action.id then return true end
+    if not (holder.ended_at or holder.first_started_at) and holder.submitted_at > request.known_until then
+      holder.cancel = {by = 'restore', reason = 'its key belongs to ' .. action.id .. ', which Redis had lost.', at = now}
+      lifecycle.finish(holder, 'cancelled', {error = lifecycle.cancellation(holder)})
+    elseif not holder.ended_at or is_later(holder, action) then
+      return false
+    end
+    keys.free(holder, digest)
+    return true
+  end
+
+  local function tool_keys(action)
+    local lapses_at = action.status ~= 'unknown' and remembered.key_lapses_at(action.tool, action.amended_at or action.ended_at)
+    return not action.voided and (lapses_at or math.huge) > now and keys.may_have_taken_effect(action) and {action.tool_key, action.via_key} or NONE
+  end
+
+  local function take_tool_keys(action, is_stored)
+    for _, digest in pairs(tool_keys(action)) do
+      if clear_key(digest, action) then
+        if is_stored then keys.hold(digest, action) else remembered.keep_tool_key(digest, action) end
+      end
+    end
+  end
+
+  -- `given.joiners` are the callers' keys that came to the action later, each with its time.
+  local function take_callers_keys(action, given, is_stored)
+    if action.status == 'rejected' or (action.voided and action.parent) then return end
+    local callers = given.joiners or {}
+    if action.caller_key then callers[action.caller_key] = action.submitted_at end
+    for digest, came_at in pairs(callers) do
+      local counts = action.status == 'unknown' or math.max(came_at, action.ended_at) + remembered.CALLERS_KEY_FOR > now
+      if counts and clear_key(digest, action) then
+        if is_stored and digest == action.caller_key then keys.hold(digest, action) end
+        remembered.keep_callers_key(digest, action, came_at)
+      end
+    end
+  end
+
+  local function may_have_run(known)
+    return (known.effect or 'read') ~= 'read' and (known.status == 'running' or known.deferred or known.doubt)
+  end
+
+  local function outcome_of(known, given)
+    return {error = known.error, at = known.ended_at, output_lost = known.output_lost or given.output_lost,
+      output = known.status == 'succeeded' and (given.output or actions.NO_OUTPUT) or nil}
+  end
+
+  -- Takes an open action out of its lane or its hold, and gives it the past that the audit knows.
+  local function catch_up(action, known)
+    if action.hold then holds.lift(action) elseif action.status == 'queued' then lanes.remove(action) end
+    if action.status == 'running' then health.record(action) end
+    call('HDEL', prefix .. 'stops', action.id)
+    lifecycle.set_status(action, 'running', known.via)
+    if known.first_started_at and not action.first_started_at then
+      action.first_started_at = known.first_started_at
+      budgets.note_start(action)
+    end
+    if known.tool_key ~= action.tool_key then keys.free(action, action.tool_key) end
+    action.tool_key, action.via_key, action.lease = known.tool_key, known.via_key, known.lease
+    for _, field in ipairs(HISTORY) do action[field] = known[field] end
+  end
+
+  -- Its worker may still report, and a reconcile function is asked if the arguments are whole.
+  local function end_in_doubt(action, is_masked)
+    if action.effect ~= 'write' and not action.deferred then
+      action.doubt = true
+      return lifecycle.finish(action, 'failed', {error = LOST_WHILE_RUNNING})
+    end
+    lifecycle.finish(action, 'unknown', {error = LOST_WHILE_RUNNING})
+    if not is_masked then follow_ups.announce('in_doubt', action) end
+  end
+
+  -- This and the next return true if the action has got the audit's end.
+  local function settle_open(action, known, given)
+    if known.ended_at then
+      catch_up(action, known)
+      lifecycle.finish(action, known.status, outcome_of(known, given))
+      return true
+    end
+    local is_up_to_date = known.status == action.status and known.lease == action.lease and known.attempts == action.attempts
+    if is_up_to_date or (action.deferred and known.deferred) then return nil end
+    if may_have_run(known) and (known.effect == 'write' or known.deferred) then
+      catch_up(action, known)
+      action.deferred = known.deferred
+      return end_in_doubt(action)
+    end
+    action.doubt = (action.doubt or may_have_run(known)) and true or nil
+    if known.cancel and not action.cancel then
+      catch_up(action, known)
+      action.doubt = may_have_run(known) and true or nil
+      lifecycle.finish(action, 'cancelled', {error = lifecycle.cancellation(action)})
+      return true
+    end
+    actions.save(action)
+  end
+
+  local function amend(action, known, given)
+    if not known.ended_at or known.status == action.status or action.status == 'succeeded' then return nil end
+    if known.status == 'succeeded' then
+      outcomes.succeed_after_all(action, outcome_of(known, given), known.resolution)
+    elseif action.status == 'unknown' and known.status == 'failed' then
+      lifecycle.amend(action, 'failed', outcome_of(known, given), known.resolution)
+    else
+      return nil
+    end
+    return true
+  end
+
+  local function bring_back(action, given)
+    actions.set_payload(action, 'input', given.input or actions.NO_INPUT)
+    if action.ended_at then
+      actions.save(action)
+      if not (action.replayed_by or action.dismissal) then lifecycle.list(action.status, action) end
+      return repeats.list(action)
+    end
+    local has_run = may_have_run(action)
+    action.status = nil  -- it is not counted as open here
+    if has_run then
+      end_in_doubt(action, given.is_masked)
+    else
+      action.caller_key = nil  -- so that its caller can send it again
+      lifecycle.finish(action, 'failed', {error = LOST})
+    end
+  end
+
+  -- A replay, a dismissal or an undo must not be made a second time.
+  local function note_sequels(action, known, given)
+    if action and action.ended_at then
+      action.replayed_by, action.dismissal = action.replayed_by or known.replayed_by, action.dismissal or known.dismissal
+      if action.replayed_by or action.dismissal then lifecycle.unlist(action.status, action) end
+      actions.save(action)
+      keys.retain(action)
+    end
+    local write = actions.load_whole(known.undoes)
+    if write then
+      write.undone_by = known.id
+      actions.save(write)
+    end
+    for _, undone in ipairs(given.undone or NONE) do
+      undone = actions.load_whole(undone.id) or undone
+      for _, digest in pairs({undone.tool_key, undone.via_key}) do
+        keys.free(undone, digest)
+        call('SET', prefix .. 'undone:' .. digest, known.id, 'PX', whole(math.max(1, known.ended_at + config.keep_unknown - now)))
+      end
+      lasting_keys.void(undone)
+    end
+  end
+
+  -- `given` is a `Recorded` (see operations/restorer.py). Returns "ended" for an action that has got the audit's end,
+  -- "unknown" for one that somebody must settle, and "lost" for one that can be replayed.
+  function restoring.take(given)
+    local known, has_got_end = given.action, false
+    local action = actions.load_whole(known.id)
+    if (meta.order or 0) + 0 < known.order then set_meta('order', known.order) end
+    local had_ended = action and action.ended_at
+    if action then
+      if action.ended_at then has_got_end = amend(action, known, given) else has_got_end = settle_open(action, known, given) end
+    elseif given.is_needed then
+      action = known
+      bring_back(action, given)
+    end
+    local ended = action or known
+    if ended.ended_at and keys.is_lasting(ended) then
+      if not had_ended then take_tool_keys(ended, action) end
+      take_callers_keys(ended, given, action)
+    end
+    note_sequels(action, known, given)
+    local needs_somebody = action and action.ended_at and not (action.replayed_by or action.dismissal)
+    if needs_somebody and action.status == 'unknown' then return 'unknown' end
+    return needs_somebody and (action.error or NONE).code == LOST.code and 'lost' or has_got_end and 'ended' or nil
+  end
+end

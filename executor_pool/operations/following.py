@@ -1,0 +1,113 @@
+"""Following the journal from the audit's cursor, and finding the place again where the two do not meet."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from planner_client.core.errors import ConfigError
+from planner_client.redis.store import Store
+
+from ..audit.database import Database
+from ..audit.history import cause_of_gap
+from ..audit.writer import Batch, Cursor, Writer
+from ..ledger import FORMAT
+from ..ledger.journal import Entry, last_mark, read_stretch, redis_micros
+
+_log = logging.getLogger(__name__)
+
+Check = Callable[[], Awaitable[None]]
+"""Raises if what has just been read from Redis must not be recorded."""
+
+
+class Progress(NamedTuple):
+    head: int
+    """The mark of the journal's last entry when a step began."""
+    reached: int = -1
+    """The mark up to which the audit is known to follow that journal."""
+    entry_id: str | None = None
+    """The last entry that the step has recorded."""
+
+
+class Follower:
+    """Any number may run at once: they race to move the cursor, and only the winner's rows are kept."""
+
+    def __init__(self, store: Store, database: Database, in_thread: Callable[..., Awaitable[Any]]) -> None:
+        self._store, self._in_thread = store, in_thread
+        self._writer = Writer(database, store.address.namespace)
+
+    async def cursor(self) -> Cursor:
+        cursor: Cursor = await self._in_thread(self._writer.cursor)
+        return cursor
+
+    async def follow(self, cursor: Cursor, check: Check, wait_ms: int | None = None) -> Progress:
+        """Records the next stretch of the journal."""
+        # Read before the entries: if there are none, a different mark here cannot be one that was just written.
+        head = await last_mark(self._store)
+        entries = await read_stretch(self._store, cursor.entry_id, block_ms=wait_ms if head == cursor.mark else None)
+        genuine = [entry for entry in entries if entry.version]
+        if not entries and head == cursor.mark:
+            await check()
+            return Progress(head, head)
+        goes_on = bool(genuine) and genuine[0].previous == cursor.mark
+        if not goes_on and (genuine or not entries):
+            entries, after = await self._first_unrecorded()
+        batch, now = Batch(self._store.address.namespace), 0 if entries else await redis_micros(self._store)
+        if entries:
+            moved, causes = _add_entries(batch, entries, cursor)
+        else:
+            moved = Cursor(after, head, now // 1000)
+            causes = [] if head == cursor.mark else [_add_gap(batch, cursor, now, now // 1000, head)]
+        await check()
+        if not await self._in_thread(self._writer.write, batch, cursor, moved):
+            return Progress(head, cursor.mark if goes_on else -1)
+        for cause in causes:
+            _log.warning("The audit has a gap: events may be missing, as %s. See `executor-pool audit status`.", cause)
+        return Progress(head, moved.mark if goes_on else -1, moved.entry_id)
+
+    async def joint(self, cursor: Cursor) -> int:
+        """The mark after which the journal holds news. If that is before the cursor, Redis has lost data."""
+        head = await last_mark(self._store)
+        ahead = [entry for entry in await read_stretch(self._store, cursor.entry_id) if entry.version]
+        if head == cursor.mark or (ahead and ahead[0].previous == cursor.mark):
+            return cursor.mark
+        entries, _ = await self._first_unrecorded()
+        return entries[0].previous if entries else head
+
+    async def time_of(self, mark: int) -> float | None:
+        """When the entry with this mark was written, as a Unix time."""
+        at = mark and (await self._in_thread(self._writer.time_of, mark) or mark // 1000)
+        return at / 1000 or None
+
+    async def _first_unrecorded(self) -> tuple[list[Entry], str]:
+        """Such entries, or none and the journal's last id. Ids can repeat or go back, so only marks say what is new."""
+        after = "0"
+        while entries := await read_stretch(self._store, after):
+            known = await self._in_thread(self._writer.recorded, [(entry.mark, entry.at) for entry in entries])
+            if fresh := [entry for entry in entries if entry.version and entry.mark not in known]:
+                return fresh, after
+            after = entries[-1].id
+        return [], after
+
+
+def _add_entries(batch: Batch, entries: list[Entry], cursor: Cursor) -> tuple[Cursor, list[str]]:
+    """Returns the cursor after them, and the cause of each gap."""
+    causes = []
+    for entry in entries:
+        if not entry.version:
+            cursor = cursor._replace(entry_id=entry.id)
+            continue
+        if entry.version > FORMAT:
+            raise ConfigError(f"The journal has format {entry.version}. Run the workers' release here too.")
+        if entry.previous != cursor.mark:
+            causes.append(_add_gap(batch, cursor, entry.mark, entry.at, entry.previous))
+        for position, event in enumerate(entry.events):
+            batch.add(entry.mark, position, entry.at, event)
+        cursor = Cursor(entry.id, entry.mark, entry.at)
+    return cursor, causes
+
+
+def _add_gap(batch: Batch, cursor: Cursor, mark: int, at: int, previous: int) -> str:
+    cause = cause_of_gap(cursor.mark, previous)
+    # Never before the last event recorded, though another Redis's clock may be: replays trust what follows a gap.
+    batch.add(mark, -1, max(at, cursor.at), {"type": "gap", "data": {"since": cursor.at, "cause": cause}})
+    return cause

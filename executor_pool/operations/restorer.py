@@ -1,0 +1,160 @@
+"""Putting back into a Redis that has lost data what the audit knows."""
+
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import asdict
+from typing import Any, NotRequired, TypedDict
+
+from planner_client.core import codec
+from planner_client.judging.submission import caller_key
+
+from ..audit.database import Database
+from ..audit.reader import Reader
+from ..audit.restores import Restore
+from ..audit.standing import StandingData
+from ..ledger.audit_link import HaltedLedger
+from ..ledger.recall import recall, without_links
+from .inner_calls import View, recorded_inner_calls
+
+_log = logging.getLogger(__name__)
+
+_AT_ONCE, _MOST_BYTES, _MOST_NAMED = 100, 1 << 20, 100
+
+
+class Recorded(TypedDict):
+    """What the ledger is told of an action."""
+
+    action: dict[str, Any]
+    is_needed: NotRequired[bool]
+    """It has not ended or is unsettled, so it comes back whole."""
+    input: NotRequired[str]
+    is_masked: NotRequired[bool]
+    output: NotRequired[str]
+    output_lost: NotRequired[str]
+    joiners: NotRequired[dict[str, int]]
+    """By their digests, when callers' keys came to it."""
+    undone: NotRequired[list[dict[str, Any]]]
+    """Of an undo that has succeeded: the write and its inner writes."""
+
+
+class Restorer:
+    """Each step can be made again, so a restore that is cut short starts over."""
+
+    def __init__(self, ledger: HaltedLedger, database: Database, in_thread: Callable[..., Awaitable[Any]]) -> None:
+        namespace = ledger.store.address.namespace
+        self._ledger, self._in_thread = ledger, in_thread
+        self._audit, self._standing = Reader(database, namespace), StandingData(database, namespace)
+        self._ids: dict[str, list[str]] = {"ended": [], "unknown": [], "lost": []}
+        self._schedules: list[str] = []
+        self._sealed_tools: set[str] = set()
+        self._until = 0
+
+    async def restore_standing(self, after: int, *, was_emptied: bool) -> None:
+        """The standing data that has changed after this version."""
+        version = after
+        while items := await self._in_thread(self._standing.values_after, version):
+            await self._ledger.restore(standing=items, was_emptied=was_emptied)
+            version = int(items[-1]["version"])
+            withheld = (
+                item for item in items if item["kind"] == "schedules" and "call" not in codec.loads(item["value"])
+            )
+            self._schedules += [item["name"] for item in withheld if "declared" not in codec.loads(item["value"])]
+        for kind, deleted in (await self._in_thread(self._standing.deletions_after, after)).items():
+            async for names in self._ledger.fields(kind):
+                versions = ((name, deleted.get(codec.digest_text(name))) for name in names)
+                if gone := [{"kind": kind, "name": name, "version": str(at)} for name, at in versions if at]:
+                    await self._ledger.restore(standing=gone, was_emptied=was_emptied)
+
+    async def restore_actions(self, after: int, until: int) -> None:
+        """The actions that have changed after this mark, oldest first. The audit knows of no call after `until`."""
+        self._until = until
+        pages = self._audit.changed_after(after, _AT_ONCE)
+        while views := await self._in_thread(next, pages, None):
+            batch, size = list[Recorded](), 0
+            for recorded, inner in await self._in_thread(self._prepare, views, after > 0):
+                if inner or size > _MOST_BYTES:
+                    await self._send(batch)
+                    batch, size = [], 0
+                    await recall(self._ledger.store, inner, recorded["action"]["id"])
+                batch.append(recorded)
+                size += len(recorded.get("input", "")) + len(recorded.get("output", ""))
+            await self._send(batch)
+
+    async def report(self, since: float | None, until: float) -> None:
+        """Puts on record what was settled and what was not. Redis had its data up to `since`, if it had any."""
+        pruned_before, erasures = await self._in_thread(self._audit.removals_after, since or 0)
+        restore = Restore(
+            since=since,
+            until=until,
+            **{kind: len(ids) for kind, ids in self._ids.items()},
+            unknown_ids=self._ids["unknown"][:_MOST_NAMED],
+            schedules=self._schedules[:_MOST_NAMED],
+            secret_keys=sorted(self._sealed_tools) if since is None else [],
+            pruned_before=pruned_before if pruned_before > (since or 0) else None,
+            erasures=erasures if since else 0,
+        )
+        await self._ledger.restore(report=codec.present(**asdict(restore)), by="restore")
+        _log.warning("%s", " ".join(restore.lines()))
+
+    async def _send(self, batch: Sequence[Recorded]) -> None:
+        verdicts = (await self._ledger.restore(actions=batch, known_until=self._until))["verdicts"] if batch else []
+        for recorded, verdict in zip(batch, verdicts, strict=True):
+            if verdict:
+                self._ids[verdict].append(recorded["action"]["id"])
+
+    def _prepare(self, views: list[View], may_be_in_redis: bool) -> list[tuple[Recorded, list[View]]]:
+        """Each with the inner calls that must come back with it."""
+        states = [view["action"] for view in views if not view["action"].keys() & {"step_of", "remembered"}]
+        states = [state for state in states if may_be_in_redis or _is_needed(state) or _has_keys(state)]
+        wanted = [state["id"] for state in states if may_be_in_redis or _is_needed(state)]
+        wanted += {state["tool"]: state["id"] for state in states if "tool_key" in state}.values()
+        whole = {view["action"]["id"]: view for view in self._audit.read(wanted)}
+        undos = self._audit.read([f"{state['id']}-u" for state in states] if may_be_in_redis else [], brief=True)
+        undone = {view["action"]["undoes"] for view in undos if view["action"]["status"] == "succeeded"}
+        joins = self._audit.events([state["id"] for state in states if "joined" in state])
+        prepared = []
+        for state in states:
+            recorded, view = Recorded(action=without_links(state)), whole.get(state["id"], {})
+            if state["id"] in undone:
+                recorded["action"]["voided"] = True
+            if "tool_key" in state and "seals" in view.get("input", ()):
+                self._sealed_tools.add(state["tool"])
+            if "output" in view:
+                recorded["output"] = codec.dumps(view["output"])
+                if codec.MASK in recorded["output"]:
+                    recorded["output_lost"] = "part"
+            if _is_needed(state):
+                recorded |= {"is_needed": True, "is_masked": bool(view.get("input", {"masked": True}).get("masked"))}
+                if "input" in view:
+                    recorded["input"] = codec.dumps(view["input"])
+            recorded["joiners"] = {
+                caller_key(join["planner"], join.get("tenant"), join["key"], join.get("user")): round(event.at * 1000)
+                for event in joins.get(state["id"], ())
+                if event.type == "joined" and "key" in (join := event.data)
+            }
+            if "undoes" in state and state["status"] == "succeeded":
+                recorded["undone"] = self._undone_by(state)
+            inner = recorded_inner_calls(self._audit, state) if _is_needed(state) and "has_inner" in state else []
+            prepared.append((recorded, [each for each in inner if "undone" not in each and _has_ended(each)]))
+        return prepared
+
+    def _undone_by(self, undo: dict[str, Any]) -> list[dict[str, Any]]:
+        writes = [view["action"] for view in self._audit.read([undo["undoes"]], brief=True)]
+        below = (view["action"] for write in writes for view in recorded_inner_calls(self._audit, write))
+        covered = [each for each in below if each["status"] == "succeeded" and each["ended_at"] <= undo["submitted_at"]]
+        return [without_links(write) for write in (*writes, *covered)]
+
+
+def _has_ended(view: View) -> bool:
+    return "ended_at" in view["action"]
+
+
+def _is_needed(state: dict[str, Any]) -> bool:
+    is_unsettled = state["status"] == "unknown" or ("partial" in state and "tool_key" in state)
+    return "ended_at" not in state or is_unsettled
+
+
+def _has_keys(state: dict[str, Any]) -> bool:
+    return state.get("effect") != "read" and bool(
+        state.keys() & {"tool_key", "via_key", "caller_key", "joined", "undoes"}
+    )

@@ -1,0 +1,247 @@
+"""A Redis that was emptied or went back in time, and an audit that knows better."""
+
+import json
+
+import pytest
+from redis.exceptions import ResponseError
+
+from executor_pool.audit.standing import StandingData
+from executor_pool.ledger.audit_link import detach
+from executor_pool.operations.restorer import Restorer
+from planner_client.judging.schedules import schedule_of
+from tests.ledger.rig import DAY, HOUR, SECOND, complete
+
+RUN = [{"planner": "agent", "id": "trip"}]
+both_losses = pytest.mark.parametrize("is_emptied", [False, True], ids=["old copy", "emptied"])
+
+
+@pytest.fixture
+def rig(rig):
+    rig.record()
+    return rig
+
+
+def lose(rig, copy=()):
+    rig.record()
+    rig.load(copy)
+    rig.record()
+
+
+def schedule(rig, name, tool="send", **arguments):
+    rig.schedule(schedule_of("agent", name, tool, {"order": 1, **arguments}, "0 * * * *", "UTC", {}))
+    rig.upkeep()
+
+
+@both_losses
+def test_nothing_starts_before_the_comparison(rig, is_emptied):
+    rig.add("send", {"order": 1})
+    copy = rig.copy()
+    rig.work()
+    rig.record()
+    rig.load(() if is_emptied else copy)
+    assert rig.upkeep().is_halted
+    for attempt in (rig.claim, lambda: rig.again("send")):
+        with pytest.raises(ResponseError, match="compared with the audit"):
+            attempt()
+    rig.record()
+    assert not rig.upkeep().is_halted and rig.claim()[1] == []
+
+
+@both_losses
+def test_the_keys_of_what_has_run_come_back(rig, is_emptied):
+    copy = rig.copy()
+    old = rig.end("send", key="old")
+    rig.end("remind")
+    rig.pass_time(8 * DAY)
+    refund, sent, failed = rig.end("refund"), rig.end("send", key="k"), rig.end("refund", 2, "refused")
+    assert rig.again("refund", key="joined")[0] == refund
+    rig.end("book", runs=RUN)
+    rig.undo(RUN)
+    rig.work()
+    lose(rig, () if is_emptied else copy)
+    assert [rig.again("refund"), rig.again("send", key="k")] == [(refund, "succeeded"), (sent, "succeeded")]
+    assert rig.again("send", key="joined")[1] == "key_conflict"
+    free = [rig.again("refund", 2), rig.again("remind"), rig.again("book"), rig.again("send", key="old")]
+    assert [status for _, status in free] == ["queued"] * 4 and not {old, failed} & dict(free).keys()
+    assert [gap.cause for gap in rig.audit.gaps()] == ["Redis lost data"]
+
+
+def test_what_the_copy_shows_as_open_gets_the_end_that_the_audit_knows(rig):
+    running = rig.add("send", {"order": 1})
+    lease = rig.start(running)
+    queued, asked = rig.add("refund", {"order": 1}, runs=RUN), rig.add("pay", {"order": 1})
+    waiting = rig.add("send", {"order": 2}, delay=3600)
+    copy = rig.copy()
+    rig.finish(running, lease, "refused")
+    rig.decide(asked, "deny")
+    rig.work(output='"paid"')
+    rig.advance(SECOND)
+    ends = [rig.state(each) for each in (running, queued, asked)]
+    lose(rig, copy)
+    for before, view in zip(ends, rig.read([running, queued, asked]), strict=True):
+        assert all(view["action"].get(name) == before.get(name) for name in ("status", "error", "ended_at", "attempts"))
+    assert rig.read([queued])[0]["output"] == "paid" and rig.claim()[1] == []
+    assert (rig.listed("open"), rig.open_count(), rig.runs(["agent/trip"])[0]["open"]) == ({waiting}, 1, 0)
+    assert {name: count for name, count in rig.counts().items() if name[1] in ("queued", "running")} == {
+        ("send", "queued"): 1
+    }
+    assert (rig.last_restore.ended, rig.last_restore.unknown) == (3, 0)
+
+
+@both_losses
+def test_a_write_that_had_started_is_unknown_until_its_worker_reports(rig, is_emptied):
+    write, repeatable = rig.add("refund", {"order": 1}), rig.add("save", {"order": 1})
+    copy = rig.copy()
+    lease = rig.start(write)
+    lose(rig, () if is_emptied else copy)
+    assert rig.again("refund") == (write, "unknown") and rig.last_restore.unknown_ids == [write]
+    assert (rig.status(repeatable), rig.state(repeatable)["doubt"]) == ("failed" if is_emptied else "queued", True)
+    rig.finish(write, lease, "returned")
+    assert rig.again("refund") == (write, "succeeded")
+
+
+def test_a_call_that_redis_has_lost_fails_and_can_be_replayed(rig):
+    lost = rig.add("refund", {"order": 1}, key="k")
+    lose(rig)
+    assert (rig.state(lost)["error"]["code"], rig.listed("failed"), rig.last_restore.lost) == ("lost", {lost}, 1)
+    replay = rig.replay(lost)["action"]["id"]
+    assert rig.again("refund", key="k") == (replay, "queued")
+    assert rig.audit.read([lost])[0]["action"]["status"] == "failed"
+
+
+def test_what_was_settled_replayed_or_undone_since_the_copy_is_not_done_again(rig):
+    booked = rig.end("book", runs=RUN)
+    settled, failed = rig.end("refund", 1, "crashed"), rig.end("send", kind="refused", key="k")
+    copy = rig.copy()
+    rig.decide(settled, "succeeded")
+    replay = rig.replay(failed)["action"]["id"]
+    rig.undo(RUN)
+    rig.work()
+    lose(rig, copy)
+    assert (rig.status(settled), rig.listed("unknown"), rig.listed("failed")) == ("succeeded", set(), set())
+    assert rig.again("send", key="k") == (replay, "succeeded")
+    rig.undo(RUN)
+    assert rig.claim()[1] == [] and rig.again("book")[0] != booked
+
+
+def test_a_call_that_failed_halfway_comes_back_with_its_inner_writes(rig):
+    outer = rig.add("book", {"order": 1})
+    lease = rig.start(outer)
+    charge, _ = rig.inner(outer, "send")
+    rig.work()
+    rig.finish(outer, lease, "refused")
+    rig.pass_time(20 * DAY)
+    lose(rig)
+    rig.pass_time(20 * DAY)
+    second, _ = rig.again("book")
+    rig.start(second)
+    assert rig.inner(second, "send") == (charge, "succeeded")
+
+
+@both_losses
+def test_no_right_widens(rig, is_emptied):
+    rig.allow("*")
+    rig.steer("pause", "look")
+    rig.steer("limit", "provider", override={"concurrency": 50})
+    copy = rig.copy()
+    rig.allow("refund send look")
+    rig.steer("resume", "look")
+    rig.steer("pause", "send")
+    rig.steer("limit", "provider")
+    rig.steer("limit", "refund", override={"concurrency": 1})
+    rig.end("refund")
+    lose(rig, () if is_emptied else copy)
+    assert rig.again("pay")[1] == "forbidden"
+    for tool, order in (("send", 1), ("look", 1), ("refund", 2), ("refund", 3)):
+        rig.again(tool, order)
+    assert sorted(each["tool"] for each in rig.claim()[1]) == ["look", "refund"]
+    assert rig.redis.hkeys(rig.prefix + "overrides") == ["refund"]
+
+
+def test_a_workers_file_gives_way_again_to_the_command_that_had_replaced_it(rig):
+    def start_with_file():
+        entries = {"agent": {"tools": "*", "execute": True}}
+        request = {"entries": entries, "digest": "f" * 12, "file": "file-1", "at_start": True, "worker": "w", "by": "w"}
+        rig.store.send("set_policy", request)
+
+    start_with_file()
+    rig.allow("look")
+    rig.record()
+    rig.load()
+    start_with_file()
+    rig.record()
+    assert rig.again("send")[1] == "forbidden"
+
+
+@both_losses
+def test_schedules_come_back_and_no_occurrence_comes_twice(rig, is_emptied):
+    schedule(rig, "kept")
+    schedule(rig, "dropped")
+    copy = rig.copy()
+    rig.unschedule("agent/dropped")
+    schedule(rig, "new", amount=2)
+    schedule(rig, "secret", "unlock", pin="4711-pin")
+    rig.pass_time(HOUR)
+    rig.work()
+    before = {each["name"]: each["next_at"] for each in rig.schedules() if each["name"] != "secret"}
+    lose(rig, () if is_emptied else copy)
+    rig.pass_time(SECOND)
+    assert {each["name"]: each["next_at"] for each in rig.schedules()} == before and rig.claim()[1] == []
+    assert rig.last_restore.schedules == ["agent/secret"]
+    saved = str(StandingData(rig.database, rig.store.address.namespace).values_after(0))
+    assert not any(text in saved for text in ("4711-pin", "agent/dropped", rig.catalog.salt))
+
+
+@both_losses
+def test_credentials_come_back_and_one_that_was_deleted_stays_so(rig, is_emptied):
+    def change(step, user, **more):
+        rig.store.send("account", {"step": step, "user": user, "account": "crm", **more})
+
+    def stored():
+        return {name: json.loads(text) for name, text in rig.redis.hgetall(rig.prefix + "credentials").items()}
+
+    change("set", "ann", sealed="key.1")
+    change("set", "bob", sealed="key.2")
+    rig.record()
+    copy = rig.copy()
+    change("set", "ann", sealed="key.3")  # none of which is in the journal
+    change("disconnect", "bob")
+    before = stored()
+    lose(rig, () if is_emptied else copy)
+    assert stored() == before and "key.3" in str(before)
+    with rig.database.reading() as connection:
+        assert "bob" not in str(connection.exec_driver_sql("SELECT * FROM audit_standing").all())
+
+
+def test_a_call_that_took_a_lost_key_before_the_audit_was_found_is_called_off(rig):
+    first = rig.end("refund")
+    rig.record()
+    complete(detach(rig.store, {"by": "nobody"}))  # as a new Redis process would, the library forgets the audit
+    rig.advance(SECOND)
+    rig.load()
+    second, _ = rig.again("refund")
+    rig.record()
+    assert (rig.status(second), rig.again("refund")) == ("cancelled", (first, "succeeded"))
+
+
+@pytest.mark.parametrize("step", ["restore_standing", "report"])
+def test_a_restore_that_is_cut_short_starts_over(rig, monkeypatch, step):
+    rig.allow("refund")
+    done, started = rig.end("refund"), rig.add("refund", {"order": 2})
+    rig.claim()
+    rig.record()
+    rig.load()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Restorer, step, lambda *_, **__: 1 / 0)
+        rig.record()
+    assert rig.link.is_halted
+    rig.record()
+    assert [rig.again("refund"), rig.again("refund", 2)] == [(done, "succeeded"), (started, "unknown")]
+    assert rig.again("send")[1] == "forbidden" and rig.last_restore.unknown_ids == [started]
+
+
+def test_the_report_names_what_the_audit_cannot_put_back(rig):
+    rig.add("unlock", {"order": 1, "pin": "4711"})
+    rig.work()
+    lose(rig)
+    assert rig.last_restore.secret_keys == ["unlock"] and "was emptied" in rig.last_restore.lines()[0]
