@@ -5,6 +5,7 @@ import logging
 from pydantic import SecretStr
 
 from executor_pool import Context, Deferred, Limit, OutcomeUnknown, Registry, RetryLater, ToolError
+from planner_client import File
 from tests.support import effects
 
 registry = Registry()
@@ -89,3 +90,14 @@ async def look_up_rate(name: str):
 @registry.tool(effect="read", cache_for=600, subject="customer:{name}")
 async def look_up_customer(name: str):
     return f"{name} lives in Oslo"
+
+
+@registry.tool(subject=ABOUT, limits=[Limit("notes", per="who", rate="100/h")])
+async def note(ctx: Context, who: str, pin: SecretStr | None = None):
+    ctx.memory["noted"] = who
+    effects.record("noted", who=who)
+
+
+@registry.tool(subject=ABOUT)
+async def file(who: str, letter: File, pin: SecretStr | None = None) -> File:
+    return letter

@@ -24,10 +24,12 @@ local function adopt(copy)
   if has_begun_anew or archive.has_mail(run.ref) then runs.ask_back(run) end
 end
 
-if not meta.format then return '{}' end
 for _, copy in ipairs(request.copies) do
   adopt(copy)
   if archive.has_mail(copy.ref) then set_due('mail', copy.ref, now) end
 end
-if request.known_until then set_meta('archives', request.known_until) end
+if request.known_until then
+  if not meta.archives then generations.cache = generations.cache + 1 end  -- runs.lua reads it as a setting
+  set_meta('archives', request.known_until)
+end
 return reply('{}')

@@ -7,7 +7,7 @@ if not run then return reply({error = error}) end
 if request.close then run.closed_at = run.closed_at or now end
 if request.cancel then
   run.cancelled = true
-  if (archive.last_event(run) or '0') ~= '0' then runs.ask_back(run) end  -- to tell its followers
+  if not run.epoch and (archive.last_event(run) or '0') ~= '0' then runs.ask_back(run) end  -- to tell its followers
   local loop = loops.load(run.ref)
   if loop.head then
     step_actions.wake(loop)

@@ -40,8 +40,20 @@ do
     if run.active_at >= turn_began_at(parent) then return now + DAY end
   end
 
+  -- Delegates are part of their parent's conversation, and end with it. Returns whether that was all of them.
+  local function close_delegates(run)
+    local children = call('SPOP', prefix .. 'run-children:' .. run.ref, MOST_RELEASED)
+    for _, ref in ipairs(children) do
+      local child = runs.get(ref) or NONE
+      if child.epoch then child.closed_at, child.rests = child.closed_at or run.closed_at, nil end
+      if child.epoch then runs.save(child) else set_due('run', ref, now) end
+    end
+    return #children < MOST_RELEASED
+  end
+
   local function rest(run)
     local is_erased, is_ending = run.erased_at == run.active_at, run.closed_at and archive.has_contents(run)
+    if run.closed_at and not close_delegates(run) then return set_due('run', run.ref, now) end
     for _, child in ipairs(call('SRANDMEMBER', prefix .. 'run-children:' .. run.ref, MOST_RELEASED)) do
       set_due('run', child, now)  -- any others follow within the hour
     end
@@ -52,7 +64,8 @@ do
     elseif not run.away then
       archive.ask_for_copy(run)
     end
-    if run.parent then call('SREM', prefix .. 'run-children:' .. run.parent, run.ref) end
+    local ends_with_parent = run.epoch and archive.has_contents(run)
+    if run.parent and not ends_with_parent then call('SREM', prefix .. 'run-children:' .. run.parent, run.ref) end
     run.rests = true
     runs.save(run)
   end

@@ -1,0 +1,92 @@
+"""What becomes of a run's calls, secrets and files when it moves to the audit."""
+
+import pytest
+
+from executor_pool import Filter
+from planner_client import Agent, Budget, File, Reply, ToolCall
+from planner_client.models import Scripted
+from tests.planners.chats import ask, serving
+from tests.planners.turns import calling, last_reply
+from tests.support.processes import eventually
+
+from .archives import record_of, returning, until_moved
+from .test_erase import places
+
+
+@pytest.fixture(scope="module")
+def served(module_pool):
+    keep = {f"keep_{what}_seconds": 0.2 for what in ("idle_run", "succeeded", "keyed")}
+    module_pool.worker("tests.audit.private_tools", **keep)
+    return module_pool
+
+
+async def is_forgotten(desk, action_id):
+    await eventually(lambda: not desk.redis.exists(desk.store.key(f"action:{action_id}")))
+
+
+async def test_a_secret_typed_early_is_masked_on_the_way_and_leaves_redis(desk):
+    run, pin = desk.client.run(desk.name), 'pin"4711"x'
+    model = Scripted(
+        f"Is it {pin}?", calling("book", who=desk.name, pin=pin), "Booked.", lambda prompt: prompt.messages[0].text
+    )
+    async with serving(desk.client, Agent(model)):
+        await ask(run, f"My PIN is {pin}", key="first")
+        await ask(run, "Yes")
+        await run.remember(pin=pin, seat="1A")
+        assert {"journal", "run-data"} <= places(desk, "4711\\")
+        await is_forgotten(desk, (await run.messages())[3].action_id)
+        await until_moved(desk, run)
+        desk.database.shred()
+        assert places(desk, "4711\\") <= {"results"}
+        assert len(await desk.operator.recorded_trace(run.id, planner=desk.name)) > 6
+        async with returning(desk):
+            await run.send(f"My PIN is {pin}", key="first")
+            assert (await ask(run, "What did I say?")).answer == "My PIN is **********"
+            assert await run.memory() == {"pin": "**********", "seat": "1A"}
+
+
+async def test_a_tools_file_and_a_runs_spending_outlast_the_calls(desk):
+    run = desk.client.run(desk.name, budget=Budget(calls=1))
+    await run.remember(step=1)
+    made = await run.call("file", {"who": "x", "letter": File(desk.name, "a.txt")})
+    await is_forgotten(desk, made.id)
+    await until_moved(desk, run)
+    async with returning(desk):
+        again = desk.client.run(desk.name)
+        assert (await again.call("look", {"words": "x"})).error.code == "over_budget"
+        assert await again.read(made.output) == desk.name.encode()
+
+
+@pytest.mark.parametrize("pin", [None, "pin-4711"])
+async def test_a_paused_turn_repeats_no_write_when_it_goes_on(desk, pin):
+    calls = [ToolCall("note", {"who": desk.name, "pin": pin}), ToolCall("ask_user", {"question": "More?"})]
+    run, model = desk.client.run(desk.name), Scripted(Reply(calls=calls), lambda prompt: str(last_reply(prompt)))
+    async with serving(desk.client, Agent(model, ask_user=True)):
+        assert (await ask(run, "Go")).question == "More?"
+        await eventually(lambda: "rests" in record_of(desk, run))
+        assert (await desk.operator.purge(Filter(planner=desk.name))).actions == []
+        other = desk.client.run("other")
+        await other.remember(a=1)
+        await until_moved(desk, other)
+        assert ("away" in record_of(desk, run)) == (pin is None)  # the masked call would be another call
+        async with returning(desk):
+            assert "No" in (await ask(run, "No")).answer
+    assert [effect["who"] for effect in desk.pool.effects("noted")].count(desk.name) == 1
+
+
+@pytest.mark.parametrize("by", ["subject", "user", "tenant"])
+@pytest.mark.parametrize("where", ["redis", "audit"])
+async def test_a_run_is_erased_for_a_call_that_is_long_forgotten(desk, by, where):
+    who, run = f"who{desk.name}", desk.client.run(desk.name)
+    made = await run.call("note", {"who": who}, user=f"user{desk.name}", tenant=desk.name)
+    await is_forgotten(desk, made.id)
+    if where == "audit":
+        await until_moved(desk, run)
+        for table in ("actions", "events", "tags", "texts"):
+            with desk.database.writing() as connection:
+                connection.exec_driver_sql(f"DELETE FROM audit_{table}")
+    desk.redis.delete(desk.store.key("journal"), desk.store.key(f"results:{desk.client._connection.inbox.name}"))
+    assert places(desk, who) >= {"run-memory" if where == "redis" else "audit_runs"}
+    which = Filter(**{by: {"subject": f"customer:{who}", "user": f"user{desk.name}", "tenant": desk.name}[by]})
+    assert (await desk.operator.erase(which)).runs == [f"{desk.name}/{desk.name}"]
+    assert places(desk, who) == set()
