@@ -9,7 +9,7 @@ COPY executor_pool executor_pool
 COPY planner_client planner_client
 COPY deploy/app/requirements.txt ./
 RUN python -m venv --without-pip /opt/venv \
-    && pip --python /opt/venv/bin/python install --no-cache-dir ".[postgres,api,mcp,code,files]" -r requirements.txt
+    && pip --python /opt/venv/bin/python install --no-cache-dir ".[postgres,accounts,api,mcp,code,files]" -r requirements.txt
 
 FROM python:3.12-slim
 RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home pool \

@@ -32,7 +32,8 @@ class Hold(TypedDict):
     """Of a call that has yet to be judged: see unjudged.lua."""
     account: NotRequired[str]
     link: NotRequired[str]
-    """The account that its user has yet to connect, and the id of the link that does so."""
+    since: NotRequired[int]
+    """The account that its user has yet to connect, the id of the link that does so, and when the wait began."""
 
 
 class Refusals(TypedDict):

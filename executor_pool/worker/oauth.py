@@ -121,12 +121,17 @@ class Provider:
         try:
             yield
         except oauth.OAuthUnavailableError as error:
-            said = f"The provider of the account {self._account.name} is unavailable. {error}."
+            said = f"The provider of the account {self._account.name} is unavailable. {_cause(error)}."
             raise RetryLater(said, after=error.retry_after, alone=True) from None
         except oauth.OAuthError as error:
             raise ToolError(
-                f"OAuth failed for the account {self._account.name}. {error}.", code="oauth_error"
+                f"OAuth failed for the account {self._account.name}. {_cause(error)}.", code="oauth_error"
             ) from None
+
+
+def _cause(error: oauth.OAuthError) -> str:
+    """Without the SDK's advice, which is about settings that an `Account` does not have."""
+    return str(error).partition(". ")[0]
 
 
 @cache

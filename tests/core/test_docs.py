@@ -24,6 +24,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     [
         "README.md",
         "docs/governance.md",
+        "docs/tenants.md",
         "docs/from-celery.md",
         "docs/workers.md",
         "docs/limits.md",
@@ -36,7 +37,7 @@ def test_the_examples_run(pool, page):
     """A page's first example is a tools module, and the others are planners that use it."""
     tools, *planners = examples(page)
     (pool.folder / "tools.py").write_text(tools)
-    settings = {}
+    settings = {"secret_key": "ab" * 32}
     for policy in examples(page, "toml"):
         settings["policy"] = pool.folder / "policy.toml"
         settings["policy"].write_text(policy)
