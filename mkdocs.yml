@@ -20,6 +20,7 @@ nav:
           - conversations.md
           - limits.md
           - governance.md
+          - rules.md
           - tenants.md
           - waiting.md
           - files.md

@@ -14,6 +14,7 @@ from ..core.codec import clean
 from ..core.errors import ConfigError, PoolError, RedisUnavailable, Refused
 from ..core.results import Status
 from ..ledger.loops import DriverView
+from ..providers.attachments import mentioned_in
 from .acting import Delegated
 from .aftermath import aftermath, last_word
 from .agent import Agent, Delegate
@@ -191,6 +192,7 @@ class Driver:
         if not (saved.steps or saved.unread):
             if not goal:
                 raise no_loop(self._run.ref)
+            await self._hear_goal(goal)
             saved.act_for(sender_in(caller))
             saved.add(UserMessage(kind="user", text=goal, key=None, user=caller.user, used=saved.used()))
         heard = [step["text"] for step in saved.steps if step["kind"] == "user" or step["kind"] == "answer"]
@@ -207,6 +209,12 @@ class Driver:
         if not is_retry:
             await send(caller, message, key=key, by_driver=True)
             await saved.sync()
+
+    async def _hear_goal(self, goal: str) -> None:
+        """A model may have written a sub-run's goal, so only a top run's counts as the user's words."""
+        is_top = len(self._run.specs) == 1
+        if not self._parent and (mentioned_in(goal) or (is_top and self.saved.view.get("reads_past"))):
+            await self._run.connection.link.hear(self._run.specs, goal if is_top else " ".join(mentioned_in(goal)))
 
     def _read(self) -> None:
         saved = self.saved

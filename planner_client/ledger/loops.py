@@ -6,7 +6,7 @@ Times are milliseconds, and cost is in millionths. A reply that may be an error 
 from typing import Any, Literal, NotRequired, Required, TypedDict
 
 from ..core.codec import present
-from ..core.wire import RunSpec, Use
+from ..core.wire import Heard, RunSpec, Use
 from ..redis.store import Store
 from .operations import ask, checked
 
@@ -58,6 +58,8 @@ class DriverView(LoopView):
     """Of the calls that the run follows."""
     rights: str
     """It changes whenever the tools that the run is offered may."""
+    reads_past: NotRequired[bool]
+    """Rules ask about runs' pasts, so the ledger must hear a goal."""
     permit: NotRequired[dict[str, Use]]
     """By name, the limits that it passed when it was claimed, for a request that is yet to be made."""
     over_budget: NotRequired[str]
@@ -82,6 +84,7 @@ class SendRequest(TypedDict):
     agent: NotRequired[str]
     user: NotRequired[str]
     by_driver: NotRequired[bool]
+    heard: NotRequired[Heard]
     may_wait: NotRequired[bool]
     """If the run is in the audit, the message is stored all the same, and not refused until the run is back."""
 
@@ -242,8 +245,13 @@ async def _write(store: Store, operation: str, request: object, patience: float 
 
 
 async def send(store: Store, messages: list[SendRequest]) -> list[Any]:
-    """For each a `Sent`, {full} or an error."""
+    """For each a `Sent`, {full}, {salt} or an error."""
     return list(await _write(store, "send", messages))
+
+
+async def hear(store: Store, runs: list[RunSpec], heard: Heard) -> Any:
+    """{}, {salt} or an error."""
+    return await _write(store, "hear", {"runs": runs, "heard": heard})
 
 
 async def drive(store: Store, requests: list[DriveRequest]) -> list[Any]:

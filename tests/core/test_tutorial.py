@@ -28,8 +28,9 @@ def same(printed, shown):
 def test_the_tutorial(tmp_path):
     for source in examples(PAGE):
         (tmp_path / source.split()[1]).write_text(source)
+    (tmp_path / "policy.toml").write_text(*examples(PAGE, "toml"))
     _, start, kill_and_restart = examples(PAGE, "sh")
-    call, bad_call, burst, agent, second_refund, stuck_agent, outbox = map(step, examples(PAGE, "console"))
+    call, bad_call, burst, agent, second_refund, stuck_agent, outbox, misled = map(step, examples(PAGE, "console"))
     port = free_port()
     flower = f"http://127.0.0.1:{port}"
 
@@ -77,5 +78,6 @@ def test_the_tutorial(tmp_path):
                     confirm(page, "again?")
                 wait_for(lambda: same(run(outbox[0]), outbox[1]))
                 assert faults == []
+            follow(*misled)
         finally:
             dev.stop()  # by SIGTERM, since only the command itself knows its children

@@ -163,7 +163,8 @@ do
   function loops.view_for_driver(loop, members)
     local step = actions.load(loop.action) or NONE
     local own = encode({lease = loop.driver, failures = step.attempts or 0, redo = loop.redo ~= nil, interrupts = loop.interrupts or 0,
-      standings = awaiting.standings(step), rights = rights_of(loop.ref), permit = step.permit == 'claimed' and step.uses or nil,
+      standings = awaiting.standings(step), rights = rights_of(loop.ref), reads_past = policy.reads_past(),
+      permit = step.permit == 'claimed' and step.uses or nil,
       over_budget = tenant_budgets.obstacle((select(3, refs.parts(loop.ref))))})
     return loops.view(loop, ',' .. string.sub(own, 2, -2)
       .. member('inbox', loops.numbered(loop.ref, 'message ', loop.read or 0, loop.sent or 0)) .. (members or ''))
