@@ -26,7 +26,7 @@ def _model(prompt: Prompt) -> Reply | str:
     if prompt.turn == 2:
         is_unknown = any("may or may not" in message.text for message in prompt.messages if message.call_id == "notify")
         return Reply(calls=[call("pay", amount=500), *[replace(notify, id="again")] * is_unknown])
-    results = [message for message in prompt.messages if message.role == "tool" and message.call_id != "again"]
+    results = [message for message in prompt.messages if message.call_id in ("lookup", "notify", "pay")]
     return json.dumps({result.call_id: None if result.is_error else result.text for result in results})
 
 

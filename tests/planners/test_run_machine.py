@@ -20,7 +20,9 @@ from planner_client.agent import calling, driver
 from planner_client.agent.failures import Backoff
 from planner_client.agent.transcript import new_lease
 from planner_client.ledger import loops
-from tests.ledger.rig import LEASE, Rig
+from planner_client.models import Scripted
+from tests.ledger.rig import DAY, LEASE, Rig
+from tests.support.processes import eventually
 
 SEEDS, MOVES = range(int(os.environ.get("RUN_MACHINE_SEEDS", "8"))), 60
 OPEN = ("queued", "running", "awaiting_approval")
@@ -234,4 +236,25 @@ async def test_a_run_with_something_to_do_is_never_left_asleep(redis_server, see
         assert all(call["arguments"].get("asked_by") in (None, call["user"]) for call in records.values())
         assert world.stored("action:step-", "followers:", "lease", "busy:", "loops-open") == []
         assert {count for key in world.stored("counts:") for count in redis.hvals(rig.prefix + key)} <= {"0"}
+        rig.clear()
+
+
+@pytest.mark.parametrize("is_closed", [True, False])
+async def test_news_that_no_planner_comes_for_does_not_keep_a_stopped_run_for_ever(redis_server, is_closed):
+    agent = Agent(Scripted(Reply(calls=[ToolCall("write", {"number": 1})]), "Unsure.", "Still here."))
+    with redis_server.client() as redis:
+        world = World(rig := Rig(redis, registry), redis_server.url, 0)
+        async with world.sender:
+            run = world.runs[0]
+            starting = asyncio.create_task(run.start(agent, "Go"))
+            (call,) = await eventually(world.calls)
+            rig.work("crashed")
+            await starting
+            rig.decide(call["id"], "succeeded")
+            assert (await run.state()).ready
+            if is_closed:
+                await run.close()
+            rig.pass_time(8 * DAY)
+            assert world.stored("action:step-", "loops-open", "run-actions:") == []
+            assert is_closed or (await run.resume(agent, "Well?")).answer == "Still here."
         rig.clear()

@@ -70,11 +70,23 @@ do
     runs.save(run)
   end
 
+  -- Once its time is up, a closed run needs no further step. Nor does one that has stopped, and that no planner
+  -- comes to tell of a write that was settled since.
+  local function drop_unwanted_step(run)
+    local loop = run.open == 0 and runs.kept_until(run) <= now and loops.load(run.ref) or NONE
+    local state = loop.action and loops.unread(loop) == 0 and loops.state(loop)
+    if state and state ~= 'driven' and (run.closed_at or (loop.phase == 'stopped' and state == 'ready')) then
+      step_actions.drop(loop)
+      loops.store(loop)
+    end
+  end
+
   -- Also for the ref under which an outer call keeps its inner calls, which is no run's.
   function timers.run(ref)
     local run = runs.get(ref)
     if run then
       if run.rests then return end
+      drop_unwanted_step(run)
       if archive.is_busy(run) then return set_due('run', ref, now + HOUR) end
       if meta.archives then archive.ask_for_copy(run) end
       -- An earlier timer of this very round may have ended the run's last action.
