@@ -87,6 +87,7 @@ services:
       EXECUTOR_POOL_FILES_URL: ${EXECUTOR_POOL_FILES_URL:-file:///var/lib/pool-files}
       EXECUTOR_POOL_POLICY:
       EXECUTOR_POOL_READ_ONLY:
+      EXECUTOR_POOL_REQUIRE_AUDIT: "true"  # on an empty Redis, no call starts before the recorder is up
       POSTGRES_PASSWORD: ""  # tools have no use for these two
       FLOWER_PASSWORD: ""
     depends_on:

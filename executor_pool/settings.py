@@ -48,6 +48,7 @@ class Settings(BaseSettings):
     grace_seconds: float = Field(25, ge=0, lt=1e9)
     rate_margin_ms: int = Field(15, ge=0, le=60_000)
     read_only: bool = False
+    require_audit: bool = False
     allow_data_loss: bool = False
     log_format: Literal["text", "json"] = "text"
 
@@ -58,6 +59,7 @@ class Settings(BaseSettings):
     journal_mb: float = Field(128, gt=0, lt=1e6)
     keep_succeeded_seconds: _Seconds = _HOUR
     keep_keyed_seconds: _Seconds = _DAY
+    keep_waited_seconds: _Seconds = 7 * _DAY
     keep_failed_seconds: _Seconds = 7 * _DAY
     keep_unknown_seconds: _Seconds = 30 * _DAY
     keep_closed_run_seconds: _Seconds = _DAY

@@ -24,6 +24,8 @@ spec:
           command: [executor-pool, worker, "tools:registry", --concurrency, "64", --grace, "25"]
           env:
             - {name: EXECUTOR_POOL_LOG_FORMAT, value: json}
+            # On an empty Redis, no call starts before the recorder is up.
+            - {name: EXECUTOR_POOL_REQUIRE_AUDIT, value: "true"}
             - name: EXECUTOR_POOL_REDIS_URL
               valueFrom:
                 secretKeyRef: {name: executor-pool, key: EXECUTOR_POOL_REDIS_URL}

@@ -20,7 +20,7 @@ class Restore:
     unknown_ids: list[str] = field(default_factory=list)
     """The first hundred of those."""
     lost: int = 0
-    """How many open calls Redis no longer had. They have failed with the error `lost`, and can be replayed."""
+    """How many other open calls Redis no longer had. They have failed, and are safe to replay."""
     schedules: list[str] = field(default_factory=list)
     """The clients' schedules whose arguments the audit lacks, because they hold secrets."""
     secret_keys: list[str] = field(default_factory=list)
@@ -42,9 +42,9 @@ class Restore:
         if self.ended:
             lines.append(f"Actions that got their end from the audit: {self.ended:,}.")
         if self.unknown:
-            lines.append(f"Writes to settle: {self.unknown:,}. See `executor-pool list --status unknown`.")
+            lines.append(f"Writes to settle: {self.unknown:,}. See `executor-pool failures`.")
         if self.lost:
-            lines.append(f"Lost calls: {self.lost:,}. Run them with `executor-pool replay --error lost`.")
+            lines.append(f"Lost calls: {self.lost:,}. They are safe to replay. See `executor-pool failures`.")
         if self.schedules:
             lines.append(f"Set these schedules again, since they hold secrets: {', '.join(self.schedules)}.")
         if self.secret_keys:

@@ -163,7 +163,7 @@ async def list_commands(operator: Operator, limit: Most = _LISTED, as_json: AsJs
 @audit.command()
 @operating
 async def status(operator: Operator, as_json: AsJson = False) -> None:
-    """Say whether a recorder is at work, how far it has come, and where the audit has gaps."""
+    """Say whether a recorder is at work, how far it has come, the audit's gaps, and what the last restore did."""
     found = await operator.audit_status()
     if as_json:
         print_json(found)
@@ -173,6 +173,16 @@ async def status(operator: Operator, as_json: AsJson = False) -> None:
         say(f"Recorded until {when(found.recorded_until)}, {found.behind_seconds:.1f} s behind.")
     for line in [_gap(gap) for gap in found.gaps] or ["No gaps."]:
         say(line)
+    if found.restore:
+        say("\n".join(["", *found.restore.lines()]))
+
+
+@audit.command()
+@operating
+async def detach(operator: Operator, by: By = None, reason: Reason = None) -> None:
+    """Have the pool go on without its audit, to give that up or to start another. Stop the recorder first."""
+    was_attached = await operator.detach_audit(by=by, reason=reason)
+    say("The pool now has no audit, and waits for no recorder." if was_attached else "The pool has no audit.")
 
 
 @audit.command()

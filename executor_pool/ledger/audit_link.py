@@ -32,6 +32,8 @@ class Link:
     is_compared: bool
     is_new: bool
     """No worker and no recorder has been here, or Redis was emptied."""
+    backlog: float
+    """The share of the journal's room that is taken by what the audit lacks."""
     head: int
     """The mark of the journal's last entry, even if the journal no longer holds it; 0 if there was none."""
     saved: int | None
@@ -40,7 +42,7 @@ class Link:
     @classmethod
     def _of(cls, state: dict[str, Any]) -> Self:
         audit, saved = state.get("audit", {}), state.get("saved")
-        flags = {name: state[name] for name in ("is_halted", "is_compared", "is_new")}
+        flags = {name: state[name] for name in ("is_halted", "is_compared", "is_new", "backlog")}
         return cls(audit.get("id"), audit.get("where"), **flags, head=int(state["head"]), saved=saved and int(saved))
 
 

@@ -12,7 +12,9 @@ from planner_client.redis.store import Store, will_pass
 from ..settings import describe_config
 from . import FORMAT
 from .admin import AdminLedger
+from .audit_link import read_link
 from .connection import is_older, stored_format
+from .journal import recorder_is_alive
 from .replication import exposure
 from .schedules import Schedule
 from .snapshot import PoolStatus
@@ -21,6 +23,7 @@ Level = Literal["ok", "note", "problem"]
 
 _FULL_FOR_LARGE = 0.6  # health.lua holds back tools with large outputs from here on
 _NEARLY_FULL = 0.8  # admission.lua refuses from here on
+_LONG_BACKLOG = 0.5
 _SILENT_SECONDS = 3  # a healthy replica reports every second
 
 
@@ -43,6 +46,7 @@ async def check_all(store: Store) -> list[Finding]:
     ledger = AdminLedger(store)
     status = await ledger.status()
     findings += [_format(status), *_served(status), _slots(status), *await _agreement(store, status)]
+    findings += [await _audit(store), await _policy(store)]
     return [*findings, _schedules(await ledger.schedules()), await _settings(store)]
 
 
@@ -127,6 +131,34 @@ def _slots(status: PoolStatus) -> Finding:
     remedy = "Give the tool's requests a timeout, or the tool isolation='process'. A worker that loses half exits."
     level: Level = "problem" if any(worker.failing for worker in hung) else "note"
     return Finding("slots", level, f"Tools that do not stop hold slots of {who}.", remedy)
+
+
+async def _audit(store: Store) -> Finding:
+    link, is_recorded = await read_link(store), await recorder_is_alive(store)
+    remedy = "Start `executor-pool recorder`, or give the audit up with `executor-pool audit detach`."
+    where = f" at {link.where}" if link.where else ""
+    if link.is_halted:
+        message = f"Redis is new or has restarted, and no call starts until it has been compared with the audit{where}."
+        return Finding("audit", "problem", message, remedy)
+    if not link.id:
+        message = "The pool has no audit, so nothing brings back its keys and rules if Redis loses them."
+        return Finding("audit", "note", message, "Start `executor-pool recorder`.")
+    if not is_recorded or link.backlog > _LONG_BACKLOG:
+        trouble = "The recorder is behind with" if is_recorded else "No recorder is at work on"
+        message = f"{trouble} the audit{where}. What it lacks fills {link.backlog:.0%} of the journal"
+        return Finding("audit", "problem", f"{message}, and at 100% submits are refused.", remedy)
+    return Finding("audit", "ok", f"A recorder is at work on the audit{where}.")
+
+
+async def _policy(store: Store) -> Finding:
+    digest, file, by_hand = await store.command("HMGET", store.key("meta"), "policy", "policy_file", "policy_by_hand")
+    if not digest:
+        message = "No policy is in force, so every planner may call every tool."
+        return Finding("policy", "note", message, "Set EXECUTOR_POOL_POLICY on the workers, or run `policy apply`.")
+    if file and by_hand == file:
+        message = "The policy in force was set by a command, and the workers' file gives way to it until it changes."
+        return Finding("policy", "note", message, "Put the same policy into the workers' file.")
+    return Finding("policy", "ok", f"A policy is in force, from {'a worker' if file else 'a command'}.")
 
 
 def _schedules(schedules: list[Schedule]) -> Finding:

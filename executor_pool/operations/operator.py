@@ -19,6 +19,7 @@ from planner_client.redis.address import Address
 from ..audit.filter import Filter
 from ..audit.history import Event, Gap, History, attempts_in
 from ..ledger.admin import AdminLedger, signed
+from ..ledger.audit_link import detach
 from ..ledger.connection import connect
 from ..ledger.figures import read_figures
 from ..ledger.policy import read_policy
@@ -138,6 +139,10 @@ class Operator:
     async def audit_status(self) -> AuditStatus:
         """Whether a recorder is at work, how far behind it is, and the gaps, with one that it has yet to record."""
         return await self._trail.status()
+
+    async def detach_audit(self, *, by: str | None = None, reason: str | None = None) -> bool:
+        """Has the pool go on without its audit, until a recorder runs again. False if it had none."""
+        return await detach(self._ledger.store, signed(by, reason))
 
     async def export(self, file: TextIO, which: Filter = _ANY, *, format: ExportFormat = "jsonl") -> int:
         """Writes the audit's matches, oldest first, and returns how many. For CSV, open the file with newline=""."""

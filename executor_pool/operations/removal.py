@@ -17,6 +17,7 @@ from .trail import Trail
 _OBSTACLES = {
     "open": "It has not ended.",
     "unknown": "Its outcome is unknown. Resolve it first.",
+    "unrecorded": "The audit has yet to read it. Start `executor-pool recorder`.",
     "live": "It is not closed, so its conversation and memory last. A recorder moves them to the audit.",
 }
 
@@ -57,7 +58,7 @@ async def purge(
 ) -> RemovalReport:
     report, keys = RemovalReport(dry_run), RemovalLedger(ledger)
     if not dry_run:
-        try:  # the journal only points to large payloads, so the audit must have them first
+        try:  # the journal only points to large payloads, so the ledger keeps those that the audit lacks
             await trail.catch_up()
         except AuditUnavailable as error:
             trail.warn(error)

@@ -37,6 +37,8 @@ class SyncOperator(Blocking[Operator], Closing):
     """Where events may be missing from the audit, oldest first."""
     audit_status = blocking(Operator.audit_status)
     """Whether a recorder is at work, how far behind it is, and the gaps, with one that it has yet to record."""
+    detach_audit = blocking(Operator.detach_audit)
+    """Has the pool go on without its audit, until a recorder runs again. False if it had none."""
     export = blocking(Operator.export)
     """Writes the audit's matches, oldest first, and returns how many. For CSV, open the file with newline=""."""
     prune = blocking(Operator.prune)

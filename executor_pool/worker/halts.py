@@ -9,6 +9,7 @@ from planner_client.redis.store import Store
 from ..ledger.audit_link import expect_audit, expect_no_audit, read_link
 from ..ledger.migration import migrate
 from ..operations.trail import NoAudit, Trail
+from ..settings import Settings
 
 _log = logging.getLogger(__name__)
 
@@ -16,13 +17,13 @@ _PAUSE_SECONDS = 1.5  # a recorder, if there is one, is quicker
 
 
 class HaltWatch:
-    def __init__(self, store: Store, database_url: str | None) -> None:
-        self._store, self._trail = store, Trail(store, database_url)
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self._trail, self._is_required = store, Trail(store, settings.database_url), settings.require_audit
         self._is_halted, self._trouble = asyncio.Event(), ""
 
     async def look_for_audit(self) -> None:
         """Halts a new ledger if there may be an audit, since Redis may have been emptied."""
-        if self._trail.may_exist:
+        if self._is_required or self._trail.may_exist:
             await migrate(self._store)
             await expect_audit(self._store)
 
@@ -45,6 +46,8 @@ class HaltWatch:
         """Does nothing unless the ledger is halted. If this worker cannot reach the audit, it logs why."""
         try:
             if (await read_link(self._store)).is_halted and not await self._try_to_compare():
+                if self._is_required or not self._trail.may_exist:  # only the worker that has found one can tell
+                    raise NoAudit("This worker has not found the audit. Start `executor-pool recorder`.")
                 await expect_no_audit(self._store)
             self._trouble = ""
         except PoolError as error:
@@ -58,6 +61,4 @@ class HaltWatch:
         try:
             return await self._trail.compare()
         except NoAudit:
-            if not self._trail.may_exist:  # only the worker that has found one can tell
-                raise
             return False

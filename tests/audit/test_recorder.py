@@ -174,7 +174,7 @@ async def test_events_that_make_no_sense_block_nothing(bare):
     state = (await bare.operator.show(first))._state
     faults = [{"status": "odd"}, {"attempts": 2**40}, {"order": 1e300}, {"cost": float("nan")}, {"tool": 5}]
     for fault in (*faults, {"id": "lone", "tenant": "\ud800\0"}):
-        forge(bare, "type", "ended", "action", json.dumps({**state, "id": "x", **fault}))
+        forge(bare, "type", "ended", "id", fault.get("id", "x"), "action", json.dumps({**state, **fault}))
     forge(bare, "type", "command", "data", b'{"command": "\xff"}')
     (last,) = await reject(bare, 1)
     await bare.record()
@@ -197,7 +197,7 @@ async def test_a_strangers_entries_are_passed_over(bare):
 @pytest.mark.parametrize("action", ["{", "[" * 100_000], ids=["cut", "deep"])
 async def test_an_entry_that_cannot_be_read_is_a_gap(bare, action):
     await reject(bare, 1)
-    forge(bare, "type", "ended", "action", action)
+    forge(bare, "type", "ended", "id", "x", "action", action)
     await reject(bare, 1)
     await bare.record()
     assert (len(await bare.operator.recorded()), len(await bare.operator.gaps())) == (2, 1)
@@ -267,7 +267,7 @@ async def test_a_success_stays_one_whatever_a_restored_redis_says_later(bare):
     state = {**(await bare.operator.show(first))._state, "id": "paid"}
     del state["error"]
     for status in ("succeeded", "cancelled"):
-        forge(bare, "type", "ended", "action", json.dumps({**state, "status": status}))
+        forge(bare, "type", "ended", "id", "paid", "action", json.dumps({**state, "status": status}))
         await bare.record()
     assert [event.status for event in (await bare.operator.history("paid")).events] == ["succeeded", "cancelled"]
     assert (await bare.operator.show("paid")).status == "succeeded"

@@ -100,10 +100,12 @@ def test_a_write_that_had_started_is_unknown_until_its_worker_reports(rig, is_em
     assert rig.again("refund") == (write, "succeeded")
 
 
-def test_a_call_that_redis_has_lost_fails_and_can_be_replayed(rig):
-    lost = rig.add("refund", {"order": 1}, key="k")
+def test_a_call_that_redis_has_lost_can_be_replayed_unless_it_may_have_run_unrecorded(rig):
+    lost, read = rig.add("refund", {"order": 1}, key="k", delay=3600), rig.add("look", {"order": 1})
+    write = rig.add("refund", {"order": 2})
     lose(rig)
-    assert (rig.state(lost)["error"]["code"], rig.listed("failed"), rig.last_restore.lost) == ("lost", {lost}, 1)
+    assert (rig.listed("failed"), rig.last_restore.lost, rig.listed("unknown")) == ({lost, read}, 2, {write})
+    assert {rig.state(each)["error"]["code"] for each in (lost, read, write)} == {"lost"}
     replay = rig.replay(lost)["action"]["id"]
     assert rig.again("refund", key="k") == (replay, "queued")
     assert rig.audit.read([lost])[0]["action"]["status"] == "failed"

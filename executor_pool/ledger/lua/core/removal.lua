@@ -6,7 +6,7 @@
 -- `journal-copy` the part of the journal that was rewritten without them: see scrub.lua. `said-secrets` holds, by
 -- "run <ref>", the time until which a conversation's recorded lines are to go too, since a user typed a secret there.
 
-local removal = {NO_INPUT = '{"arguments":null,"masked":true}', ERASING = prefix .. 'erasing', COPY = prefix .. 'journal-copy',
+local removal = {ERASING = prefix .. 'erasing', COPY = prefix .. 'journal-copy',
   SAID_SECRETS = prefix .. 'said-secrets'}
 do
   -- Why the action must stay whole, if it must. An `unknown` one has yet to be settled.
@@ -19,7 +19,7 @@ do
     files.release('action', action.id)
     call('UNLINK', actions.payload_key(action.id))
     action.purged, action.spilled, action.report_at = true, nil, nil
-    action.input, action.output = removal.NO_INPUT, action.status == 'succeeded' and actions.NO_OUTPUT or nil
+    action.input, action.output = actions.NO_INPUT, action.status == 'succeeded' and actions.NO_OUTPUT or nil
   end
 
   -- Has the journal, the audit and Flower forget an action; with "run <ref>" a conversation; or with

@@ -1,4 +1,5 @@
 --@include lasting_keys
+--@include later
 --@include outcomes
 --@include repeats
 -- Brings a ledger that has lost data in line with what the audit knows of an action.
@@ -8,8 +9,8 @@
 
 local restoring = {}
 do
-  local LOST = {code = 'lost', message = 'Redis lost the call, and the audit does not say that it ran. It can be replayed.'}
-  local LOST_WHILE_RUNNING = {code = 'lost', message = 'Redis lost its data while the call ran.'}
+  local LOST = {code = 'lost', message = 'Redis lost the call. It had not started when the audit last heard of it.'}
+  local LOST_WHILE_RUNNING = {code = 'lost_while_running', message = 'Redis lost its data while the call ran.'}
   local HISTORY = {'attempts', 'started_at', 'effect', 'worker', 'doubt', 'partial', 'idempotency_key', 'approval', 'changed',
     'cancel', 'cost', 'cost_reported', 'resolution', 'amended_at', 'writes', 'more_writes', 'lineage', 'has_inner', 'key_from'}
 
@@ -84,12 +85,12 @@ do
   end
 
   -- Its worker may still report, and a reconcile function is asked if the arguments are whole.
-  local function end_in_doubt(action, is_masked)
+  local function end_in_doubt(action, error, is_masked)
     if action.effect ~= 'write' and not action.deferred then
       action.doubt = true
-      return lifecycle.finish(action, 'failed', {error = LOST_WHILE_RUNNING})
+      return lifecycle.finish(action, 'failed', {error = error})
     end
-    lifecycle.finish(action, 'unknown', {error = LOST_WHILE_RUNNING})
+    lifecycle.finish(action, 'unknown', {error = error})
     if not is_masked then follow_ups.announce('in_doubt', action) end
   end
 
@@ -105,7 +106,7 @@ do
     if may_have_run(known) and (known.effect == 'write' or known.deferred) then
       catch_up(action, known)
       action.deferred = known.deferred
-      return end_in_doubt(action)
+      return end_in_doubt(action, LOST_WHILE_RUNNING)
     end
     action.doubt = (action.doubt or may_have_run(known)) and true or nil
     if known.cancel and not action.cancel then
@@ -136,14 +137,13 @@ do
       if not (action.replayed_by or action.dismissal) then lifecycle.list(action.status, action) end
       return repeats.list(action)
     end
-    local has_run = may_have_run(action)
+    local error = may_have_run(action) and LOST_WHILE_RUNNING or LOST
     action.status = nil  -- it is not counted as open here
-    if has_run then
-      end_in_doubt(action, given.is_masked)
-    else
-      action.caller_key = nil  -- so that its caller can send it again
-      lifecycle.finish(action, 'failed', {error = LOST})
-    end
+    action.effect = action.effect or (catalog.rules(action.tool) or NONE).effect or 'write'
+    -- The audit is always a little behind, so a call that was free to start may have.
+    if action.effect ~= 'read' and not later.is_early(action) then return end_in_doubt(action, error, given.is_masked) end
+    action.caller_key = nil  -- so that its caller can send it again
+    lifecycle.finish(action, 'failed', {error = error})
   end
 
   -- A replay, a dismissal or an undo must not be made a second time.
@@ -190,6 +190,6 @@ do
     note_sequels(action, known, given)
     local needs_somebody = action and action.ended_at and not (action.replayed_by or action.dismissal)
     if needs_somebody and action.status == 'unknown' then return 'unknown' end
-    return needs_somebody and (action.error or NONE).code == LOST.code and 'lost' or has_got_end and 'ended' or nil
+    return needs_somebody and string.sub((action.error or NONE).code or '', 1, 4) == 'lost' and 'lost' or has_got_end and 'ended' or nil
   end
 end
