@@ -1,4 +1,4 @@
-"""What a worker checks before it serves: that Redis keeps what it is given, and that the file store works."""
+"""Keeps a worker from starting on a Redis that would lose what it is given."""
 
 import logging
 

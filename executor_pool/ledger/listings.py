@@ -2,7 +2,9 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+from planner_client.core.errors import PoolFull
 from planner_client.redis.address import Address
 from planner_client.redis.store import Store
 
@@ -14,11 +16,12 @@ _KEY = "listings"
 
 async def keep_listings(store: Store, registry: Registry) -> None:
     for server, listing in registry.listings.given.items():
-        await store.command("HSET", store.key(_KEY), server, listing)
+        with suppress(PoolFull):  # a worker must be able to start on a full Redis, to drain it
+            await store.command("HSET", store.key(_KEY), server, listing)
 
 
 def recall_listings(address: Address, registry: Registry) -> None:
-    """Adds the tools of the servers that did not answer. Raises `ConfigError` for one that the pool does not know."""
+    """Adds the tools of the servers that did not answer. One that the pool does not know is left to be awaited."""
 
     async def read() -> dict[str, bytes]:
         store = connect(address)

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Literal, NotRequired, Required, TypedDict
 from planner_client.core import codec
 from planner_client.core.errors import ConfigError
 from planner_client.core.wire import Fault, Input
-from planner_client.files import blobs
 from planner_client.judging.catalog import Catalog
 from planner_client.redis.store import Store
 from planner_client.submitting.submitter import Submitter
@@ -24,6 +23,7 @@ from ..tools.tool import Tool
 from . import FORMAT, library
 from .connection import install
 from .credentials import StoredCredential, check_keys, publish_key
+from .file_check import check_file_store
 from .listings import keep_listings
 from .migration import migrate
 from .policy import PolicyFile
@@ -205,8 +205,17 @@ class Membership:
 
     @cached_property
     def group(self) -> str:
-        """Workers with the same tools share a wake-up queue, so a wake-up never reaches one that cannot use it."""
-        return codec.digest(self.serves)[:12]
+        """Workers with the same tools share a wake-up queue, so a wake-up never reaches one that cannot use it.
+
+        One that may yet gain tools has a queue of its own.
+        """
+        return codec.digest(self.serves, *([self.name] if self.registry.listings.awaited else []))[:12]
+
+    def extend(self, tools: dict[str, Tool]) -> None:
+        """Serves the tools that the registry has gained. They are to be published next."""
+        self.tools.update(tools)
+        for name in ("serves", "publication", "release"):
+            vars(self).pop(name, None)
 
     @cached_property
     def publication(self) -> dict[str, Any]:
@@ -263,7 +272,7 @@ class WorkLedger:
 
     async def join(self) -> None:
         """Upgrades the ledger if need be, and publishes. Raises `OldWorkers`."""
-        blobs.prepare(self._member.settings.files_url or "", self.store)
+        await check_file_store(self.store, self._member.settings)
         await migrate(self.store)
         if keyring := self._member.keyring:
             await check_keys(self.store, keyring)

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -112,7 +113,7 @@ def _mount(registry: Registry, servers: dict[str, Endpoint], options: MountOptio
         try:
             add(listing.result())
         except ServerDown as error:
-            registry.listings.missing.append(partial(_add_as_before, link, str(error), add))
+            registry.listings.missing.append(partial(_add_as_before, registry, link, options, str(error), add))
         except ConnectionError as error:
             if not (isinstance(error, LoginNeeded) and options.get("account") and not _has_login(link)):
                 raise ConfigError(f"The MCP server {link.name!r} did not list its tools: {error}.") from None
@@ -133,13 +134,32 @@ def _has_login(link: "Link") -> bool:
     return any(secrets_among(link.endpoint.headers or {}))
 
 
-def _add_as_before(link: "Link", trouble: str, add: Callable[["Listing"], None], earlier: Mapping[str, bytes]) -> None:
+def _add_as_before(
+    registry: Registry,
+    link: "Link",
+    options: MountOptions,
+    trouble: str,
+    add: Callable[["Listing"], None],
+    earlier: Mapping[str, bytes] | None,
+) -> None:
     from ._mcp_listing import Listing
 
-    if (listing := Listing.from_text(earlier.get(link.name), link.origin)) is None:
+    if listing := Listing.from_text((earlier or {}).get(link.name), link.origin):
+        _log.warning("MCP server %s: %s. Its tools are mounted as it listed them last.", link.name, trouble)
+        add(listing)
+    elif earlier is None or options.get("account") or options.get("isolation"):  # a running worker cannot add those
         raise ConfigError(f"The MCP server {link.name!r} did not list its tools: {trouble}.")
-    _log.warning("MCP server %s: %s. Its tools are mounted as it listed them last.", link.name, trouble)
-    add(listing)
+    else:
+        _log.warning("MCP server %s: %s. Its tools will be mounted once it answers.", link.name, trouble)
+        registry.listings.awaited.append(partial(_add_if_up, link, add))
+
+
+def _add_if_up(link: "Link", add: Callable[["Listing"], None]) -> bool:
+    with suppress(ConnectionError):
+        if link.is_up:
+            add(asyncio.run(link.list_tools()))
+            return True
+    return False
 
 
 def _add_server(

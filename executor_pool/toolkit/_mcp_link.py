@@ -27,7 +27,7 @@ from planner_client.core import codec
 from planner_client.core.errors import PoolError
 
 from ..tools.context import Context
-from ..tools.signals import OutcomeUnknown, RetryLater, ToolError
+from ..tools.signals import OutcomeUnknown, RetryLater, ToolError, Unreachable
 from ._hosts import checked_headers
 from ._http import push_back
 from ._mcp_config import Endpoint
@@ -41,6 +41,7 @@ KEY = "executor-pool/key"
 _log = logging.getLogger(__name__)
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
+_RESTART_SECONDS = 3  # for so long after a loss, calls wait for the server in their slots
 _MAX_EVENT_BYTES = 64 << 20
 _NEVER_LEFT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 
@@ -65,11 +66,16 @@ class Link:
         self._was_listed = False
         self._client: Client | None = None
         self._trouble = "it has not been started"
+        self._lost_at = 0.0
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
         """Loading the certificates takes longer than a request."""
         return httpx2.create_ssl_context()
+
+    @property
+    def is_up(self) -> bool:
+        return self._client is not None
 
     async def list_tools(self) -> Listing:
         """On a connection of its own. Raises `ConnectionError`."""
@@ -104,14 +110,16 @@ class Link:
     async def call(self, ctx: Context, tool: str, arguments: dict[str, Any], *, is_rated: bool) -> types.CallToolResult:
         """An error that may have come from the tool's own code is a result with `is_error`."""
         if self._client is None:
-            with suppress(asyncio.CancelledError):  # a write that is stopped here was never sent, so is not in doubt
-                await self._tried.wait()
+            # A write that is stopped here was never sent, so is not in doubt.
+            with suppress(asyncio.CancelledError, TimeoutError):
+                async with asyncio.timeout(self._lost_at + _RESTART_SECONDS - time.monotonic()):
+                    await self._tried.wait()
             if ctx.should_stop:
-                raise RetryLater(f"The MCP server {self.name} was not up in time.", alone=True)
+                raise Unreachable(f"The MCP server {self.name} was not up in time.", alone=True)
             if self._client and is_rated:  # calls that waited here would all reach the server at once
-                raise RetryLater(f"The MCP server {self.name} was restarting.", alone=True)
+                raise Unreachable(f"The MCP server {self.name} was restarting.", alone=True)
         if (client := self._client) is None:
-            raise RetryLater(f"The MCP server {self.name} is down: {self._trouble}.")
+            raise Unreachable(f"The MCP server {self.name} is down: {self._trouble}.")
         return await self._call_on(client, ctx, tool, arguments)
 
     async def _call_on(
@@ -139,7 +147,7 @@ class Link:
         if isinstance(error, ConnectionClosedError):
             # With a reply, it is the attempt to resume the answer that could not connect.
             if isinstance(cause, _NEVER_LEFT) and not replies:
-                return RetryLater(f"{who} cannot be reached.")
+                return Unreachable(f"{who} cannot be reached.")
             return OutcomeUnknown(f"{who} was lost during the call.")
         said = f"{who} answered: {self.secrets.mask(error.message)}"
         if len(replies) > 1 and replies[0].is_success:
@@ -186,6 +194,8 @@ class Link:
                 await self._lost.wait()
 
     def _lose(self) -> None:
+        if self._client:
+            self._lost_at = time.monotonic()
         self._client, self._trouble = None, "the connection was lost"
         self._lost.set()
 

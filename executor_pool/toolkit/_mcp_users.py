@@ -13,7 +13,7 @@ from mcp.client.oauth import Challenge
 from planner_client.core.errors import PoolError
 
 from ..tools.context import Context
-from ..tools.signals import CredentialRefused, RetryLater, ToolError
+from ..tools.signals import CredentialRefused, RetryLater, ToolError, Unreachable
 from ._http import push_back
 from ._mcp_link import Link, collect_replies
 from ._mcp_listing import Listing
@@ -70,7 +70,7 @@ class UserLink(Link):
     def _not_connected(self, error: BaseException, replies: list[httpx2.Response]) -> PoolError:
         said = f"The MCP server {self.name} could not be asked: {self._describe(error)}."
         if not (replies and replies[-1].is_client_error):
-            return RetryLater(said)
+            return RetryLater(said) if replies else Unreachable(said)
         return self._refusal(replies[-1]) or ToolError(f"{said} (HTTP {replies[-1].status_code})", code="mcp_error")
 
     def _refusal(self, reply: httpx2.Response) -> PoolError | None:

@@ -74,10 +74,13 @@ class Listings:
     """What mounted servers have said of their tools, by the servers' names."""
 
     given: dict[str, str] = field(default_factory=dict)
-    missing: list[Callable[[Mapping[str, bytes]], None]] = field(default_factory=list)
-    """For each server that did not answer, a function that adds its tools from earlier listings, or raises."""
+    missing: list[Callable[[Mapping[str, bytes] | None], None]] = field(default_factory=list)
+    """For each server that did not answer, a function that adds its tools from earlier listings."""
+    awaited: list[Callable[[], bool]] = field(default_factory=list)
+    """For each that has never answered, a function that adds its tools if it is up now, and says whether it was."""
 
-    def fill_in(self, earlier: Mapping[str, bytes]) -> None:
+    def fill_in(self, earlier: Mapping[str, bytes] | None) -> None:
+        """`earlier` is None outside a worker, where a missing server is an error."""
         while self.missing:
             self.missing[0](earlier)
             del self.missing[0]
@@ -254,7 +257,7 @@ class Registry:
 
     def _check(self) -> None:
         """What can be checked only once every tool is in."""
-        self.listings.fill_in({})
+        self.listings.fill_in(None)
         self._describe_to_programs()
         for tool in self._tools.values():
             fallback = tool.options.fallback

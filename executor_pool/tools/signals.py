@@ -42,6 +42,10 @@ class RetryLater(PoolError):
         self.after, self.limit, self.alone = _seconds(after), limit_name(limit) if limit else None, alone
 
 
+class Unreachable(RetryLater):
+    """The tool's server is down, and nothing was sent. Without a fallback, the call waits and uses no attempt."""
+
+
 class CredentialRefused(PoolError):
     """The provider has refused `ctx.credential`, as with a 401, and the call had no effect.
 

@@ -23,6 +23,8 @@ from typing import Any
 from celery import signals
 from celery.utils.log import current_process_index
 
+from planner_client.files import blobs
+
 from ..internals.celery import allow_multiprocessing
 from ..ledger.work import Membership, Upkeep
 from ..tools.tool import KILL_MARGIN
@@ -87,6 +89,7 @@ class ProcessSlots(Slots):
         """Each child leaves here the lease of its latest write."""
 
     def open(self) -> None:
+        blobs.expect_forks()
         signals.worker_process_init.connect(self._open_child, weak=False)
         signals.worker_process_shutdown.connect(self._close_child, weak=False)
 

@@ -36,6 +36,7 @@ from .engine import Hooks
 from .events import EventPublisher
 from .identity import worker_name
 from .keeper import Keeper
+from .late_tools import serve_when_listed
 from .slots import Slots, ThreadSlots
 
 _log = logging.getLogger(__name__)
@@ -183,7 +184,13 @@ class Node:
         chores.append(stay_present(settings.address, self.member.name))
         if must_inform:
             chores.append(keep_informed(store))
+        if self._pool != "prefork":
+            chores.append(serve_when_listed(self.member, self._ledger, self._select_again))
         self._chores = [asyncio.create_task(chore) for chore in chores]
+
+    def _select_again(self) -> dict[str, Tool]:
+        self.member.registry._check()
+        return select_tools(self.member.registry, self._queues, self.member.settings, isolated=False)
 
     async def _sign_off(self, keeper: Keeper) -> None:
         try:

@@ -22,6 +22,7 @@ from ..tools.signals import (
     OutcomeUnknown,
     RetryLater,
     ToolError,
+    Unreachable,
     WaitsForCalls,
 )
 from ..tools.signature import InvalidArguments
@@ -149,6 +150,8 @@ def _of_exception(tool: Tool, error: BaseException, called: bool, in_doubt: bool
         if isinstance(error, ToolError):
             code = str(getattr(error, "code", None) or "")  # a subclass may set none, or an HTTP status
             return Outcome("refused", code if re.fullmatch(r"\w{1,64}", code) else "tool_error", str(error))
+        if isinstance(error, Unreachable) and not tool.options.fallback:
+            return Outcome("unstarted", "unreachable", str(error))
         if isinstance(error, RetryLater):
             return Outcome("retry", "retries_exhausted", str(error), push_back=error)
     detail = _traceback(error)

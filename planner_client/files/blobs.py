@@ -4,18 +4,21 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 from urllib.parse import urlsplit
 
-from ..core.errors import ConfigError, FilesUnavailable, NotFound
+from ..core.errors import ConfigError, NotFound
 from ..core.files import PIECE, File
 from ..redis.store import Store
+from .bucket import Bucket, StoreRefuses
+from .bucket_process import BucketProcess, RemoteBucket
 
 _CLOUDS = ("s3", "gs", "az")
-_RANGES_FROM = 4 * PIECE  # not every server that speaks S3 answers a range as it should
 _UNCLAIMED_MS = 3_600_000  # the ledger keeps the bytes for good once it hears that they are whole
+
+_bucket_processes: dict[int, BucketProcess] = {}
+"""By the id of the process that will fork."""
 
 
 class Blobs(Protocol):
@@ -28,11 +31,20 @@ class Blobs(Protocol):
     async def delete(self, name: str) -> None: ...
 
 
-def open_blobs(url: str, store: Store) -> Blobs:
-    """The empty URL stands for Redis."""
+def open_blobs(url: str, store: Store, patience: float) -> Blobs:
+    """The empty URL stands for Redis. An object store that is silent for `patience` seconds counts as down."""
     if not url:
         return _InRedis(store)
-    return _Folder(folder, store.address.namespace) if (folder := folder_of(url)) else _Bucket(url, store)
+    if folder := folder_of(url):
+        return _Folder(folder, store.address.namespace)
+    if process := _bucket_processes.get(os.getpid()):
+        return RemoteBucket(process, url, store.address.namespace, patience)
+    return Bucket(url, store.address.namespace, patience)
+
+
+def expect_forks() -> None:
+    """Keeps obstore out of this process, so that its forks can use it."""
+    _bucket_processes.setdefault(os.getpid(), BucketProcess())
 
 
 def folder_of(url: str) -> Path | None:
@@ -53,9 +65,21 @@ def checked_url(given: str) -> str:
     return url
 
 
-def prepare(url: str, store: Store) -> None:
-    """Fails as a worker starts, and not at its first file, where the store is not set up."""
-    open_blobs(url, store)
+async def try_out(place: Blobs) -> None:
+    """Writes a file, reads it and deletes it. Raises `StoreRefuses`, or in an outage `FilesUnavailable`."""
+    name = f"trial-{os.urandom(8).hex()}"
+    await place.write(name, File(name, name))
+    try:
+        found = b"".join([piece async for piece in place.read(name, 0, len(name))])
+    except NotFound:
+        found = b""
+    await place.delete(name)
+    if found != name.encode():
+        raise StoreRefuses("The file store does not give back a file that it was given.")
+
+
+def make_folder(url: str, store: Store) -> None:
+    """Makes the folder that a starting worker's setting names, if it names one."""
     if folder := folder_of(url):
         try:
             (folder / store.address.namespace).mkdir(parents=True, exist_ok=True)
@@ -114,60 +138,7 @@ class _Folder:
         except OSError as error:
             if isinstance(error, FileNotFoundError) and self._folder.is_dir():
                 raise NotFound(f"The file is missing from {self._folder}.") from None
-            raise FilesUnavailable(
+            raise StoreRefuses(
                 f"The pool's folder for files, {self._folder}, cannot be used: {error.strerror}. "
                 "Workers and planners must all have it at that path."
             ) from None
-
-
-class _Bucket:
-    def __init__(self, url: str, store: Store) -> None:
-        try:
-            from obstore.exceptions import BaseError
-            from obstore.store import from_url
-        except ImportError:
-            raise ConfigError(
-                f"The pool keeps its files at {url}, which needs obstore. "
-                "In the pool's clone, run pip install '.[files]', or './planner_client[files]' for the client alone."
-            ) from None
-        self._url, self._errors = url, (BaseError, OSError)
-        place = f"{url.rstrip('/')}/{store.address.namespace}"
-        # Its own endpoints are all https, so plain http is used only where a variable names such an endpoint.
-        client: Any = {"allow_http": True, "timeout": timedelta(minutes=30), "read_timeout": timedelta(seconds=60)}
-        # Files are deleted one at a time, and not every server that speaks S3 takes the request for many.
-        options: Any = {"disable_bulk_delete": True} if url.startswith("s3:") else {}
-        try:
-            self._bucket = from_url(place, client_options=client, retry_config={"max_retries": 2}, **options)
-        except BaseError as error:
-            raise ConfigError(f"The file store at {url} is not set up: {_first_line(error)}") from None
-
-    async def write(self, name: str, file: File) -> None:
-        with self._explained():
-            await self._bucket.put_async(name, file.open(), chunk_size=2 * PIECE, max_concurrency=2)
-
-    async def read(self, name: str, start: int, end: int) -> AsyncGenerator[bytes]:
-        at = start if start > _RANGES_FROM else 0
-        with self._explained(may_be_missing=True):
-            answer = await self._bucket.get_async(name, options={"range": (at, end)} if at else {})
-            async for piece in answer.stream(min(PIECE, end - at)):
-                yield bytes(piece[max(0, start - at) : end - at])
-                if (at := at + len(piece)) >= end:
-                    return
-
-    async def delete(self, name: str) -> None:
-        with suppress(NotFound), self._explained(may_be_missing=True):
-            await self._bucket.delete_async(name)
-
-    @contextmanager
-    def _explained(self, *, may_be_missing: bool = False) -> Iterator[None]:
-        try:
-            yield
-        except self._errors as error:
-            if may_be_missing and isinstance(error, FileNotFoundError):
-                raise NotFound(f"The file is missing from {self._url}.") from None
-            raise FilesUnavailable(f"The file store at {self._url} cannot be used: {_first_line(error)}") from None
-
-
-def _first_line(error: Exception) -> str:
-    """Without the server's own document, which may quote a key's id and a signature."""
-    return str(error).partition("\n")[0].partition("<")[0][:400]

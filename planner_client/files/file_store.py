@@ -62,7 +62,7 @@ class FileStore:
 
     def __init__(self, store: Store, patience: float | None = None) -> None:
         self._store, self._patience = store, store.patience if patience is None else patience
-        self._places: dict[str, Blobs] = {}
+        self._places: dict[tuple[str, float], Blobs] = {}
         self._is_down = False
 
     def within(self, patience: float) -> "FileStore":
@@ -190,9 +190,9 @@ class FileStore:
             raise FilesUnavailable("The files were dropped while they were being written. Send them again.")
 
     def _place(self, url: str) -> Blobs:
-        if url not in self._places:
-            self._places[url] = open_blobs(url, self._store)
-        return self._places[url]
+        if (key := (url, self._patience)) not in self._places:
+            self._places[key] = open_blobs(url, self._store, self._patience)
+        return self._places[key]
 
     async def _persist(self, act: Callable[[], Awaitable[T]]) -> T:
         async for attempt in AsyncRetrying(

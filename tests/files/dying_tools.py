@@ -2,13 +2,13 @@
 
 import os
 
-from planner_client.files.blobs import _Bucket
+from planner_client.files.bucket import Bucket
 
 from .tools import registry
 
 __all__ = ["registry"]
 
-_write = _Bucket.write
+_write = Bucket.write
 
 
 async def _write_and_die(*arguments):
@@ -16,4 +16,4 @@ async def _write_and_die(*arguments):
     os._exit(1)
 
 
-_Bucket.write = _write_and_die
+Bucket.write = _write_and_die

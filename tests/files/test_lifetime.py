@@ -7,9 +7,14 @@ import pytest
 
 from executor_pool.ledger.admin import AdminLedger
 from executor_pool.ledger.connection import connect
+from executor_pool.ledger.file_check import check_file_store
 from executor_pool.local.servers import free_port, is_listening
-from planner_client import File, FilesUnavailable, NotFound
+from executor_pool.settings import Settings
+from planner_client import ConfigError, File, FilesUnavailable, NotFound
+from planner_client.files.blobs import try_out
+from planner_client.files.bucket import Bucket
 from planner_client.files.file_store import Owner
+from planner_client.files.logins import login_for
 from planner_client.redis.address import Address
 from tests.support.pool import Pool
 from tests.support.processes import eventually, wait_for
@@ -110,6 +115,87 @@ async def test_s3_keeps_files_until_their_action_and_run_are_forgotten(cloud):
         assert await client.read(kept) == filling(5)
         await run.close()
         await eventually(lambda: not cloud.s3.objects())
+
+
+async def test_a_store_with_a_wrong_key_is_refused_and_one_that_is_down_only_if_it_is_new(cloud, monkeypatch):
+    store = connect(Address.resolve(cloud.url, cloud.namespace))
+    await check_file_store(store, Settings())
+    with pytest.raises(ConfigError, match="s3://missing"):
+        await check_file_store(store, Settings(files_url="s3://missing"))
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(ConfigError, match=r"s3://bucket/pool.*AWS_SECRET_ACCESS_KEY"):
+        await check_file_store(store, Settings())
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    await check_file_store(store, Settings())
+    with pytest.raises(ConfigError, match="s3://bucket/new"):
+        await check_file_store(store, Settings(files_url="s3://bucket/new"))
+    await store.close()
+    assert not cloud.s3.objects()
+
+
+async def test_an_aws_profile_gives_the_login_and_the_endpoint(cloud, monkeypatch, tmp_path):
+    lines = (f"{name.lower()} = {value}" for name, value in cloud.s3.env.items())
+    text = "\n".join(lines).replace("aws_endpoint", "endpoint").replace("aws_region", "region")
+    (tmp_path / "config").write_text(f"[profile shop]\n{text}\n")
+    for name in cloud.s3.env:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "none"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_PROFILE", "shop")
+    assert login_for("s3://bucket")["endpoint"] == cloud.s3.env["AWS_ENDPOINT_URL"]
+    await try_out(Bucket("s3://bucket/pool", cloud.namespace, 30))
+    monkeypatch.setenv("AWS_PROFILE", "shpo")
+    with pytest.raises(ConfigError, match="AWS_PROFILE names 'shpo'"):
+        Bucket("s3://bucket/pool", cloud.namespace, 30)
+
+
+async def test_an_azure_connection_string_gives_the_login_and_the_endpoint(monkeypatch):
+    heard = []
+
+    async def answer(reader, writer):
+        heard.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1", port := free_port()):
+        text = f"AccountName=shop;AccountKey=a2V5MQ==;BlobEndpoint=http://127.0.0.1:{port}/shop;"
+        monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", text)
+        with pytest.raises(FilesUnavailable):
+            await Bucket("az://files", "pool", 30).write("a", File("a", "a"))
+    assert heard[0].startswith(b"PUT /shop/files/pool/a") and b"SharedKey shop:" in heard[0]
+
+
+async def test_a_frozen_store_is_given_up_after_the_clients_patience(cloud):
+    async with cloud.client(patience=0.1) as client:
+        reference = (await (run := client.run("frozen")).call("export", {"size": 5})).output
+        cloud.s3.process.freeze()
+        uploads = (client.call("describe", {"file": File(bytes(size), "a")}) for size in (1, 1_000_000))
+        errors = await asyncio.gather(client.read(reference), *uploads, return_exceptions=True)
+        cloud.s3.process.kill()
+        cloud.s3.start()
+        assert all(isinstance(error, FilesUnavailable) and "silent for 3 s" in str(error) for error in errors), errors
+        await run.close()
+        await eventually(lambda: not cloud.s3.objects())
+
+
+def test_isolated_tools_store_files_after_their_parent_has_used_the_store(cloud, tmp_path):
+    (tmp_path / "apart.py").write_text(
+        "import os\n"
+        "from executor_pool import Registry\n"
+        "from planner_client import File\n"
+        "registry = Registry()\n"
+        "registry.add(lambda: File('whole', 'a.txt'), name='make', isolation='process')\n"
+        "registry.add(lambda: os._exit(1), name='die', isolation='process')\n"
+    )
+    settings = {"files_url": "s3://bucket/pool", "keep_succeeded_seconds": 1}
+    with Pool(cloud.url, tmp_path, **settings) as pool, pool.sync_client() as client:
+        worker = pool.worker("apart.py", "--processes", 1, cwd=tmp_path)
+        for _ in range(2):
+            assert client.call("make", timeout=60).output["size"] == 5
+            wait_for(lambda: not cloud.s3.objects())
+            assert client.call("die", timeout=60).status == "unknown"
+        assert worker.stop() == 0
 
 
 async def test_a_store_that_is_down_costs_no_attempt_and_repeats_no_write(cloud):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from executor_pool import Registry, toolkit
+from executor_pool import Registry, SyncOperator, toolkit
 from executor_pool.local.servers import free_port
 from executor_pool.testing import LocalPool
 from planner_client import ConfigError
@@ -144,9 +144,9 @@ def test_a_server_over_http(pool, era, caplog):
         wait_for(lambda: pool.effects("held"))
         server.kill()
         assert held.result(60).status == "unknown"
-        assert outcome(local.call("echo", {"text": "x"})) == "failed: retries_exhausted"
+        waiting = local.submit("echo", {"text": "back"})
         start()
-        assert local.call("echo", {"text": "back"}).unwrap() == "back"
+        assert waiting.result(60).unwrap() == "back"
     assert "apiKey=" in caplog.text and "url-secret" not in caplog.text
 
 
@@ -171,7 +171,7 @@ def test_a_server_that_cannot_be_listed_stops_the_import(options, said):
         ({"command": ["sh", "-c", "cat > /dev/null"], "start_timeout": 0.1}, "did not answer within"),
     ],
 )
-def test_a_server_that_has_never_answered_stops_the_start(options, said):
+def test_a_server_that_has_never_answered_stops_a_local_pool(options, said):
     toolkit.mount_mcp(registry := Registry(), "notes", **options)
     with pytest.raises(ConfigError, match=said):
         LocalPool(registry)
@@ -180,21 +180,32 @@ def test_a_server_that_has_never_answered_stops_the_start(options, said):
 def test_a_worker_starts_while_a_server_is_down_and_only_its_calls_wait(pool):
     (pool.folder / "pages").write_text(json.dumps({"first": {"tools": [{"name": "ping", "inputSchema": {}}]}}))
     serve = shlex.join([sys.executable, str(ROOT / "tests/toolkit/odd_server.py"), "pages"])
+    command = ["sh", "-c", f"test ! -e down && exec {serve}"]
     (pool.folder / "mounted.py").write_text(
         "from executor_pool import Registry, toolkit\n"
         "registry = Registry()\n"
         "registry.add(lambda: 'up', name='own')\n"
-        f"toolkit.mount_mcp(registry, 'odd', command={['sh', '-c', f'test ! -e down && exec {serve}']})\n"
+        f"toolkit.mount_mcp(registry, 'odd', command={command}, max_attempts=1)\n"
     )
-    pool.worker("mounted.py", cwd=pool.folder).stop()
-    (pool.folder / "down").touch()
-    worker = pool.worker("mounted.py", cwd=pool.folder)
+    (down := pool.folder / "down").touch()
+    first = pool.worker("mounted.py", cwd=pool.folder)
     with pool.sync_client() as client:
+        assert client.call("own").unwrap() == "up"
+        assert outcome(client.call("odd_ping", {})) == "rejected: unknown_tool"
+        down.unlink()
+        first.wait_for_log("Also serving: odd_ping")
+        assert client.call("odd_ping", {}, timeout=60).unwrap() == "ping"
+        assert first.stop() == 0
+
+        down.touch()
+        second = pool.worker("mounted.py", "-c", "1", cwd=pool.folder)
         waiting = client.submit("odd_ping", {})
+        with SyncOperator(pool.url, namespace=pool.namespace) as operator:
+            wait_for(lambda: "is down" in str(operator.show(waiting.id).error))
         assert (client.call("own").unwrap(), waiting.state().status.ended) == ("up", False)
-        (pool.folder / "down").unlink()
-        assert waiting.result(60).unwrap() == "ping"
-    assert "as it listed them last" in worker.log
+        down.unlink()
+        assert (waiting.result(60).unwrap(), waiting.result().attempts) == ("ping", 1)
+    assert "as it listed them last" in second.log
 
 
 def test_the_mounts_on_the_page_work(tmp_path, monkeypatch):

@@ -1,4 +1,5 @@
 --@include matching
+--@include reserve
 -- Decides on one submitted call: it joins an action, is rejected, or becomes a new action.
 -- Features have their say through hooks.lua.
 
@@ -6,11 +7,14 @@ local admission = {}
 do
   -- The rest of Redis's memory is for what was accepted. Large calls stop first, so that small ones go on.
   local MEMORY_SHARE, MEMORY_SHARE_OF_LARGE, LARGE_INPUT = 0.8, 0.7, 16384
+  local RECORD_BYTES = 1024
+  local MEMORY_SHARE_OF_INNER = 0.95  -- an inner call is part of one that was accepted
 
   -- The reply for a call that was not recorded.
   function admission.refused(code, message) return encode({refused = code, message = message}) end
 
   local function memory_shortage(item)
+    if item.action.parent and reserve.has_room(MEMORY_SHARE_OF_INNER, 2 * #item.input) then return nil end
     local share = #item.input > LARGE_INPUT and MEMORY_SHARE_OF_LARGE or MEMORY_SHARE
     return server.would_pass(share, 2 * #item.input) and 'Redis has used ' .. share * 100 .. '% of its maxmemory. Let the '
       .. 'backlog drain, give Redis more memory, or free what has ended with `executor-pool purge`.'
@@ -59,7 +63,8 @@ do
     local action = item.action
     local shortage = memory_shortage(item)
     if shortage then return admission.refused('full', shortage) end
-    if not rejection and (meta.open or 0) + 0 >= config.max_open then
+    if action.parent and server.would_pass(MEMORY_SHARE_OF_INNER, 0) then reserve.use(2 * #item.input + RECORD_BYTES, action.id) end
+    if not (rejection or action.parent) and (meta.open or 0) + 0 >= config.max_open then
       return admission.refused('full', whole(config.max_open) .. ' actions are waiting or running. Let the backlog drain, '
         .. 'or raise EXECUTOR_POOL_MAX_OPEN on the workers.')
     end

@@ -17,13 +17,14 @@
 --   invalid    the tool's model refused the arguments
 --   deferred   it raised Deferred, with `defer`    asks  it called require_approval, with `question`
 --   waits      it is a program, and waits for its calls
---   unstarted  the claim went stale, and the tool was never called
+--   unstarted  the claim went stale, and the tool was never called; or, with `error`, its server is down
 --   unconnected  the user must first connect an account, which `credential` names, so the tool was never called
 --   unauthorized the tool raised CredentialRefused about the version in `credential`
 
 local outcomes = {}
 do
   local MOST_LOSSES = 4
+  local LONGEST_PAUSE = 30 * SECOND  -- between the tries of a call whose server is down
   local BUCKETS = {5, 25, 100, 250, 1000, 2500, 10000, 60000}
   local VERDICTS = {returned = 'well', refused = 'well', deferred = 'well', bad_output = 'well', retry = 'ill', crashed = 'ill', timeout = 'ill'}
   local UNCALLED = {unstarted = true, invalid = true, unconnected = true}
@@ -128,6 +129,9 @@ do
     local tool = lanes.tool_of(action)
     if action.cancel and not action.deferred then
       lifecycle.finish(action, 'cancelled', {error = lifecycle.cancellation(action)})
+    elseif outcome.kind == 'unstarted' and outcome.error then
+      local waited = now - math.max(action.submitted_at, action.start_at or 0)
+      requeue(action, outcome, 'handed_back', math.min(LONGEST_PAUSE, SECOND + math.floor(waited / 8)))
     elseif outcome.kind == 'unstarted' then
       requeue(action, {error = action.error}, 'handed_back', outcome.delay)
     elseif outcome.kind == 'unconnected' then

@@ -12,7 +12,7 @@ do
 
   local function spent()
     local bytes, id = string.match(call('GET', KEY) or '', '^(%d+) (.*)')
-    local last = actions.load(id)
+    local last = id and actions.load_whole(id)
     return last and not last.purged and tonumber(bytes) or 0, id
   end
 

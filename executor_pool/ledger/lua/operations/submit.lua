@@ -10,7 +10,10 @@ local NO_RECORDER = 'the journal is full of events that the audit lacks. Start `
 
 if (setting('catalog') or '') ~= request.catalog then return '{"stale":true}' end
 if server.lacks_replicas() then return redis.error_reply(server.NO_REPLICAS) end
+local is_cut_off = server.is_cut_off()
 for _, item in ipairs(request.calls) do
+  local rules = is_cut_off and catalog.rules(item.action.tool)
+  if rules and rules.effect ~= 'read' then return redis.error_reply(server.CUT_OFF) end
   if item.rejection and item.rejection.code == 'unknown_tool' and now < (tonumber(meta.restoring_till) or 0) then
     return redis.error_reply('BUSY it has lost its data, and the workers are putting their tools back')
   end
