@@ -31,7 +31,7 @@ class Blobs(Protocol):
     async def delete(self, name: str) -> None: ...
 
 
-def open_blobs(url: str, store: Store, patience: float) -> Blobs:
+def open_blobs(url: str, store: Store, patience: float = 30) -> Blobs:
     """The empty URL stands for Redis. An object store that is silent for `patience` seconds counts as down."""
     if not url:
         return _InRedis(store)
