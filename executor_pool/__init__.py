@@ -14,6 +14,8 @@ from .tools.signals import CredentialRefused, Deferred, OutcomeUnknown, RetryLat
 if TYPE_CHECKING:
     from .audit.filter import Filter
     from .audit.location import AuditUnavailable
+    from .audit.usage import Usage
+    from .ledger.budgets import TenantBudget
     from .ledger.records import ActionRecord
     from .operations.bulk import BulkReport
     from .operations.operator import Operator
@@ -38,7 +40,9 @@ __all__ = [
     "Registry",
     "RetryLater",
     "SyncOperator",
+    "TenantBudget",
     "ToolError",
+    "Usage",
     "create_app",
 ]
 
@@ -50,6 +54,8 @@ _LAZY = {
     "Filter": ".audit.filter",
     "Operator": ".operations.operator",
     "SyncOperator": ".operations.sync",
+    "TenantBudget": ".ledger.budgets",
+    "Usage": ".audit.usage",
     "create_app": ".worker.app",
 }
 

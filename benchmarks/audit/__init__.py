@@ -1,1 +1,1 @@
-"""The audit on SQLite or PostgreSQL: how fast it is recorded, searched and exported."""
+"""The audit on SQLite or PostgreSQL: how fast it is recorded, searched, summed up and exported."""

@@ -68,7 +68,7 @@ async def queries(pool: Pool, copies: int) -> list[Finding]:
         asked = {f"list: {name}": partial(operator.recorded, which) for name, which in filters.items()}
         asked["list Redis and the audit together"] = operator.actions
         asked["sum up a run"] = partial(operator.run_summary, "run-1")
-        return [await _timed(work, ask, _QUERY_MS) for work, ask in asked.items()]
+        return [await timed(work, ask, _QUERY_MS) for work, ask in asked.items()]
 
 
 async def searches(pool: Pool, copies: int) -> list[Finding]:
@@ -84,10 +84,10 @@ async def searches(pool: Pool, copies: int) -> list[Finding]:
             "find by text that few have": (partial(operator.actions, text=":7,"), _TEXT_MS),
             "find by text, no match": (partial(operator.actions, text="no such words"), _TEXT_MS),
         }
-        return [await _timed(work, ask, most) for work, (ask, most) in asked.items()]
+        return [await timed(work, ask, most) for work, (ask, most) in asked.items()]
 
 
-async def _timed(work: str, ask: Callable[[], Awaitable[object]], most_ms: int) -> Finding:
+async def timed(work: str, ask: Callable[[], Awaitable[object]], most_ms: int) -> Finding:
     times = []
     for _ in range(_REPEATS):
         began = time.perf_counter()

@@ -6,7 +6,7 @@ from typing import Literal
 from planner_client.core.codec import clean
 from planner_client.core.errors import ConfigError, PoolError
 
-Role = Literal["planner", "approver"]
+Role = Literal["planner", "approver", "operator"]
 
 
 class Forbidden(PoolError):

@@ -6,6 +6,7 @@ from planner_client import Client
 
 from ..operations.console import Console
 from ..settings import Settings
+from .accountant import Accountant
 from .approver import Approver
 from .completer import Completer
 from .identity import Forbidden, Identity
@@ -27,16 +28,25 @@ class Access:
 
     def planner(self, identity: Identity) -> Planner:
         if identity.role != "planner":
-            raise Forbidden("This needs a planner's token, and yours is an approver's.")
+            raise Forbidden(f"This needs a planner's token, and yours is an {identity.role}'s.")
         if (name := identity.name) not in self._clients:
             self._clients[name] = Client(self._url, planner=name, namespace=self._namespace, patience=_PATIENCE)
         return Planner(identity, self._clients[name])
 
     def approver(self, identity: Identity) -> Approver:
         if identity.role != "approver":
-            raise Forbidden("This needs an approver's token, and yours is a planner's.")
+            whose = "a planner" if identity.role == "planner" else "an operator"
+            raise Forbidden(f"This needs an approver's token, and yours is {whose}'s.")
+        return Approver(identity, self._console())
+
+    def accountant(self, identity: Identity) -> Accountant:
+        if identity.role == "approver":
+            raise Forbidden("This needs a planner's or an operator's token, and yours is an approver's.")
+        return Accountant(identity, self._console())
+
+    def _console(self) -> Console:
         self._operator = self._operator or Console(Settings.load(redis_url=self._url, namespace=self._namespace))
-        return Approver(identity, self._operator)
+        return self._operator
 
     def completer(self, token: str) -> Completer:
         """Anybody can ask for one, so it shares its connections with no planner."""

@@ -1,4 +1,4 @@
-"""The token file: which planner or approver each bearer token stands for."""
+"""The token file: which planner, approver or operator each bearer token stands for."""
 
 import hashlib
 import logging
@@ -20,7 +20,7 @@ _FORM = 'Under [tokens], write one line for each planner: support = "TOKEN", or 
 _BOUND_FORM = '{ token = "TOKEN", tenants = ["acme"] }'
 _NO_NAMES = ("tenants", "tenant", "tenant_ids", "token", "tokens")
 _ONE_OF_SEVERAL = re.compile(r"tenant([-_.:]?\d+|[-_.:]\w)", re.IGNORECASE)  # a planner such as tenant-a
-_TABLES: dict[str, Role] = {"tokens": "planner", "approvers": "approver"}
+_TABLES: dict[str, Role] = {"tokens": "planner", "approvers": "approver", "operators": "operator"}
 
 
 class Tokens:
@@ -69,7 +69,8 @@ def _parse(text: str) -> dict[bytes, Identity]:
     tables = document.values()
     if document.keys() - _TABLES.keys() or not (all(isinstance(table, dict) for table in tables) and any(tables)):
         raise ConfigError(
-            f"It must hold only the tables [tokens] and [approvers], with at least one planner or approver. {_FORM}"
+            f"It must hold only the tables [tokens], [approvers] and [operators], with at least one planner, "
+            f"approver or operator. {_FORM}"
         )
     identities: dict[bytes, Identity] = {}
     for table, entries in document.items():

@@ -6,6 +6,7 @@ from typing import Literal
 
 from planner_client import ConfigError, FilesUnavailable, NotFound, PoolError, PoolFull, Refused
 
+from ..audit.location import AuditUnavailable
 from .files import FileTooLarge
 from .identity import Forbidden
 from .waits import Lost
@@ -39,6 +40,8 @@ def explain(error: PoolError) -> Trouble:
     if isinstance(error, PoolFull):
         return Trouble("pool_full", "The pool is full, and did not take the call. Try again later.")
     _log.error("%s", error)
+    if isinstance(error, AuditUnavailable):
+        return Trouble("unavailable", "This needs the audit, and the server has none that answers. See its log.")
     if isinstance(error, FilesUnavailable):
         return Trouble("unavailable", "The store of files is out of reach. Try again later.", True)
     return Trouble("unavailable", "The pool is out of reach. It may or may not have taken the request.", True)

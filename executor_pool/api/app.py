@@ -8,7 +8,7 @@ from starlette.types import ASGIApp
 
 from ..access.pool import Access
 from ..access.tokens import Tokens
-from . import accounts, approvals, calls, completions, conversations, files, runs, tools, turns
+from . import accounts, approvals, calls, completions, conversations, files, runs, tools, turns, usage
 from .gate import Gate, Limits
 from .problems import MEDIA_TYPE, Problem, answer_errors
 
@@ -29,7 +29,7 @@ def make_app(access: Access, tokens: Tokens, limits: Limits = _LIMITS, file_limi
     app.state.access = access
     app.add_middleware(Gate, access=access, tokens=tokens, limits=limits, file_limits=file_limits)
     answer_errors(app)
-    for module in (calls, turns, runs, conversations, files, tools, accounts, approvals, completions):
+    for module in (calls, turns, runs, conversations, files, tools, accounts, approvals, completions, usage):
         app.include_router(module.router, responses={"4XX": _problem("Refused"), "5XX": _problem("Failed")})
 
     @app.get("/healthcheck", include_in_schema=False)

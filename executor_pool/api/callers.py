@@ -9,6 +9,7 @@ from fastapi import HTTPException, Request
 
 from planner_client import ConfigError
 
+from ..access.accountant import Accountant
 from ..access.approver import Approver
 from ..access.identity import Identity
 from ..access.planner import Planner
@@ -40,6 +41,11 @@ def planner_of(request: Request, *, takes_query: bool = False) -> Planner:
 def approver_of(request: Request) -> Approver:
     refuse_query(request)
     return access_of(request).approver(_identity(request))
+
+
+def accountant_of(request: Request) -> Accountant:
+    refuse_query(request)
+    return access_of(request).accountant(_identity(request))
 
 
 def refuse_query(request: Request) -> None:

@@ -15,6 +15,7 @@ from .database import Database
 from .filter import Filter, Match, Place, needle, runs_of
 from .history import Event, Gap, RecordedRun, approvals_in, attempts_in
 from .tables import ACTIONS, CURSORS, EVENTS, SUB_RUNS, TAGS, TEXTS, label, storable
+from .usage_reader import UsageReader
 from .writer import Cursor, Writer
 
 View = dict[str, Any]
@@ -40,6 +41,7 @@ class Reader:
     def __init__(self, database: Database, namespace: str) -> None:
         self._database, self._namespace = database, namespace
         self._own = _A.namespace == namespace
+        self.usage = UsageReader(database, namespace)
 
     def read(self, ids: Collection[str], *, brief: bool = False) -> list[View]:
         return self._views(select(*_BRIEF if brief else _FULL).where(self._own, _A.id.in_([label(id_) for id_ in ids])))
@@ -151,7 +153,7 @@ class Reader:
 
     def conversation(self, planner: str, run_id: str, tenant: str | None = None) -> list[list[Any]]:
         """[turn, kind, text, action id] for each line. The tenant "" means none."""
-        run = Ref(planner, run_id, self._speaking_tenant(Ref(planner, run_id)) if tenant is None else tenant)
+        run = Ref(planner, run_id, self.speaking_tenant(Ref(planner, run_id)) if tenant is None else tenant)
         query = self._events(_E.action_id == label(f"run {run}"), _E.type == "conversation")
         return [
             line
@@ -229,7 +231,7 @@ class Reader:
         )
         return {label(run_id), *(row[0] for row in self._rows(below))}
 
-    def _speaking_tenant(self, run: Ref) -> str | None:
+    def speaking_tenant(self, run: Ref) -> str | None:
         """The tenant whose recorded conversation the run's name alone means."""
         tagged = self._rows(select(TAGS.c.id).where(*self._tagged(TAGS, "conversation", run.name)).limit(_PAGE))
         queries = (

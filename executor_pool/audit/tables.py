@@ -165,6 +165,36 @@ class RunFileRow(AuditTable, table=True):
     data: bytes = Field(sa_type=LargeBinary)
 
 
+class _UsageSums(AuditTable):
+    """Costs are in millionths. No sum can overflow a float, which holds whole numbers exactly up to 2^53."""
+
+    at: int = Field(primary_key=True, sa_type=BigInteger)
+    tenant: str = Field(primary_key=True, sa_type=Text)
+    """Empty for none, as `user` is."""
+    planner: str = Field(primary_key=True, sa_type=Text)
+    tool: str = Field(primary_key=True, sa_type=Text)
+    calls: float = Field(sa_type=Double)
+    tokens: float = Field(sa_type=Double)
+    tool_cost: float = Field(sa_type=Double)
+    model_cost: float = Field(sa_type=Double)
+
+
+class UsageRow(_UsageSums, table=True):
+    """What was used in one millisecond or, once that day has been pruned, in the day that begins then."""
+
+    __tablename__ = "audit_usage"
+    __table_args__ = {"sqlite_with_rowid": False}
+
+    user: str = Field(primary_key=True, sa_type=Text)
+
+
+class UsageDayRow(_UsageSums, table=True):
+    """The same by the day in UTC, and for all users together."""
+
+    __tablename__ = "audit_usage_days"
+    __table_args__ = {"sqlite_with_rowid": False}
+
+
 class CursorRow(AuditTable, table=True):
     """The last journal entry recorded. It moves in the transaction that records, so nothing is recorded twice."""
 
@@ -206,6 +236,7 @@ ACTIONS, EVENTS, SUB_RUNS, TAGS, TEXTS, CURSORS = (
     for name in ("actions", "events", "sub_runs", "tags", "texts", "cursors")
 )
 RUNS, RUN_FILES = (AuditTable.metadata.tables[name] for name in ("audit_runs", "audit_run_files"))
+USAGE, USAGE_DAYS = (AuditTable.metadata.tables[name] for name in ("audit_usage", "audit_usage_days"))
 TEXT_KEY = ("namespace", "submitted_at", "sequence", "id")
 
 

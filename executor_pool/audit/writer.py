@@ -17,6 +17,7 @@ from .history import effect_key
 from .late_secrets import mask_earlier_lines, take_clues
 from .search import SearchRows
 from .tables import ACTIONS, CURSORS, EVENTS, SUB_RUNS, TAGS, TEXT_KEY, TEXTS, label, storable
+from .usage_writer import USAGE_ID, UsageWriter, Use, read_event
 
 Row = dict[str, Any]
 
@@ -51,6 +52,10 @@ class Batch:
         """The actions of which Redis had only a remembered key. They get a row only if they have none."""
         self.sub_runs: set[tuple[str, str]] = set()
         self.search = SearchRows()
+        self.requests: dict[tuple[int, int], Use] = {}
+        """To models, by the mark and position of their event."""
+        self.budgets: set[str] = set()
+        """The tenants whose budgets may have changed or lost their spending; "*" for all."""
         self.erased: dict[str, Row] = {}
         self.clues: dict[str, set[Clue]] = {}
         """By conversation, to the secrets that its calls have shown."""
@@ -61,12 +66,26 @@ class Batch:
             if event["type"] == "conversation" and (clues := take_clues(event["data"])):
                 self.clues.setdefault(label(str(event.get("of"))), set()).update(clues)
             row.update(self._read(event, at))
+            if row["action_id"] is None:
+                self._note_spending(row, event)
         except (AttributeError, LookupError, OverflowError, TypeError, ValueError):  # kept, and blocks nothing
             row.update(self._read({"type": "unreadable", "data": {"event": event}}, at))
         if row["type"] == "conversation":  # so that the index by action finds a run's
             row["action_id"] = label(str(event.get("of")))
             self.search.add_conversation(self._namespace, Ref.read(str(event.get("of")).removeprefix("run ")))
         self.events.append(row)
+
+    def _note_spending(self, row: Row, event: Row) -> None:
+        data = event["data"]
+        if row["type"] == "usage":
+            fields, request = read_event(event, row["at"])
+            row.update(fields)
+            if request:
+                self.requests[row["mark"], row["position"]] = request
+        elif row["type"] == "gap" or data.get("command") == "policy":
+            self.budgets.add("*")
+        elif data.get("command") == "budget":
+            self.budgets.add(str(data["details"]["name"]))
 
     def _read(self, event: Row, at: int) -> Row:
         kind, state = label(event["type"]), event.get("action")
@@ -169,6 +188,7 @@ class Writer:
         self._database, self._namespace = database, namespace
         self._followed: dict[str, set[Clue]] = {}
         """The latest clues of each conversation, so that a secret which every turn uses is searched for once."""
+        self._usage = UsageWriter(namespace)
         self._own_cursor = CURSORS.c.namespace == namespace
         insert = database.insert(ACTIONS)
         self._upsert = insert.on_conflict_do_update(
@@ -254,6 +274,7 @@ class Writer:
         return True
 
     def _insert(self, connection: Connection, batch: Batch) -> None:
+        self._usage.record(connection, batch.actions, batch.requests)
         actions = [{**row, "state": dumps(row["state"])} for row in batch.actions.values()]
         stubs = [{**row, "state": dumps(row["state"])} for row in batch.stubs.values()]
         sub_runs = [{"namespace": self._namespace, "ancestor_id": top, "run_id": sub} for top, sub in batch.sub_runs]
@@ -275,6 +296,18 @@ class Writer:
             connection.execute(self._database.insert(CURSORS).on_conflict_do_nothing(), first)
         unmoved = (CURSORS.c[name] == value for name, value in old._asdict().items())
         return connection.execute(update(CURSORS).where(self._own_cursor, *unmoved).values(new._asdict())).rowcount == 1
+
+    def forget_users(self, *, tenant: str | None, user: str | None, planner: str | None) -> None:
+        """Takes their names out of the usage."""
+        with self._database.writing() as connection:
+            self._usage.forget_users(connection, tenant=tenant, user=user, planner=planner)
+
+    def _fold_usage(self, before: int) -> None:
+        """A day at a time, which lets the recorder in between."""
+        reached: int | None = 0
+        while reached is not None:
+            with self._database.writing() as connection:
+                reached = self._usage.fold_a_day(connection, reached, before)
 
     def prune(self, before: int, signature: dict[str, str], *, dry_run: bool) -> int:
         """Deletes the actions that last changed before then, in short transactions that let the recorder in between."""
@@ -309,10 +342,13 @@ class Writer:
                     its_text = (TEXTS.c[name] == bindparam(name) for name in TEXT_KEY)
                     connection.execute(delete(TEXTS).where(*its_text), [dict(row) for row in gone])
             count += len(ids)
+        self._fold_usage(before)
         with self._database.writing() as connection:
             connection.execute(delete(EVENTS).where(loose, events.at < before))
             spoken = and_(events.namespace == self._namespace, events.action_id.startswith("run "))
             connection.execute(delete(EVENTS).where(spoken, events.type == "conversation", events.at < before))
+            metered = and_(events.namespace == self._namespace, events.action_id.startswith(USAGE_ID))
+            connection.execute(delete(EVENTS).where(metered, events.at < before))
             is_told = exists().where(events.namespace == self._namespace, events.action_id == TAGS.c.id)
             leads = and_(TAGS.c.namespace == self._namespace, TAGS.c.kind == "conversation")
             connection.execute(delete(TAGS).where(leads, ~is_told))

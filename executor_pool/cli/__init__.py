@@ -27,6 +27,7 @@ from . import (
     runs,
     status,
     steering,
+    usage,
     waits,
     worker,
 )
@@ -56,6 +57,7 @@ for module in (
     decisions,
     removal,
     steering,
+    usage,
     policy,
 ):
     app.add_typer(module.commands)

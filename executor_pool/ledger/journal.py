@@ -40,6 +40,7 @@ EventType = Literal[
     "erased",
     "command",
     "conversation",
+    "usage",
 ]
 
 _GONE = {"notice": "It was large, and Redis no longer had it when the journal was read."}
@@ -59,7 +60,7 @@ class Event(TypedDict, total=False):
     report: dict[str, Any]
     """An attempt's traceback and logs."""
     of: str
-    """Whose conversation it is a stretch of: `run <ref>`."""
+    """Whose conversation or usage it is: `run <ref>`."""
     data: dict[str, Any]
     """Who joined, who replayed, or what the command was."""
 

@@ -21,7 +21,7 @@ from ..settings import Settings
 from . import endpoints
 from .commands import on_actions, on_groups, on_tools
 from .config import has_login, is_loopback
-from .pages import actions, decisions, files, overview, runs, tools, waiting
+from .pages import actions, decisions, files, overview, runs, tools, usage, waiting
 from .rights import Rights
 from .rows import PacedEvents
 from .watch import Watch
@@ -47,6 +47,7 @@ _ROUTES = {
     r"/pool/run-files/([^/]+)/([^/]+)/([^/]+)": files.OfRun,
     r"/pool/runs": runs.Runs,
     r"/pool/runs/([^/]+)/(.+)": runs.Run,
+    r"/pool/usage": usage.UsagePage,
     r"/task/(.+)": actions.Task,
     r"/pool/limits/([^/]+)/(set|reset)": on_tools.ChangeLimit,
     r"/pool/tools/([^/]+)/(pause|resume)": on_tools.SteerTool,

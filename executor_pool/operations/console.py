@@ -17,6 +17,7 @@ from planner_client.judging.catalog import ToolSpec
 from ..audit.filter import Filter, Match, Place
 from ..audit.history import Event
 from ..ledger.admin import signed
+from ..ledger.budgets import budgeted_tenants
 from ..ledger.figures import Figures, read_figures
 from ..ledger.records import ActionRecord
 from ..settings import Settings
@@ -180,6 +181,9 @@ class Console(Operator):
     async def hours(self, tool: str, since: float) -> list[tuple[int, str, int]] | None:
         """How many of the tool's calls of each hour have each status. None without an audit."""
         return await self._trail.try_ask(lambda audit: audit.hours(tool, round(since * 1000)))
+
+    async def budgeted_tenants(self) -> list[str]:
+        return await budgeted_tenants(self._ledger.store)
 
     async def loops(self, planner: str | None, run_id: str | None, limit: int | None) -> list[RunState]:
         return await list_runs(self._ledger.store, planner, run_id=run_id, limit=limit)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from planner_client.core.errors import ConfigError
@@ -9,9 +10,11 @@ from planner_client.redis.store import Store
 
 from ..audit.database import Database
 from ..audit.history import cause_of_gap
+from ..audit.usage_reader import UsageReader
 from ..audit.writer import Batch, Cursor, Writer
 from ..ledger import FORMAT
 from ..ledger.journal import Entry, last_mark, read_stretch, redis_micros
+from .tenant_budgets import count_recorded_spending
 
 _log = logging.getLogger(__name__)
 
@@ -34,6 +37,7 @@ class Follower:
     def __init__(self, store: Store, database: Database, in_thread: Callable[..., Awaitable[Any]]) -> None:
         self._store, self._in_thread = store, in_thread
         self._writer = Writer(database, store.address.namespace)
+        self._usage, self._budgets = UsageReader(database, store.address.namespace), set[str]()
 
     async def cursor(self) -> Cursor:
         cursor: Cursor = await self._in_thread(self._writer.cursor)
@@ -60,9 +64,16 @@ class Follower:
         await check()
         if not await self._in_thread(self._writer.write, batch, cursor, moved):
             return Progress(head, cursor.mark if goes_on else -1)
+        self._budgets |= batch.budgets
         for cause in causes:
             _log.warning("The audit has a gap: events may be missing, as %s. See `executor-pool audit status`.", cause)
         return Progress(head, moved.mark if goes_on else -1, moved.entry_id)
+
+    async def update_budgets(self) -> None:
+        """Has the budgets that were changed in the recorded stretches count what their periods already hold."""
+        for tenant in ["*"] if "*" in self._budgets else list(self._budgets):
+            await count_recorded_spending(self._store, partial(self._in_thread, self._usage.sums, ["tenant"]), tenant)
+        self._budgets.clear()
 
     async def joint(self, cursor: Cursor) -> int:
         """The mark after which the journal holds news. If that is before the cursor, Redis has lost data."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,15 +18,19 @@ from planner_client.redis.address import Address
 
 from ..audit.filter import Filter
 from ..audit.history import Event, Gap, History, attempts_in
+from ..audit.usage import Usage, groupings
 from ..ledger.admin import AdminLedger, signed
 from ..ledger.audit_link import detach
+from ..ledger.budgets import TenantBudget
 from ..ledger.connection import connect
 from ..ledger.figures import read_figures
 from ..ledger.policy import read_policy
 from ..ledger.records import ActionRecord
 from ..ledger.schedules import Schedule
 from ..ledger.snapshot import PoolStatus
+from ..tools.budgets import figures_of
 from ..tools.limits import Limit, Rate, parse_rate
+from .budgeting import Budgeting
 from .bulk import BulkReport, OnProgress, cancelling, dismissing, in_pages, replaying, resolving
 from .eraser import Eraser
 from .failures import Failure, Grouper
@@ -54,6 +58,7 @@ class Operator:
         self._trail = Trail(self._ledger.store, database_url)
         self._finder = Finder(self._ledger, self._trail)
         self._grouper = Grouper(self._finder)
+        self._budgets = Budgeting(self._ledger.store, self._trail)
 
     async def __aenter__(self) -> Self:
         return self
@@ -127,6 +132,20 @@ class Operator:
         """What the audit has kept of a run's trace, also after Redis has forgotten the run."""
         lines = await self._trail.ask(lambda audit: audit.conversation(planner, run_id, tenant))
         return [TraceLine(run_id, *line) for line in lines]
+
+    async def usage(
+        self,
+        by: str | Sequence[str] = "tenant",
+        *,
+        since: float | None = None,
+        until: float | None = None,
+        tenant: str | None = None,
+        user: str | None = None,
+        planner: str | None = None,
+    ) -> list[Usage]:
+        """Calls, tokens and cost from the audit, by any of tenant, user, planner, tool and day, the dearest first."""
+        names, which = groupings(by), Filter(since=since, until=until, tenant=tenant, user=user, planner=planner)
+        return await self._trail.ask(lambda audit: audit.usage.sums(names, which))
 
     async def commands(self, *, limit: int = 50) -> list[Event]:
         """Operators' commands on tools, limits and the policy, newest first."""
@@ -366,6 +385,28 @@ class Operator:
     async def reset_limit(self, name: str, *, by: str | None = None, reason: str | None = None) -> None:
         """Goes back to the figures in the tools' code."""
         await self._ledger.steer("limit", name, signed(by, reason))
+
+    async def budgets(self, tenants: Sequence[str] | None = None) -> list[TenantBudget]:
+        """These tenants' budgets with their spending; by default, of those that the policy or an operator names."""
+        return await self._budgets.read(tenants)
+
+    async def set_budget(
+        self,
+        tenant: str,
+        *,
+        calls: float | None = None,
+        cost: float | None = None,
+        seconds: float | None = None,
+        per: str | None = None,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> TenantBudget:
+        """Overrides these figures of a tenant's budget at once, until `reset_budget`. `math.inf` lifts one."""
+        return await self._budgets.change(tenant, figures_of(calls, cost, seconds, per), signed(by, reason))
+
+    async def reset_budget(self, tenant: str, *, by: str | None = None, reason: str | None = None) -> TenantBudget:
+        """Goes back to the figures in the policy."""
+        return await self._budgets.change(tenant, None, signed(by, reason))
 
     async def set_policy(self, file: str | Path | None, *, by: str | None = None, reason: str | None = None) -> bool:
         """Puts a policy file in force, or lifts the policy. Returns whether that changed anything."""

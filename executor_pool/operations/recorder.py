@@ -147,6 +147,7 @@ class Recorder:
     async def _record(self, identity: Identity | None, wait_ms: int | None) -> Progress:
         cursor = await self._follower.cursor()
         progress = await self._follower.follow(cursor, partial(self._save_standing, identity), wait_ms)
+        await self._follower.update_budgets()
         entry_id = progress.entry_id or (cursor.entry_id if progress.reached >= 0 else None)
         if identity and entry_id and entry_id != self._acknowledged:
             await acknowledge(self._store, identity.id, entry_id=entry_id)

@@ -1,11 +1,15 @@
 """What commands, pages and exports write in the same way."""
 
 import dataclasses
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
 
 from planner_client import RunState
+from planner_client.core.errors import ConfigError
 from planner_client.core.refs import Ref
+
+from ..ledger.budgets import TenantBudget
 
 
 def counted(count: int, noun: str) -> str:
@@ -31,6 +35,27 @@ def standing(run: RunState) -> str:
     has_message = run._view["sent"] > run._view["read"]
     idle = waits.get(run._view["state"], "has a message" if has_message else "left off")
     return "running" if run.running else str(run.stop or idle)
+
+
+def month_span(month: str) -> tuple[datetime, datetime]:
+    """When a month such as "2030-01" begins in UTC, and when the next one does."""
+    try:
+        began = datetime.strptime(month.strip(), "%Y-%m").replace(tzinfo=UTC)
+    except ValueError:
+        began = None
+    if not (began and 1970 <= began.year < 9999):
+        raise ConfigError(f"A month is written like 2030-01, not {month!r}.")
+    return began, (began + timedelta(days=31)).replace(day=1)
+
+
+def spent_in_words(budget: TenantBudget) -> str:
+    """Of each figure that the budget limits. "*" spends nothing itself."""
+    parts = (
+        (budget.calls, counted(budget.spent_calls, "call")),
+        (budget.cost, f"{budget.spent_cost:,.14g} in cost"),
+        (budget.seconds, f"{budget.spent_seconds:,.14g} s"),
+    )
+    return ", ".join(spent for most, spent in parts if most is not None and budget.tenant != "*")
 
 
 def public_fields(value: Any) -> dict[str, Any]:

@@ -48,6 +48,8 @@ class Story:
     """None if Redis holds no loop of it. Any lines are then the audit's, which lack the calls' outputs."""
     lines: list[Line]
     calls: RunSummary | None
+    recorded: Used | None = None
+    """Without `state`: what its models had used when its loop was last saved."""
 
     @property
     def own_calls(self) -> list[ActionRecord]:
@@ -66,15 +68,11 @@ class Story:
 
     @property
     def used(self) -> Used:
-        """The loop's own totals or, failing those, the sums of the turns and calls on record."""
+        """The loop's own totals or, failing those, the same from the audit."""
         if self.state:
             return Used(self.state.turns, self.state.tokens, self.state.cost)
-        trace = [line.trace for line in self.lines]
-        return Used(
-            turns=max((line.turn for line in trace), default=0),
-            tokens=sum(line.tokens or 0 for line in trace),
-            cost=sum(line.cost or 0 for line in trace) + (self.calls.cost if self.calls else 0),
-        )
+        models = self.recorded or Used(max((line.trace.turn for line in self.lines), default=0), 0, 0)
+        return models._replace(cost=round(models.cost + (self.calls.cost if self.calls else 0), 9))
 
     def has_made(self, action: ActionRecord) -> bool:
         """Whether the call is this run's or a sub-run's, and was not merely joined."""
@@ -101,12 +99,16 @@ class Storyteller:
         if not (state or tenant) and calls:
             refs = {Ref.read(ref) for action in calls.actions for ref in runs_of(action._state)}
             run = run._replace(tenant=meant_tenant({r.tenant for r in refs if r.name == run.name}, f"a run {run_id!r}"))
+        elif not (state or tenant):
+            run = run._replace(tenant=await self.trail.try_ask(lambda audit: audit.speaking_tenant(run)))
+        totals = None
         if not state:
+            totals = await self.trail.try_ask(lambda audit: audit.usage.totals_of_run(str(run)))
             recorded = await self.trail.try_ask(lambda audit: audit.conversation(planner, run_id, run.tenant))
             trace = [TraceLine(run_id, *line) for line in recorded or ()]
         if not (state or trace or calls):
             raise NotFound(f"There is no action of a run {run_id!r} of {planner}, and no conversation.")
-        return Story(run, state, list(_lines(trace)), calls)
+        return Story(run, state, list(_lines(trace)), calls, totals and Used(*totals))
 
     async def _kept_trace(self, run: Ref) -> tuple[RunState | None, list[TraceLine]]:
         """What Redis holds. The messages that the agent has yet to read come last, as UNREAD lines."""

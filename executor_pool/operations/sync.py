@@ -31,6 +31,8 @@ class SyncOperator(Blocking[Operator], Closing):
     """Sums up a run and its sub-runs from the audit. `planner` and `tenant` tell apart runs of the same id."""
     recorded_trace = blocking(Operator.recorded_trace)
     """What the audit has kept of a run's trace, also after Redis has forgotten the run."""
+    usage = blocking(Operator.usage)
+    """Calls, tokens and cost from the audit, by any of tenant, user, planner, tool and day, the dearest first."""
     commands = blocking(Operator.commands)
     """Operators' commands on tools, limits and the policy, newest first."""
     gaps = blocking(Operator.gaps)
@@ -90,6 +92,12 @@ class SyncOperator(Blocking[Operator], Closing):
     """Overrides a named limit, or a tool's own, until `reset_limit`. `rate=[]` and `concurrency=0` lift one."""
     reset_limit = blocking(Operator.reset_limit)
     """Goes back to the figures in the tools' code."""
+    budgets = blocking(Operator.budgets)
+    """These tenants' budgets with their spending; by default, of those that the policy or an operator names."""
+    set_budget = blocking(Operator.set_budget)
+    """Overrides these figures of a tenant's budget at once, until `reset_budget`. `math.inf` lifts one."""
+    reset_budget = blocking(Operator.reset_budget)
+    """Goes back to the figures in the policy."""
     set_policy = blocking(Operator.set_policy)
     """Puts a policy file in force, or lifts the policy. Returns whether that changed anything."""
     try_policy = blocking(Operator.try_policy)

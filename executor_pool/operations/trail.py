@@ -139,6 +139,12 @@ class Trail:
         writer = Writer(await self._in_thread(self._open), self._namespace)
         return await asyncio.to_thread(writer.dismiss, action_id, signature)
 
+    async def forget_users(self, *, tenant: str | None, user: str | None, planner: str | None) -> None:
+        from ..audit.writer import Writer
+
+        writer = Writer(await self._in_thread(self._open), self._namespace)
+        await asyncio.to_thread(writer.forget_users, tenant=tenant, user=user, planner=planner)
+
     async def shred(self) -> None:
         await asyncio.to_thread(lambda: self._open().shred())
 

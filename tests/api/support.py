@@ -26,6 +26,9 @@ shop = [
 [approvers]
 on-call = "{token("on-call")}"
 acme-desk = {{ token = "{token("acme-desk")}", tenants = ["acme", "initech"] }}
+[operators]
+accounts = "{token("accounts")}"
+acme-accounts = {{ token = "{token("acme-accounts")}", tenants = ["acme"] }}
 """
 
 

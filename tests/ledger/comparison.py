@@ -4,6 +4,7 @@ import json
 from collections import Counter, defaultdict
 from itertools import product
 
+from executor_pool.audit.usage_writer import use_of
 from planner_client.core.codec import MASK
 from planner_client.core.refs import Ref
 
@@ -25,6 +26,10 @@ def compare(rig, model):
         undos = sum(action.is_internal for action in model.in_run(name))  # they cost nothing
         assert spent["calls"] == spent["cost"] / 1e6 + undos == model.spent(name)
         assert (run["open"] if run else 0) == sum(action.status in OPEN for action in model.in_run(name))
+    (standing,) = rig.store.send_once("budget", {"tenants": ["acme"]})
+    charged = model.charged_to_acme()
+    assert standing["spent"]["calls"] == len(charged)
+    assert standing["spent"]["cost"] / 1e6 == sum(not action.undoes for action in charged)
     wake_ups = [json.loads(message)["headers"]["task"] for message in rig.wake_ups()]
     assert wake_ups == ["executor_pool.wake"] or not (wake_ups or any(action.must_start for action in actions))
 
@@ -101,7 +106,18 @@ def compare_journal(rig, model):
             action.status,
             action.output,
         )
+    _compare_usage(entries, model)
     return edges
+
+
+def _compare_usage(entries, model):
+    """Each call that ran counts once, however often it was tried, joined or amended."""
+    last = {event["action"]["id"]: event["action"] for entry in entries for event in entry.events if "action" in event}
+    for action in model.actions.values():
+        use, has_run = use_of(last[action.id], 0), action.ran and action.status not in OPEN
+        assert use.tenant == (action.tenant or "")
+        assert use.calls == (has_run and (not action.is_internal or bool(action.undoes)))
+        assert use.tool_cost / 1e6 == (has_run and not action.is_internal)
 
 
 def _is_outstanding(model, action):

@@ -19,6 +19,7 @@ from .model import Model
 from .model.action import (
     APPROVAL_LAPSE,
     BUDGET_CALLS,
+    CALLS_OF_ACME,
     DEFERRALS,
     DEFERRED_FOR,
     DOUBTFUL,
@@ -83,6 +84,7 @@ class Machine(RuleBasedStateMachine):
     def __init__(self, redis, edges):
         super().__init__()
         self.rig = Rig(redis, registry_of(Release()), **SETTINGS)
+        self.rig.store.send("budget", {"tenant": "acme", "figures": {"calls": CALLS_OF_ACME}})
         self.model, self.edges = Model(self.rig.now), edges
         self.attempts = []  # (action, lease) for each that has not made its last report
         self.leases = {}  # lease: [when it lapses, the actions that it still holds]
@@ -203,6 +205,7 @@ class Machine(RuleBasedStateMachine):
         self._send(twice)
         lease, claimed = rig.claim(slots)
         started = [model.actions[state["id"]] for state in claimed]
+        overspent = len(model.charged_to_acme()) - CALLS_OF_ACME  # by undos, which are never refused
         assert len(set(started)) == len(started) <= slots and set(started) <= set(queued)
         for action, view in zip(queued, rig.read(action.id for action in queued), strict=True):
             state = view["action"]
@@ -224,6 +227,9 @@ class Machine(RuleBasedStateMachine):
             elif state["status"] != "queued" and model.is_late(action):
                 model.end(action, "expired")
             elif state["status"] != "queued" and model.may_not_start(action):
+                model.refuse(action)
+            elif state.get("error", {}).get("code") == "over_budget":
+                assert (overspent := overspent - 1) >= 0 and action.tenant == "acme" and not action.ran
                 model.refuse(action)
         for action, item in zip(started, rig.handed_over, strict=True):
             assert item["input"]["arguments"] == action.arguments

@@ -54,6 +54,10 @@ FEATURE_TOURS = {
     "submit send run=root; work crashed; cancel_run root; undo root; work refused; replay_undo; work crashed; "
     "replay_undo; replay_undo allow_unknown=1; work returned; "
     "expect succeeded succeeded unknown failed unknown succeeded",
+    "a tenant's budget spans runs and planners, and an undo passes it": "submit send run=other; work returned; "
+    "submit read tenant=acme planner=billing; submit read tenant=acme; submit read run=other; submit read tenant=acme; "
+    "submit read tenant=acme; submit read; expect succeeded queued queued queued queued rejected queued; "
+    "cancel pick=1; submit read tenant=acme; undo other; claim",
     "a retry joins inner calls": "submit read run=root; claim; call_within send; call_within send; finish retry; "
     "claim; call_within send pick=2; call_within send pick=1; call_within send pick=0",
     "a replay joins inner calls, and makes again those that failed": "submit send; claim; call_within wire; "

@@ -16,6 +16,7 @@ SHORTEST_PAUSE, LONGEST_PAUSE = 2000, 30_000
 ATTEMPTS_OF_ASKER = registry_of(Release())._tools[ASKER].options.max_attempts
 RUNS = {"root": ("root",), "sub": ("sub", "root"), "other": ("other",)}  # each with its ancestors
 TENANT_OF_RUN = {"other": "acme"}
+CALLS_OF_ACME = 5
 
 
 @dataclass(eq=False)

@@ -1,7 +1,7 @@
 """What becomes of a submitted call."""
 
 from ..releases import CACHED_FOR
-from .action import BUDGET_CALLS, OPEN, RUNS
+from .action import BUDGET_CALLS, CALLS_OF_ACME, OPEN, RUNS
 from .inner_writes import above
 from .undoing import is_reversed
 
@@ -42,6 +42,7 @@ class Admission:
             return self._join(holder, new)
 
         is_over_budget = "root" in RUNS.get(new.run, ()) and self.spent("root") >= BUDGET_CALLS
+        is_over_budget = is_over_budget or (new.tenant == "acme" and len(self.charged_to_acme()) >= CALLS_OF_ACME)
         rejected = rejected or (is_over_budget and not new.cleans_up)
         self.record(new)
         if new.key and not conflict and (not rejected or (new.run and not original)):

@@ -4,6 +4,7 @@ import pytest
 
 from planner_client import Agent
 from planner_client.models import Scripted
+from tests.support.processes import wait_for
 
 from .support import failures, refunds
 
@@ -36,9 +37,11 @@ def phone(page):
 def test_nothing_is_wider_than_a_phone_or_faint_in_either_theme(site, page, phone):
     (failed,), (waiting,) = failures(site, 1, "Narrow" * 40), refunds(site, "narrow" * 40, 1)
     site.client.run("narrow", tenant="acme").start(Agent(Scripted("Narrow" * 40)), "Go")
-    faint = []
+    site.operator.set_budget("narrow" * 20, calls=0, per="month")
+    wait_for(lambda: site.operator.usage(tenant="acme"))
+    faint, usage = [], ("usage", "usage?tenant=acme")
     paths = ("", "approvals", "failed", "failed/failed/ship", "search", "runs", "tools", "tools/scarce", "waiting")
-    for path in (*paths, f"actions/{failed}", f"actions/{waiting}", "runs/tester/narrow"):
+    for path in (*paths, f"actions/{failed}", f"actions/{waiting}", "runs/tester/narrow", *usage):
         page.goto(f"{site.url}/pool/{path}")
         edges = page.locator("#pool :is(a, button, p)").evaluate_all("all => all.map(e => e.getBoundingClientRect())")
         assert max(edge["right"] for edge in edges) <= 360, path

@@ -95,7 +95,7 @@ def test_a_run_tells_the_same_story_from_redis_and_from_the_audit(site, page):
         expect(page.get_by_label("Conversation").get_by_text("cost 1,234,567.25")).to_have_count(1)
         expect(page.locator(".pool-turn").first).to_have_text("This turn: 1,200 tokens · cost 1")
         expect(page.locator("#conversation .pool-row", has_text="Bill it")).to_contain_text("from ann")
-        totals.add(page.locator(".metric-value").last.inner_text())
+        totals.add(page.locator(".metric-card").last.inner_text())
         assert len(totals) == 1
         assert "of another tenant" not in page.content()
     page.get_by_label("A tool, a status, an argument or words").fill("t1")

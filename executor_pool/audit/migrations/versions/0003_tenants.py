@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,6 +12,7 @@ from sqlalchemy import Connection, text
 
 from executor_pool.audit.search import SearchRows
 from executor_pool.audit.tables import label
+from executor_pool.audit.usage_writer import UsageWriter, use_of
 from planner_client.core.codec import dumps, loads
 from planner_client.core.refs import Ref
 
@@ -21,6 +23,11 @@ _ACTIONS = """
     SELECT namespace, id, state FROM audit_actions
     WHERE (namespace, id) > (:namespace, :id) AND run_id IS NOT NULL AND tenant IS NOT NULL
     ORDER BY namespace, id LIMIT 200
+"""
+_ENDED = """
+    SELECT namespace, id, ended_at, state FROM audit_actions
+    WHERE (namespace, id) > (:namespace, :id) AND ended_at IS NOT NULL
+    ORDER BY namespace, id LIMIT 2000
 """
 _EVENTS = """
     SELECT namespace, mark, position, type, action_id, data FROM audit_events
@@ -123,7 +130,24 @@ def _add_standing_data() -> None:
     op.create_index("audit_standing_by_version", "audit_standing", ["namespace", "version"])
 
 
+def _add_usage(connection: Connection) -> None:
+    """The calls on record count. What models used was not recorded."""
+    for table, names in (("audit_usage", "tenant planner tool user"), ("audit_usage_days", "tenant planner tool")):
+        op.create_table(
+            table,
+            sa.Column("namespace", sa.Text, primary_key=True),
+            sa.Column("at", sa.BigInteger, primary_key=True),
+            *(sa.Column(name, sa.Text, primary_key=True) for name in names.split()),
+            *(sa.Column(name, sa.Double, nullable=False) for name in ("calls", "tokens", "tool_cost", "model_cost")),
+            sqlite_with_rowid=False,
+        )
+    for actions in _pages(connection, _ENDED, namespace="", id=""):
+        for namespace, own in groupby(actions, attrgetter("namespace")):
+            UsageWriter(namespace).add(connection, [use_of(loads(row.state), row.ended_at) for row in own])
+
+
 def upgrade() -> None:
+    _add_usage(op.get_bind())
     _add_standing_data()
     _add_archive()
     _add_tenants(op.get_bind())

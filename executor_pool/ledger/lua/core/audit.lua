@@ -11,7 +11,8 @@
 local audit = {HALTED = 'BUSY the pool starts nothing until Redis has been compared with the audit'}
 do
   -- The operations that a halted ledger serves. None of them starts a call, takes a key or decides on an action.
-  audit.ALLOWED = {about = true, adopt_runs = true, audit = true, catalog = true, lapse = true, migrate = true, note = true,
+  audit.ALLOWED = {about = true, adopt_runs = true, audit = true, budget = true,
+    catalog = true, lapse = true, migrate = true, note = true,
     publish = true, read = true, recall = true, renew = true, restore = true, set_policy = true, sift = true, status = true,
     upkeep = true, vitals = true}
 

@@ -1,3 +1,4 @@
+--@include mirror
 --@include periods
 -- What planners and tenants have spent. `spent:<owner>/<end of the period>` is an **account**, which lasts until then.
 --
@@ -23,6 +24,7 @@ do
   function spending.change(name)
     changed = changed or {}
     changed[name] = true
+    mirror.note('spent', name)
     return spending.of(name)
   end
 
@@ -38,6 +40,8 @@ do
     spent.calls, spent.ms = math.max(spent.calls, known.calls), math.max(spent.ms, known.ms or 0)
     spent.cost = math.max(spent.cost, known.cost - math.max(0, (known.waiting or 0) - (spent.waiting or 0)))
   end
+
+  mirror.define('spent', {merges = true, write = function(name, json) spending.raise(name, decode(json)) end})
 
   on_reply(function()
     for name in pairs(changed or NONE) do

@@ -49,7 +49,8 @@ do
   function tenant_budgets.is_overridden(tenant) return overrides(tenant) ~= nil end
 
   -- Stores what an operator has set, or with no `json` drops it. It shows from the next operation on.
-  function tenant_budgets.store(tenant, json)
+  local function store(tenant, json)
+    mirror.note('budgets', tenant)
     if not json then return call('HDEL', KEY, tenant) end
     call('HSET', KEY, tenant, json)
     if not meta.has_budgets then
@@ -58,11 +59,13 @@ do
     end
   end
 
+  mirror.define('budgets', {is_hash = true, write = store})
+
   -- Changes the given figures, and leaves the others. Without any, the policy's hold again.
   function tenant_budgets.override(tenant, figures)
     local merged = figures and (overrides(tenant) or {})
     for name, value in pairs(figures or NONE) do merged[name] = value end
-    tenant_budgets.store(tenant, merged and encode(merged))
+    store(tenant, merged and encode(merged))
   end
 
   -- Why no model may be asked for this tenant, if none may.
