@@ -3,18 +3,20 @@
 import asyncio
 import contextvars
 import os
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from planner_client.core import codec
+from planner_client.core.files import File
 from planner_client.core.masking import Secrets
 from planner_client.core.sealing import UserAccount, key_id
 
 from ..ledger.credentials import CredentialLedger, StoredCredential
 from ..ledger.keyring import Keyring, Unreadable
 from ..ledger.record import Record
+from ..toolkit._secrets import GivenSecrets
 from ..tools.account import Account
 from ..tools.signals import RetryLater, ToolError
 from .grants import Grant, Revoked
@@ -39,6 +41,10 @@ class Credential:
     def hidden_in(self, json: str) -> str:
         """Other secrets are masked only in what is shown. This one is taken out of what is stored too."""
         return Secrets([self.grant.token]).mask_json(json)
+
+    def is_in(self, files: Iterable[File]) -> bool:
+        """A file cannot be masked."""
+        return any(map(GivenSecrets([self.grant.token]).are_in, files))
 
     def complete(self, report: dict[str, Any]) -> None:
         """Names its version in a report that it was refused, and takes it out of the changes to the run's memory."""

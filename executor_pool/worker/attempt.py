@@ -224,7 +224,7 @@ class Attempt:
 
     async def _stored(self, outcome: Outcome) -> Outcome:
         """The tool has returned, so its timeout no longer counts."""
-        self._storing = asyncio.create_task(self._engine.files.store(self._action, outcome, self._log))
+        self._storing = asyncio.create_task(self._store(outcome))
         if self._stopped:
             self._stop_storing()
         try:
@@ -238,6 +238,13 @@ class Attempt:
             return Outcome("returned", output=kept.output, more=kept.more)
         except Exception as error:
             return outcomes.without_files(outcome, codec.NotJSON(f"could not be stored: {error!r}"), self._log.mask)
+
+    async def _store(self, outcome: Outcome) -> Outcome:
+        if self._credential and await asyncio.to_thread(self._credential.is_in, (outcome.files or {}).values()):
+            return outcomes.without_files(
+                outcome, codec.NotJSON("has a file that holds the credential"), self._log.mask
+            )
+        return await self._engine.files.store(self._action, outcome, self._log)
 
     def _stop_storing(self) -> None:
         assert self._storing

@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from executor_pool import Account, Context, CredentialRefused, Registry, ToolError
+from executor_pool import Account, Context, CredentialRefused, File, Registry, ToolError
 from executor_pool.testing import LocalPool, make_context
 from planner_client import ConfigError
 
@@ -37,6 +37,11 @@ async def blab(ctx: Context, fails: bool = False) -> dict:
 @registry.tool(account=crm, effect="read", max_attempts=1)
 async def pass_on(ctx: Context) -> None:
     await ctx.call("outer", {"name": ctx.credential})
+
+
+@registry.tool(account=crm, effect="read")
+def export(ctx: Context, with_key: bool) -> File:
+    return File(f"key = {ctx.credential * with_key}".encode(), "settings.txt")
 
 
 @registry.tool
@@ -114,6 +119,8 @@ def test_a_key_is_nowhere_in_the_clear_whatever_a_tool_does_with_it(local, app, 
     assert run.call("blab").output == {"header": "Bearer **********"}
     assert run.call("blab", {"fails": True}).error.message == "No luck with **********"
     assert "in the clear" in local.operator.show(run.call("pass_on").id).detail
+    assert run.call("export", {"with_key": False}).ok
+    assert "holds the credential" in run.call("export", {"with_key": True}).error.message
     assert "Using" in caplog.text
     assert "s3cr3t" not in caplog.text + everything_in(local.url)
 

@@ -180,6 +180,19 @@ def test_accounts_and_confirmations_behave_like_the_model(redis, seed):
     course.rig.clear()
 
 
+def test_a_call_that_waits_for_its_user_is_no_overdue_approval(redis):
+    own = Registry()
+    own.add(lambda: None, name="by_user", approval=True, approvers="user")
+    own.add(lambda: None, name="by_staff", approval=True)
+    rig, ages = Rig(redis, own), []
+    for tool in ("by_user", "by_user", "by_user", "by_staff", "by_user", "by_staff"):
+        rig.add(tool, user="ann")
+        rig.advance(SECOND)
+        ages.append(rig.store.send("vitals", {})["approval_seconds"])
+    assert ages == [0, 0, 0, 1, 2, 3]
+    rig.clear()
+
+
 def test_a_crowd_of_waiting_calls_goes_on_in_steps(redis):
     rig = Rig(redis, registry, secret_key="ab" * 32)
     ids = [rig.add("add", user="ann") for _ in range(150)]

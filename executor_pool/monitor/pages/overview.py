@@ -45,7 +45,7 @@ class Overview(Page):
         if count := self.reading.status.stuck_lines:
             advice = "No later call for the same key starts until the one ahead is resolved."
             yield Need("danger", f"{counted(count, 'stuck ordered line')}", advice, self.link("waiting", "stuck"))
-        if count := self.reading.status.totals["awaiting_approval"]:
+        if self.reading.vitals.approval_seconds and (count := self.reading.status.totals["awaiting_approval"]):
             advice = f"The oldest has waited for {text.span(self.reading.vitals.approval_seconds)}."
             yield Need("warning", f"{counted(count, 'call')} to approve or deny", advice, self.link("approvals"))
         if count := failures["failed"]:

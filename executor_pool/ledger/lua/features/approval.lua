@@ -2,7 +2,7 @@
 --@include lifecycle
 --@include releases
 -- The wait for a person's decision. It ends the action if nobody decides in time.
--- The role `USER` is in no policy: only the call's own user has it.
+-- The role `USER` is in no policy: only the call's own user has it. `index:awaiting_user` lists those calls.
 
 local approval = {USER = 'user'}
 do
@@ -10,6 +10,7 @@ do
     deadline = true,
     lifted = function(action)
       lifecycle.unlist('awaiting_approval', action)
+      if action.user then lifecycle.unlist('awaiting_user', action) end
       follow_ups.announce('stops_asking', action)
     end,
     due = function(action)
@@ -27,6 +28,7 @@ do
     lifecycle.set_status(action, 'awaiting_approval')
     lifecycle.list('awaiting_approval', action)
     action.approval, action.asked, action.question = nil, (action.asked or 0) + 1, question
+    if action.user and approval.role_of(action) == approval.USER then lifecycle.list('awaiting_user', action) end
   end
 
   -- Whether a person has approved the call under the tool's `approval` rule.

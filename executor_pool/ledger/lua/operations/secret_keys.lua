@@ -5,7 +5,7 @@
 -- Reply: {counts = how many credentials each key has encrypted, by the key's id}.
 
 if request.public_key and (request.replaces or not meta.public_key) then set_meta('public_key', request.public_key) end
-for _, each in ipairs(request.resealed or NONE) do
+for _, each in ipairs(not audit.is_halted() and request.resealed or NONE) do  -- a halted ledger's may be out of date
   local record = credentials.get(each.id)
   if record and record.sealed == each.before then
     record.sealed = each.sealed  -- under the same version, or a refresh that is under way could not store its tokens
