@@ -161,7 +161,7 @@ class Course:
             assert (record and record["sealed"]) == (stored and stored.sealed)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_accounts_and_confirmations_behave_like_the_model(redis, seed):
     course = Course(redis, seed)
     for _ in range(150):

@@ -1,3 +1,4 @@
+--@include audit
 --@include holds
 --@include mirror
 -- Users' credentials. They are encrypted, so the ledger only files them and says who may refresh one.
@@ -47,6 +48,7 @@ do
     for _, listener in ipairs(listeners) do listener(id) end
   end
 
+  audit.ALLOWED.secret_keys = true  -- a worker must be able to start, since it may be the one to end the halt
   mirror.define('credentials', {is_hash = true, write = function(id, json) credentials.put(id, decode(json)) end})
 
   function credentials.next_version(before) return math.max(now, (before and before.version or 0) + 1) end
