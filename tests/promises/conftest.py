@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from executor_pool import SyncOperator
-from executor_pool.ledger.checkup import check_server
+from executor_pool.ledger.checkup import check_all, check_server
 from executor_pool.ledger.connection import connect
 from executor_pool.monitor.metrics import Metrics
 from executor_pool.monitor.watch import Watch
@@ -60,6 +60,15 @@ def metric(pool, sample):
 
 
 def finding(pool, check):
-    """These servers keep nothing on disk, so `doctor` always finds some problem."""
-    (found,) = (each for each in ask(pool, "doctor", "--json", code=1) if each["check"] == check)
-    return found["level"], found["message"]
+    """What `doctor` finds under one check, whatever it finds under the others."""
+
+    async def check_pool():
+        store = connect(Address.resolve(pool.url, pool.namespace))
+        try:
+            return await check_all(store)
+        finally:
+            await store.close()
+
+    with ThreadPoolExecutor(1) as thread:
+        (found,) = (each for each in thread.submit(asyncio.run, check_pool()).result() if each.check == check)
+    return found.level, found.message

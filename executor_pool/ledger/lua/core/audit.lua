@@ -14,7 +14,7 @@ do
   audit.ALLOWED = {about = true, adopt_runs = true, audit = true, budget = true,
     catalog = true, lapse = true, migrate = true, note = true,
     publish = true, read = true, recall = true, renew = true, restore = true, set_policy = true, sift = true, status = true,
-    upkeep = true, vitals = true}
+    upkeep = true, vitals = true, server_info = true, forget_replicas = true}
 
   local COMPARISON, COMPARISON_LEASE, WAIT_FOR_COMPARISON = prefix .. 'comparison', 10 * SECOND, 5 * SECOND
   local process, last_audit, last_mark
