@@ -185,7 +185,7 @@ class Run(Caller):
         return Spent(spent["calls"], spent["cost"] / MILLIONTHS, spent["ms"] / 1000)
 
     async def close(self) -> None:
-        """Says that the run is over, so its outcomes are kept for one more day. A new call reopens it."""
+        """Says that the run is over: its outcomes and conversation are kept for one more day. A new call reopens it."""
         await self._stored.change(close=True)
 
     async def cancel(self, reason: str | None = None) -> None:

@@ -116,7 +116,7 @@ async def hear(request: Request, run_id: str, body: Heard) -> Run:
 
 @router.post("/v1/runs/{run_id}/close")
 async def close_run(request: Request, run_id: str, body: CloseRun | None = None) -> Run:
-    """Says that the run is over, so that its outcomes are kept for just one more day. A new call reopens it."""
+    """Says that the run is over: its outcomes and conversation are kept for one more day. A new call reopens it."""
     run = await planner_of(request).run(run_id, tenant=(body or CloseRun()).tenant)
     await run.close()
     return await _answer(run)

@@ -63,10 +63,9 @@ class RemovalLedger:
             if event["type"] == "joined" and "id" in event.get("action", ()):
                 yield event["action"]["id"], event.get("data", {})
         async for ids in self.names("payload"):
-            names = await asyncio.gather(*(self._store.command("HKEYS", self._store.key(f"payload:{i}")) for i in ids))
-            for action_id, fields in zip(ids, names, strict=True):
-                for field in (field for field in fields if field.startswith(b"joiner ")):
-                    yield action_id, codec.loads(field.removeprefix(b"joiner "))
+            for action_id, found in zip(ids, await asyncio.gather(*map(self._joiners_in_payload, ids)), strict=True):
+                for _, call in found:
+                    yield action_id, call
 
     async def states(self) -> AsyncIterator[State]:
         """Each action as the journal's events have it, and then as Redis does."""
@@ -128,10 +127,21 @@ class RemovalLedger:
         return await self._ledger._in_batches("erase", ids, {"private": private, **signature}, MOST_ITEMS)
 
     async def erase_runs(
-        self, refs: Sequence[str], signature: dict[str, str], *, is_final: bool, dry_run: bool
+        self, refs: Sequence[str], signature: dict[str, str], *, subjects: bool, records: bool, dry_run: bool
     ) -> list[EraseAnswer]:
-        request = {"is_final": is_final, "dry_run": dry_run, **signature}
+        request = {"subjects": subjects, "records": records, "dry_run": dry_run, **signature}
         return await self._ledger._in_batches("erase_runs", refs, request, MOST_ITEMS)
+
+    async def erase_joiners(
+        self, joins: Sequence[tuple[str, State]], private: State, signature: dict[str, str]
+    ) -> None:
+        """Takes those users out of what `joins` has found, and leaves the actions as they are."""
+        ids = {joiner_id(action_id, call) for action_id, call in joins}
+        await self.erase(sorted(ids), private, signature)
+        for action_id in {action_id for action_id, _ in joins}:
+            for field, call in await self._joiners_in_payload(action_id):
+                if "user" in call and joiner_id(action_id, call) in ids:
+                    await self._store.command("HDEL", self._store.key(f"payload:{action_id}"), field)
 
     async def drop_early_completions(self, tenant: str) -> None:
         """Deletes the outputs that were sent for this tenant's jobs before any call had named those."""
@@ -169,6 +179,10 @@ class RemovalLedger:
     async def scrub_journal(self, private: State) -> None:
         while not await self._store.run("scrub", {"private": private}):
             pass
+
+    async def _joiners_in_payload(self, action_id: str) -> list[tuple[bytes, State]]:
+        fields = await self._store.command("HKEYS", self._store.key(f"payload:{action_id}"))
+        return [(name, codec.loads(name.removeprefix(b"joiner "))) for name in fields if name.startswith(b"joiner ")]
 
     async def _end_uploads(self, names: list[str]) -> None:
         for start in range(0, len(names), MOST_ITEMS):

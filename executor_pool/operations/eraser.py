@@ -25,7 +25,7 @@ from ..ledger.admin import AdminLedger
 from ..ledger.credentials import all_credentials, erase_credentials
 from ..ledger.records import ActionRecord
 from ..ledger.redis_files import rewrite_files
-from ..ledger.removal import RemovalLedger, joiner_id
+from ..ledger.removal import RemovalLedger
 from ..ledger.sweeper import Sweeper
 from ..ledger.vitals import note_command
 from .removal import RemovalReport
@@ -89,13 +89,15 @@ class Eraser:
         await self._find_actions(has_audit)
         await self._cancel_waiting()
         await self._erase_credentials()
-        await self._erase_runs(await self._runs_that_saw(has_audit))
+        is_for_user = bool(self._which.user and not self._which.subject)
+        await self._erase_runs(await self._runs_that_saw(has_audit), subjects=is_for_user)
         await self._erase_actions()
-        await self._erase_runs(self._runs, is_final=not self._report.left)
+        await self._erase_runs(self._runs, subjects=not self._report.left, records=not self._report.left)
         if not self._report.dry_run:
             if (tenant := self._which.tenant) and self._which == Filter(tenant=tenant):
                 await self._redis.drop_early_completions(tenant)
-            await self._erase_joiners()
+            if not self._which.subject:  # for a subject, the actions were erased whole
+                await self._redis.erase_joiners(self._joins, PRIVATE, self._signature)
             await self._erase_files()
             await self._redis.scrub_results()
             await self._redis.scrub_journal(PRIVATE)
@@ -357,11 +359,13 @@ class Eraser:
         """A cached read that has the subject only from its run. Others who got its answer learned nothing of that."""
         return "cached" in state and not (spec and spec.subject) and not self._runs.isdisjoint(runs_of(state))
 
-    async def _erase_runs(self, runs: set[str], *, is_final: bool = False) -> None:
+    async def _erase_runs(self, runs: set[str], *, subjects: bool = False, records: bool = False) -> None:
         refs, report = sorted(runs, key=lambda ref: (-len(self._chain(ref)), ref)), self._report
         if not report.dry_run:
             await self._redis.end_uploads_of(f"run {ref}" for ref in refs)
-        answers = await self._redis.erase_runs(refs, self._signature, is_final=is_final, dry_run=report.dry_run)
+        answers = await self._redis.erase_runs(
+            refs, self._signature, subjects=subjects, records=records, dry_run=report.dry_run
+        )
         report._note(report.runs, [Ref.read(ref).name for ref in refs], answers)
         report.runs.extend(Ref.read(ref).name for ref in refs if ref in self._spoken)
         report.runs[:] = dict.fromkeys(report.runs)
@@ -387,11 +391,6 @@ class Eraser:
         answers = ["erased"] * len(ids) if report.dry_run else await self._redis.erase(ids, PRIVATE, self._signature)
         report._note(report.actions, ids, answers)
         report.actions.reverse()
-
-    async def _erase_joiners(self) -> None:
-        """Takes the user out of the events of others' actions that they joined."""
-        if ids := {joiner_id(action_id, call) for action_id, call in self._joins if not self._which.subject}:
-            await self._redis.erase(sorted(ids), PRIVATE, self._signature)
 
     async def _erase_files(self) -> None:
         which = self._which

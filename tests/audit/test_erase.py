@@ -43,10 +43,11 @@ def who():
 def places(desk, marker):
     """The kinds of Redis's keys, the audit's tables and its files that hold the marker."""
     found = set()
-    for key in desk.redis.scan_iter(desk.store.key("*"), count=5000):
-        with suppress(redis.ResponseError):
-            if marker in f"{key} {READS[desk.redis.type(key)](desk.redis, key)}":
-                found.add(key.split(":")[1])
+    with redis.Redis.from_url(desk.pool.url, protocol=2, decode_responses=True, encoding_errors="replace") as client:
+        for key in client.scan_iter(desk.store.key("*"), count=5000):
+            with suppress(redis.ResponseError):
+                if marker in f"{key} {READS[client.type(key)](client, key)}":
+                    found.add(key.split(":")[1])
     if desk.database.revision():
         found |= {table for table in AuditTable.metadata.tables if marker in str(desk.sql(f"SELECT * FROM {table}"))}
     if file := desk.database.location.file:

@@ -70,7 +70,7 @@ def test_an_erased_run_frees_its_id_and_leaves_nothing(redis_server):
             child = {"planner": "agent", "id": "sub", "tenant": tenant, "user": "ann"}
             rig.change_run([{"planner": "agent", "id": "top"}, child], close=tenant == "acme")
         assert "error" in rig.change_run([{"planner": "agent", "id": "sub"}])
-        rig.store.send("erase_runs", {"ids": ["agent/sub\tacme"], "is_final": True, "by": "privacy"})
+        rig.store.send("erase_runs", {"ids": ["agent/sub\tacme"], "records": True, "by": "privacy"})
         rig.pass_time(2 * DAY)
         assert "error" not in rig.change_run([{"planner": "agent", "id": "sub"}])
         rig.pass_time(40 * DAY)

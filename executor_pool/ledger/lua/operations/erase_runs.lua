@@ -1,20 +1,18 @@
 -- Erases the contents of runs, in the archive too. A loop that is being driven loses its lease.
 --
--- Request: {ids = refs, is_final, dry_run, by, reason}. With `is_final` their subjects go too, and their records
---   follow when their time is up, unless they are used again.
+-- Request: {ids = refs, subjects = whether those go too, records, dry_run, by, reason}. With `records`, those follow
+--   when their time is up, unless the runs are used again.
 -- Reply: for each run "erased", or "missing" if it held nothing. Events: erased, command.
 
 local function erase(ref)
   local run = runs.get(ref)
-  local holds_any = run and (archive.has_contents(run) or (request.is_final and run.subjects))
+  local holds_any = run and (archive.has_contents(run) or (request.subjects and run.subjects))
   if request.dry_run then return holds_any and 'erased' or 'missing' end
   removal.announce('run ' .. ref)  -- the audit may have what Redis has not
   if run and run.parent then past.erase(ref) end
   if run then archive.erase_contents(run) end
-  if run and request.is_final then
-    runs.forget_subjects(run)
-    run.erased_at = now
-  end
+  if run and request.subjects then runs.forget_subjects(run) end
+  if run and request.records then run.erased_at = now end
   if holds_any then journal.command('erase', {name = refs.of(run.planner, run.id), tenant = run.tenant}) end
   return holds_any and 'erased' or 'missing'
 end

@@ -23,6 +23,11 @@ if request.url == '' and #missing > 0 then
   server.note_stored(bytes)
 end
 
+for _, id in ipairs(request.run and request.known or NONE) do
+  local error = not files.find(id, owner) and select(2, runs.find(request.runs))  -- it may be in the archive
+  if error then return reply({error = error}) end
+end
+
 local holder
 if request.run then
   local run, error = runs.open_record(request.runs)
