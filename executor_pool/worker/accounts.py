@@ -97,13 +97,13 @@ class Accounts:
             said = f"The provider of the account {account.name} asks for scopes that the user has already granted."
             raise ToolError(said, code="credential_refused")
         if record and grant and grant.refresh and _refusals_of(action, record) < 2 and not _lacks_scopes(action, grant):
+            version = record["version"]
             try:
-                refresh = partial(self._refresh, whose, record["version"], grant)
-                record = await self._once((whose, record["version"]), refresh)
+                record = await self._once((whose, version), partial(self._refresh, whose, version, grant))
             except RetryLater:
                 if grant.has_expired or _refusals_of(action, record):
                     raise
-                return Credential(grant, record["version"])  # it may last until the provider is back
+                return Credential(grant, version)  # it may last until the provider is back
             except Revoked:
                 pass
             else:
@@ -125,7 +125,7 @@ class Accounts:
             except Unreadable:
                 raise RetryLater("This worker lacks the secret key that the link was made with.", alone=True) from None
             grant = await self._providers[account.name].finish(secrets, url)
-            answer = await self._ledger.redeem_link(whose, link, grant and self._sealed(whose, grant))
+            answer = await self._ledger.redeem_link(whose, link, self._sealed(whose, grant) if grant else None)
             if grant is None:
                 return {"account": account.name, "connected": False}
         if "record" not in answer or answer["record"].get("link") != link:

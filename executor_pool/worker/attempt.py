@@ -240,7 +240,8 @@ class Attempt:
             return outcomes.without_files(outcome, codec.NotJSON(f"could not be stored: {error!r}"), self._log.mask)
 
     async def _store(self, outcome: Outcome) -> Outcome:
-        if self._credential and await asyncio.to_thread(self._credential.is_in, (outcome.files or {}).values()):
+        files = (outcome.files or {}).values()
+        if self._credential is not None and await asyncio.to_thread(self._credential.is_in, files):
             return outcomes.without_files(
                 outcome, codec.NotJSON("has a file that holds the credential"), self._log.mask
             )
