@@ -124,6 +124,7 @@ class Acting:
     async def _execute(self, position: int, call: ToolCall) -> Answer:
         """Waits until the call ends, or is not worth waiting for."""
         self.submits.append(submit := asyncio.create_task(self.execution.begin(position, call)))
+        submit.add_done_callback(lambda task: task.cancelled() or task.exception())  # nobody may be left to ask
         if isinstance(handle := await asyncio.shield(submit), Answer):
             return handle
         waited: Sequence[Awaitable[Answer | str]] = self.execution.finish(handle, call), self.until_idle(handle)

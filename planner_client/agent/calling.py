@@ -96,7 +96,7 @@ class Calls:
             await saved.sync()
             if saved.view["cancelled"] or saved.is_interrupted:  # or its calls could pass for a reason of their own
                 return None
-        if acting.has_paused and await self._pause(acting):
+        if acting.has_paused and await self._pause(acting, answers):
             return None
         return await self._observe(thought, acting, answers)
 
@@ -163,11 +163,15 @@ class Calls:
             seen = [call_outcome(call_id(thought["turn"], at), call, said, self._agent) for at, (call, said) in pairs]
             self._saved.add(Observed(kind="observation", seen=seen))
 
-    async def _pause(self, acting: Acting) -> bool:
+    async def _pause(self, acting: Acting, answers: Sequence[Answer]) -> bool:
         """False if there is news for the model, in which case the turn's pending calls are to be set aside."""
         saved, look = self._saved, await self._look()
         if saved.unread or any(not seen.get("interrupted") for seen in look.ended):
             return False
+        # The model hears of these only once the turn goes on, but the run's followers do at once.
+        saved.tell(*(told for seen in look.ended for told in standing(seen, saved.tracer.mask)))
+        unknown = (each.result for each in answers if each.result.id and each.result.status is Status.UNKNOWN)
+        look.waits.watched |= {result.id: result.status for result in unknown}
         look.waits.add(acting.waits)
         self._note(Look(look.waits))
         if not look.waits.is_busy and (pause := acting.pause(look.waits)) != saved.steps[-1]:

@@ -8,7 +8,6 @@ its calls' records alone, and not by the ledger's own account of it.
 import asyncio
 import itertools
 import os
-from collections import Counter
 from contextlib import suppress
 from random import Random
 
@@ -55,7 +54,7 @@ class World:
         self.sender = self.connect()
         self.runs = [self.sender.run("chat", tenant=tenant) for tenant in ("a", "b")]
         self.sent = {run: [] for run in self.runs}
-        self.is_calm, self.happened = False, Counter()
+        self.is_calm = False
         limits = [Limit("model", rate="3/min", concurrency=1, per="ctx.tenant")]
         helper = Delegate("helper", "Helps.", Agent(self.model, limits=limits, ask_user=True))
         self.agent = Agent(self.model, delegates=[helper], limits=limits, ask_user=True, max_attempts=1000)
@@ -98,14 +97,13 @@ class World:
 
     async def interrupt(self):
         with suppress(NotFound):
-            self.happened["interrupt"] += await self.chance.choice(self.runs).interrupt()
+            await self.chance.choice(self.runs).interrupt()
 
     async def work(self):
         lease, claimed = self.rig.claim(slots=1)
         for action in claimed:
             kind = "returned" if self.is_calm else self.chance.choice(["returned", *ENDINGS])
             self.rig.finish(action["id"], lease, kind, **ENDINGS[kind])
-            self.happened[kind] += 1
 
     async def decide(self):
         """Whatever a person or a webhook can do."""
@@ -120,8 +118,8 @@ class World:
                     end if call["status"] == "unknown" else self.chance.choice(["approve", "approve", "deny"]),
                 )
 
-    async def meanwhile(self):
-        if not self.is_calm and self.chance.random() < 0.15:
+    async def meanwhile(self, likelihood=0.15):
+        if not self.is_calm and self.chance.random() < likelihood:
             await self.chance.choice([self.send, self.work, self.work, self.decide, self.decide, self.interrupt])()
 
     async def pass_time(self):
@@ -138,7 +136,8 @@ class World:
                     await asyncio.Future()
 
             async def eventful(operation, request, **options):
-                await self.meanwhile()
+                lets_go = operation == "drive" and any("release" in each for each in request)
+                await self.meanwhile(0.8 if lets_go else 0.15)  # news is most easily lost just then
                 await may_die()
                 reply = await run(operation, request, **options)
                 await may_die()
@@ -155,7 +154,6 @@ class World:
             driving, dying = asyncio.gather(*map(drive, claim["claimed"])), asyncio.create_task(death.wait())
             done, _ = await asyncio.wait([driving, dying], timeout=20, return_when=asyncio.FIRST_COMPLETED)
             assert done, "a driver neither stops nor lets go"
-            self.happened["crash"] += death.is_set()
             if death.is_set():
                 await client._connection.link.close()  # so that no driver can let go
             else:
@@ -170,7 +168,6 @@ class World:
         for run in self.runs:
             view = await run._stored.loop()
             if view and view["state"] in ("idle", "calls"):
-                self.happened[view["state"]] += 1
                 assert not await self.work_of(run, view, records), view
 
     async def work_of(self, run, view, records):
@@ -230,8 +227,9 @@ async def test_a_run_with_something_to_do_is_never_left_asleep(redis_server, see
                 messages = await run.messages()
                 assert [each.text for each in messages if each.role == "user"] == sent
                 assert not sent or (await run.wait(0)).stop in (Stop.FINAL_ANSWER, Stop.NEEDS_INPUT, Stop.INTERRUPTED)
-                assert all(
-                    each.status == records[each.action_id]["status"] for each in messages if each.action_id in records
+                told = [each for each in messages if each.action_id in records]
+                assert not [each for each in told if each.status != records[each.action_id]["status"]], (
+                    await run.state()
                 )
         assert all(call["arguments"].get("asked_by") in (None, call["user"]) for call in records.values())
         assert world.stored("action:step-", "followers:", "lease", "busy:", "loops-open") == []

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from planner_client import Agent, Stop
+from planner_client import Agent, Reply, Stop, ToolCall
 from planner_client.models import Scripted
 from tests.support.processes import eventually
 
@@ -61,6 +61,14 @@ async def test_the_model_hears_how_an_unknown_write_was_settled(client, run, ope
         assert (state.stop, state.answer, state.ready) == (Stop.FINAL_ANSWER, "unknown", False)
         await operator.resolve((await run.messages())[1].action_id, verdict)
         assert (await run.wait(30)).answer == (await run.messages())[1].status == verdict
+
+
+async def test_a_write_that_is_settled_while_its_turn_waits_for_an_answer_is_told(client, run, operator):
+    both = Reply(calls=[ToolCall("crash"), ToolCall("ask_user", {"question": "Where?"})])
+    async with serving(client, Agent(Scripted(both), ask_user=True)):
+        await ask(run, "Pay")
+        await operator.resolve((await run.messages())[1].action_id, "failed")
+        assert ((await run.wait(30)).question, (await run.messages())[1].status) == ("Where?", "failed")
 
 
 async def test_a_call_that_repeats_a_pending_one_gets_its_result_too(client, run, operator):
