@@ -15,7 +15,7 @@ from planner_client.redis.store import Store
 
 from ..tools.budgets import TENANTS
 from ..tools.policy import APPROVERS, RULES, parse_policy
-from ..tools.rules import check_rules
+from ..tools.rules import check_rules, misfits
 
 Entries = dict[str, dict[str, Any]]
 """Each planner's rules, the roles under `APPROVERS`, the rules for calls under `RULES` and budgets under `TENANTS`."""
@@ -63,6 +63,16 @@ async def _send(store: Store, entries: Entries | None, details: dict[str, Any]) 
     )
     reply: _Reply = checked(await store.run("set_policy", request | details))
     return reply
+
+
+async def log_rules_that_misfit(store: Store, tools: Mapping[str, ToolSpec]) -> None:
+    """For a worker that has started under rules that are not its file's.
+
+    It must not refuse them: `policy apply` takes a rule for a renamed field only once the new tool is published.
+    """
+    if stored := await store.command("HGET", store.key("policy"), RULES):
+        for fault in misfits(codec.loads(stored), tools):
+            _log.error("%s That rule fails every such call until the policy is changed.", fault)
 
 
 class PolicyFile:

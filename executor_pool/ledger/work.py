@@ -26,7 +26,7 @@ from .credentials import StoredCredential, check_keys, publish_key
 from .file_check import check_file_store
 from .listings import keep_listings
 from .migration import migrate
-from .policy import PolicyFile
+from .policy import PolicyFile, log_rules_that_misfit
 from .record import Question, Record, unpack
 from .replication import Replication
 from .review import Others, Review
@@ -279,6 +279,7 @@ class WorkLedger:
         if self._policy:  # first, so that no tool is ever callable without it
             await self._policy.apply()
         await self.publish()
+        await log_rules_that_misfit(self.store, {name: tool.spec for name, tool in self._member.tools.items()})
 
     async def publish(self, *, restore: bool = False) -> None:
         """Publishes the registry and the settings; with `restore`, only what the ledger lacks and should have."""

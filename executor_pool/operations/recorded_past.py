@@ -42,8 +42,9 @@ class RecordedPast:
                 self._sources[value].add(tool if is_trusted else f"!{tool}")
 
     def note_given(self, values: str) -> None:
-        digests = cut(values)
-        pairs = zip(digests[::2], digests[1::2], strict=True)
+        lower, _, others = values.partition(" ")
+        digests = cut(others)
+        pairs = [*((each,) for each in cut(lower)), *zip(digests[::2], digests[1::2], strict=True)]
         for pair in [pair for pair in pairs if not any(map(self._is_vouched_for, pair))]:
             for digest in pair:
                 self._sources[digest].add(_STORED)

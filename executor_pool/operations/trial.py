@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from ..audit.reader import Reader, View
 
 _MOST_EXAMPLES, _PAGE = 5, 100
-_HEARD, _ENDED, _SUBMITTED = range(3)
+_ENDED, _SUBMITTED = range(2)  # within one millisecond, what has ended comes first
 _REACHED_THE_RULES = ("forbidden", "denied", "over_budget")
 
 
@@ -87,8 +87,8 @@ class _Trial:
 
     def _follow(self, audit: "Reader", owner: Ref) -> None:
         past, amounts, strangers = RecordedPast(), dict[str, dict[str, int]](), set[str]()
-        for _, kind, _, subject in sorted(_moments(audit, owner), key=lambda moment: moment[:3]):
-            if kind == _HEARD:
+        for *_, subject in sorted(_moments(audit, owner), key=lambda moment: moment[:3]):
+            if isinstance(subject, str):
                 past.hear(heard_in(subject, self._catalog.salt))
                 continue
             action = subject["action"]
@@ -156,10 +156,16 @@ class _Trial:
 def _moments(audit: "Reader", owner: Ref) -> Iterator[tuple[float, int, float, Any]]:
     """(millisecond, kind, order, message or view) for all that happened in a run and its sub-runs."""
     recorded = audit.run(owner.id, owner.planner, owner.tenant or "")
-    for events in audit.events([f"run {owner}"]).values():
-        for order, event in enumerate(events):
-            said = (line[2] for line in event.data.get("lines", ()) if line[1] == "USER")
-            yield from ((round(event.at * 1000), _HEARD, order, text) for text in said)
+    # The audit has no time for a message, so each takes its place after the latest call that the lines before it name.
+    places = {
+        view["action"]["id"]: (view["action"]["submitted_at"], view["action"]["order"]) for view in recorded.views
+    }
+    latest = (0, 0)
+    for _, kind, text, action_id, *_ in audit.conversation(owner.planner, owner.id, owner.tenant or ""):
+        if action_id in places and action_id not in recorded.joined:
+            latest = max(latest, places[action_id])
+        elif kind == "USER":
+            yield latest[0], _SUBMITTED, latest[1] + 0.25, text
     ids = [view["action"]["id"] for view in recorded.views]
     for view in (view for start in range(0, len(ids), _PAGE) for view in audit.read(ids[start : start + _PAGE])):
         action = view["action"]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from itertools import chain
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
@@ -10,7 +11,7 @@ from planner_client.core import codec
 from planner_client.core.errors import ConfigError, did_you_mean
 from planner_client.judging.catalog import ToolSpec
 from planner_client.judging.conditions import Condition
-from planner_client.judging.expressions import CONTEXT_FIELDS, Expression, fits
+from planner_client.judging.expressions import ABOUT_THE_PAST, CONTEXT_FIELDS, Expression, fits
 from planner_client.judging.rules import Rulebook, StoredRule, StoredRules, is_named
 
 from .limits import NAME
@@ -101,11 +102,22 @@ def _rule(entry: dict[str, object], roles: Collection[str]) -> StoredRule:
 
 def check_rules(stored: StoredRules, tools: Mapping[str, ToolSpec], others: Collection[str] = ()) -> None:
     """Raises `ConfigError` for a rule that names a missing tool or field. `others` are the names of further tools."""
-    book, shown = Rulebook(stored), {name: spec for name, spec in tools.items() if not spec.hidden}
+    book, known = Rulebook(stored), [*(name for name, spec in tools.items() if not spec.hidden), *others]
     for rule, condition in zip(book.rules, book.conditions, strict=True):
         named = {*condition.tools, *(name for name in rule["tools"].split() if "*" not in name)}
-        for fault in (*_missing_tools(named, [*shown, *others], _ELSEWHERE), *_missing_fields(rule, condition, shown)):
+        for fault in _missing_tools(named, known, _ELSEWHERE):
             raise ConfigError(f"In the rule {rule['name']!r}: {fault}")
+    for fault in misfits(stored, tools):
+        raise ConfigError(fault)
+
+
+def misfits(stored: StoredRules, tools: Mapping[str, ToolSpec]) -> Iterator[str]:
+    """A sentence for each field that a rule reads and one of these tools lacks."""
+    book = Rulebook(stored)
+    for rule, condition in zip(book.rules, book.conditions, strict=True):
+        judged = (spec for name, spec in tools.items() if not spec.hidden and is_named(name, rule["tools"]))
+        for fault in chain(*(_unreadable(condition, spec) for spec in judged), _missing_amounts(condition, tools)):
+            yield f"In the rule {rule['name']!r}: {fault}"
 
 
 def idle_patterns(stored: StoredRules, tools: Collection[str]) -> list[tuple[str, str]]:
@@ -126,12 +138,6 @@ def _missing_tools(names: Collection[str], tools: Collection[str], remedy: str) 
         yield f"there is no tool {name!r}.{did_you_mean(name, tools) or remedy}"
 
 
-def _missing_fields(rule: StoredRule, condition: Condition, tools: Mapping[str, ToolSpec]) -> Iterator[str]:
-    for spec in (spec for name, spec in tools.items() if is_named(name, rule["tools"])):
-        yield from _unreadable(condition, spec)
-    yield from _missing_amounts(condition, tools)
-
-
 def _missing_amounts(condition: Condition, tools: Mapping[str, ToolSpec]) -> Iterator[str]:
     for (tool, _), amount in condition.totals.items():
         yield from _unreadable(amount, tools[tool]) if tool in tools else ()
@@ -140,7 +146,8 @@ def _missing_amounts(condition: Condition, tools: Mapping[str, ToolSpec]) -> Ite
 def _unreadable(expression: Expression, spec: ToolSpec) -> Iterator[str]:
     names = spec.parsed.schema.names
     for name in sorted(expression.arguments - names):
-        hint = f" Did you mean 'ctx.{name}'?" if name in CONTEXT_FIELDS else did_you_mean(name, names)
+        meant = f"ctx.{name}" if name in CONTEXT_FIELDS else f"{name}()" if name in ABOUT_THE_PAST else None
+        hint = f" Did you mean {meant!r}?" if meant else did_you_mean(name, names)
         yield f"{spec.name} has no argument {name!r}.{hint or ' It has: ' + (', '.join(sorted(names)) or 'none') + '.'}"
     for path in sorted((path for path in expression.paths if path[0] in names), key=str):
         if fault := spec.parsed.schema.fault_in_path(path):

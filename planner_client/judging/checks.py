@@ -32,7 +32,7 @@ def _tools_of(action: Mapping[str, Any]) -> tuple[str, ...]:
 def checks_of(catalog: Catalog, action: Mapping[str, Any], judges: Sequence[Judge]) -> Checks | None:
     """None if no rule concerns the call. The first judge has the catalog's terms; of the others, `approval` counts."""
     book, judge = catalog.rules, judges[0]
-    checks, amounts, is_covered = list[tuple[int, Formula]](), dict[str, int](), False
+    checks, amounts, is_covered = [], {}, False
     for tool in _tools_of(action):
         demands, spec = book.demands(tool, action["planner"]), catalog.tools.get(tool, judge.spec)
         is_covered = is_covered or demands.is_covered or bool(spec.reads_past)
@@ -41,7 +41,7 @@ def checks_of(catalog: Catalog, action: Mapping[str, Any], judges: Sequence[Judg
                 checks.append((rule, formula))
         for name, amount in demands.amounts.items():
             amounts[name] = _amount(amount, judge)
-    for each in (each for each in judges if each.spec.reads_past):
+    for each in [each for each in judges if each.spec.reads_past]:
         is_covered = True
         if isinstance(question := each.approval_question(), Question):
             checks.append((_APPROVAL, as_truth(negated(question))))

@@ -1,6 +1,7 @@
 """Conditions: expressions that can ask about a run's past, as rules and `approval=` do."""
 
 import ast
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -42,6 +43,13 @@ def _asks(node: ast.expr) -> bool:
     return any(isinstance(function, ast.Name) and function.id in ABOUT_THE_PAST for function in calls)
 
 
+def _reads_call(node: ast.expr) -> bool:
+    """Whether its value depends on the arguments, on `ctx` or on the pool's salt."""
+    functions = {each.func for each in ast.walk(node) if isinstance(each, ast.Call)}
+    names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+    return any(name not in functions or name.id in ("said", "trusted", "returned") for name in names)
+
+
 def _or_unknown(compiled: Compiled) -> Compiled:
     """For what Python would skip if the question before it had the right answer."""
 
@@ -74,6 +82,13 @@ class Condition(Expression):
         if not _asks(node):
             return self._compile(node)
         self.reads_past = True
+        compiled = self._question(node)
+        if not _reads_call(node):  # then it is the same question for every call
+            with suppress(ArithmeticError, TypeError, ValueError):
+                return _constant(compiled({}))
+        return compiled
+
+    def _question(self, node: ast.expr) -> Compiled:
         match node:
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 inner = self._truth(operand)
@@ -145,5 +160,5 @@ class Condition(Expression):
         return ConfigError(f"In {self.text!r}, write {name} like {_EXAMPLES[name]}.")
 
 
-def _constant(question: Question) -> Compiled:
+def _constant(question: Question | bool) -> Compiled:
     return lambda scope: question

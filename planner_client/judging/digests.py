@@ -27,6 +27,7 @@ _WITHIN_WORD = r"[.@+/%~-]|://|['\u2019](?!s\b)|(?<=\d):(?=\d)|(?<=\d),(?=\d{3}\
 _WORD = re.compile(rf"{_LETTERS}(?:(?:{_WITHIN_WORD}){_LETTERS})*+|\S")
 _NUMERAL = re.compile(r"-?[0-9][0-9,]*+(\.[0-9]++)?")
 _PIECE = re.compile(r"[^\W_]+")
+_PLAIN_WORD = re.compile(r"[a-z][a-z0-9_]*+(?:[.@-][a-z0-9_]++)*+")  # most ids, which are their own one word
 
 
 def words_of(text: str) -> list[str]:
@@ -54,23 +55,20 @@ def spelled(value: Any) -> str:
 
 def leaves_of(value: Any, *, with_keys: bool = False) -> list[Any]:
     """The single values in it, at any depth. The shallower come first."""
-    found, boxes = [], [[value]]
+    found: list[Any] = []
+    boxes: list[Any] = [[value]]
     for box in boxes:
-        if isinstance(box, dict):
-            if with_keys:
-                found += box
-            box = box.values()  # type: ignore[assignment]
-        for item in box:
-            if isinstance(item, (list, dict)):
-                boxes.append(item)  # type: ignore[arg-type]
-            else:
-                found.append(item)
+        is_object = isinstance(box, dict)
+        if is_object and with_keys:
+            found += box
+        for item in box.values() if is_object else box:
+            (boxes if isinstance(item, (list, dict)) else found).append(item)
     return found
 
 
 def _texts_of(value: Any) -> dict[str, None]:
     leaves = leaves_of(value, with_keys=True)
-    return dict.fromkeys(leaf if type(leaf) is str else spelled(leaf) for leaf in leaves if leaf is not None)
+    return {leaf if type(leaf) is str else spelled(leaf): None for leaf in leaves if leaf is not None}
 
 
 def cut(digests: str) -> list[str]:
@@ -92,9 +90,10 @@ class Digests:
         """What to look for in a run's past: the value's digest, and then those of its words. Empty for no value."""
         if value is None or not (text := spelled(value)):
             return ""
-        whole, words = self.of(text), words_of(text)
-        if words == [text] and text.isalnum():
+        whole = self.of(text)
+        if _PLAIN_WORD.fullmatch(text):
             return whole * 2
+        words = words_of(text)
         can_be_said = len(words) <= MOST_WORDS and _PIECE.search(text)
         return whole + "".join(map(self.of, words)) if can_be_said else whole
 
@@ -124,15 +123,20 @@ class Digests:
         return "".join(map(self.of, found)), len(texts) > MOST_VALUES
 
     def given(self, values: Iterable[Any]) -> str:
-        """Values that a tool may store, and the ids and addresses in their texts: each as it is, and lowered."""
+        """Values that a tool may store, and the ids and addresses in their texts.
+
+        Those in lower case come first. After a space, each other is followed by its lower-case form.
+        """
         texts = _texts_of(list(values))
-        for text in [text for text in texts if not text.isalnum()]:
+        for text in [text for text in texts if not (text.isalnum() or _PLAIN_WORD.fullmatch(text))]:
             texts |= dict.fromkeys(word for word in _WORD.findall(text) if len(word) > 4 and not word.isalpha())
-        pairs = []
+        lower, pairs = [], []
         for text in islice(texts, _MOST_GIVEN):
-            digest, lowered = self.of(text), text.lower()
-            pairs.append(digest + (digest if lowered == text else self.of(lowered)))
-        return "".join(pairs)
+            if (lowered := text.lower()) == text:
+                lower.append(self.of(text))
+            else:
+                pairs.append(self.of(text) + self.of(lowered))
+        return "".join([*lower, " ", *pairs])
 
 
 @lru_cache(maxsize=8)

@@ -34,6 +34,8 @@ class Unworkable(ValueError):
 
 def number(value: Any) -> Decimal:
     """Text counts as a number too, since that is how decimals travel in JSON."""
+    if type(value) is int:
+        return Decimal(value)
     try:
         found = Decimal(str(value))
     except ArithmeticError:
@@ -44,7 +46,7 @@ def number(value: Any) -> Decimal:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+    return isinstance(value, (int, float, Decimal)) and not isinstance(value, bool)
 
 
 def _alike(left: Any, right: Any) -> tuple[Any, Any]:
@@ -57,7 +59,7 @@ def _alike(left: Any, right: Any) -> tuple[Any, Any]:
 
 def _sortable(left: Any, right: Any) -> tuple[Any, Any]:
     """As `_alike`, and two numerals are numbers too: in metadata, no schema says which text is a decimal."""
-    are_numerals = all(isinstance(side, str) and _NUMERAL.match(side) for side in (left, right))
+    are_numerals = isinstance(left, str) and isinstance(right, str) and _NUMERAL.match(left) and _NUMERAL.match(right)
     return (number(left), number(right)) if are_numerals else _alike(left, right)
 
 
@@ -195,6 +197,8 @@ class Expression:
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
                 calculate = _ARITHMETIC[type(op)]
                 return self._apply(lambda a, b: calculate(number(a), number(b)), left, right)
+            case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _COMPARISONS:
+                return self._apply(_COMPARISONS[type(op)], left, right)
             case ast.Compare(left=left, ops=ops, comparators=others) if all(type(op) in _COMPARISONS for op in ops):
                 tests = [_COMPARISONS[type(op)] for op in ops]
                 return self._apply(lambda *v: all(test(v[i], v[i + 1]) for i, test in enumerate(tests)), left, *others)

@@ -6,10 +6,12 @@ from itertools import count
 
 import pytest
 
-from executor_pool import Filter
+from executor_pool import Filter, Registry
 from executor_pool.audit.archive import Archive
 from executor_pool.ledger.journal import say_recorder_is_alive
+from executor_pool.ledger.work import Membership, WorkLedger
 from executor_pool.operations.archiver import Archiver
+from executor_pool.settings import Settings
 from planner_client import Agent, Budget, File, NotFound, RedisUnavailable, Refused, WaitTimeout
 from planner_client.agent.agent import Delegate
 from planner_client.models import Scripted
@@ -310,3 +312,24 @@ async def test_a_wait_says_that_the_run_has_yet_to_come_back(bare, run):
     await move(bare, run)
     with pytest.raises(WaitTimeout, match="come back from the audit"):
         await run.wait(0)
+
+
+async def test_what_a_run_has_seen_moves_with_it_holds_no_text_and_goes_with_an_erasure(bare, run, tmp_path):
+    registry = Registry()
+    registry.add(lambda to: None, name="mail")
+    await WorkLedger(bare.store, Membership("worker", registry, registry._tools, Settings())).publish()
+    (tmp_path / "policy.toml").write_text('[[rules]]\nname = "told"\ntools = ["mail"]\nrequire = "said(to)"\n')
+    await bare.operator.set_policy(tmp_path / "policy.toml")
+
+    async def passes(to):
+        handle = await run.submit("mail", {"to": to})
+        await handle.cancel()
+        return (await handle.state()).status == "cancelled"
+
+    await run.heard("My code is hunter2. Write to ann.")
+    await move(bare, run)
+    assert "run-seen" not in keys_of(bare, "chat") and not places(bare, "hunter2")
+    async with returning(bare):
+        assert (await passes("ann"), await passes("eve")) == (True, False)
+    await bare.operator.erase(Filter(run_id="chat", tenant="acme"))
+    assert "run-seen" not in keys_of(bare, "chat") and not await passes("ann")

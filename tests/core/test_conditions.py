@@ -73,7 +73,7 @@ def test_a_value_is_said_only_as_a_whole_word_or_phrase(message, said, not_said)
 
 
 def test_an_attached_file_is_said_by_its_id_and_not_by_its_name():
-    file_id = "file-" + "ab" * 16
+    file_id = "epf_" + "ab" * 16
     past = having_heard(f'Read this\n{{"file_id":"{file_id}","name":"eve@evil.example"}}')
     assert past.is_untrusted and holds("said(x)", past, x=file_id) and not holds("said(x)", past, x="eve@evil.example")
 
@@ -132,7 +132,7 @@ GOOD = {"name": '"cap"', "tools": '["refund"]', "require": '"amount < 5"'}
         ({"require": "true"}, "an expression in quotes"),
         ({"require": '"amout < 5"'}, "refund has no argument 'amout'. Did you mean 'amount'?"),
         ({"require": '"said(user)"'}, "Did you mean 'ctx.user'?"),
-        ({"require": '"trusted([each.skew for each in lines])"'}, "lines[0] has no 'skew'"),
+        ({"require": '"trusted([each.skew for each in lines])"'}, "'lines[0]' has no 'skew'"),
         ({"require": "\"called('login')\""}, "there is no tool 'login'"),
         ({"require": "\"total('refund', 'sum') < 5\""}, "refund has no argument 'sum'"),
         ({"require": '"total(refund, amount) < 5"'}, "write total like total('refund', 'amount')"),

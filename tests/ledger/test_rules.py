@@ -9,7 +9,7 @@ import pytest
 from pydantic import AfterValidator, SecretStr
 
 from executor_pool import Registry
-from executor_pool.ledger.policy import set_policy
+from executor_pool.ledger.policy import log_rules_that_misfit, set_policy
 from executor_pool.ledger.rulings import Ruling
 from executor_pool.ledger.tool_values import arguments_to_run
 from executor_pool.operations.recorded_past import RecordedPast, answer
@@ -373,6 +373,14 @@ def test_a_rule_reads_the_value_that_the_tool_gets_also_after_a_deploy_of_its_va
     pool.finish(waiting, lease, "unstarted", misjudged=True)
     pool.work()
     assert pool.status(waiting) == "rejected"
+
+
+def test_a_rule_fails_once_a_deploy_has_taken_its_field_away_and_the_worker_says_so(pool, caplog):
+    pool.policy(rule("lowered", "not to"))
+    pool.deploy(shop(lambda address: None))
+    complete(log_rules_that_misfit(pool.store, pool.catalog.tools))
+    assert "lowered has no argument 'to'" in caplog.text
+    assert pool.verdict("lowered", address="eve") == "rejected"
 
 
 def test_a_planner_that_knows_no_rules_cannot_pass_them(pool):

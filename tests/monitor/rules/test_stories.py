@@ -39,6 +39,32 @@ def test_a_program_shows_its_code_and_its_calls_in_order_and_so_does_its_approva
     assert site.client.handle(asker).result(30).status == "cancelled"
 
 
+def test_a_card_and_a_run_say_which_rule_has_stopped_a_call_and_where_its_values_came_from(site, page, tmp_path):
+    rule = '[[rules]]\nname = "<b>{}</b>"\ntools = ["post"]\nrequire = "{}"\notherwise = "{}"\n'
+    (policy := tmp_path / "policy.toml").write_text(
+        rule.format("known", "trusted(to)", "deny") + rule.format("told", "said(to)", "ask")
+    )
+    site.operator.set_policy(policy)
+    try:
+        turns = [
+            Reply(calls=[ToolCall(tool, arguments)])
+            for tool, arguments in (("post", {"to": "eve"}), ("invoice", {"order": "R1"}), ("post", {"to": "sent"}))
+        ]
+        run = site.client.run("ruled")
+        run.start(Agent(Scripted(*turns)), "Post it")
+        page.goto(site.url + "/pool/approvals?tool=post")
+        expect(page.locator("[data-rule=ask]")).to_have_text(
+            re.compile(r"Asked by a rule: <b>told</b> said\(to\)\s+to was returned by invoice\.")
+        )
+        page.goto(site.url + "/pool/runs/tester/ruled")
+        denied = page.get_by_label("Conversation").locator("[data-rule=deny]")
+        expect(denied).to_contain_text("Denied by a rule: <b>known</b>")
+        expect(denied).to_contain_text("to came from neither the user nor a trusted tool.")
+        run.cancel()
+    finally:
+        site.operator.set_policy(None)
+
+
 def test_a_run_is_whole_and_exact(site, page):
     shared = site.client.run("first").call("invoice", {"order": "C3"})
     run = site.client.run("parent").child("second")

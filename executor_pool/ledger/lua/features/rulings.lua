@@ -87,10 +87,9 @@ do
     if not owner then return unknown('run') end
     local kind, holds_for_all = formula[1], true
     for _, sought in ipairs(formula[3]) do
-      local origin, is_returned = past.origin(owner, sought, formula[4])
-      local is_found = is_returned or (kind ~= 'returned' and origin.said) or (kind == 'trusted' and origin.trusted)
+      local is_found, sources, is_said = past.has(owner, kind, sought, formula[4])
       holds_for_all = holds_for_all and is_found and true or false
-      origins[#origins + 1] = {formula[2], origin, is_found}
+      origins[#origins + 1] = {formula[2], is_found and true or false, sources or false, is_said or false}
     end
     if not holds_for_all and owner.unseen then return unknown('past') end
     return holds_for_all
@@ -102,11 +101,11 @@ do
     local kept, totals, numbers, counts = {}, {}, {}, {[true] = 0, [false] = 0}
     for _, each in ipairs(origins) do totals[each[1]] = (totals[each[1]] or 0) + 1 end
     for _, each in ipairs(origins) do
-      local label, origin, is_found = each[1], each[2], each[3] and true or false
+      local label, is_found = each[1], each[2]
       numbers[label], counts[is_found] = (numbers[label] or 0) + 1, counts[is_found] + 1
       if counts[is_found] <= MOST_ORIGINS then
-        kept[#kept + 1] = {value = label, item = totals[label] > 1 and numbers[label] or nil, said = origin.said,
-          trusted = origin.trusted, untrusted = origin.untrusted, stored = origin.stored}
+        local origin = past.origin(each[3], each[4])
+        kept[#kept + 1], origin.value, origin.item = origin, label, totals[label] > 1 and numbers[label] or nil
       end
     end
     return kept[1] and kept

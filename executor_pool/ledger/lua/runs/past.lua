@@ -67,7 +67,8 @@ do
     server.note_stored(64 * added)
   end
 
-  local function has(sources, source) return sources and find(sources .. ' ', ' ' .. source .. ' ', 1, true) end
+  local function has_sign(sources, sign) return sources and find(sources, sign, 1, true) end
+  local function has_tool(sources, tool) return sources and find(sources .. ' ', ' ' .. tool .. ' ', 1, true) end
   local function trusted_tool(sources) return sources and string.match(sources, ' ([^ @~!][^ ]*)') end
 
   -- A value that the model has put in store stays the model's, whichever tool gives it back.
@@ -77,17 +78,19 @@ do
     update(owner, text, function(sources, at)
       local old = sources[at]
       if not old then return first_source end
-      return old ~= first_source and not has(old, source) and not has(old, '~') and old .. first_source
+      return old ~= first_source and not has_tool(old, source) and not has_sign(old, '~') and old .. first_source
     end)
   end
 
   -- `text` is as `Digests.given` makes it.
   function past.note_given(ref, text)
-    local owner = text and text ~= '' and past.owner_of(ref)
+    local owner = text and text ~= ' ' and past.owner_of(ref)
     if not owner or (owner.seen or 0) > MOST_SEEN then return end
-    update(owner, text, function(sources, at)
-      local old, twin = sources[at], sources[at % 2 == 1 and at + 1 or at - 1]
-      local is_known = trusted_tool(old) or has(old, '@') or has(old, '~') or trusted_tool(twin) or has(twin, '@')
+    local lower, pairs_text = string.match(text, '^(%x*) (%x*)')
+    local singles = #lower / DIGEST
+    update(owner, lower .. pairs_text, function(sources, at)
+      local old, twin = sources[at], at > singles and sources[(at - singles) % 2 == 1 and at + 1 or at - 1]
+      local is_known = (old and find(old, ' [^!]')) or (twin and find(twin, ' [^!~]'))
       return not is_known and (old or '') .. ' ~'
     end)
   end
@@ -98,15 +101,20 @@ do
     return at
   end
 
-  -- Where a value came from: {said, trusted = a tool, untrusted = a tool, stored}, and whether `tool` returned it.
+  -- Whether a value is "said", "trusted", or "returned" by the tool; and what `past.origin` takes.
   -- `sought` is as `Digests.sought` makes it.
-  function past.origin(owner, sought, tool)
-    if sought == '' then return NONE, false end
-    local sources, first_word = unpack(call('HMGET', key_of(owner.ref), sub(sought, 1, DIGEST), sub(sought, DIGEST + 1, 2 * DIGEST)))
-    local is_said = has(first_word, '@') and (#sought == 2 * DIGEST or has_phrase(owner, sub(sought, DIGEST + 1)))
+  function past.has(owner, kind, sought, tool)
+    local found = sought == '' and NONE or call('HMGET', key_of(owner.ref), sub(sought, 1, DIGEST), sub(sought, DIGEST + 1, 2 * DIGEST))
+    local sources = found[1]
+    local is_said = has_sign(found[2], '@') and (#sought == 2 * DIGEST or has_phrase(owner, sub(sought, DIGEST + 1)))
+    if kind == 'returned' then return has_tool(sources, tool) or has_tool(sources, '!' .. tool), sources, is_said end
+    return is_said or (kind == 'trusted' and trusted_tool(sources)), sources, is_said
+  end
+
+  -- Where a value came from, as in an `Origin` (see record.py).
+  function past.origin(sources, is_said)
     return {said = is_said and true or nil, trusted = trusted_tool(sources) or nil,
-      untrusted = sources and string.match(sources, ' !(%S+)') or nil, stored = has(sources, '~') and true or nil},
-      tool and (has(sources, tool) or has(sources, '!' .. tool)) and true or false
+      untrusted = sources and string.match(sources, ' !(%S+)') or nil, stored = has_sign(sources, '~') and true or nil}
   end
 
   -- Strangers' text ------------------------------------------------------------------------------------------------
@@ -157,7 +165,7 @@ do
     local owner = heard.words and policy.reads_past() and past.owner_of(ref)
     if not owner then return end
     update(owner, heard.words, function(sources, at)
-      return not has(sources[at], '@') and string.gsub(sources[at] or '', ' ~', '') .. ' @'
+      return not has_sign(sources[at], '@') and string.gsub(sources[at] or '', ' ~', '') .. ' @'
     end)
     if owner.away then return end
     local said, message = call('HGET', key_of(owner.ref), 'said') or '', string.rep('.', DIGEST) .. heard.words
@@ -167,6 +175,7 @@ do
   -- Counts ---------------------------------------------------------------------------------------------------------
 
   local function add_calls(owner, tool, succeeded, began)
+    if succeeded == 0 and began == 0 then return end
     owner.tally = owner.tally or {}
     local tally = owner.tally[tool]
     if not tally then
@@ -179,35 +188,33 @@ do
     tally[1], tally[2] = math.max(0, tally[1] + succeeded), math.max(0, tally[2] + began)
   end
 
-  local function add_amounts(owner, amounts, sign, began)
-    for name, text in pairs(amounts or NONE) do
+  local function add_amounts(owner, amounts, times, began)
+    for name, text in pairs((times ~= 0 or began ~= 0) and amounts or NONE) do
       owner.sums = owner.sums or {}
       local sum, amount = owner.sums[name] or {'0', 0, 0}, tonumber(text)
-      owner.sums[name] = {format('%.0f', math.max(0, sum[1] + sign * math.max(0, amount))), sum[2] + sign * began,
-        sum[3] + (amount < 0 and sign or 0)}
+      if times ~= 0 then sum[1] = format('%.0f', math.max(0, sum[1] + times * math.max(0, amount))) end
+      owner.sums[name], sum[2], sum[3] = sum, sum[2] + began, sum[3] + (amount < 0 and times or 0)
     end
   end
 
-  -- `action.counted` says what the past has of the call: "a" its amounts, "b" that it began too, "s" that it succeeded.
-  local function add(owner, action, sign)
-    local counted = action.counted
-    if not counted or counted == '' then return end
-    local began, succeeded = counted == 'a' and 0 or 1, counted == 's' and 1 or 0
-    add_amounts(owner, action.amounts, sign, began)
-    if began == 0 then return end
-    add_calls(owner, action.tool, sign * succeeded, sign)
-    if action.via and action.via_counted then add_calls(owner, action.via, sign * succeeded, sign) end
-  end
+  -- `action.counted` says what the past has of the call: {its amounts, that it began, that it succeeded}.
+  local COUNTS = {[''] = {0, 0, 0}, a = {1, 0, 0}, b = {1, 1, 0}, s = {1, 1, 1}}
 
   local function recount(action, counted, amounts)
-    local owner = past.owner_of(action.run)
-    -- A run that was forgotten and opened again never counted it.
-    owner = owner and (action.submitted_at or now) >= owner.opened_at and owner
-    if owner then add(owner, action, -1) end
+    local owner, old, new, old_amounts = past.owner_of(action.run), COUNTS[action.counted or ''], COUNTS[counted], action.amounts
+    local old_via = action.via_counted and old or COUNTS['']
     action.counted, action.amounts = counted, amounts
     action.via_counted = action.via_counted or (action.via and action.status == 'running') or nil
-    if not owner then return end
-    add(owner, action, 1)
+    -- A run that was erased and opened again never counted it.
+    if not owner or (action.submitted_at or now) < owner.opened_at then return end
+    if amounts == old_amounts then
+      add_amounts(owner, amounts, new[1] - old[1], new[2] - old[2])
+    else
+      add_amounts(owner, old_amounts, -old[1], -old[2])
+      add_amounts(owner, amounts, new[1], new[2])
+    end
+    add_calls(owner, action.tool, new[3] - old[3], new[2] - old[2])
+    if action.via_counted then add_calls(owner, action.via, new[3] - old_via[3], new[2] - old_via[2]) end
     runs.touch(owner)
   end
 
@@ -242,7 +249,11 @@ do
   -- An attempt is claimed. Where the record has `counted`, its worker reports what the tool returned.
   function past.note_start(action)
     if action.internal then return end
-    if policy.reads_past() then return (action.run or action.tool_key) and recount(action, 'b', action.amounts) end
+    if policy.reads_past() then
+      if action.run and (action.effect ~= 'read' or action.via) then return recount(action, 'b', action.amounts) end
+      action.counted = action.counted or (action.run or action.tool_key) and 'a' or nil  -- a read counts when it ends
+      return
+    end
     local owner = past.owner_of(action.run)
     if owner then note_unseen(owner, action.effect == 'read' and 'reads' or 'writes') end
   end
