@@ -33,6 +33,7 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--faults", type=int, default=40, help="default: 40")
     add("--deploys", type=int, default=2, help="they change schemas, defaults and approval rules; default: 2")
     add("--failovers", type=int, default=2, help="to a replica that lags; default: 2")
+    add("--no-restore", action="store_true", help="do not end by going back to a copy of Redis from the middle")
     add("--seed", type=int, default=1, help="chooses the calls and the faults; default: 1")
     add("--patience", type=float, default=15, help="seconds of silence after which a run is over; default: 15")
     add("--systems", nargs="+", choices=SYSTEMS, help="default: pool celery-acks-late")
@@ -77,6 +78,7 @@ def main(arguments: list[str] | None = None) -> int:
             guard,
             options.deploys,
             options.failovers,
+            not options.no_restore,
         )
         report = reports[title] = uvloop.run(Trial(setup, folder / (guard or system)).run())
         print(f"  {report.faults.total()} faults: {_listed(report.faults)}; {report.replies_lost} replies lost")

@@ -1,5 +1,6 @@
 """The faults of a run. The same seed gives the same faults at the same times, whichever system meets them."""
 
+import math
 import random
 from dataclasses import dataclass
 
@@ -37,6 +38,7 @@ _DECK = [
     ("redis", "freeze", 0.5, 1.5 * LEASE_SECONDS),
 ]
 RECOVERY_SECONDS = 2  # that a node is left alone after a fault
+_FAULTS_TO_A_KILLED_RECORDER = 10
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ class Fault:
 def schedule(seed: int, seconds: float, count: int, deploys: int, failovers: int) -> list[Fault]:
     """Dealt from a shuffled deck, so that no kind is left out. Faults of different nodes overlap.
 
-    Deploys and failovers come on top, spread over the run. A failover's seconds are the replica's lag.
+    Deploys, failovers and kills of the recorder come on top, spread over the run.
+    A failover's seconds are the replica's lag.
     """
     dice, faults = random.Random(f"faults-{seed}"), []
     free_at = {name: 0.0 for names in NODES.values() for name in names}
@@ -70,4 +73,7 @@ def schedule(seed: int, seconds: float, count: int, deploys: int, failovers: int
     for turn in range(failovers):
         at = seconds * (turn + dice.uniform(0.1, 0.6)) / failovers
         faults.append(Fault(at, "redis", "failover", dice.uniform(0.5, LEASE_SECONDS)))
+    for turn in range(math.ceil(count / _FAULTS_TO_A_KILLED_RECORDER)):
+        at = seconds * (turn + dice.random()) / math.ceil(count / _FAULTS_TO_A_KILLED_RECORDER)
+        faults.append(Fault(at, "recorder", "kill", dice.uniform(0, LEASE_SECONDS)))
     return faults

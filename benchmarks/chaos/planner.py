@@ -14,7 +14,7 @@ from .workload import DELAY_SECONDS, RECONCILED, RUNS, Call
 _MOST_IN_FLIGHT = 1000
 
 
-def _arguments(call: Call, job: str) -> records.Record:
+def arguments_of(call: Call, job: str) -> records.Record:
     more: records.Record = (
         {"amount": call.amount} if call.amount else {"line": job.partition("/")[0]} if call.tool == "step" else {}
     )
@@ -49,14 +49,14 @@ async def main(number: int) -> None:
             if call.after is not None and call.after not in accepted:
                 await is_accepted[call.after].wait()
             start_at = start[0]["at"] + call.at + DELAY_SECONDS if call.twist == "later" else None
-            sent_at, handle = time.time(), await caller.submit(call, _arguments(call, job), start_at)
+            sent_at, handle = time.time(), await caller.submit(call, arguments_of(call, job), start_at)
             log.add("accepted", call=call.number, id=handle.id, job=job, sent_at=sent_at, start_at=start_at)
             is_accepted[call.number].set()
         result = await caller.result(call, handle)
         log.add("result", call=call.number, at=time.time(), **result)
         room.release()
         if (call.tool, result["status"]) == ("order", "failed"):  # its inner write has happened, and must not again
-            again = await caller.submit(call, _arguments(call, call.job))
+            again = await caller.submit(call, arguments_of(call, call.job))
             log.add("again", id=again.id, job=call.job)
             await caller.result(call, again)
         if system.is_pool and call.tool in (*RECONCILED, "render") and result["status"] == "unknown":
@@ -65,7 +65,7 @@ async def main(number: int) -> None:
             if (
                 result["status"] == "failed" and call.tool in RECONCILED
             ):  # a model that is told that nothing happened tries again
-                again = await caller.submit(call, _arguments(call, call.job))
+                again = await caller.submit(call, arguments_of(call, call.job))
                 log.add("again", id=again.id, job=call.job)
                 await caller.result(call, again)
 

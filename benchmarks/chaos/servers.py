@@ -67,6 +67,25 @@ class Servers:
         renamed = {known: await link.open(port) for known, port in zip(self._known_as, self._ports, strict=True)}
         return f"sentinel://127.0.0.1:{await link.open(self._sentinel_port, renamed)}/{MASTER}"
 
+    async def copy(self) -> bytes:
+        """A snapshot of the master, as a backup would take it."""
+        async with self._one_fault:
+            await _ask(self.master_port, "SAVE")
+            return (self._folder / f"redis-{self._master}" / "dump.rdb").read_bytes()
+
+    async def replace_with(self, copy: bytes) -> str:
+        """All the servers are lost, and a new one starts from the copy. Returns its URL."""
+        for node in self.nodes:
+            node.kill()
+        (self._folder / "restored").mkdir()
+        (self._folder / "restored" / "dump.rdb").write_bytes(copy)
+        port = free_port()
+        command = [_program(), "--bind", "127.0.0.1", "--port", str(port), "--dir", "restored", "--save", ""]
+        self.nodes.append(Node("restored", command, self._env, self._folder, None))
+        await _until("Redis loaded the copy", lambda: _ask(port, "DBSIZE"))
+        await _ask(port, "CONFIG", "SET", "appendonly", "yes")
+        return f"redis://127.0.0.1:{port}/0"
+
     async def suffer(self, fault: str, seconds: float) -> None:
         """A master without its replica is unprotected, so the next fault waits until the replica is back."""
         async with self._one_fault:

@@ -83,14 +83,15 @@ class PoolCaller:
         """The outcomes that are on record now."""
         ends = {}
 
-        async def look(handle: Handle) -> None:
+        async def look(action_id: str) -> None:
+            handle = self.resume(action_id)  # its id changes if a worker has joined it to another
             try:
                 if (await handle.state()).status.ended:
-                    ends[handle.id] = _outcome(await handle.result())
+                    ends[action_id] = _outcome(await handle.result())
             except NotFound:
                 pass
 
-        await asyncio.gather(*(look(self.resume(action_id)) for action_id in ids))
+        await asyncio.gather(*map(look, ids))
         return ends
 
     async def close(self, calls: list[Call]) -> None:

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from redis.asyncio import Redis
 
+from executor_pool import Filter, Operator
 from planner_client import Client
 
-from . import checker, faults, guards, records, releases, workload
+from . import checker, faults, guards, records, releases, restore, workload
 from .link import Link
 from .node import Node
 from .servers import Servers
@@ -35,6 +36,8 @@ class Setup:
     without: str | None = None
     deploys: int = 0
     failovers: int = 0
+    restores: bool = False
+    """At the end, Redis goes back to a copy from the middle of the run."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,13 @@ class Trial:
         try:
             await self._start()
             records.Log(self._folder / "start.jsonl").add("start", at=time.time())
+            copying = asyncio.create_task(self._copy_midway())
             await self._settle(asyncio.gather(*map(self._inflict, self._faults)))
             evidence = await self._gather()
+            cases = checker.check(evidence)
+            if copy := await copying:
+                for count, found in (await self._restore(copy, evidence)).items():
+                    cases[count] += found
         finally:
             for node in self._nodes.values():
                 node.kill()
@@ -74,7 +82,7 @@ class Trial:
             await asyncio.gather(*(node.link.close() for node in self._nodes.values() if node.link))
         nodes = [*self._nodes.values(), *self._servers.nodes]
         return Report(
-            checker.check(evidence),
+            cases,
             Counter({line["call"]: line["status"] for line in evidence.planners if line["is"] == "result"}.values()),
             Counter(line["stop"] for line in evidence.planners if line["is"] == "loop"),
             Counter(f"{fault.node.partition('-')[0]} {fault.kind}" for fault in self._faults),
@@ -107,6 +115,8 @@ class Trial:
             commands[name] = f"{__package__}.planner {number}"
         if self._system.is_pool:
             commands |= {name: f"{__package__}.{name}" for name in ("approver", "completer")}
+            commands["recorder"] = "executor_pool recorder"
+        self._env, self._commands = env, commands
         for name, words in commands.items():
             link = Link(f"{setup.seed}-{name}")
             linked = {**env, "EXECUTOR_POOL_REDIS_URL": await self._servers.url_through(link)}
@@ -121,6 +131,33 @@ class Trial:
                 if node.crashes or time.monotonic() > deadline:
                     raise RuntimeError(f"{node.name} did not start:\n{node.log.read_text()[-3000:]}")
             await asyncio.sleep(0.05)
+
+    async def _copy_midway(self) -> bytes | None:
+        if not (self._system.is_pool and self._setup.restores):
+            return None
+        await asyncio.sleep(self._setup.seconds / 2)
+        return await self._servers.copy()
+
+    async def _restore(self, copy: bytes, evidence: checker.Evidence) -> dict[str, list[str]]:
+        """Loses Redis and every process, and starts a worker and the recorder on the old copy."""
+        async with self._operator(await self._servers.url_through(self._calm_link)) as operator:
+            while (await operator.audit_status()).behind_seconds:
+                await asyncio.sleep(0.1)
+        for node in self._nodes.values():
+            node.kill()
+        url, restored_at = await self._servers.replace_with(copy), time.time()
+        env, earlier, self._nodes = {**self._env, "EXECUTOR_POOL_REDIS_URL": url}, self._nodes, {}
+        try:
+            for name in (faults.NODES["worker"][0], "recorder"):
+                command = [sys.executable, "-m", *self._commands[name].split()]
+                self._nodes[f"restored-{name}"] = Node(f"restored-{name}", command, env, self._folder, None)
+            await self._until_ready()
+        finally:
+            self._nodes |= earlier
+        return await restore.check(url, self._folder, evidence, restored_at)
+
+    def _operator(self, url: str) -> Operator:
+        return Operator(url, namespace="chaos", database_url=f"sqlite:///{self._folder / 'executor-pool.db'}")
 
     async def _inflict(self, fault: faults.Fault) -> None:
         await asyncio.sleep(fault.at)
@@ -160,6 +197,9 @@ class Trial:
             for number, caller in enumerate(callers):
                 await caller.close([call for call in self._calls if call.planner == number])
         ticks = await self._last_ticks(url, calm_at) if self._system.is_pool else []
+        if self._system.is_pool:  # an `unknown` write stays until it is settled
+            async with self._operator(url) as operator:
+                await operator.resolve_many(Filter(status="unknown"), "failed", by="checker")
         leaked = await self._leaked_keys()
         provider, approvals = (records.read(self._folder / f"{name}.jsonl") for name in ("provider", "approver"))
         halts = [halt for node in self._nodes.values() for halt in node.halts]
@@ -205,12 +245,15 @@ class Trial:
 
 async def _expire_outer_calls(redis: Redis) -> None:
     """A failed call keeps its inner calls until it expires. That is days away, so it is brought forward."""
+    await redis.zrem("chaos:due", "remembered 0")  # callers' keys lapse in a week
+    for kind in ("duplicate", "unsettled"):  # these look again after an hour or a day
+        async for timer, _ in redis.zscan_iter("chaos:due", f"{kind} *"):
+            await redis.zadd("chaos:due", {timer: time.time() * 1000}, xx=True)
     async for timer, _ in redis.zscan_iter("chaos:due", "inner *"):
         if await redis.pexpire(f"chaos:action:{timer.removeprefix('inner ')}", 1, xx=True):
             await redis.zadd("chaos:due", {timer: time.time() * 1000 + 50}, xx=True)
 
 
 def _may_stay(key: str) -> bool:
-    return key.startswith(("_kombu.binding", "chaos:remembered")) or bool(
-        STANDING.fullmatch(key.removeprefix("chaos:"))
-    )
+    lasting = ("_kombu.binding", "chaos:remembered", "chaos:journal")  # the recorder's place is kept
+    return key.startswith(lasting) or bool(STANDING.fullmatch(key.removeprefix("chaos:")))

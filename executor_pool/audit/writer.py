@@ -132,7 +132,7 @@ class Batch:
             "ended_at": _whole(state["ended_at"]) if "ended_at" in state else None,
             "changed_at": at,
             "attempts": _whole(state["attempts"], 31),
-            "cost": state.get("cost", 0) / MILLIONTHS,
+            "cost": _whole(state.get("cost", 0), 1000) / MILLIONTHS,
             "idempotency_key": _optional(state.get("idempotency_key")),
             "effect_key": _optional(effect_key(state)),
             "replay_of": _optional(state.get("replay_of")),

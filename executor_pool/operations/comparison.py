@@ -54,9 +54,9 @@ async def _compare(ledger: HaltedLedger, database: Database, in_thread: Callable
     has_lost, restorer = joint < cursor.mark, Restorer(ledger, database, in_thread)
     if has_lost:  # first, since ending an action changes what has been spent
         await restorer.restore_actions(joint, cursor.at)
+    await Archiver(store, database).adopt()
     if identity.saved > (link.saved or 0):
         await restorer.restore_standing(link.saved or 0, was_emptied=link.saved is None and joint == 0)
-    await Archiver(store, database).adopt()
     if has_lost:
         await restorer.report(await follower.time_of(joint), cursor.at / 1000)
     if joint != cursor.mark:  # the gap goes on record last: after it, nothing would show the loss

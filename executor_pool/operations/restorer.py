@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict
+from functools import cache
 from typing import Any, NotRequired, TypedDict
 
 from planner_client.core import codec
 from planner_client.judging.submission import caller_key
 
 from ..audit.database import Database
+from ..audit.filter import Filter
 from ..audit.reader import Reader
 from ..audit.restores import Restore
 from ..audit.standing import StandingData
@@ -27,6 +29,8 @@ class Recorded(TypedDict):
     action: dict[str, Any]
     is_needed: NotRequired[bool]
     """It has not ended or is unsettled, so it comes back whole."""
+    effect: NotRequired[str]
+    """Of one that never started: what its tool last had, in case no worker has published it yet."""
     input: NotRequired[str]
     is_masked: NotRequired[bool]
     output: NotRequired[str]
@@ -47,7 +51,7 @@ class Restorer:
         self._ids: dict[str, list[str]] = {"ended": [], "unknown": [], "lost": []}
         self._schedules: list[str] = []
         self._sealed_tools: set[str] = set()
-        self._until = 0
+        self._until, self._effect_of = 0, cache(self._last_effect)
 
     async def restore_standing(self, after: int, *, was_emptied: bool) -> None:
         """The standing data that has changed after this version."""
@@ -79,6 +83,7 @@ class Restorer:
                 batch.append(recorded)
                 size += len(recorded.get("input", "")) + len(recorded.get("output", ""))
             await self._send(batch)
+            await self._ledger.restore(order=max(view["action"]["order"] for view in views))
 
     async def report(self, since: float | None, until: float) -> None:
         """Puts on record what was settled and what was not. Redis had its data up to `since`, if it had any."""
@@ -125,6 +130,8 @@ class Restorer:
                     recorded["output_lost"] = "part"
             if _is_needed(state):
                 recorded |= {"is_needed": True, "is_masked": bool(view.get("input", {"masked": True}).get("masked"))}
+                if "effect" not in state and (effect := self._effect_of(state["tool"])):
+                    recorded["effect"] = effect
                 if "input" in view:
                     recorded["input"] = codec.dumps(view["input"])
             recorded["joiners"] = {
@@ -137,6 +144,10 @@ class Restorer:
             inner = recorded_inner_calls(self._audit, state) if _is_needed(state) and "has_inner" in state else []
             prepared.append((recorded, [each for each in inner if "undone" not in each and _has_ended(each)]))
         return prepared
+
+    def _last_effect(self, tool: str) -> str | None:
+        latest = self._audit.newest(Filter(tool=tool, status="succeeded"), 1)
+        return latest[0]["action"].get("effect") if latest else None
 
     def _undone_by(self, undo: dict[str, Any]) -> list[dict[str, Any]]:
         writes = [view["action"] for view in self._audit.read([undo["undoes"]], brief=True)]

@@ -34,6 +34,7 @@ from ..tools.tool import Tool
 from .departure import Departure
 from .engine import Hooks
 from .events import EventPublisher
+from .halts import HaltWatch
 from .identity import worker_name
 from .keeper import Keeper
 from .late_tools import serve_when_listed
@@ -154,7 +155,8 @@ class Node:
         return {"slots": slots.count, "pool": self._pool, "queues": self._queues, **state}
 
     def after_upkeep(self, upkeep: Upkeep, abandoned: list[str]) -> None:
-        self.slots.after_upkeep(upkeep, abandoned)
+        self._halts.note(upkeep.is_halted)
+        self.slots.after_upkeep(upkeep, [] if upkeep.is_halted else abandoned)  # a halted ledger has not reaped them
 
     def _wait_to_join(self) -> None:
         """Waits out an outage, as a running worker does. An unsafe Redis or a wrong setting ends the worker."""
@@ -176,11 +178,14 @@ class Node:
         settings = self.member.settings
         self._ledger, self._admin = WorkLedger(store, self.member), AdminLedger(store)
         await check_redis(store, settings)
+        self._halts = HaltWatch(store, settings)
+        await self._halts.look_for_audit()
         await self._ledger.join()
+        await self._halts.compare()
         must_inform = await needs_info(store)
         self._events = EventPublisher(self._app, Feed(store, "events", self.member.name), self.hostname)
         self._keeper = Keeper(self._ledger, self, settings.lease_seconds)
-        chores: list[Coroutine[Any, Any, None]] = [self._keeper.run(), self._events.run()]
+        chores: list[Coroutine[Any, Any, None]] = [self._keeper.run(), self._events.run(), self._halts.run()]
         chores.append(stay_present(settings.address, self.member.name))
         if must_inform:
             chores.append(keep_informed(store))

@@ -1,4 +1,10 @@
+import shutil
+from contextlib import closing
+
 import pytest
+
+from executor_pool.audit.database import Database
+from executor_pool.audit.location import Location
 
 from .audited import Audited
 
@@ -9,8 +15,17 @@ def redis(redis_server):
         yield client
 
 
+@pytest.fixture(scope="package")
+def blank_audit(tmp_path_factory):
+    file = tmp_path_factory.mktemp("blank") / "audit.db"
+    with closing(Database(Location.resolve(f"sqlite:///{file}"))) as database:
+        database.migrate()
+    return file
+
+
 @pytest.fixture
-def rig(redis, tmp_path):
+def rig(redis, blank_audit, tmp_path):
+    shutil.copy(blank_audit, tmp_path)
     rig = Audited(redis, f"sqlite:///{tmp_path}/audit.db")
     yield rig
     rig.clear()

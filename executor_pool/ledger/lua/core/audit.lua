@@ -11,13 +11,12 @@
 local audit = {HALTED = 'BUSY the pool starts nothing until Redis has been compared with the audit'}
 do
   -- The operations that a halted ledger serves. None of them starts a call, takes a key or decides on an action.
-  audit.ALLOWED = {about = true, adopt_runs = true, audit = true, budget = true,
-    catalog = true, lapse = true, migrate = true, note = true,
-    publish = true, read = true, recall = true, renew = true, restore = true, set_policy = true, sift = true, status = true,
-    upkeep = true, vitals = true, server_info = true, forget_replicas = true}
+  audit.ALLOWED = {about = true, adopt_runs = true, audit = true, budget = true, catalog = true, forget_replicas = true,
+    lapse = true, migrate = true, note = true, publish = true, read = true, recall = true, renew = true, restore = true,
+    secret_keys = true, server_info = true, set_policy = true, sift = true, status = true, upkeep = true, vitals = true}
 
   local COMPARISON, COMPARISON_LEASE, WAIT_FOR_COMPARISON = prefix .. 'comparison', 10 * SECOND, 5 * SECOND
-  local process, last_audit, last_mark
+  local process, last_audit, last_change
 
   -- Where scripts may not ask Redis, each loading of this library counts as a new process.
   function audit.process()
@@ -74,11 +73,13 @@ do
     if lead and lead < request.lease_ms and now - since >= WAIT_FOR_COMPARISON then audit.resume(true) end
   end
 
+  local function latest_change() return math.max((meta.journal_mark or 0) + 0, (meta.noted or 0) + 0) end
+
   -- The library outlives a FLUSHALL, and the loading of old keys.
   on_begin(function()
-    if last_audit and not (meta.recorded and (meta.journal_mark or 0) + 0 >= last_mark) then audit.halt(last_audit) end
+    if last_audit and not (meta.recorded and latest_change() >= last_change) then audit.halt(last_audit) end
   end)
   on_reply(function()
-    last_audit, last_mark = meta.recorded and meta.runs_in == process and setting('audit'), (meta.journal_mark or 0) + 0
+    last_audit, last_change = meta.recorded and meta.runs_in == process and setting('audit'), latest_change()
   end)
 end

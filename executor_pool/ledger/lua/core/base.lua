@@ -117,10 +117,10 @@ do
 
   function begin(text)
     local got = call('HMGET', META, 'format', 'version', 'clock', 'skew', 'upkeep_at', 'order', 'open',
-      'journal_offset', 'journal_mark', 'crowded_till', 'express', 'recorded', 'runs_in')
+      'journal_offset', 'journal_mark', 'crowded_till', 'express', 'recorded', 'runs_in', 'noted')
     meta = setmetatable({format = got[1], version = got[2], clock = got[3], skew = got[4], upkeep_at = got[5],
       order = got[6], open = got[7], journal_offset = got[8], journal_mark = got[9], crowded_till = got[10],
-      express = got[11], recorded = got[12], runs_in = got[13]}, RARE)
+      express = got[11], recorded = got[12], runs_in = got[13], noted = got[14]}, RARE)
     request, changes, generations.call = cjson.decode(text), nil, generations.call + 1
     read_clock()
     if meta.version ~= cached_version or math.abs(micros - cached_at) > 1000000 then

@@ -16,6 +16,7 @@ do
   --   write(name, value, left, is_outdated)  puts a value back, which has `left` ms to live if it expires. Without
   --                                          a value, it deletes the field of a hash.
   --   merges                                 `write` also gets a value that the ledger has changed since
+  --   part(text)                             what is to be saved of a string, if not all of it
   --   read()                                 for a kind that has one value, whose name is empty
   function mirror.define(name, kind) kinds[name], names[#names + 1] = kind, name end
 
@@ -29,7 +30,9 @@ do
     if kinds[kind].read then return kinds[kind].read() end
     if kinds[kind].is_hash then return call('HGET', prefix .. kind, name) end
     local key = prefix .. kind .. ':' .. name
-    return call('GET', key), call('PTTL', key)
+    local text = call('GET', key)
+    if text and kinds[kind].part then return kinds[kind].part(text) end
+    return text, call('PTTL', key)
   end
 
   function mirror.note_all() set_meta('mirror_walk', names[1] .. ' 0') end

@@ -139,7 +139,7 @@ do
     end
     local error = may_have_run(action) and LOST_WHILE_RUNNING or LOST
     action.status = nil  -- it is not counted as open here
-    action.effect = action.effect or (catalog.rules(action.tool) or NONE).effect or 'write'
+    action.effect = action.effect or (catalog.rules(action.tool) or NONE).effect or given.effect or 'write'
     -- The audit is always a little behind, so a call that was free to start may have.
     if action.effect ~= 'read' and not later.is_early(action) then return end_in_doubt(action, error, given.is_masked) end
     action.caller_key = nil  -- so that its caller can send it again

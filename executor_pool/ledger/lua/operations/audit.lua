@@ -50,8 +50,10 @@ function commands.finish()
   return true
 end
 
+-- A recorder asks before it writes anything. It then waits for the replicas, so a failover takes back nothing on record.
 function commands.unsaved()
   if not is_recorder then return nil end
+  server.replicate()
   local items, has_more = mirror.unsaved()
   return '{"items":' .. array(items) .. member('has_more', tostring(has_more)) .. '}'
 end

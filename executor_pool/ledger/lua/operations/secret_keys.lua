@@ -4,6 +4,7 @@
 --   with, if it `replaces` or there is none. Each of `resealed` is the same credential under another key.
 -- Reply: {counts = how many credentials each key has encrypted, by the key's id}.
 
+if request.resealed and audit.is_halted() then return redis.error_reply(audit.HALTED) end
 if request.public_key and (request.replaces or not meta.public_key) then set_meta('public_key', request.public_key) end
 for _, each in ipairs(not audit.is_halted() and request.resealed or NONE) do  -- a halted ledger's may be out of date
   local record = credentials.get(each.id)

@@ -1,3 +1,4 @@
+--@include mirror
 --@include refs
 -- Runs: their rules and what they have spent, which are kept until the run is erased.
 --   run:<ref>                    its record
@@ -276,7 +277,44 @@ do
     runs.index('SREM', run)
     call('UNLINK', prefix .. 'run:' .. run.ref, prefix .. 'run-children:' .. run.ref)
     loaded[run.ref], changed[run.ref] = false, nil
+    mirror.note('run', run.ref)
   end
+
+  -- The archive gets a run only once it is quiet. What restricts it is also saved at once, and adds to the archive's copy.
+  local RESTRICTIONS = {'read_only', 'allow', 'budget', 'cancelled', 'parent', 'untrusted', 'tally', 'sums', 'unseen'}
+
+  local function restrictions_of(run)
+    local found
+    for _, name in ipairs(RESTRICTIONS) do
+      if run[name] then
+        found = found or {opened_at = run.opened_at, active_at = run.active_at, spent = run.spent}
+        found[name] = run[name]
+      end
+    end
+    return found
+  end
+
+  local function restrict(ref, json)
+    local saved, run = decode(json), runs.get(ref)
+    if not run then
+      saved.ref, saved.planner, saved.id, saved.tenant = ref, refs.parts(ref)
+      return runs.recover(saved)
+    end
+    narrow_like(run, saved)
+    run.cancelled, run.untrusted = run.cancelled or saved.cancelled, run.untrusted or saved.untrusted
+    for _, kind in ipairs({'calls', 'cost', 'ms'}) do run.spent[kind] = math.max(run.spent[kind], saved.spent[kind]) end
+    if run.opened_at <= saved.active_at then
+      run.tally, run.sums, run.unseen = saved.tally, saved.sums, saved.unseen or run.unseen
+    elseif saved.tally or saved.unseen then
+      run.unseen = {reads = true, writes = true}
+    end
+    runs.save(run)
+  end
+
+  mirror.define('run', {merges = true, write = restrict, part = function(text)
+    local found = restrictions_of(decode(text) or NONE)
+    return found and encode(found)
+  end})
 
   -- A run that rests may do so for ever, so its record leaves out what its key says.
   local function stored(run)
@@ -290,6 +328,7 @@ do
     for ref, run in pairs(changed) do
       call('SET', prefix .. 'run:' .. ref, encode(stored(run)))
       runs.set_timer(run)
+      if meta.recorded and restrictions_of(run) then mirror.note('run', ref) end
     end
   end)
 end
