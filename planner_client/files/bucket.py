@@ -44,7 +44,7 @@ class Bucket:
         client: Any = {"allow_http": True, "timeout": timedelta(minutes=30)}
         client["read_timeout"] = timedelta(seconds=_LONGEST_WAIT)
         # Files are deleted one at a time, and not every server that speaks S3 takes the request for many.
-        options = login_for(url) | ({"disable_bulk_delete": True} if url.startswith("s3:") else {})
+        options: Any = login_for(url) | ({"disable_bulk_delete": True} if url.startswith("s3:") else {})
         try:
             place = f"{url.rstrip('/')}/{namespace}"
             self._bucket = from_url(place, client_options=client, retry_config={"max_retries": 2}, **options)

@@ -19,8 +19,8 @@ def login_for(url: str) -> dict[str, Any]:
 
 def _of_aws_profile(profile: str) -> dict[str, Any]:
     try:
-        from botocore.exceptions import BotoCoreError
-        from botocore.session import Session
+        from botocore.exceptions import BotoCoreError  # type: ignore[import-untyped]
+        from botocore.session import Session  # type: ignore[import-untyped]
         from obstore.auth.boto3 import Boto3CredentialProvider
     except ImportError:
         raise ConfigError("AWS_PROFILE needs boto3. Run pip install boto3, or set AWS_ACCESS_KEY_ID instead.") from None

@@ -57,7 +57,8 @@ def test_every_process_of_the_pool_has_the_file_store(services):
 
 def test_stop_periods_cover_the_grace_and_a_write(services, pods):
     needed = max(flag(services["worker"]["command"], "--grace"), Options.model_fields["timeout"].default) + 10
-    assert int(services["worker"]["stop_grace_period"].removesuffix("s")) >= needed
+    minutes, seconds = re.fullmatch(r"(\d+)m(\d+)s", services["worker"]["stop_grace_period"]).groups()
+    assert 60 * int(minutes) + int(seconds) >= needed
     assert pods["worker"]["terminationGracePeriodSeconds"] >= needed
 
 

@@ -11,9 +11,10 @@ __all__ = ["registry"]
 _write = Bucket.write
 
 
-async def _write_and_die(*arguments):
-    await _write(*arguments)
-    os._exit(1)
+async def _write_and_die(bucket, name, file):
+    await _write(bucket, name, file)
+    if not name.startswith("trial-"):  # which a worker writes as it starts
+        os._exit(1)
 
 
 Bucket.write = _write_and_die
