@@ -6,6 +6,7 @@ from ._email import send_email
 from ._files import list_files, read_file, read_pdf, write_file
 from ._http import http_get, http_send
 from ._mcp import mount_mcp, mount_mcp_file
+from ._openapi.mount import mount_openapi
 from ._sql import sql_execute, sql_query
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "list_files",
     "mount_mcp",
     "mount_mcp_file",
+    "mount_openapi",
     "read_file",
     "read_pdf",
     "run_code",

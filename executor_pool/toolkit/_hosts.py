@@ -101,9 +101,7 @@ class Hosts:
         fixed: Any = self._credentials.get(host, {})
 
         async def bearer(ctx: Context) -> _Headers:
-            if not ctx.credential.isascii():
-                raise CredentialRefused("The credential is not ASCII text, so no header can hold it.")
-            return {**fixed, "Authorization": f"Bearer {ctx.credential}"}
+            return {**fixed, "Authorization": f"Bearer {for_a_header(ctx.credential)}"}
 
         self._credentials[host] = bearer
 
@@ -146,6 +144,12 @@ class Hosts:
         except Exception as error:  # say, for a tenant that has none: nothing was sent, and others are not concerned
             _log.warning("The credentials function of %s failed.", ctx.tool, exc_info=True)
             raise RetryLater(f"The tool could not get its credentials: {type(error).__name__}.", alone=True) from None
+
+
+def for_a_header(credential: str) -> str:
+    if not credential.isascii():
+        raise CredentialRefused("The credential is not ASCII text, so no header can hold it.")
+    return credential
 
 
 def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:

@@ -25,7 +25,7 @@ from ._secrets import PAST_THE_CUT, GivenSecrets
 _Scalar = str | int | float | bool
 _Fields = dict[str, _Scalar | list[_Scalar]]
 
-_MAX_FILE_BYTES = 100_000_000
+MAX_FILE_BYTES = 100_000_000
 _MOST_REDIRECTS = 5
 _SHOWN_HEADERS = ("content-type", "etag", "last-modified", "link", "location")
 _NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
@@ -40,11 +40,12 @@ def http_get(
     credentials: Credentials | None = None,
     headers: Mapping[str, str] | None = None,
     max_bytes: int = MAX_BYTES,
-    max_file_bytes: int = _MAX_FILE_BYTES,
+    max_file_bytes: int = MAX_FILE_BYTES,
     **options: Unpack[ToolOptions],
 ) -> None:
     """Adds a `read` tool that sends GET requests to `hosts`."""
-    sender = _Sender(Hosts(hosts, credentials, headers, options.get("account")), max_bytes, max_file_bytes, options)
+    reachable, session = Hosts(hosts, credentials, headers, options.get("account")), Session()
+    sender = Sender(session, reachable, max_bytes, max_file_bytes, options)
 
     async def get(ctx: Context, url: str, params: _Fields | None = None, as_file: bool = False) -> dict[str, Any]:
         """
@@ -53,11 +54,11 @@ def http_get(
             params: Added to the URL's query.
             as_file: Give the whole body as a file, also if it is text.
         """
-        return await sender.send(ctx, "GET", url, params, as_file=as_file)
+        return await sender.send(ctx, "GET", url, str(httpx.QueryParams(params)), as_file=as_file)
 
     about = f"Fetch a URL with GET. It reaches only {sender.hosts.shown}."
     register(registry, get, options, {"name": "http_get", "description": about, "effect": "read", **sender.defaults})
-    registry._resources.append(sender.open)
+    registry._resources.append(session.open)
 
 
 def http_send(
@@ -67,11 +68,12 @@ def http_send(
     credentials: Credentials | None = None,
     headers: Mapping[str, str] | None = None,
     max_bytes: int = MAX_BYTES,
-    max_file_bytes: int = _MAX_FILE_BYTES,
+    max_file_bytes: int = MAX_FILE_BYTES,
     **options: Unpack[ToolOptions],
 ) -> None:
     """Adds a `write` tool that sends POST, PUT, PATCH and DELETE requests to `hosts`."""
-    sender = _Sender(Hosts(hosts, credentials, headers, options.get("account")), max_bytes, max_file_bytes, options)
+    reachable, session = Hosts(hosts, credentials, headers, options.get("account")), Session()
+    sender = Sender(session, reachable, max_bytes, max_file_bytes, options)
 
     async def send(
         ctx: Context,
@@ -95,11 +97,11 @@ def http_send(
         body = codec.present(json=json, data=form, content=file or text)
         if len(body) > 1 or (file and text is not None):
             raise ToolError("Give only one of json, form, text and file.", code="invalid_arguments")
-        return await sender.send(ctx, method, url, params, **body)
+        return await sender.send(ctx, method, url, str(httpx.QueryParams(params)), **body)
 
     about = f"Send a POST, PUT, PATCH or DELETE request. It reaches only {sender.hosts.shown}."
     register(registry, send, options, {"name": "http_send", "description": about, "effect": "write", **sender.defaults})
-    registry._resources.append(sender.open)
+    registry._resources.append(session.open)
 
 
 def push_back(status: int, headers: Mapping[str, str]) -> RetryLater | None:
@@ -114,19 +116,10 @@ def push_back(status: int, headers: Mapping[str, str]) -> RetryLater | None:
     return later
 
 
-class _Sender:
-    _client: httpx.AsyncClient
+class Session:
+    """The connections that some tools share in one worker process."""
 
-    def __init__(self, hosts: Hosts, max_bytes: int, max_file_bytes: int, options: ToolOptions) -> None:
-        check_positive(max_bytes=max_bytes, max_file_bytes=max_file_bytes)
-        self._max_file_bytes = max_file_bytes
-        self.hosts, self._max_bytes = hosts, max_bytes
-        self._is_repeatable = options.get("effect") == "idempotent"
-        # Hosts that share no limit may be strangers, and one of them must not hold up calls of the others.
-        # The same goes for users' accounts, each of which has its own quota.
-        are_apart = hosts.are_several or options.get("account") is not None
-        self._waits_alone = are_apart and not (options.get("rate") or options.get("limits"))
-        self.defaults: ToolOptions = {"timeout": 60, "breaker": None} if hosts.are_several else {"timeout": 60}
+    client: httpx.AsyncClient
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
@@ -135,13 +128,31 @@ class _Sender:
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # or one planner's session would be another's
             timeout=httpx.Timeout(None, connect=10),  # the tool's own timeout bounds the rest
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=32),  # and its slots bound these
-        ) as self._client:
+        ) as self.client:
             yield
 
+
+class Sender:
+    """Sends one tool's requests, and says what each answer means for the call."""
+
+    def __init__(
+        self, session: Session, hosts: Hosts, max_bytes: int, max_file_bytes: int, options: ToolOptions
+    ) -> None:
+        check_positive(max_bytes=max_bytes, max_file_bytes=max_file_bytes)
+        self._session, self._max_file_bytes = session, max_file_bytes
+        self.hosts, self._max_bytes = hosts, max_bytes
+        self._is_repeatable = options.get("effect") == "idempotent"
+        # Hosts that share no limit may be strangers, and one of them must not hold up calls of the others.
+        # The same goes for users' accounts, each of which has its own quota.
+        are_apart = hosts.are_several or options.get("account") is not None
+        self._waits_alone = are_apart and not (options.get("rate") or options.get("limits"))
+        self.defaults: ToolOptions = {"timeout": 60, "breaker": None} if hosts.are_several else {"timeout": 60}
+
     async def send(
-        self, ctx: Context, method: str, text: str, params: _Fields | None, *, as_file: bool = False, **body: Any
+        self, ctx: Context, method: str, text: str, query: str, *, as_file: bool = False, **body: Any
     ) -> dict[str, Any]:
-        url = self.hosts.admit(text, query=str(httpx.QueryParams(params)))
+        """`query` is added to the URL's own. `body` is as `with_files` takes it."""
+        url = self.hosts.admit(text, query=query)
         try:
             return await self._follow(ctx, method, url, body, as_file)
         except asyncio.CancelledError:
@@ -183,15 +194,18 @@ class _Sender:
     async def _ask(
         self, ctx: Context, method: str, url: httpx.URL, credentials: dict[str, str], body: dict[str, Any]
     ) -> httpx.Response:
-        request = self._client.build_request(method, url, **with_files(body))
+        request = self._session.client.build_request(method, url, **with_files(body))
+        cookies = request.headers.get("cookie")
         if isinstance(body.get("content"), str):
             request.headers["Content-Type"] = "text/plain; charset=utf-8"
         if method != "GET":
             request.headers["Idempotency-Key"] = ctx.idempotency_key
         request.headers.update(self.hosts.headers)
         request.headers.update(credentials)
+        if cookies and cookies != request.headers["cookie"]:
+            request.headers["Cookie"] += f"; {cookies}"
         try:
-            return await self._client.send(request, stream=True)
+            return await self._session.client.send(request, stream=True)
         except _NEVER_LEFT as error:
             said = f"Could not connect to {url.host}: {str(error) or type(error).__name__}"
             raise RetryLater(said, alone=self.hosts.are_several) from None

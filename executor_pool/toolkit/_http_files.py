@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import AsyncIterator
 from email.message import Message
 from email.utils import collapse_rfc2231_value
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
@@ -14,16 +14,33 @@ from planner_client.core.files import PIECE, UNTYPED, File, given_type, guess_ty
 from ..tools.signals import ToolError
 
 
+class Part(NamedTuple):
+    """One field of a multipart form."""
+
+    name: str
+    value: File | str
+    media_type: str | None = None
+
+
 def with_files(body: dict[str, Any]) -> dict[str, Any]:
-    """httpx's arguments for a body that may hold files. They serve for one request."""
-    if isinstance(file := body.get("content"), File):
-        return {
-            "content": _pieces(file),
-            "headers": {"Content-Type": file.media_type, "Content-Length": str(file.size)},
-        }
-    form = body.get("data", {})
-    files = {name: (one.name, one.open(), one.media_type) for name, one in form.items() if isinstance(one, File)}
-    return {"data": {name: one for name, one in form.items() if name not in files}, "files": files} if files else body
+    """httpx's arguments for a body that may hold files. They serve for one request.
+
+    Beside httpx's own, `body` may have a file as `content` or in `data`, a `media_type`, or a form's `parts`.
+    """
+    given = {**body, "headers": dict(body.get("headers", {}))}
+    media_type, parts = given.pop("media_type", None), list(given.pop("parts", ()))
+    if isinstance(file := given.get("content"), File):
+        given["content"], given["headers"]["Content-Length"] = _pieces(file), str(file.size)
+        media_type = media_type or file.media_type
+    if media_type:
+        given["headers"]["Content-Type"] = media_type
+    if files := [Part(name, one) for name, one in given.get("data", {}).items() if isinstance(one, File)]:
+        given["data"] = {name: one for name, one in given["data"].items() if not isinstance(one, File)}
+    given["files"] = [
+        (name, (one.name, one.open(), one.media_type) if isinstance(one, File) else (None, one.encode(), kind))
+        for name, one, kind in (*parts, *files)
+    ]
+    return given
 
 
 async def download(reply: httpx.Response, start: bytes, rest: AsyncIterator[bytes], name: str, most: int) -> File:

@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -18,7 +16,6 @@ from planner_client.judging.catalog import Effect
 
 from ..tools.account import Account
 from ..tools.context import Context
-from ..tools.limits import Limit
 from ..tools.options import ToolOptions
 from ..tools.registry import Registry
 from ..tools.signals import OutcomeUnknown, ToolError
@@ -26,6 +23,7 @@ from ._common import MAX_BYTES, check_positive, listed, register, require
 from ._mcp_config import Endpoint, read_servers
 from ._mcp_filters import ToolFilter
 from ._mcp_results import error_text, output
+from ._mounts import LONGEST_DESCRIPTION, LONGEST_NAME, as_name, check_options, for_each_tool, overridden, tool_names
 from ._sandbox import Paths, sandbox_if
 from ._secrets import secrets_among
 
@@ -36,9 +34,6 @@ if TYPE_CHECKING:
     from ._mcp_listing import Listing
 
 _log = logging.getLogger(__name__)
-
-_LONGEST_NAME = 128
-_LONGEST_DESCRIPTION = 20_000
 
 
 class MountOptions(ToolOptions, total=False):
@@ -91,14 +86,9 @@ def _mount(registry: Registry, servers: dict[str, Endpoint], options: MountOptio
     from ._mcp_link import Link, LoginNeeded, ServerDown
     from ._mcp_listing import Listing
 
-    for option in options.keys() - MountOptions.__annotations__.keys():
-        raise ConfigError(f"There is no option {option!r}.{did_you_mean(option, MountOptions.__annotations__)}")
-    if options.keys() & {"name", "description"}:
-        raise ConfigError("name and description belong to one tool. Give them in overrides=.")
+    check_options(options, MountOptions.__annotations__)
     if options.get("account") and servers:
         options = {**options, "account": _account_for(servers, options["account"])}
-    if any("account" in own for own in options.get("overrides", {}).values()):
-        raise ConfigError("An account is for a whole server, and not for overrides=.")
     start_timeout = options.get("start_timeout", 60)
     check_positive(start_timeout=start_timeout, max_bytes=options.get("max_bytes", MAX_BYTES))
     if options.get("sandbox") and servers and not any(endpoint.command for endpoint in servers.values()):
@@ -184,24 +174,22 @@ def _add_all(registry: Registry, link: "Link", listing: "Listing", allowed: Tool
             hint = did_you_mean(name, known) or f" It has: {', '.join(known)}."
             raise ConfigError(f"It has no tool {name!r}.{hint}")
     prefix = options.get("prefix", f"{link.name}_")
-    names = _names(prefix, [name for name in chosen if "name" not in overrides.get(name, {})])
-    common = _for_each_tool(link, options)
+    names = tool_names(prefix, [name for name in chosen if "name" not in overrides.get(name, {})])
+    common = for_each_tool(f"mcp.{link.name}", options)
     for name in chosen:
         fault = listing.faults.get(name)
         if not fault and names.get(name) in registry._limits:  # which has an entry for each tool too
             fault = f"The name {names[name]} is taken. Give it another in overrides=."
         if fault:
-            shown = link.secrets.mask(f"its tool {codec.clean(name, _LONGEST_NAME)!r} is left out. {fault}")
+            shown = link.secrets.mask(f"its tool {codec.clean(name, LONGEST_NAME)!r} is left out. {fault}")
             _log.warning("MCP server %s: %s", link.name, shown)
             continue
         tool, own = listing.tools[name], overrides.get(name, {})
         given: Any = {
             "name": names.get(name),
-            "description": codec.clean(tool.description or tool.title or "", _LONGEST_DESCRIPTION),
+            "description": codec.clean(tool.description or tool.title or "", LONGEST_DESCRIPTION),
             "effect": _hinted_effect(tool) if options.get("trust_hints") else "write",
-            **common,
-            **own,
-            "limits": [*common["limits"], *_many(own.get("limits", ()))],
+            **overridden(common, own),
         }
         register(registry, _handler(link, name, given, options), given, {}, tool.input_schema)
 
@@ -215,8 +203,8 @@ def _add_users_own(registry: Registry, link: "Link", allowed: ToolFilter, option
             "It lists its tools only to somebody who is logged in. To choose among them or set their options, "
             "give a token of your own in headers=."
         )
-    prefix, common = options.get("prefix", f"{link.name}_"), _for_each_tool(link, options)
-    lister, caller = _name(f"{prefix}list_tools"), _name(f"{prefix}call_tool")
+    prefix, common = options.get("prefix", f"{link.name}_"), for_each_tool(f"mcp.{link.name}", options)
+    lister, caller = as_name(f"{prefix}list_tools"), as_name(f"{prefix}call_tool")
     given: Any = {"effect": "write", **common, "name": caller}
 
     async def list_tools(ctx: Context) -> list[dict[str, Any]]:
@@ -234,32 +222,6 @@ def _add_users_own(registry: Registry, link: "Link", allowed: ToolFilter, option
     about = f"List the tools of the user's {link.name} account, with the schemas of their arguments."
     register(registry, list_tools, kept, {"name": lister, "description": about, "effect": "read"})
     register(registry, call_tool, given, {"description": f"Call one of the tools that {lister} gives."})
-
-
-def _for_each_tool(link: "Link", options: MountOptions) -> Any:
-    """The options that all of a server's tools have, with one limit that counts them together."""
-    common: Any = {name: value for name, value in options.items() if name in ToolOptions.__annotations__}
-    together = {name: common.pop(name) for name in ("rate", "concurrency", "pace") if name in common}
-    shared = [Limit(_name(f"mcp.{link.name}"), **together)] if together else []
-    return {**common, "limits": [*_many(common.get("limits", ())), *shared]}
-
-
-def _many(limits: Limit | Sequence[Limit]) -> Sequence[Limit]:
-    return [limits] if isinstance(limits, Limit) else limits
-
-
-def _names(prefix: str, tools: list[str]) -> dict[str, str]:
-    """No name depends on the order of the list, or two workers could mean different tools by it."""
-    names = {tool: _name(prefix + tool) for tool in tools}
-    uses = Counter(names.values())
-    for tool, name in names.items():
-        if len(name) > _LONGEST_NAME or (uses[name] > 1 and _name(tool) != tool):
-            names[tool] = f"{name[: _LONGEST_NAME - 9]}_{codec.digest(tool)[:8]}"
-    return names
-
-
-def _name(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_.-]", "_", text)
 
 
 def _hinted_effect(tool: "Tool") -> Effect:

@@ -10,13 +10,11 @@ from mcp_types.methods import validate_server_result
 from pydantic import ValidationError
 
 from planner_client.core import codec
-from planner_client.core.errors import ConfigError
 from planner_client.core.masking import Secrets
 
-from ..tools.tool import Tool
+from ._mounts import schema_fault
 
 _MOST_TOOLS = 2000
-_MAX_SCHEMA_BYTES = 256 << 10
 _USED = ("name", "title", "description", "inputSchema", "annotations", "execution")
 
 
@@ -104,13 +102,4 @@ def _fault(tool: dict[str, Any], page: dict[str, Any], version: str) -> str | No
         return "It has no name."
     if isinstance(execution := tool.get("execution"), dict) and execution.get("taskSupport") == "required":
         return "It must be called as an MCP task, which the pool does not do."
-    try:
-        codec.encode(tool["inputSchema"], most=_MAX_SCHEMA_BYTES)
-        Tool(print, {"name": "trial"}, tool["inputSchema"])
-    except codec.NotJSON as error:
-        return f"Its inputSchema {error}."
-    except ConfigError as error:
-        return codec.clean(str(error), 500)
-    except Exception as error:  # whatever a stranger's schema does to the code that reads it
-        return f"Its inputSchema cannot be read: {type(error).__name__}."
-    return None
+    return schema_fault(tool["inputSchema"], "inputSchema")

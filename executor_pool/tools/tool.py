@@ -73,7 +73,7 @@ class Tool:
         self._check_references()
         if (approval := self.spec.parsed.approval) and approval.reads_past:
             self.spec = replace(self.spec, reads_past=True)
-        self.takes_files = bool(self._signature and self._signature.takes_files)
+        self.takes_files: bool = getattr(self._signature or function, "takes_files", False)
         if self._signature and not hidden:
             interpreted, by_worker = sorted(self._signature.interpreted), self._needs_worker(self._signature)
             self.spec = replace(self.spec, interpreted=interpreted or None, by_worker=by_worker or None)

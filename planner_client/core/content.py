@@ -26,7 +26,11 @@ def is_text(content_type: str | None, start: bytes) -> bool:
         return False
     if start.startswith(_MARKS) or "utf-16" in (content_type or "").lower():
         return True
-    return b"\0" not in start and (kind is None or bool(_TEXT_TYPE.search(kind)) or is_utf8(start, whole=False))
+    return b"\0" not in start and (kind is None or is_text_type(kind) or is_utf8(start, whole=False))
+
+
+def is_text_type(media_type: str | None) -> bool:
+    return bool(_TEXT_TYPE.search(media_type or ""))
 
 
 def is_utf8(data: bytes, *, whole: bool = True) -> bool:

@@ -1,4 +1,5 @@
 import re
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from executor_pool.testing import LocalPool
 
 from ..support.docs import examples
 from ..support.processes import ROOT
+from .openapi.cases import SHOP
 from .servers import Site
 from .test_email import Mailbox
 
@@ -29,19 +31,22 @@ def test_the_examples_on_the_page_run(tmp_path, monkeypatch, request):
     mail = Controller(Mailbox(), hostname="127.0.0.1", port=free_port())
     mail.start()
     request.addfinalizer(mail.stop)
-    tools, calls = examples("docs/toolkit.md")
+    tools, calls, mount = examples("docs/toolkit.md")
     with Site() as site:
         monkeypatch.setenv("ORDERS_API", site.url)
         monkeypatch.setenv("ORDERS_TOKEN", "orders-token")
         monkeypatch.setenv("SMTP_URL", f"smtp+plain://127.0.0.1:{mail.port}")
-        exec(tools, scope := {})
+        shutil.copy(SHOP, tmp_path)
+        exec(tools + mount, scope := {})
         with LocalPool(scope["registry"]) as pool:
             exec(calls, {"client": pool.sync_client()})
             assert pool.call("http_get", {"url": site.url}).ok
+            assert pool.call("changeOrder", {"order_id": "A1", "body": {"note": "Gift"}}).ok
+            assert pool.submit("refund", {"body": {"amount": 101}}).state().status == "awaiting_approval"
             assert (
                 pool.call("run_command", {"program": "wc", "args": ["-w", "may.md"]}).output["stdout"].split()[0] == "2"
             )
-    assert site.seen[0].headers["Authorization"] == "Bearer orders-token"
+    assert [each.headers["Authorization"] for each in site.seen] == ["Bearer orders-token"] * 2
     [(_, message)] = mail.handler.got
     assert [part.get_payload(decode=True) for part in message.iter_attachments()] == [b"Sold: kettle\n"]
 

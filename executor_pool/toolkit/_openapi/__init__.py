@@ -1,0 +1,1 @@
+"""A REST API's operations as tools, from its OpenAPI description."""

@@ -1,0 +1,57 @@
+"""Has Prism, an independent validator, judge the requests of mounted operations: make prism"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from executor_pool import Registry, toolkit
+from executor_pool.local.servers import free_port
+from executor_pool.testing import LocalPool
+from executor_pool.toolkit._openapi.document import Document
+
+from .cases import CLAIM, SHOP, SHOP_CALLS, STYLES, VALUES, with_all_styles
+
+CALLS = {
+    **{tool: {"v": VALUES[kind]} for tool, (_, _, _, kind, _) in STYLES.items()},
+    **{tool: arguments for tool, (arguments, *_) in SHOP_CALLS.items()},
+    "claim": {"body": CLAIM},
+}
+
+
+def judged(description, folder):
+    """Each call's result; and that of a request which breaks the description, to show that Prism looks."""
+    (path := folder / "api.json").write_text(json.dumps(description))
+    port, log, registry = free_port(), folder / "prism.log", Registry()
+    toolkit.mount_openapi(registry, path, base_url=(url := f"http://127.0.0.1:{port}"), max_attempts=1, breaker=None)
+    toolkit.http_get(registry, url)
+    command = ["prism", "mock", "--errors", "--no-multiprocess", "--host", "127.0.0.1", "--port", str(port), path]
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as prism:
+        try:
+            while "is listening" not in log.read_text():
+                if prism.poll() is not None:
+                    sys.exit(log.read_text())
+                time.sleep(0.1)
+            with LocalPool(registry) as pool:
+                results = {tool: pool.call(tool, arguments) for tool, arguments in CALLS.items()}
+                return results, pool.call("http_get", {"url": f"{url}/query_form_list?v=x"})
+        finally:
+            prism.terminate()
+
+
+def main():
+    description = dict(Document(SHOP).root, servers=[])
+    description["paths"] |= with_all_styles()["paths"]
+    with tempfile.TemporaryDirectory() as folder:
+        results, wrong = judged(description, Path(folder))
+    refused = {tool: result.error.message for tool, result in results.items() if result.error}
+    for tool, message in refused.items():
+        print(f"{tool}: {message}")
+    print(f"Prism took {len(results) - len(refused)} of {len(results)} requests. A wrong one ended {wrong.status}.")
+    sys.exit(bool(refused or wrong.ok))
+
+
+if __name__ == "__main__":
+    main()
