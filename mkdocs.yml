@@ -40,6 +40,7 @@ nav:
   - Concepts:
       - concepts.md
       - guarantees.md
+      - retention.md
       - state-machine.md
       - performance.md
       - architecture.md
