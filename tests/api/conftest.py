@@ -11,7 +11,7 @@ def shared(redis_server, tmp_path_factory):
     with Pool(redis_server.url, tmp_path_factory.mktemp("api")) as pool:
         (pool.folder / "policy.toml").write_text(POLICY)
         worker = pool.worker("tests.api.tools", policy=pool.folder / "policy.toml", wait=False)
-        pool.server, pool.api = serve(pool, "--mcp")
+        pool.server, pool.api = serve(pool, "--mcp", database_url=f"sqlite:///{pool.folder}/audit.db")
         worker.wait_for_log(" ready.")
         yield pool
 

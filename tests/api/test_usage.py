@@ -28,9 +28,10 @@ async def test_only_an_operator_changes_a_budget_and_a_planner_sees_why_it_is_re
 
 @pytest.fixture
 def audit(shared):
-    database = Database(Location.resolve(f"sqlite:///{shared.folder}/executor-pool.db"))
+    database = Database(Location.resolve(f"sqlite:///{shared.folder}/audit.db"))
     yield database
     database.close()
+    database.location.file.unlink()  # the other tests have no audit
 
 
 async def test_a_token_sees_the_usage_of_its_planner_and_its_tenants(shared, as_, audit):
