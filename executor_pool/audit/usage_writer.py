@@ -11,6 +11,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from planner_client.core.codec import digest, dumps, loads
 
+from .bulk import insert_all
 from .tables import ACTIONS, CURSORS, EVENTS, USAGE, USAGE_DAYS, label
 
 Row = dict[str, Any]
@@ -149,4 +150,4 @@ class UsageWriter:
         if rows:
             insert = sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
             added = {name: table.c[name] + insert.excluded[name] for name in AMOUNTS}
-            connection.execute(insert.on_conflict_do_update(table.primary_key, set_=added), rows)
+            insert_all(connection, insert.on_conflict_do_update(table.primary_key, set_=added), rows)

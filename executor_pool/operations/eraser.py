@@ -104,9 +104,16 @@ class Eraser:
             await note_command(self._ledger.store, "erase", f"{len(self._report.actions)} actions", self._signature)
             if has_audit:
                 await self._trail.catch_up()
+                await self._erase_from_usage()
                 await self._trail.shred()
             self._report.left.update(await rewrite_files(self._ledger.store))
         return replace(self._report, audit=self._trail.location.shown if has_audit else None)
+
+    async def _erase_from_usage(self) -> None:
+        """The figures stay, since they are the tenant's bill. Only users' names go."""
+        if not ((which := self._which).subject or which.run_id):
+            tenant = "" if self._without_tenant else which.tenant
+            await self._trail.forget_users(tenant=tenant, user=which.user, planner=which.planner)
 
     async def _catch_up(self) -> bool:
         """An audit that is down stops the erasure, which could not find what only the audit holds."""
@@ -134,6 +141,9 @@ class Eraser:
         elif has_audit:
             for view in await self._trail.ask(methodcaller("briefly", self._which)):
                 tenants |= self._owners(view["action"], runs_of(view["action"]))
+            if not self._which.subject and not self._which.run_id:  # it outlasts the calls
+                used = await self._trail.ask(lambda audit: audit.usage.sums(["tenant"], self._which))
+                tenants |= {each.tenant for each in used}
         only_tenant(tenants, name)
 
     def _owners(self, state: State, runs: list[str]) -> set[str | None]:

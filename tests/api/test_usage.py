@@ -13,16 +13,16 @@ async def test_only_an_operator_changes_a_budget_and_a_planner_sees_why_it_is_re
         await as_(name).put("/v1/budget", 403, calls=0, **own)
         await as_(name).send("DELETE", "/v1/budget", 403, params=own)
     await as_("acme").get("/v1/budget", 403, **own)
-    await as_("accounts").call("echo", {}, 403)
+    await as_("accounts").call("book", {}, 403)
     for wrong in ({"calls": 1}, own, {**own, "cost": -1}, {**own, "cost": 1, "per": "moth"}, {**own, "costs": 1}):
         await as_("accounts").put("/v1/budget", 422, **wrong)
 
     budget = await as_("accounts").put("/v1/budget", calls=0, cost=5, per="month", reason="unpaid", **own)
     assert budget == await shop.get("/v1/budget", **own) and (budget["calls"], budget["per"]) == (0, "month")
-    error = (await shop.call("echo", {"value": 1}, **own))["error"]
+    error = (await shop.call("book", {"name": "budgeted"}, **own))["error"]
     assert error["code"] == "over_budget" and "The tenant budgeted/1" in error["message"]
     assert (await as_("accounts").put("/v1/budget", calls="none", **own))["summary"] == "5 in cost per month"
-    assert (await shop.call("echo", {"value": 1}, **own))["status"] == "succeeded"
+    assert (await shop.call("book", {"name": "budgeted"}, **own))["status"] == "succeeded"
     assert (await as_("accounts").send("DELETE", "/v1/budget", params=own))["share"] is None
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import random
+import sys
 import time
 import uuid
 from collections import Counter
@@ -13,8 +14,9 @@ import pytest
 from executor_pool import Filter, Usage
 from executor_pool.audit.usage_writer import DAY_MS, UsageWriter, Use
 from executor_pool.audit.writer import Batch, Cursor, Writer
-from planner_client import Agent, ConfigError, Delegate, Reply, Stop, ToolCall
+from planner_client import Agent, ConfigError, Delegate, Refused, Reply, Stop, ToolCall
 from planner_client.models import Scripted
+from tests.support.processes import wait_for
 
 from .conftest import both_databases
 
@@ -125,6 +127,34 @@ async def test_a_request_that_breaks_off_or_is_interrupted_counts_though_no_turn
     }
 
 
+async def test_a_planner_that_is_killed_has_reported_each_request_but_the_one_under_way(desk, tenant):
+    doomed = f"""if True:
+        import asyncio, os, signal
+        from planner_client import Agent, Reply, SyncClient, ToolCall
+        long = Reply("", [ToolCall("echo", {{"value": "x " * 4000}})], cost=1)
+        replies = iter([long, Reply("So", cost=2, stop_reason="model_context_window_exceeded")])
+
+        async def model(prompt):
+            if reply := next(replies, None):
+                return reply
+            assert prompt.turn == 2  # the same turn, asked for with less
+            while not os.path.exists({str(desk.pool.folder / tenant)!r}):
+                await asyncio.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        SyncClient(planner={desk.name!r}).run("killed", tenant={tenant!r}).start(Agent(model, lease_seconds=0.5), "Go")
+    """
+    await desk.operator.set_budget(tenant, cost=100)
+    desk.pool.start(sys.executable, "-c", doomed)
+    async with asyncio.timeout(60):
+        while (await desk.operator.budgets([tenant]))[0].spent_cost < 3.25:
+            await asyncio.sleep(0.02)
+    (desk.pool.folder / tenant).touch()
+    await asyncio.to_thread(wait_for, lambda: desk.pool.processes[-1].popen.poll() == -9)
+    assert (await desk.client.run("killed", tenant=tenant).resume(Agent(lambda prompt: said("Done.")))).answer
+    assert (await used(desk, tenant, "tenant"))[tenant][::2] == (1, 4.25)
+
+
 async def test_a_chat_over_its_budget_stops_unasked_and_goes_on_once_that_is_raised(desk, tenant):
     asked = []
     agent = Agent(lambda prompt: asked.append(prompt.turn) or (said("", ECHO) if prompt.turn == 1 else said("Done.")))
@@ -199,7 +229,12 @@ async def test_the_figures_outlast_pruning_and_erasure_and_the_users_name_does_n
     assert await used(desk, tenant, "user") == whole
     assert desk.sql(f"SELECT count(*) FROM audit_usage WHERE tenant = '{tenant}'") == [(5,)]
 
-    await desk.operator.erase(Filter(user=f"ann-{tenant}"))
+    with desk.database.writing() as connection:
+        UsageWriter(desk.pool.namespace).add(connection, [Use(1, tenant + "2", "p", "echo", f"ann-{tenant}", 1)])
+    with pytest.raises(Refused, match="tenants"):
+        await desk.operator.erase(Filter(user=f"ann-{tenant}"))
+    await desk.operator.erase(Filter(user=f"ann-{tenant}", tenant=tenant))
+    assert await used(desk, tenant + "2", "user") == {f"ann-{tenant}": (1, 0, 0)}
     assert await used(desk, tenant, "user") == {"bob": (1, 200, 2.25), None: (2, 200, 2.25)}
     assert f"ann-{tenant}" not in str(desk.redis.xrange(desk.store.key("journal")))
     await desk.operator.erase(Filter(tenant=tenant))

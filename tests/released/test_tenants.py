@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 from alembic import command, config
-from sqlalchemy import MetaData, Table
+from sqlalchemy import MetaData, Table, text
 
 from executor_pool import Filter
 from executor_pool.audit import database
@@ -142,3 +142,15 @@ async def test_long_lists_are_converted_in_several_steps(upgrade):
     assert [Ref.read(ref).tenant for ref in desk.redis.hkeys(key("schedules"))].count("acme") == 701
     assert sum("filler" in fields for _, fields in desk.redis.xrange(key("journal"))) == 40
     assert await desk.operator.gaps() == []
+
+
+@both_databases
+async def test_the_calls_on_record_count_as_usage_once(upgrade):
+    desk = await upgrade(FORMAT_2)
+    ran = "ended_at IS NOT NULL AND state LIKE '%first_started_at%'"
+    own = """(state NOT LIKE '%"internal"%' OR state LIKE '%"undoes"%')"""
+    query = f"SELECT tenant, count(*), sum(cost) FROM audit_actions WHERE {ran} AND {own} GROUP BY tenant"
+    with desk.database.reading() as connection:
+        expected = {tenant: (calls, pytest.approx(cost)) for tenant, calls, cost in connection.execute(text(query))}
+    assert len(expected) > 1
+    assert {each.tenant: (each.calls, each.cost) for each in await desk.operator.usage()} == expected

@@ -28,6 +28,8 @@ def test_the_pages_go_on_without_the_audit_and_say_so(site, page, trouble):
             assert "No audit answers" in through_all_pages(page, f"/pool/{path}", "#audit-warning", "textContent")[0]
         for path, words in (("commands", "may be incomplete"), ("failed?tool=none", "The audit may have some")):
             assert words in through_all_pages(page, f"/pool/{path}", ".pool-empty", "textContent")[0]
+        if trouble == "is down":
+            assert "not known" in through_all_pages(page, "/pool/usage", "#unknown", "textContent")[0]
         press(page, "Approve")
         expect(page.locator("#status")).to_have_text("succeeded")
     if trouble == "is down":
