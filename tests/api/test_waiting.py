@@ -166,8 +166,8 @@ async def test_a_turn_stops_at_a_failure_and_its_writes_are_undone_once(shared, 
     assert [call["status"] for call in calls] == ["succeeded", "succeeded", "failed", "cancelled"]
     assert calls[2]["in_doubt"] and calls[3]["error"]["code"] == "skipped"
 
-    await as_("globex").post(f"{run}/undo", 409)
-    assert await as_("billing").post(f"{run}/undo") == {"undos": [], "pending": False}
+    for other in ("globex", "billing"):  # each has a run of that id to itself
+        assert await as_(other).post(f"{run}/undo") == {"undos": [], "pending": False}
     assert (await acme.post(f"{run}/undo", wait=0))["pending"]
     shared.release("uninn")
     undone = await acme.post(f"{run}/undo")

@@ -118,7 +118,8 @@ async def test_filters_agree_wherever_an_action_is_kept(desk):
             await desk.record()
     await desk.operator.cancel_many(thirds[1][::2])
     await desk.operator.resolve_many(thirds[1][::2], "failed")
-    records = [await desk.operator.show(action_id) for ids in thirds for action_id in ids]
+    made = dict.fromkeys(action_id for ids in thirds for action_id in ids)  # a run's repeat of a crash joins it
+    records = [await desk.operator.show(action_id) for action_id in made]
     desk.forget(*thirds[0])
     times = [record.submitted_at for record in records]
     choices = {

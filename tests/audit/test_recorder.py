@@ -7,8 +7,10 @@ from contextlib import closing, suppress
 import pytest
 
 from executor_pool.audit.filter import Filter
+from executor_pool.ledger import FORMAT
 from executor_pool.ledger.audit_link import detach
 from executor_pool.ledger.journal import last_mark, read_stretch
+from executor_pool.ledger.record import CODES
 from executor_pool.operations.recorder import Recorder
 from planner_client import ConfigError
 from tests.support.pool import Pool
@@ -49,7 +51,11 @@ async def in_background():
             await task
 
 
-def forge(desk, *fields, version=1):
+def packed(state):
+    return json.dumps({CODES[name]: value for name, value in state.items() if name in CODES})
+
+
+def forge(desk, *fields, version=FORMAT):
     """Appends an entry that continues the journal, as a script with a fault might."""
     meta = desk.store.key("meta")
     offset, mark = (int(value) for value in desk.redis.hmget(meta, "journal_offset", "journal_mark"))
@@ -174,7 +180,7 @@ async def test_events_that_make_no_sense_block_nothing(bare):
     state = (await bare.operator.show(first))._state
     faults = [{"status": "odd"}, {"attempts": 2**40}, {"order": 1e300}, {"cost": float("nan")}, {"tool": 5}]
     for fault in (*faults, {"id": "lone", "tenant": "\ud800\0"}):
-        forge(bare, "type", "ended", "id", fault.get("id", "x"), "action", json.dumps({**state, **fault}))
+        forge(bare, "type", "ended", "id", fault.get("id", "x"), "action", packed({**state, **fault}))
     forge(bare, "type", "command", "data", b'{"command": "\xff"}')
     (last,) = await reject(bare, 1)
     await bare.record()
@@ -267,7 +273,7 @@ async def test_a_success_stays_one_whatever_a_restored_redis_says_later(bare):
     state = {**(await bare.operator.show(first))._state, "id": "paid"}
     del state["error"]
     for status in ("succeeded", "cancelled"):
-        forge(bare, "type", "ended", "id", "paid", "action", json.dumps({**state, "status": status}))
+        forge(bare, "type", "ended", "id", "paid", "action", packed({**state, "status": status}))
         await bare.record()
     assert [event.status for event in (await bare.operator.history("paid")).events] == ["succeeded", "cancelled"]
     assert (await bare.operator.show("paid")).status == "succeeded"

@@ -2,7 +2,6 @@
 
 import asyncio
 import datetime
-import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -53,14 +52,16 @@ async def test_a_write_is_retried_when_middleware_fails_before_it_but_not_after(
     assert [sent["to"] for sent in served.effects("sent")] == ["first", "second"]
 
 
-async def test_a_start_that_middleware_delayed_counts_from_when_it_came(client):
+async def test_a_start_that_middleware_delayed_counts_from_when_it_came(client, operator):
     began = (await client.call("hourly", tenant="slow-vault")).output
     held_back = await client.submit("hourly")
 
     async def left():
-        return re.search(r"for ([\d.]+) s more", (await held_back.state()).waiting)
+        """As the ledger has it, since `waiting` gives whole minutes."""
+        (view,) = await operator._ledger.store.run("read", {"ids": [held_back.id], "brief": True})
+        return view["waiting"].get("seconds")
 
-    assert float((await eventually(left))[1]) + time.time() > began + 3600 - 0.06  # it is rounded to tenths
+    assert await eventually(left) + time.time() > began + 3600 - 0.01
 
 
 async def test_a_tool_given_as_a_schema(client):

@@ -34,7 +34,7 @@ async def report_of(function, *middleware, hooks=(), reconciling=False, **option
             guard=Hooks().guard,
             state=None,
             inner_calls=None,
-            files=WorkerFiles(None, None),
+            files=WorkerFiles(None),
             loop=loop,
             threads=threads,
             ended=lambda attempt, report: ended.set_result(report),
@@ -42,6 +42,7 @@ async def report_of(function, *middleware, hooks=(), reconciling=False, **option
         effect = registry._tools["tool"].spec.effect
         action = {"id": "a", "tool": "tool", "planner": "p", "attempts": 1, "effect": effect}
         claimed = {"action": action | ({"reconciles": "b"} if reconciling else {}), "input": {"arguments": {}}}
+        claimed["salt"] = "salt"
         Attempt(engine, SimpleNamespace(lease="l", is_fresh=lambda **_: True), claimed)
         return await ended
 

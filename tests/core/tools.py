@@ -116,7 +116,7 @@ async def misbehave(ctx: Context, how: str):
     if how == "exit in a task":
         await asyncio.create_task(leave())
     if how == "spoil the context":
-        ctx.memory = {}
+        ctx._usage = 1
         return None
     faults = {
         "status": ToolError("Not found", code=404),

@@ -109,5 +109,5 @@ def test_the_two_projects_agree():
     )
     assert [client[field] for field in ("version", "requires-python")] == [pool["version"], pool["requires-python"]]
     for extra, wanted in client["optional-dependencies"].items():
-        assert pool["optional-dependencies"].get(extra, wanted) == wanted
+        assert set(wanted) <= {*pool["dependencies"], *pool["optional-dependencies"][extra]}
     assert (ROOT / "planner_client/LICENSE").read_text() == (ROOT / "LICENSE").read_text()

@@ -30,12 +30,12 @@ ROWS = [{"shop": "a", "sold": 1.5, "on": DAY}, {"shop": "b", "sold": None, "on":
     ],
 )
 def test_it_becomes_json(value, expected):
-    assert json.loads(returned(value, str, 2**20).output) == expected
+    assert json.loads(returned(value, str, 2**20, is_final=False).output) == expected
 
 
 @pytest.mark.parametrize(
     ("value", "words"), [(SALES.groupby("shop"), "DataFrameGroupBy"), (SALES[["shop", "shop"]], "two columns")]
 )
 def test_or_gets_one_clear_error(value, words):
-    outcome = returned(value, str, 2**20)
+    outcome = returned(value, str, 2**20, is_final=False)
     assert outcome.kind == "bad_output" and words in outcome.message
