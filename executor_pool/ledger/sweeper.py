@@ -27,7 +27,7 @@ class Sweeper:
 
     async def sweep_now(self) -> dict[str, str]:
         """Deletes all that is dropped. Returns the files that neither it nor a worker could delete, and why."""
-        key, left = self._store.key("blobs-dropped"), {}
+        key, left = self._store.key("blobs-dropped"), dict[str, str]()
         entries = [entry.decode() for entry in await self._store.command("ZRANGE", key, 0, -1)]
         for start in range(0, len(entries), _AT_ONCE):
             page = entries[start : start + _AT_ONCE]

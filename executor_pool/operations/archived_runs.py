@@ -13,7 +13,7 @@ from planner_client.core.memory import read_value
 from ..ledger.archive import Key
 
 _LOOP, _MEMORY = "run-data:", "run-memory:"
-_LEADS = ("run-users:", "run-about:")
+"""No other key of a run holds what somebody wrote, except as digests."""
 _WORDS = ("text", "detail", "answer", "question", "metadata")
 """The fields of steps, heads and messages that hold what people, models and tools wrote. The others steer the loop."""
 
@@ -45,7 +45,7 @@ def masked(keys: dict[str, Key]) -> Masked | None:
     typed = [step["text"] for step in steps if step["kind"] in ("user", "answer")]
     typed += (loads(text)["text"] for name, text in loop.items() if name.startswith("message "))
     telling = {digest_text(text) for text in typed if secrets.mask(text) != text}
-    hidden = {kind: _masked_key(kind, key, secrets) for kind, key in keys.items() if kind != _LOOP}
+    hidden = {kind: _masked_memory(key, secrets) if kind == _MEMORY else key for kind, key in keys.items()}
     hidden[_LOOP] = Key(type="hash", items=dict(_masked_field(*field, secrets, telling) for field in loop.items()))
     return Masked(hidden, _open_calls(steps) == _open_calls(shown), bool(telling))
 
@@ -120,12 +120,6 @@ def _masked_field(name: str, value: str, secrets: Secrets, telling: set[str]) ->
     return (f"told {secrets.mask(rest)}" if kind == "told" else name), value
 
 
-def _masked_key(kind: str, key: Key, secrets: Secrets) -> Key:
-    if kind in _LEADS:
-        return key
-    if kind == _MEMORY:
-        items = {secrets.mask(name): dumps(secrets.mask_value(read_value(text))) for name, text in key["items"].items()}
-    else:
-        is_text = key["type"] == "hash"
-        items = {secrets.mask(name): secrets.mask(text) if is_text else text for name, text in key["items"].items()}
-    return Key(type=key["type"], items=items)
+def _masked_memory(memory: Key, secrets: Secrets) -> Key:
+    items = {secrets.mask(name): dumps(secrets.mask_value(read_value(text))) for name, text in memory["items"].items()}
+    return Key(type="hash", items=items)

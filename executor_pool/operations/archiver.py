@@ -14,7 +14,7 @@ from planner_client.redis.store import Store
 
 from ..audit.archive import Archive, Contents, Copy
 from ..audit.database import Database
-from ..ledger.archive import ArchiveLedger, Copied, Due, DueRun, Part, parts_of
+from ..ledger.archive import ArchiveLedger, Copied, Due, DueRun, Part, RunRecord, parts_of
 from .archived_runs import masked, with_new_epoch
 
 _log = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ class Archiver:
     async def _read(self, run: DueRun, due: Due) -> tuple[Copy, Copied] | None:
         """None if the run has changed meanwhile."""
         ref = run["record"]["ref"]
-        record = run["record"] | {"subjects": await self._ledger.all_subjects(run["record"])}
+        record: RunRecord = run["record"] | {"subjects": await self._ledger.all_subjects(run["record"])}
         copy = Copy(record)
         copied = Copied(
             ref=ref, stamp=run["stamp"], active_at=record["active_at"], is_whole=False, blobs=[], said_secret=False

@@ -168,10 +168,10 @@ class FileStore:
             for blob, file in blobs.items()
         ]
         request = {**owner._wire(), **holder, "url": url, "new": offered, "known": list(known)}
-        reply = await self._store.run("keep_files", request)
+        reply = await operations.once_back(partial(self._store.run, "keep_files", request), self._store.patience)
         if "full" in reply:
             raise PoolFull("Redis has too little memory left for files. Set EXECUTOR_POOL_FILES_URL on the workers.")
-        if wanted := operations.checked(reply)["write"]:
+        if wanted := reply["write"]:
             await self._write({blob: blobs[blob] for blob in wanted}, url)
         kept = {found["reference"]["file_id"]: found["reference"] for found in reply["files"]}
         return kept | {file_id: file._reference() for file_id, file in new.items()}

@@ -8,6 +8,8 @@ import pytest
 
 from executor_pool import Filter, Registry
 from executor_pool.audit.archive import Archive
+from executor_pool.ledger import library
+from executor_pool.ledger.clock import set_clock
 from executor_pool.ledger.journal import say_recorder_is_alive
 from executor_pool.ledger.work import Membership, WorkLedger
 from executor_pool.operations.archiver import Archiver
@@ -42,11 +44,14 @@ def dump(desk):
     return {key: desk.redis.execute_command("DUMP", key, NEVER_DECODE=True) for key in keys}
 
 
-async def go_back_to(desk, dumped):
+async def go_back_to(desk, dumped, *, is_unaware=False):
     desk.redis.delete(*desk.redis.keys(desk.store.key("*")))
     for key, value in dumped.items():
         desk.redis.restore(key, 0, value)
-    await pass_time(desk, 1)
+    if is_unaware:  # as after a restart, where only the recorder knows of the audit
+        desk.redis.function_load(library.source(desk.store.address), replace=True)
+    desk.now += 1
+    await set_clock(desk.store, desk.now)
 
 
 @both_databases
@@ -294,7 +299,7 @@ async def test_a_chat_comes_back_to_a_redis_that_has_lost_it(bare, run, loss):
     if "erased" in loss:
         await bare.operator.erase(Filter(run_id="chat"))
 
-    await go_back_to(bare, old if "old" in loss else {})
+    await go_back_to(bare, old if "old" in loss else {}, is_unaware="written" in loss)
     if "written" in loss:
         await run.send("three", key="three")
     await copy(bare)

@@ -1,6 +1,7 @@
 """A worker of this release starts on the pinned data, and nothing of it is lost."""
 
 import asyncio
+import hashlib
 from dataclasses import asdict
 
 import pytest
@@ -83,6 +84,12 @@ def test_the_policy_and_the_runs_keep_their_rules(pool):
         assert run.submit("note", {"text": "called back"}, key="in-run").id == pool.actions["in-run"]["id"]
         for name in ("ticket-7", "loop-1"):
             assert client.run(name, tenant="acme").spent().calls > client.run(name, tenant="globex").spent().calls == 0
+
+
+def test_a_limit_keeps_its_counts_under_names_that_hide_their_keys(pool, redis_server):
+    redis, start = redis_server.client(), f"{pool.namespace}:gate:tokens"
+    moved = [f"{start}#{hashlib.sha1(tenant).hexdigest()}" for tenant in (b"acme", b"globex")]
+    assert (redis.keys(f"{start}|*"), [redis.hlen(key) > 1 for key in moved]) == ([], [True, True])
 
 
 def test_what_waited_goes_on_waiting_and_then_ends_as_it_should(pool):
