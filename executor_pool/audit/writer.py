@@ -4,13 +4,14 @@ import time
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, and_, bindparam, delete, exists, func, or_, select, update
+from sqlalchemy import Connection, Text, and_, bindparam, delete, exists, func, literal_column, or_, select, update
 
 from planner_client.core.codec import dumps, loads
 from planner_client.core.masking import Clue
 from planner_client.core.refs import Ref
 from planner_client.core.results import MILLIONTHS, Status
 
+from .bulk import insert_all
 from .database import Database
 from .erasing import erase
 from .history import effect_key
@@ -31,6 +32,7 @@ _DECISIONS = {
     "amended": "resolution",
     "dismissed": "dismissal",
 }
+_SUCCEEDED = literal_column("'succeeded'", Text)
 _PRUNED_AT_ONCE = 2000
 _MOST_FOLLOWED = 10_000
 
@@ -199,7 +201,7 @@ class Writer:
                 if new.name not in _FIXED
             },
             # A Redis that went back in time ends an action again. If that hid its success, a replay would repeat it.
-            where=or_(ACTIONS.c.status != "succeeded", insert.excluded.status == "succeeded"),
+            where=or_(ACTIONS.c.status != _SUCCEEDED, insert.excluded.status == _SUCCEEDED),
         )
         insert = database.insert(TEXTS)
         self._upsert_text = insert.on_conflict_do_update(TEXTS.primary_key, set_={"text": insert.excluded.text})
@@ -286,8 +288,7 @@ class Writer:
             (self._upsert, actions),
             (self._database.insert(ACTIONS).on_conflict_do_nothing(), stubs),
         ):
-            if rows:
-                connection.execute(statement, rows)
+            insert_all(connection, statement, rows)
         erase(connection, self._namespace, batch.erased)
 
     def _move(self, connection: Connection, old: Cursor, new: Cursor) -> bool:
