@@ -91,7 +91,7 @@ class S3:
 def cloud(redis_server, tmp_path_factory):
     if not shutil.which("rclone"):
         pytest.skip("rclone is not installed: run .ci/programs")
-    keep = {f"keep_{what}_seconds": 2 for what in ("succeeded", "keyed", "unknown", "closed_run")}
+    keep = {f"keep_{what}_seconds": 2 for what in ("succeeded", "keyed", "failed", "unknown", "closed_run")}
     settings = {"files_url": "s3://bucket/pool", "lease_seconds": 1, "grace_seconds": 0.1, **keep}
     with (
         Pool(redis_server.url, tmp_path_factory.mktemp("cloud"), **settings) as pool,
@@ -237,5 +237,7 @@ async def test_a_crash_between_writing_and_reporting_leaves_nothing(redis_server
         assert len(cloud.s3.objects()) == 1
         cloud.worker("tests.files.tools")
         assert (await handle.result()).status == "unknown"
+    async with cloud.operator() as operator:  # or it is kept, with its file
+        await operator.resolve(handle.id, "failed")
     await eventually(lambda: not cloud.s3.objects())
     await eventually(lambda: not redis_server.client().keys(f"{cloud.namespace}:file:*"))
