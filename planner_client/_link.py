@@ -14,11 +14,13 @@ from .judging.catalog import Catalog, ToolSpec
 from .ledger import loops
 from .ledger.operations import RunAway, checked, once_back
 from .redis.store import Store
-from .turns.hearing import heard_in
 
 _LONGEST_BETWEEN_RENEWALS = 1.0
 _LEASES_TO_A_REQUEST = 1000
 _SECONDS_FOR_A_RETURN = 2.0
+
+Hearing = Callable[[str | None], Heard]
+"""Gives a message as rules get to know of it, under the pool's salt if that is known."""
 
 
 class Link:
@@ -37,33 +39,33 @@ class Link:
         self.published: set[tuple[str, str]] = set()
         """The names and figures of the models' limits that the ledger has had from this client."""
 
-    async def send(self, request: loops.SendRequest, text: str) -> loops.Sent:
+    async def send(self, request: loops.SendRequest, hearing: Hearing) -> loops.Sent:
         """If the run is in the audit and slow to come back, the message is stored to wait for it."""
         self.check_open()
 
         async def add(heard: Heard) -> Any:
             whole: loops.SendRequest = {**request, "heard": heard}
-            size = 2 * len(text) + len(heard.get("words", ""))
+            size = 2 * len(request["message"]) + len(heard.get("words", ""))
             try:
                 return await once_back(partial(self._sends.add, whole, size), _SECONDS_FOR_A_RETURN)
             except RunAway:
                 return await self._sends.add({**whole, "may_wait": True}, size)
 
-        reply = await self._with_words(text, add)
+        reply = await self._with_words(hearing, add)
         if reply.get("full"):
             raise PoolFull("Redis has used 80% of its maxmemory, so the message was not stored. Send it again later.")
         return cast(loops.Sent, checked(reply))
 
-    async def hear(self, specs: list[RunSpec], text: str) -> None:
+    async def hear(self, specs: list[RunSpec], hearing: Hearing) -> None:
         """Adds a user's message to the run's past, and to no loop."""
         self.check_open()
         await self._with_words(
-            text, lambda heard: once_back(partial(loops.hear, self.store, specs, heard), self.store.patience)
+            hearing, lambda heard: once_back(partial(loops.hear, self.store, specs, heard), self.store.patience)
         )
 
-    async def _with_words(self, text: str, ask: Callable[[Heard], Awaitable[Any]]) -> Any:
+    async def _with_words(self, hearing: Hearing, ask: Callable[[Heard], Awaitable[Any]]) -> Any:
         """A message's words are digested only once the ledger has asked for them, so only where rules read them."""
-        while "salt" in (reply := await ask(heard_in(text, self._salt))):
+        while "salt" in (reply := await ask(hearing(self._salt))):
             self._salt = reply["salt"]
         return reply
 

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Unpack
 
 from ._caller import Caller
@@ -25,6 +26,7 @@ from .judging.catalog import ToolSpec
 from .providers.definitions import definitions
 from .providers.formats import Format, Reply, check_format
 from .providers.wording import OUTPUT_CHARS, PAGER
+from .turns.hearing import heard_in
 from .turns.message_files import MessageContent, as_text
 from .turns.search import MAX_TOOLS, check_max_tools, within
 from .turns.turn import Execution, OnProgress, Turn, names_for, offered, response_of
@@ -134,9 +136,8 @@ class Run(Caller):
 
     async def heard(self, message: MessageContent) -> None:
         """Tells the rules what the user has said, where the loop is your own. Never give it a model's words."""
-        await self._scope.connection.link.hear(
-            self._scope.specs, chat.checked_text(await as_text(self._scope, message))
-        )
+        text = chat.checked_text(await as_text(self._scope, message))
+        await self._scope.connection.link.hear(self._scope.specs, partial(heard_in, text))
 
     async def interrupt(self) -> bool:
         """Ends the turn that is under way, and cancels its calls. False if there is none.

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, cast
 
 from .._scope import RunScope
@@ -15,6 +16,7 @@ from ..core.results import Status
 from ..core.tracing import current_trace
 from ..judging.submission import checked_metadata
 from ..ledger.loops import LoopView, SendRequest
+from ..turns.hearing import heard_in
 from .events import START, RunEvent, event, ids_of, shown_arguments, shown_calls, shown_outcome
 from .states import RunState, is_at_rest, new_head, no_loop, steps_of
 from .steps import InboxMessage, Sender, Step
@@ -78,7 +80,7 @@ async def send(
         head=dumps(new_head()),
     )
     request.update(cast(SendRequest, present(agent=agent, user=sender["user"], by_driver=by_driver or None)))
-    sent = await run.connection.link.send(request, text)
+    sent = await run.connection.link.send(request, partial(heard_in, text))
     run.stored.pin(sent["ref"])
     return sent["cursor"]
 

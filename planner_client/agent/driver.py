@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from copy import copy
+from functools import partial
 from typing import assert_never, cast
 
 from .._inbox import Bell
@@ -15,6 +16,7 @@ from ..core.errors import ConfigError, PoolError, RedisUnavailable, Refused
 from ..core.results import Status
 from ..ledger.loops import DriverView
 from ..providers.attachments import mentioned_in
+from ..turns.hearing import heard_in
 from .acting import Delegated
 from .aftermath import aftermath, last_word
 from .agent import Agent, Delegate
@@ -214,7 +216,8 @@ class Driver:
         """A model may have written a sub-run's goal, so only a top run's counts as the user's words."""
         is_top = len(self._run.specs) == 1
         if not self._parent and (mentioned_in(goal) or (is_top and self.saved.view.get("reads_past"))):
-            await self._run.connection.link.hear(self._run.specs, goal if is_top else " ".join(mentioned_in(goal)))
+            words = goal if is_top else " ".join(mentioned_in(goal))
+            await self._run.connection.link.hear(self._run.specs, partial(heard_in, words))
 
     def _read(self) -> None:
         saved = self.saved
