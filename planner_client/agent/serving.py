@@ -111,6 +111,7 @@ class Server:
             self._is_behind = True
             return _LOOK_SECONDS / 4
         self._is_behind = False
+        self._recent.note_erasure(reply["erased"])
         for view in reply["claimed"]:
             self._start(view)
         is_full = len(self._drivers) >= self._concurrency
@@ -136,7 +137,7 @@ class Server:
         del self._drivers[task]
 
     async def _drive(self, driver: Driver, view: loops.DriverView) -> None:
-        breaks = self._link.store.breaks
+        breaks, erased = self._link.store.breaks, self._recent.erased
         try:
             await driver.serve(view, self._recent.pop(view, breaks))
         except Backoff as backoff:
@@ -144,7 +145,8 @@ class Server:
         except Exception as error:
             _log.warning("The run %r was left for another try: %s", view["ref"], error)
         else:
-            self._recent.keep(driver.saved, breaks)
+            if erased == self._recent.erased:
+                self._recent.keep(driver.saved, breaks)
 
 
 class _Kept(NamedTuple):
@@ -161,6 +163,12 @@ class _RecentSteps:
     def __init__(self) -> None:
         self._kept: dict[str, _Kept] = {}
         self._chars = 0
+        self.erased = ""
+
+    def note_erasure(self, erased: str) -> None:
+        """The ledger does not say which run was erased, so all go."""
+        if erased != self.erased:
+            self._kept, self._chars, self.erased = {}, 0, erased
 
     def keep(self, saved: Transcript, breaks: int) -> None:
         self._drop(ref := saved.view["ref"])

@@ -188,6 +188,8 @@ class Claimed(TypedDict):
     claimed: list[DriverView]
     more: bool
     due_in: NotRequired[int]
+    erased: str
+    """Changes whenever a run is erased."""
 
 
 class PermitRequest(Holder, total=False):

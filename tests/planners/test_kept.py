@@ -1,12 +1,15 @@
 """What operators see of conversations, and what is left when one is removed."""
 
+import asyncio
 import time
 
-from executor_pool import Operator
+from executor_pool import Filter, Operator
 from planner_client import Agent
+from planner_client.agent.serving import Server
 from planner_client.models import Scripted
+from tests.support.processes import eventually
 
-from .chats import ask, events_until, serving
+from .chats import ask, events_until, parrot, serving
 from .turns import calling
 
 
@@ -53,3 +56,22 @@ async def test_an_approval_wakes_the_run_before_the_call_ends(served, client, ru
         assert [event.text for event in await events_until(run, "progress", cursor)] == ["1/2 waiting"]
         served.release(run.id)
         assert (await run.wait(30)).answer == "Done."
+
+
+async def test_an_erased_chat_leaves_the_result_streams_and_its_servers_memory(redis_server, client, run, operator):
+    def streams():
+        with redis_server.client() as redis:
+            return repr([redis.xrange(key) for key in redis.keys(client._store.key("results:*"))])
+
+    server = Server(client._connection, [Agent(parrot)], 1, 0, None)
+    task = asyncio.create_task(server.run())
+    try:
+        for _ in range(8):
+            await ask(run, "I live in Elm Street")
+        await eventually(lambda: "Elm Street" in repr(vars(server._recent)) and "Elm Street" in streams())
+        await operator.erase(Filter(run_id=run.id))
+        assert "Elm Street" not in streams()
+        await eventually(lambda: "Elm Street" not in repr(vars(server._recent)))
+    finally:
+        server.stop()
+        await task

@@ -1,7 +1,8 @@
 -- Starts step actions for a planner's process, each under a lease of its own: "<lease>.1", "<lease>.2" and so on.
 --
 -- Request: {planner, agents = {name = its lease in ms}, slots, lease, client}.
--- Reply: {claimed = `DriverView`s, more = others could start too, due_in = ms until a timer that may matter}.
+-- Reply: {claimed = `DriverView`s, more = others could start too, due_in = ms until a timer that may matter,
+--   erased = a text that changes whenever a run is erased, so that the process drops the steps that it has kept}.
 --   Unless there are more, the client gets a notice of the next. Sent again, it returns the same runs.
 
 local SHORT_TRANSCRIPT = 16  -- a longer one is read apart, since the process may have most of it
@@ -42,6 +43,7 @@ for agent in pairs(request.agents) do
   local tool = claimants.tool_of_agent(request.planner, agent)
   has_timers = has_timers or journal.counted(tool, 'hold_backoff') > 0 or journal.counted(tool .. permits.SUFFIX, 'queued') > 0
 end
-local pieces = {member('claimed', array(claimed)), member('more', tostring(claims.has_more))}
+local pieces = {member('claimed', array(claimed)), member('more', tostring(claims.has_more)),
+  member('erased', encode(meta.runs_erased or ''))}
 if has_timers then return reply_with_due(pieces) end
 return reply('{' .. string.sub(table.concat(pieces), 2) .. '}')

@@ -11,6 +11,7 @@ local function erase(ref)
   removal.announce('run ' .. ref)  -- the audit may have what Redis has not
   if run and run.parent then past.erase(ref) end
   if run then archive.erase_contents(run) end
+  if run then set_meta('runs_erased', whole(micros)) end  -- see claim_steps.lua
   if run and request.subjects then runs.forget_subjects(run) end
   if run and request.records then run.erased_at = now end
   if holds_any then journal.command('erase', {name = refs.of(run.planner, run.id), tenant = run.tenant}) end
