@@ -102,6 +102,7 @@ class Asker:
         self._source: str = getattr(self._model, "_source", "")
         self._may_summarise = bool(agent.summarise)
         self._is_first = True
+        """The next request may put its turn off. None may after a failed summary, which each new go would repeat."""
         self._has_written = False
         self._empty: list[Ending] = []
         """How the turns ended that have just given nothing. The loop saves those, and asks `TRIES` times in all."""
@@ -111,8 +112,13 @@ class Asker:
 
         If no request works, this gives the first one's failure: it raises its error, or returns its reply.
         """
-        lessons, self._is_first = Lessons(self._host.memory, self._source, blank.turn), True
-        self._empty = _empty_turns(steps)
+        try:
+            return await self._turn(steps, blank, attempt)
+        finally:
+            self._is_first = True
+
+    async def _turn(self, steps: Sequence[Step], blank: Prompt, attempt: Attempt) -> Answer:
+        lessons, self._empty = Lessons(self._host.memory, self._source, blank.turn), _empty_turns(steps)
         if trial := lessons.trial():
             question = await self._question(steps, blank, trial)
             if isinstance(reply := await self._try(question.prompt), Reply):
@@ -159,7 +165,7 @@ class Asker:
 
     async def summary(self, steps: Sequence[Step], blank: Prompt) -> Summary | None:
         """Of the old turns. If the model gives none, they are dropped as they otherwise are."""
-        agent, self._is_first = self._agent, True
+        agent = self._agent
         if not (old := self._to_summarise(steps)):
             return None
         messages, until = old
@@ -175,6 +181,7 @@ class Asker:
             self._may_summarise = False
             raise
         if isinstance(reply, Reply) and reply.text.strip() and ending_of(reply.stop_reason) is Ending.WHOLE:
+            self._is_first = True
             return Summary(kind="summary", text=clean(reply.text, agent.context_chars // 4), until=until)
         self._may_summarise = False
         return None

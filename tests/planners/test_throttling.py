@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from dataclasses import replace
 
 import httpx
 
@@ -61,3 +62,15 @@ async def test_retry_after_backs_the_run_off_and_pauses_the_agents_limits_for_ot
             assert [(await run.wait(30)).answer for run in (throttled, other)] == ["Done."] * 2
     await store.close()
     assert asked == {"throttled": 2, "other": 1}
+
+
+async def test_a_summary_that_fails_does_not_take_each_permit_from_the_answer(client, run):
+    summaries = []
+    limits = [Limit(f"model-{run.id}", rate="1/s")]
+    agent = Agent(lambda prompt: "x" * 300, context_chars=1000, summarise=lambda p: summaries.append(p) or "")
+    for number in range(5):
+        await (run.resume if number else run.start)(replace(agent, summarise=False), f"Message {number}")
+    async with serving(client, replace(agent, limits=limits)):
+        await run.send("And now?")
+        await eventually(lambda: summaries)
+        assert ((await run.wait(10)).answer, len(summaries)) == ("x" * 300, 1)
