@@ -170,6 +170,8 @@ class Memory(MutableMapping[str, Any]):
             return MemoryChange(value="")
         after = codec.loads(text) if text else type(before)()  # to pop a list takes out only the items that it saw
         patch = _patch(before, after, self._values.get(name), (name,))
+        if patch[0] == "set":  # it needs no merging, and as a patch would take room beside what it replaces
+            return MemoryChange(value=text)
         seen = len(stored.encode()), hashlib.sha1(stored.encode(), usedforsecurity=False).hexdigest()
         change = MemoryChange(value=text, patch=codec.dumps(patch), seen=seen)
         if "\n" in stored:

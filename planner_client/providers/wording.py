@@ -52,6 +52,7 @@ _IN_DOUBT = (
     "or tell the user that the outcome is not known."
 )
 OUTPUT_LOST = "The call succeeded, but not all of its output was kept. Do not repeat it to get the rest."
+_MEMORY_LOST = "The call took effect, but its changes to the run's memory were not saved. Do not repeat it."
 _PENDING = "Do not repeat this call: it is still under way. Tell the user that it is pending."
 
 
@@ -74,8 +75,8 @@ def describe(result: Result, source: str, most: int = OUTPUT_CHARS, offset: int 
     reply: dict[str, Any] = {"tool": source, "status": result.status, **facts}
     if result.changed_arguments is not None:
         reply["arguments_changed_by_approver"] = result.changed_arguments
-    if result.output_lost:
-        reply["warning"] = OUTPUT_LOST
+    if warnings := [OUTPUT_LOST] * result.output_lost + [_MEMORY_LOST] * (result.ok and result.memory_lost):
+        reply["warning"] = " ".join(warnings)
     if not result.ok:
         if result.id and not result.status.ended:
             reply["id"] = result.id

@@ -10,6 +10,7 @@ import pytest
 from executor_pool import Registry
 from executor_pool.tools.memory import Memory
 from planner_client.core.memory import MOST_BYTES, read_value
+from planner_client.providers.wording import describe
 from tests.ledger.rig import Rig
 from tests.support.processes import eventually
 
@@ -54,6 +55,7 @@ async def test_parallel_calls_cannot_pass_the_bound_and_are_told(desk, tool, sta
 async def test_a_value_that_is_no_json_does_not_put_a_write_in_doubt(desk):
     result = await desk.client.run("r").call("spoil")
     assert (result.output, result.memory_lost) == ("done", True)
+    assert "memory were not saved" in json.loads(describe(result, "spoil"))["warning"]
 
 
 class Attempts:
@@ -105,6 +107,7 @@ def doing(code):
         ([1], "m['a'].append(2)", "m['a'] = [9]", [9]),
         ([1], "m['a'].append(2)", "len(m['a'])", [1, 2]),
         ("old", "m['a'] += ' é'", "m['a'] = 'new\\n'", "new\n"),
+        pytest.param("", "m['a'] += 'x' * 40_000", "m['a'] += 'y' * 40_000", "y" * 40_000, id="both large"),
         ([1], "m['a'] = 'text'", "m['a'].append(2)", [2]),
     ],
 )
