@@ -153,6 +153,8 @@ class Execution:
         if call.name == CALLER.name:  # it could not be unwrapped
             return _refusal(CALLER, "they must be one JSON object that holds a tool's 'name' and its 'arguments'")
         bare = call_key(self.run.id, self.turn, position, call)
+        if self.is_numbered_by_caller and call.id and (spec := await self._spec(call)) and spec.effect == "read":
+            bare += f":{digest(call.id)}"  # it may be a later message's, and a read is better repeated than stale
         key = bare if self.response is None else f"{bare}:{digest(self.response)}"
         turn_keys = {"bare": bare, "latest": f"{bare}:latest"} if self.is_numbered_by_caller else None
         doubt = not_whole(self.stop_reason) if call.cut_off else _EMPTY if await self._may_be_cut(call) else None
@@ -182,8 +184,11 @@ class Execution:
         """Empty text is how some models say "no arguments". Only a stop reason tells it from a broken stream."""
         if self.stop_reason or not isinstance(call.arguments, str) or call.arguments.strip():
             return False
-        spec = (await self.run.connection.submitter.catalog()).tools.get(self.names.tool(call.name))
+        spec = await self._spec(call)
         return bool(spec and spec.effect != "read" and spec.parsed.schema.names)
+
+    async def _spec(self, call: ToolCall) -> ToolSpec | None:
+        return (await self.run.connection.submitter.catalog()).tools.get(self.names.tool(call.name))
 
     async def _with_files(self, result: Result) -> Answer:
         if not (ids := ids_in(result.output)):

@@ -49,6 +49,11 @@ async def test_a_loop_of_ones_own_may_number_each_messages_turns_from_0(run, eff
     assert len(effects()) == len(set(calls))
 
 
+async def test_a_bare_message_with_a_used_turn_and_a_new_call_id_gets_no_stale_read(run):
+    turns = [await run.execute(chat(("count", "{}"), label=label), turn=0) for label in "aba"]
+    assert [turn.results[0].output for turn in turns] == [1, 2, 1]
+
+
 async def test_pydantic_ai_makes_a_new_runs_call_though_its_id_is_the_same(run, effects):
     for _ in range(2):
         await pydantic_agent(("book", {"seat": "1A"})).run("Order my usual", toolsets=[PoolToolset(run)])
