@@ -53,7 +53,7 @@ class UsageList(TypedDict):
 @router.get("/v1/usage")
 async def get_usage(request: Request, query: Annotated[UsageQuery, fastapi.Query()]) -> UsageList:
     """Sums up calls, tokens and cost from the audit. A planner gets its own, and an operator every planner's."""
-    since, until = (moment and moment.timestamp() for moment in (query.since, query.until))
+    since, until = (moment.timestamp() if moment else None for moment in (query.since, query.until))
     return UsageList(usage=await accountant_of(request).usage(query.by, since, until, query.tenant, query.user))
 
 

@@ -3,6 +3,7 @@
 A call counts when it ends, and a later change of its cost when that comes. So the figures of a past time stay.
 """
 
+import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from planner_client.core.codec import digest, dumps, loads
 
-from .bulk import insert_all
+from .bulk import insert_all, is_among
 from .tables import ACTIONS, CURSORS, EVENTS, USAGE, USAGE_DAYS, label
 
 Row = dict[str, Any]
@@ -19,8 +20,6 @@ Row = dict[str, Any]
 DAY_MS = 86_400_000
 AMOUNTS = ("calls", "tokens", "tool_cost", "model_cost")
 USAGE_ID = "usage "
-
-_AT_ONCE = 1000
 
 
 class Use(NamedTuple):
@@ -115,8 +114,7 @@ class UsageWriter:
         ended = select(actions.id, actions.state).where(
             actions.namespace == self._namespace, actions.ended_at.is_not(None)
         )
-        pages = (ids[start : start + _AT_ONCE] for start in range(0, len(ids), _AT_ONCE))
-        rows = (row for page in pages for row in connection.execute(ended.where(actions.id.in_(page))))
+        rows = connection.execute(ended.where(is_among(connection, actions.id, ids))) if ids else ()
         return {row.id: loads(row.state) for row in rows}
 
     def _unrecorded(self, connection: Connection, requests: Mapping[tuple[int, int], Use]) -> list[Use]:
@@ -137,10 +135,10 @@ class UsageWriter:
     def _add_to(self, connection: Connection, table: Table, uses: Iterable[Use]) -> None:
         """In the order of the key, so that two transactions never wait for each other's rows."""
         names = [column.name for column in table.primary_key if column.name != "namespace"]
-        sums: dict[tuple[Any, ...], tuple[float, ...]] = {}
+        sums: dict[tuple[Any, ...], tuple[Any, ...]] = {}
         for use in uses:
             key, amounts = use[: len(names)], use[-len(AMOUNTS) :]
-            sums[key] = tuple(map(sum, zip(sums[key], amounts, strict=True))) if key in sums else amounts
+            sums[key] = tuple(map(operator.add, sums[key], amounts)) if key in sums else amounts
         fields = ("namespace", *names, *AMOUNTS)
         rows = [
             dict(zip(fields, (self._namespace, *key, *map(float, amounts)), strict=True))
