@@ -49,9 +49,9 @@ def check(file: File, tools: Modules = None, redis_url: RedisUrl = None, namespa
     if not entries:
         say("It names no planner, so it changes only the roles, rules and tenants that it has.")
     for planner, entry in sorted(entries.items()):
-        tools = ", ".join(entry["tools"].split()) if entry["execute"] else ""
+        allowed = ", ".join(entry["tools"].split()) if entry["execute"] else ""
         notes = [word for word in ("read_only", "budget", "delegates") if entry.get(word)]
-        say(f"{planner}: {tools or 'no tools'}" + (f" ({', '.join(notes)})" if notes else ""))
+        say(f"{planner}: {allowed or 'no tools'}" + (f" ({', '.join(notes)})" if notes else ""))
 
 
 def _specs(tools: list[str] | None, redis_url: str | None, namespace: str | None) -> dict[str, ToolSpec]:

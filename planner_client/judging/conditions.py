@@ -1,6 +1,7 @@
 """Conditions: expressions that can ask about a run's past, as rules and `approval=` do."""
 
 import ast
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -8,14 +9,14 @@ from typing import Any
 from ..core.errors import ConfigError
 from .digests import leaves_of
 from .expressions import ABOUT_THE_PAST, Compiled, Expression, Scope, Unworkable, number
-from .questions import UNKNOWN, Question, as_number, joined, negated
+from .questions import UNKNOWN, Formula, Question, as_number, joined, negated
 
 DIGESTS = "[digests]"
 """The pool's `Digests` stand in a scope under this name, which no expression can read."""
 
 _MOST_SOUGHT = 1000
 _SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
-_COMPARISONS = {
+_COMPARISONS: dict[type, Callable[[Formula, Formula], Formula]] = {
     ast.Lt: lambda left, right: ["<", left, right],
     ast.LtE: lambda left, right: ["<=", left, right],
     ast.Gt: lambda left, right: ["<", right, left],

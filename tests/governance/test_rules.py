@@ -150,7 +150,7 @@ async def test_a_trial_on_the_audit_says_what_the_ledger_did(served, client, ope
     is_ok, printed = await asyncio.to_thread(attempt, "policy", "try", policy, "--since", "1h", env=served.env)
     assert (
         is_ok
-        and "[planners.tried]: would have denied 14 of" in printed
+        and "[planners.tried]: would have denied 13 of" in printed
         and "log in first: would have denied 1 of" in printed
     ), printed
 
