@@ -10,6 +10,7 @@ from .tools.context import Context
 from .tools.limits import Limit
 from .tools.registry import ApprovalRequest, Registry
 from .tools.signals import CredentialRefused, Deferred, OutcomeUnknown, RetryLater, ToolError
+from .tools.webhook import WebhookRequest
 
 if TYPE_CHECKING:
     from .audit.filter import Filter
@@ -43,6 +44,7 @@ __all__ = [
     "TenantBudget",
     "ToolError",
     "Usage",
+    "WebhookRequest",
     "create_app",
 ]
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self, Unpack
 
 from ._caller import Caller
@@ -17,13 +17,13 @@ from .agent.states import RunLister
 from .agent.trace import OnTrace
 from .core.calls import Arguments, Call, check_label, check_planner
 from .core.codec import present
-from .core.errors import NotFound, RedisUnavailable, WaitTimeout, did_you_mean
+from .core.errors import NotFound, RedisUnavailable, Refused, WaitTimeout, did_you_mean
 from .core.refs import Ref
 from .files.file_store import FileStore, Owner
 from .judging.catalog import ToolSpec
 from .judging.schedules import ScheduleOptions, check_schedule, schedule_of
 from .judging.submission import Submission, caller_key
-from .ledger import operations
+from .ledger import callbacks, operations
 from .redis.address import Address
 from .redis.store import Store
 from .submitting.completed_files import with_stored_files
@@ -93,6 +93,30 @@ class Client(Caller, RunLister, ForUsers):
         """
         output = await with_stored_files(self._connection.submitter, token, output)
         return await operations.complete(self._store, token, output, error, tool, tenant) != "late"
+
+    async def webhook(
+        self,
+        token: str,
+        body: bytes,
+        headers: Mapping[str, str],
+        *,
+        query: str = "",
+        tool: str | None = None,
+        tenant: str | None = None,
+        timeout: float | None = 10,
+    ) -> bool:
+        """Hands a provider's request to the `webhook` function of a deferred call's tool, and waits for its answer.
+
+        `token` is as for `complete`. Returns False if the call had been completed or had ended. Raises `Refused`
+        if the function did not accept the request. After `WaitTimeout` the request is still judged.
+        """
+        callback = callbacks.callback_of(body, headers, query)
+        if not (action_id := await callbacks.hand_over(self._store, token, callback, tool, tenant)):
+            return False
+        result = await self._connection.handle(action_id).result(timeout)
+        if result.error:
+            raise Refused(result.error.message)
+        return bool(result.output != "late")
 
     async def schedule(
         self,

@@ -157,6 +157,12 @@ class SyncClient(_SyncCaller[Client], Closing):
     `token` is the tool's `ctx.completion_token`, or the job id that it gave to `Deferred`. Each tool and tenant
     has its own job ids, so name them. Returns False if the call had already been completed or had ended.
     """
+    webhook = blocking(Client.webhook)
+    """Hands a provider's request to the `webhook` function of a deferred call's tool, and waits for its answer.
+
+    `token` is as for `complete`. Returns False if the call had been completed or had ended. Raises `Refused`
+    if the function did not accept the request. After `WaitTimeout` the request is still judged.
+    """
     schedule = blocking(Client.schedule)
     """Has the pool make this call at each time of the cron line, in place of the tenant's schedule of that name."""
     unschedule = blocking(Client.unschedule)

@@ -1,11 +1,15 @@
 """What a call's completion token lets a request do: finish that one call."""
 
 import hmac
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from planner_client import Client, NotFound
+from planner_client.ledger.callbacks import is_judged
 from planner_client.ledger.operations import completion_token, is_own_token
+
+from .identity import Forbidden
 
 
 @dataclass(slots=True)
@@ -24,6 +28,17 @@ class Completer:
                 return
         raise NotFound("No call has this completion token, or it is no longer kept.")
 
-    async def complete(self, output: Any, error: str | None = None) -> bool:
+    async def is_judged(self) -> bool:
+        """Whether the call's tool has a `webhook` function. The token alone then finishes nothing."""
         await self.check()
+        return await is_judged(self._client._connection.store, self._token)
+
+    async def hand_over(self, body: bytes, headers: Mapping[str, str], query: str) -> bool:
+        """Waits for that function's answer."""
+        await self.check()
+        return await self._client.webhook(self._token, body, headers, query=query, timeout=None)
+
+    async def complete(self, output: Any, error: str | None = None) -> bool:
+        if await self.is_judged():
+            raise Forbidden("This call's tool judges its callbacks. Send the provider's own request to /webhook.")
         return await self._client.complete(self._token, output, error=error)

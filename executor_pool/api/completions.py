@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, HTTPException, Request
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from planner_client import ConfigError
+from planner_client import ConfigError, PoolFull, Refused
+from planner_client.ledger.callbacks import MAX_CALLBACK_BYTES
 
 from .callers import access_of, refuse_query
 from .gate import COMPLETIONS
@@ -15,6 +16,7 @@ from .webhook_bodies import output_of
 
 router = APIRouter(tags=["completions"])
 
+_JUDGED_WITHIN = 10  # seconds
 _NO_BEARER: Json = {"security": []}
 _ANY_BODY: Json = {"requestBody": {"content": {"application/json": {"schema": {}}, "*/*": {"schema": {}}}}}
 
@@ -42,5 +44,23 @@ async def complete_call(request: Request, token: str, body: Completion) -> Recei
 
 @router.post(COMPLETIONS + "{token}/webhook", openapi_extra=_NO_BEARER | _ANY_BODY)
 async def receive_webhook(request: Request, token: str) -> Receipt:
-    """For a provider that sends a body of its own. The call succeeds, with the whole body as its output."""
-    return Receipt(accepted=await access_of(request).completer(token).complete(await output_of(request)))
+    """For a provider that sends a body of its own.
+
+    The tool's `webhook` function judges the request. If it has none, the call succeeds with the body as its output.
+    """
+    access = access_of(request)
+    if not await (completer := access.completer(token)).is_judged():
+        return Receipt(accepted=await completer.complete(await output_of(request)))
+    if len(body := await request.body()) > MAX_CALLBACK_BYTES:
+        raise HTTPException(413, f"A webhook's request takes at most {MAX_CALLBACK_BYTES:,} bytes, with its headers.")
+    # A provider sends again what got no 2xx, with a fresh signature. So it gets one only once the request has counted.
+    try:
+        with access.waits.open(_JUDGED_WITHIN):
+            return Receipt(accepted=await completer.hand_over(body, request.headers, request.url.query))
+    except Refused as error:
+        raise HTTPException(400, str(error)) from None
+    except PoolFull:
+        raise HTTPException(
+            429, "This call has had too many callbacks, or the pool is full. Try again later."
+        ) from None
+    raise HTTPException(503, "The request is kept, but no worker has judged it yet. Sending it again is harmless.")

@@ -43,8 +43,9 @@ def runs_of(state: dict[str, Any]) -> list[str]:
 
 
 def source_of(state: dict[str, Any]) -> str | None:
-    """The action that this one was made of: as its inner call, replay, undo, reconcile or notice."""
-    source: str | None = next(filter(None, map(state.get, ("parent", "replay_of", "undoes", "reconciles"))), None)
+    """The action that this one was made of: as its inner call, replay, undo, reconcile, callback or notice."""
+    links = ("parent", "replay_of", "undoes", "reconciles", "callback_of", "end_of")
+    source: str | None = next(filter(None, map(state.get, links)), None)
     return source or (state["id"].rpartition("-n")[0] if "internal" in state else None)
 
 

@@ -25,7 +25,9 @@ class Signed(TypedDict, total=False):
 
 
 class Hold(TypedDict):
-    reason: Literal["backoff", "approval", "review", "later", "ordered", "deferred", "poll", "calls", "account"]
+    reason: Literal[
+        "backoff", "approval", "review", "later", "ordered", "deferred", "poll", "calls", "account", "behind"
+    ]
     """The files in lua/features define them."""
     till: NotRequired[int]
     queue: NotRequired[str]
@@ -34,6 +36,25 @@ class Hold(TypedDict):
     link: NotRequired[str]
     since: NotRequired[int]
     """The account that its user has yet to connect, the id of the link that does so, and when the wait began."""
+
+
+class Callbacks(TypedDict):
+    """The requests that have come for a call's `webhook` function."""
+
+    total: int
+    open: dict[str, int]
+    """By its digest, the number of each that has yet to be judged."""
+    lately: int
+    since: int
+    """How many have come in the current minute, and when that began."""
+
+
+class Told(TypedDict):
+    """The notices that `on_end` functions have got of a call."""
+
+    count: int
+    latest: dict[str, str]
+    """By the function's name, the id of its latest."""
 
 
 class Refusals(TypedDict):
@@ -343,6 +364,20 @@ class Record(TypedDict, total=False):
     """The inner call whose prompt it shows: see prompts.lua."""
     prompts_outer: Annotated[bool, "po"]
     """Its outer calls know that it has a prompt."""
+
+    # Webhooks: see features/webhooks.lua and end_notices.lua.
+    callbacks: Annotated[Callbacks, "cb"]
+    """Those that have come for it."""
+    callback_of: Annotated[str, "cf"]
+    """The call whose callback it judges."""
+    told: Annotated[Told, "td"]
+    """The notices of its end."""
+    end_of: Annotated[str, "eo"]
+    """The call whose end it tells of."""
+    set_off_by: Annotated[dict[str, bool], "sy"]
+    """The `on_end` functions that it stems from, which are not told of its end."""
+    behind: Annotated[str, "bh"]
+    """The action that it waits for, in the hold of that name."""
 
     # People.
     asked: Annotated[int, "as"]

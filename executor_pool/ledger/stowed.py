@@ -18,7 +18,7 @@ def owner_of(action: Record) -> Owner:
 
 
 def has_stowed(given: Input) -> bool:
-    return any(map(is_stowed, given["arguments"].values())) or is_stowed(given.get("undone"))
+    return any(map(is_stowed, given["arguments"].values())) or is_stowed(given.get("undone", given.get("output")))
 
 
 async def unstowed(files: FileStore, action: Record, given: Input) -> Input:
@@ -29,6 +29,8 @@ async def unstowed(files: FileStore, action: Record, given: Input) -> Input:
     whole: Input = {**given, "arguments": arguments}
     if "undone" in given:
         whole["undone"] = await files.unstowed(given["undone"], owner)
+    if "output" in given:
+        whole["output"] = await files.unstowed(given["output"], owner)
     return whole
 
 

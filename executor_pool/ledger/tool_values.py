@@ -10,7 +10,7 @@ from planner_client.judging.values import canonical
 
 from ..tools.reading import Reader
 from ..tools.signature import InvalidArguments
-from ..tools.tool import RECONCILE_SUFFIX, UNDO_SUFFIX, Tool
+from ..tools.tool import RECONCILE_SUFFIX, Tool, main_tool
 from .record import Record
 
 
@@ -39,8 +39,10 @@ def arguments_to_run(tool: Tool, action: Record, given: Input) -> Any:
     """A call runs with the defaults that it was accepted with, whatever this worker's are."""
     if "defaults" not in given:
         return given["arguments"]
-    if "undoes" in action:
-        return filled(given["arguments"], pinned_for(given, tool.name.removesuffix(UNDO_SUFFIX)))
+    if "ended" in given:
+        return filled(given["arguments"], pinned_for(given, given["ended"]["tool"]))
+    if "undoes" in action or "callback_of" in action:
+        return filled(given["arguments"], pinned_for(given, main_tool(tool.name)))
     if tool.revision == action.get("revision") and action.keys().isdisjoint(("via", "reconciles", "judged")):
         return given["arguments"]
     return stated(tool, given["arguments"], defaults_to_keep(action, given))

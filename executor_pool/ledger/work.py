@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NotRequired, Required, TypedDict
 
 from planner_client.core import codec
 from planner_client.core.errors import ConfigError
-from planner_client.core.wire import Fault, Input
+from planner_client.core.wire import Callback, Fault, Input
 from planner_client.judging.catalog import Catalog
 from planner_client.redis.store import Store
 from planner_client.submitting.submitter import Submitter
@@ -114,6 +114,8 @@ class Report(TypedDict, total=False):
     """Middleware held the tool back until now, and this many milliseconds remain to the provider."""
     defer: dict[str, Any]
     """{timeout, poll, cancellable}, and the `digest` of the provider's job id."""
+    callback: Literal["waits", "refused"]
+    """A `webhook` function has given no verdict: it raised `Deferred`, or it would not accept the request."""
     question: Question
     credential: dict[str, Any]
     """{account, connected, link} of the one that is lacking, or {version, scopes} of the one that was refused."""
@@ -141,6 +143,8 @@ class Claimed(TypedDict):
     action: Record
     input: Input
     checkpoint: NotRequired[Any]
+    callback: NotRequired[Callback]
+    """What a `webhook` function is to judge. `input` and `checkpoint` are then those of the call that it is about."""
     memory: NotRequired[dict[str, str]]
     credential: NotRequired[StoredCredential]
     salt: str

@@ -332,7 +332,7 @@ class Eraser:
             else:
                 waiting.append(record.id)
         if not self._report.dry_run:
-            answers = await self._ledger.cancel(waiting, self._signature)
+            answers = await self._ledger.cancel(waiting, {**self._signature, "erases": "yes"})
             started = [action_id for action_id, answer in zip(waiting, answers, strict=True) if answer == "stopping"]
             self._report._note([], started, ["open"] * len(started))
         self._report.cancelled.extend(action_id for action_id in waiting if action_id not in self._report.left)

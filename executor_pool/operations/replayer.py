@@ -181,7 +181,9 @@ class Replayer:
         if "erasure" in original.decisions:
             raise Refused("It was erased, so there is nothing to replay.")
         if original._state.get("internal") and not original.undoes:
-            raise Refused("The pool made this call itself, as a notifier or to reconcile; it cannot be replayed.")
+            raise Refused(
+                "The pool made this call itself, to notify, to reconcile or for a webhook; it cannot be replayed."
+            )
         if status in ("succeeded", *OPEN):
             raise Refused(f"Its status is {status}, so there is nothing to replay.")
         if status == "unknown" and not self.allow_unknown:

@@ -51,6 +51,7 @@ class ToolOptions(TypedDict, total=False):
     shared: bool
     untrusted: bool
     account: Account | None
+    webhook: Callable[..., Any] | None
 
 
 class Options(BaseModel):
@@ -87,6 +88,7 @@ class Options(BaseModel):
     shared: Annotated[bool, Field(strict=True)] = False
     untrusted: Annotated[bool, Field(strict=True)] = False
     account: InstanceOf[Account] | None = None
+    webhook: Callable[..., Any] | None = None
 
     @field_validator("retry_on", "limits", "subject", mode="before")
     @classmethod

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -11,6 +11,7 @@ from contextlib import (
     contextmanager,
 )
 from dataclasses import dataclass, field, fields, replace
+from fnmatch import fnmatchcase
 from typing import Any, TypeVar, Unpack, overload
 
 from planner_client.core import codec
@@ -30,7 +31,8 @@ from .options import ToolOptions
 from .programs import output_schema
 from .rules import check_approval
 from .signature import innermost, publishable
-from .tool import RECONCILE_SUFFIX, UNDO_SUFFIX, Tool
+from .tool import RECONCILE_SUFFIX, UNDO_SUFFIX, WEBHOOK_SUFFIX, Tool
+from .webhook import WebhookRequest
 
 F = TypeVar("F", bound=Callable[..., Any])
 Lifespan = Callable[[], AbstractAsyncContextManager[Any] | AbstractContextManager[Any]]
@@ -39,6 +41,9 @@ ThreadHook = Callable[[Context], AbstractContextManager[Any]]
 
 _ANY_OBJECT: dict[str, Any] = {"type": "object"}
 _KEPT_FOR_RECONCILE = ("timeout", "backoff", "queue", "retry_on", "breaker", "account")
+# A receiver may be down for hours, and one that is must not hold up the notices for others.
+_FOR_ON_END = {"effect": "idempotent", "max_attempts": 30, "backoff": (1, 3600), "breaker": None}
+_NOT_FOR_ON_END = ("reconcile", "undo", "webhook", "fallback", "cache_for", "expires_in", "subject")
 
 
 @dataclass(frozen=True)
@@ -101,6 +106,8 @@ class Registry:
         self._middleware = Wrappers()
         self._schedules: dict[Ref, StoredSchedule] = {}
         self._notifier: str | None = None
+        self._on_end: dict[str, list[str]] = {}
+        """By the name of each `on_end` function, the patterns of its tools."""
         self._app: Any = None
 
     @overload
@@ -138,6 +145,8 @@ class Registry:
             asker.limits = {**tool.limits, **asker.limits}  # it asks the same provider
         if tool.options.undo:
             self._add_undo(tool, tool.options.undo)
+        if tool.options.webhook:
+            self._add_webhook(tool, tool.options.webhook)
 
     def _add_program_runner(
         self, function: Callable[..., Any], schema: dict[str, Any], options: ToolOptions, resource: Lifespan
@@ -209,11 +218,53 @@ class Registry:
         self._notifier = self._add(_like(function, notify), given, _ANY_OBJECT, hidden=True).name
         return function
 
+    def on_end(self, *, tools: str | Iterable[str], **options: Unpack[ToolOptions]) -> Callable[[F], F]:
+        """Has `function(ctx, result)` called, as a retried action, when a call of these tools ends or is settled.
+
+        `tools` are names, or patterns with `*`. `ctx` has the call's tenant, user, metadata and masked arguments.
+        """
+        patterns = [tools] if isinstance(tools, str) else list(tools)
+        if not patterns or not all(isinstance(pattern, str) for pattern in patterns):
+            raise ConfigError("on_end takes the names of tools, like tools=['export'].")
+
+        def register(function: F) -> F:
+            def tell(ctx: Context, arguments: dict[str, Any]) -> Any:
+                return function(ctx, ctx._linked().ended_call())
+
+            _check_parameters(function, "An on_end function", "ctx", "result")
+            given = {"name": getattr(function, "__name__", "on_end"), **_FOR_ON_END, **options}
+            trial = Tool(tell, given, _ANY_OBJECT)
+            if trial.spec.parsed.terms or any(getattr(trial.options, name) for name in _NOT_FOR_ON_END):
+                raise ConfigError(
+                    "Nobody submits an on_end function's calls, so it takes only options on how it runs, "
+                    "such as timeout, max_attempts, backoff, rate and queue."
+                )
+            self._on_end[self._add(_like(function, tell), given, _ANY_OBJECT, hidden=True).name] = patterns
+            for tool in self._tools.values():
+                self._match_on_end(tool)
+            return function
+
+        return register
+
+    def _match_on_end(self, tool: Tool) -> None:
+        if not tool.spec.hidden:
+            tool.on_end = [
+                name for name, each in self._on_end.items() if any(fnmatchcase(tool.name, it) for it in each)
+            ]
+
+    def _add_webhook(self, tool: Tool, function: Callable[..., Any]) -> None:
+        """Strangers can set it off, so it shares no limit with the tool, and has no breaker."""
+        _check_parameters(function, f"Tool {tool.name}: its webhook function", "ctx", "request")
+
+        def judge(ctx: Context, arguments: dict[str, Any]) -> Any:
+            return function(ctx, WebhookRequest._of(ctx._linked().callback()))
+
+        kept = {name: getattr(tool.options, name) for name in _KEPT_FOR_RECONCILE}
+        given = {**kept, "name": tool.name + WEBHOOK_SUFFIX, "effect": "read", "breaker": None}
+        self._add(_like(function, judge), given, _ANY_OBJECT, hidden=True)
+
     def _add_undo(self, tool: Tool, function: Callable[..., Any]) -> None:
-        try:
-            inspect.signature(function).bind(None, None, None)
-        except TypeError:
-            raise ConfigError(f"Tool {tool.name}: its undo function must take (ctx, arguments, output).") from None
+        _check_parameters(function, f"Tool {tool.name}: its undo function", "ctx", "arguments", "output")
 
         def undo(ctx: Context, arguments: dict[str, Any]) -> Any:
             return function(ctx, arguments, ctx._linked().undone_output())
@@ -242,6 +293,7 @@ class Registry:
             raise ConfigError(f"Tool {given['name'] or function!r}: {error}") from None
         self._limits.update(tool.limits)
         self._tools[tool.name] = tool
+        self._match_on_end(tool)
         if (account := tool.options.account) and account.name not in self._accounts:
             self._add_account(account, tool.options.queue)
         return tool
@@ -264,6 +316,10 @@ class Registry:
             if fallback and fallback not in self._tools:
                 hint = did_you_mean(fallback, self._tools)
                 raise ConfigError(f"Tool {tool.name!r}: its fallback {fallback!r} is not in the registry.{hint}")
+        shown = [name for name, tool in self._tools.items() if not tool.spec.hidden]
+        for name, patterns in () if self.listings.awaited else self._on_end.items():
+            for pattern in (each for each in patterns if not any(fnmatchcase(tool, each) for tool in shown)):
+                raise ConfigError(f"on_end {name!r}: no tool matches {pattern!r}.{did_you_mean(pattern, shown)}")
         catalog = Catalog("", "", {name: tool.spec for name, tool in self._tools.items()})
         for tool in self._tools.values():
             check_approval(tool.spec, catalog.tools)
@@ -285,6 +341,13 @@ class Registry:
                     value = _enter_sync(stack, manager, lifespan)
                 state = value if lifespan is self._lifespan else state
             yield state
+
+
+def _check_parameters(function: Callable[..., Any], called: str, *names: str) -> None:
+    try:
+        inspect.signature(function).bind(*names)
+    except TypeError:
+        raise ConfigError(f"{called} must take ({', '.join(names)}).") from None
 
 
 def _like(function: Callable[..., Any], handler: Callable[[Context, dict[str, Any]], Any]) -> Callable[..., Any]:

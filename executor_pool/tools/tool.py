@@ -22,8 +22,14 @@ from .signature import InvalidArguments, Signature
 
 RECONCILE_SUFFIX = ".reconcile"
 UNDO_SUFFIX = ".undo"
+WEBHOOK_SUFFIX = ".webhook"
 KILL_MARGIN = 1.0
 """Seconds that an isolated tool has, past its timeout or a cancel, to stop before it is killed."""
+
+
+def main_tool(name: str) -> str:
+    """The tool whose reconcile, undo or webhook function has this name."""
+    return name.removesuffix(RECONCILE_SUFFIX).removesuffix(UNDO_SUFFIX).removesuffix(WEBHOOK_SUFFIX)
 
 
 class Tool:
@@ -46,6 +52,8 @@ class Tool:
             raise ConfigError('schema must be a JSON Schema of type "object", whose properties are the arguments.')
         options = self.options = Options.check(given)
         self.name = options.name
+        self.on_end: list[str] = []
+        """The hidden tools that are told when a call of it ends."""
         own = Limit(self.name, rate=options.rate, concurrency=options.concurrency, pace=options.pace)
         self.limits = {limit.name: limit for limit in (own, *options.limits)}
         if len(self.limits) <= len(options.limits):
@@ -159,6 +167,8 @@ class Tool:
                 reconcile_after=options.reconcile and math.ceil(options.reconcile_after * 1000),
                 key_for=options.key_for and math.ceil(options.key_for * 1000),
                 undo=options.undo and self.name + UNDO_SUFFIX,
+                webhook=options.webhook and self.name + WEBHOOK_SUFFIX,
+                on_end=self.on_end or None,
                 approvers=options.approvers,
                 account=self.spec.account,
                 killed_after=options.isolation and round(options.timeout * 1000),

@@ -28,7 +28,7 @@ from ..tools.context import Context
 from ..tools.memory import Memory
 from ..tools.registry import Wrappers
 from ..tools.signals import ToolError
-from ..tools.tool import RECONCILE_SUFFIX, UNDO_SUFFIX, Tool
+from ..tools.tool import Tool, main_tool
 from . import logs, outcomes, seen
 from .attempt_files import WorkerFiles
 from .claim import Claim
@@ -155,11 +155,16 @@ class Attempt:
     def is_write(self) -> bool:
         return bool(self._action["effect"] == "write")
 
+    @property
+    def _judges(self) -> str | None:
+        """The kind of its function, if what that says becomes the outcome of another call."""
+        return "reconcile" if "reconciles" in self._action else "webhook" if "callback_of" in self._action else None
+
     def _new_log(self) -> logs.AttemptLog:
         action, arguments = self._action, self._given["arguments"]
         secrets = [*self.tool.secrets(arguments), *self._given.get("secrets", ())]
         if "via" in action or "internal" in action:  # this tool may take as plain text what the first kept secret
-            name = action["tool"].removesuffix(RECONCILE_SUFFIX).removesuffix(UNDO_SUFFIX)
+            name = main_tool(action["tool"])
             secrets += first.secrets(arguments) if (first := self._engine.registered.get(name)) else ()
         return logs.AttemptLog(self.ctx, secrets)
 
@@ -262,7 +267,7 @@ class Attempt:
                 await to_the_end(helper)
 
     def _returned(self, value: Any) -> Outcome:
-        is_final = self.is_write or "reconciles" in self._action
+        is_final = self.is_write or bool(self._judges)
         outcome = outcomes.returned(value, self._log.mask, self._engine.files.most_bytes, is_final=is_final)
         if self._credential and outcome.output:
             outcome.output = self._credential.hidden_in(outcome.output)
@@ -278,7 +283,7 @@ class Attempt:
         return outcomes.raised(self.tool, error, called=self._called, in_doubt=in_doubt)
 
     def _settled(self, outcome: Outcome, failure: BaseException | None) -> Outcome:
-        """Holds a reconcile attempt and a poll to the function's own word, and lets go of the exceptions."""
+        """Holds a verdict on another call, and a poll, to the function's own word, and lets go of the exceptions."""
         witness, self._witness = self._witness, None
         own_error = witness.error if witness and self._called else None
         has_returned = witness is not None and witness.has_returned
@@ -290,8 +295,10 @@ class Attempt:
             "deferred": False,
             "asks": False,
         }
-        if "reconciles" in self._action and not is_own.get(outcome.kind, True):
-            outcome = outcomes.no_verdict(outcome)
+        if self._judges == "webhook" and outcome.kind in ("deferred", "crashed") and failure is own_error:
+            outcome = outcomes.of_callback(outcome)
+        elif self._judges and not is_own.get(outcome.kind, True):
+            outcome = outcomes.no_verdict(outcome, self._judges)
         elif outcome.kind == "refused" and "deferred" in self._action and self._action["effect"] != "read":
             has_refused = isinstance(own_error, ToolError) if witness else self._called
             outcome = outcome if has_refused else outcomes.no_word_on_job(outcome)
@@ -311,7 +318,7 @@ class Attempt:
         if (account := self.tool.options.account) and "connects" not in self._action:
             await self._authorize(account)
         self.ctx.arguments = self.tool.arguments_in(bound)
-        if not middleware and "reconciles" not in self._action:
+        if not (middleware or self._judges):
             value = await self._invoke(bound)
             self._has_returned = True
             return value

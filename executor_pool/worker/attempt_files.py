@@ -70,7 +70,9 @@ class WorkerFiles:
                 return outcomes.without_files(outcome, fault, log.mask)
 
     async def _store(self, action: Record, outcome: Outcome, log: AttemptLog) -> Outcome:
-        holder = {"action": action.get("reconciles", action["id"])}  # whose output it becomes
+        holder = {
+            "action": action.get("reconciles") or action.get("callback_of", action["id"])
+        }  # whose output it becomes
         owner, text = owner_of(action), str(outcome.output)
         more = dict(outcome.more or {})
         if may_refer(text):

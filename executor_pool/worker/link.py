@@ -12,6 +12,7 @@ from planner_client import Client, Handle, Result, Status
 from planner_client.core import codec
 from planner_client.core.calls import Call
 from planner_client.core.errors import ConfigError, PoolError
+from planner_client.core.wire import Callback
 from planner_client.judging.submission import Submission, Within, caller_key
 from planner_client.ledger import operations
 from planner_client.redis.address import Address
@@ -64,7 +65,8 @@ class Link:
         """The attempt's own, which stay secrets in the calls that it makes."""
 
     def completion_token(self) -> str:
-        token = operations.completion_token(self._claimed["action"]["id"], self._claimed["salt"])
+        action = self._claimed["action"]
+        token = operations.completion_token(action.get("callback_of", action["id"]), self._claimed["salt"])
         if log := logs.current.get():
             log.keep_secret(token.rpartition(".")[2])  # the rest is the action's id
         return token
@@ -77,6 +79,13 @@ class Link:
 
     def undone_output(self) -> Any:
         return self._claimed["input"].get("undone")
+
+    def callback(self) -> Callback:
+        return self._claimed["callback"]
+
+    def ended_call(self) -> Result:
+        given = self._claimed["input"]
+        return Result._of({"action": given["ended"], "output": given.get("output")})
 
     async def finish_connecting(self, account: Account, sealed_url: str) -> Any:
         assert self._calls.accounts
@@ -182,9 +191,10 @@ class Link:
         return handle
 
     async def _afresh(self, call: Call) -> Call:
-        """Each poll, and the run after each approval, must see the world as it is now. So it joins no earlier read."""
+        """Each poll, callback and run after an approval must see the world as it is now, and joins no older read."""
         action = self._claimed["action"]
-        visit = action["started_at"] if "deferred" in action else "question" in action and action["asked"]
+        is_look = "deferred" in action or "callback_of" in action
+        visit = action["started_at"] if is_look else "question" in action and action["asked"]
         if not (visit and str(call.key).startswith("inner:")):
             return call
         spec = (await self._calls.connection.submitter.catalog()).tools.get(call.tool)

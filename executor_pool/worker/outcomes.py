@@ -102,10 +102,21 @@ def raised(tool: Tool, error: BaseException, *, called: bool, in_doubt: bool) ->
         return unreadable(fault)
 
 
-def no_verdict(outcome: Outcome) -> Outcome:
-    """For a reconcile attempt whose outcome is not the function's own word. It settles nothing."""
+def no_verdict(outcome: Outcome, function: str) -> Outcome:
+    """For an attempt whose outcome is not the reconcile or webhook function's own word. It settles nothing."""
     detail = outcome.detail or f"Middleware or a hook answered in its place. {outcome.message}"
-    return Outcome("retry", "retries_exhausted", "The reconcile function gave no verdict.", detail)
+    return Outcome("retry", "retries_exhausted", f"The {function} function gave no verdict.", detail)
+
+
+def of_callback(outcome: Outcome) -> Outcome:
+    """For a `webhook` function that raised `Deferred` or crashed. Either leaves the call as it is.
+
+    A crash is how signature checks say no, so it is not retried.
+    """
+    if outcome.kind == "deferred":
+        return Outcome("returned", output="null", more={"callback": "waits"})
+    said = "The tool's webhook function did not accept the request."
+    return Outcome("refused", "callback_refused", said, outcome.detail, more={"callback": "refused"})
 
 
 def no_word_on_job(outcome: Outcome) -> Outcome:

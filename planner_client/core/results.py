@@ -209,6 +209,7 @@ _WAITS = {
     "later": "it waits for its start time",
     "deferred": "it waits to be completed from outside",
     "poll": "its work goes on outside, and it waits to look again",
+    "behind": "it waits for the earlier action {behind}",
     "calls": "the program waits for its calls",
     "inner_approval": "the program waits for a person to approve its call {behind}",
     "ordered": "it waits behind {behind} under the ordered limit {limit}",
@@ -228,6 +229,8 @@ def describe_wait(waiting: Waiting | None) -> str | None:
     text = _WAITS.get(waiting["reason"], waiting["reason"]).format(**facts)
     if waiting.get("role") == USER:
         return "it waits for its user to confirm it"
+    if "callback" in waiting:
+        return f"a webhook has come, and {waiting['callback']} has yet to judge it"
     if "role" in waiting:
         text += f" (role {waiting['role']})"
     return f"{text}, for {_length(waiting['seconds'])} more" if waiting.get("seconds", 0) >= 0.1 else text

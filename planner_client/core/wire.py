@@ -113,6 +113,9 @@ class Input(TypedDict, total=False):
     """The `defaults` of those."""
     undone: Any
     """For an undo: the output of the call that it undoes."""
+    ended: "Summary"
+    output: Any
+    """For an `on_end` function: the call that has ended, and its masked output."""
     metadata: dict[str, Any]
     trace: dict[str, str]
     secrets: list[str]
@@ -120,6 +123,15 @@ class Input(TypedDict, total=False):
     masked: bool
     seals: dict[str, dict[str, str]]
     """In a masked input: for `arguments` and `submitted`, a salted digest of each argument that is masked."""
+
+
+class Callback(TypedDict):
+    """A provider's request, for a tool's `webhook` function."""
+
+    headers: list[tuple[str, str]]
+    body: str
+    """In Base64."""
+    query: str
 
 
 class Summary(TypedDict):
@@ -165,6 +177,8 @@ class Waiting(TypedDict, total=False):
     behind: str
     role: str
     account: str
+    callback: str
+    """The action that has yet to judge a callback for it."""
 
 
 class Prompt(TypedDict, total=False):

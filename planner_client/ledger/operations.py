@@ -104,9 +104,6 @@ def is_own_token(token: str) -> bool:
 async def complete(
     store: Store, token: str, output: Any, error: str | None, tool: str | None = None, tenant: str | None = None
 ) -> Literal["counted", "kept", "late"]:
-    whose = present(tool=tool, tenant=tenant)
-    for name, text in {"The token": token, **whose}.items():
-        check_label(name, text)
     if error is not None and output is not None:
         raise ConfigError("Give an output or an error, not both.")
     completion: dict[str, Any] = {"token": os.urandom(8).hex()}
@@ -117,9 +114,19 @@ async def complete(
             completion["output"] = encode(output)
         except NotJSON as fault:
             raise ConfigError(f"The output {fault}.") from None
+    return await ask_by_token(store, "complete", token, tool, tenant, completion=completion)  # type: ignore[no-any-return]
+
+
+async def ask_by_token(
+    store: Store, operation: str, token: str, tool: str | None, tenant: str | None, **request: object
+) -> Any:
+    """Runs an operation on the call that a completion token, or a provider's job id, leads to."""
+    whose = present(tool=tool, tenant=tenant)
+    for name, text in {"The token": token, **whose}.items():
+        check_label(name, text)
     action_id, _, signature = token.removeprefix(_OWN_TOKEN).partition(".")
     which = {"id": action_id, "signature": signature} if is_own_token(token) else {"digest": digest_text(token)}
-    answer = await ask(store, "complete", {**which, **whose, "completion": completion}, "missing")
+    answer = await ask(store, operation, {**which, **whose, **request}, "missing")
     if answer == "missing":
         raise NotFound("No call has this completion token, or it is no longer kept.")
     if answer == "ambiguous":
@@ -127,7 +134,7 @@ async def complete(
             "Several deferred calls have given this job id. Name the tool and the tenant that are meant, "
             "or complete the call by its ctx.completion_token."
         )
-    return answer  # type: ignore[no-any-return]
+    return answer
 
 
 async def unschedule(store: Store, ref: Ref, **request: object) -> bool:

@@ -14,7 +14,7 @@
 --   lost             (action)           its lease has lapsed during an attempt
 --   saved            (action)           another action follows it (see awaiting.lua), and its record was stored
 --   progressed       (action)           another action follows it, and its tool has reported progress
---   ended            (action)           it has ended, or its end has changed; it is saved afterwards
+--   ended            (action, at_once)  it has ended, perhaps as it was submitted, or its end has changed; it is saved afterwards
 --   reassessed       (action)           it had ended, and has become or ceased to be `partial`; it is saved afterwards
 --   retained         (action)           it has ended, and how long it is kept may have changed
 --   replayed         (action, replay)   another action takes its place

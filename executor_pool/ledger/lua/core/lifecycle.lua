@@ -59,7 +59,7 @@ do
     actions.set_payload(action, action.report_at, report)
   end
 
-  local function store(action, kind, outcome)
+  local function store(action, kind, outcome, was_never_open)
     if action.erasure then outcome = {output = outcome.output and actions.NO_OUTPUT} end  -- a late outcome brings nothing back
     if outcome.output then
       actions.set_payload(action, 'output', outcome.output)
@@ -67,7 +67,7 @@ do
     end
     if outcome.shown_output then actions.set_payload(action, 'shown_output', outcome.shown_output) end
     lifecycle.set_report(action, outcome.report)
-    follow_ups.announce('ended', action)
+    follow_ups.announce('ended', action, was_never_open)
     results.send_end(action)
     local record = actions.save(action)
     keys.retain(action)
@@ -87,7 +87,8 @@ do
   function lifecycle.finish(action, status, outcome)
     if action.hold then holds.lift(action) elseif action.status == 'queued' then lanes.remove(action) end
     if lifecycle.deadline(action) then clear_due('expire', action.id) end
-    if action.status then
+    local was_open = action.status ~= nil
+    if was_open then
       lifecycle.unlist('open', action)
       set_meta('open', meta.open - 1)
       runs.count_open(action.run, -1)
@@ -97,7 +98,7 @@ do
     if status ~= 'unknown' then action.lease = nil end
     lifecycle.set_status(action, status)
     action.ended_at, action.error = outcome.at or now, outcome.at and outcome.error or with_warning(action, status, outcome.error)
-    store(action, 'ended', outcome)
+    store(action, 'ended', outcome, not was_open)
   end
 
   -- Changes an end: `unknown` to either outcome, or a `failed` that its attempt proves wrong.

@@ -105,6 +105,12 @@ do
     return #names
   end
 
+  -- Has a new action keep the files of another.
+  function files.pass_to_action(action, new)
+    for _, name in ipairs(call('SRANDMEMBER', blobs_of('action ' .. action.id), 2 * MOST_FILES)) do files.hold('action ' .. new.id, name) end
+    new.files = true
+  end
+
   -- Has a run keep a blob that the archive knows of. If its bytes belong in Redis, they have yet to be written.
   function files.restore(run, blob)
     if call('HEXISTS', blob_key(blob.blob), 'id') == 0 then files.expect(blob, blob.tenant, blob.url) end

@@ -1,7 +1,8 @@
 -- Cancels actions: a waiting one ends now, a running one is marked for its worker to stop.
 --
--- Request: {ids, by, reason, planner, run}. With `planner` or `run`, others' actions are left alone,
+-- Request: {ids, by, reason, planner, run, erases}. With `planner` or `run`, others' actions are left alone,
 --   as is a cached read that others have joined. So are a run's undos, which clean up after it.
+--   `erases` says that the actions are about to be erased, so no `on_end` function is told of them.
 -- Reply: for each id "cancelled", "stopping", "ended", "not_owner" or "missing".
 -- Events: ended, cancel_requested.
 

@@ -5,14 +5,8 @@
 -- Reply: "counted", "kept" for a job id that no call has named yet, "late", "missing" or "ambiguous".
 -- Events: ended, amended.
 
-local completion, id = request.completion, request.id
-local scope = request.digest and jobs.scope(request.digest, request.tool, request.tenant)
-if id then
-  local salt = setting('salt')
-  if not salt or string.sub(redis.sha1hex(salt .. id .. salt), 1, 32) ~= request.signature then return '"missing"' end
-else
-  id = jobs.find(scope)
-end
+local completion, id, scope = request.completion, completions.find_id()
+if not (id or scope) then return '"missing"' end
 if id == '*' then return '"ambiguous"' end
 server.replicate()
 if not id then
@@ -22,18 +16,8 @@ end
 
 local action = actions.load(id)
 if not action then return reply(scope and '"late"' or '"missing"') end
-local tool = lanes.tool_of(action)
-if (request.tool or tool) ~= tool or (request.tenant or action.tenant) ~= action.tenant then return reply('"missing"') end
-lifecycle.expire_if_late(action)
-if action.completed then return reply(action.completed == completion.token and '"counted"' or '"late"') end
-if not action.first_started_at or (action.ended_at and not outcomes.takes_completion(action, completion)) then return reply('"late"') end
-if action.status == 'running' and action.lease then
-  action.completed = completion.token
-  actions.set_payload(action, 'completion', encode(completion))
-  actions.save(action)
-elseif action.ended_at then
-  outcomes.complete_late(action, completion)
-else
-  deferred.complete(action, completion)
-end
+if not completions.is_meant(action) then return reply('"missing"') end
+if action.completed == completion.token then return reply('"counted"') end
+if not completions.would_count(action, completion) then return reply('"late"') end
+completions.apply(action, completion)
 return reply('"counted"')

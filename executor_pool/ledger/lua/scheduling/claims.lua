@@ -3,6 +3,7 @@
 --@include review
 --@include ordered
 --@include programs
+--@include webhooks
 -- A claim: starting actions for one worker, under one lease. `fairness.lua` chooses them.
 
 local claims = {}
@@ -50,7 +51,9 @@ do
   end)
 
   local function hand_over(action, record, for_review)
-    local input, checkpoint = actions.payload(action, 'input'), actions.payload(action, 'checkpoint')
+    local source = action.callback_of and webhooks.source_of(action) or action
+    local input, checkpoint = actions.payload(source, 'input'), actions.payload(source, 'checkpoint')
+    local callback = action.callback_of and actions.payload(action, 'callback')
     local memory = action.run and memory_of(action.run)
     put(pieces, #pieces == 1 and '{"id":"' or '},{"id":"', action.id)
     put(pieces, for_review and '","review":true,"action":' or '","action":', record)
@@ -62,9 +65,10 @@ do
     rival = rival and views.for_pool(rival, member('input', actions.payload(rival, 'input')))
     put(pieces, ',"rival":', rival)
     put(pieces, ',"checkpoint":', checkpoint)
+    put(pieces, ',"callback":', callback)
     put(pieces, ',"memory":', memory)
     if action.user and not for_review then put(pieces, ',"credential":', credentials.for_attempt(action)) end
-    bytes = bytes + #record + #input + #(checkpoint or '') + #(memory or '') + #(rival or '')
+    bytes = bytes + #record + #input + #(checkpoint or '') + #(memory or '') + #(rival or '') + #(callback or '')
     -- A failover that forgot this start would repeat the write, or overrun the limit.
     if not for_review and (action.effect ~= 'read' or action.logged or leased[#leased] ~= '') then server.replicate(true) end
   end

@@ -2,7 +2,8 @@
 --@include approval
 --@include ordered
 --@include awaiting
--- Why an action has not ended: {reason, limit, key, queue, seconds, behind, role, account}, or nil if it has.
+--@include webhooks
+-- Why an action has not ended: {reason, limit, key, queue, seconds, behind, role, account, callback}, or nil if it has.
 
 local function waiting(action)
   if action.ended_at then return nil end
@@ -13,7 +14,9 @@ local function waiting(action)
     local is_stuck = (actions.load(id) or NONE).status == 'unknown'
     return {reason = is_stuck and 'stuck' or 'ordered', limit = limit, key = key ~= '' and key or nil, behind = id}
   elseif hold.reason == 'later' or hold.reason == 'deferred' or hold.reason == 'poll' then
-    return {reason = hold.reason, seconds = math.max(0, hold.till - now) / 1000}
+    return {reason = hold.reason, seconds = math.max(0, hold.till - now) / 1000, callback = webhooks.pending(action)}
+  elseif hold.reason == 'behind' then
+    return {reason = 'behind', behind = action.behind}
   elseif hold.reason == 'account' then
     return {reason = 'account', account = hold.account}
   elseif action.prompt and action.status ~= 'awaiting_approval' then
