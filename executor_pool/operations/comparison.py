@@ -52,9 +52,9 @@ async def _compare(ledger: HaltedLedger, database: Database, in_thread: Callable
     if link.saved is None and identity.saved and joint > cursor.mark:  # emptied, and its journal has moved on since
         joint = 0
     has_lost, restorer = joint < cursor.mark, Restorer(ledger, database, in_thread)
-    if has_lost:  # first, since ending an action changes what has been spent
+    await Archiver(store, database).adopt()  # before an action's end makes an old copy of its run look recent
+    if has_lost:  # before the rest, since ending an action changes what has been spent
         await restorer.restore_actions(joint, cursor.at)
-    await Archiver(store, database).adopt()
     if identity.saved > (link.saved or 0):
         await restorer.restore_standing(link.saved or 0, was_emptied=link.saved is None and joint == 0)
     if has_lost:

@@ -312,6 +312,25 @@ async def test_a_chat_comes_back_to_a_redis_that_has_lost_it(bare, run, loss):
         assert (await run.state())._view["head"]["epoch"] != epoch  # or a new turn could join a lost one's calls
 
 
+async def test_a_call_that_an_old_copy_shows_as_open_does_not_hide_the_later_conversation(bare, run):
+    registry = Registry()
+    registry.add(lambda: None, name="mail")
+    await WorkLedger(bare.store, Membership("worker", registry, registry._tools, Settings())).publish()
+    await chat(bare, run, "one")
+    handle = await run.submit("mail")
+    await copy(bare)
+    old = dump(bare)
+    await pass_time(bare, MINUTE)
+    await handle.cancel()
+    await chat(bare, run, "two")
+    await pass_time(bare, 6 * MINUTE)
+    await copy(bare)
+    await go_back_to(bare, old)
+    await copy(bare)
+    async with returning(bare):
+        assert (await said(run), (await handle.state()).status, record_of(bare, run)["open"]) == (SAID, "cancelled", 0)
+
+
 async def test_a_wait_says_that_the_run_has_yet_to_come_back(bare, run):
     await chat(bare, run, "one")
     await move(bare, run)
