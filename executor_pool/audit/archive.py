@@ -9,9 +9,12 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from planner_client.core.codec import dumps, loads, present
 
-from ..ledger.archive import Blob, Key, RunRecord, Summary
 from .database import Database
 from .tables import RUN_FILES, RUNS, label
+
+RunRecord = dict[str, Any]
+Summary = Any
+"""ledger/archive.py declares these, and the keys and blobs of `Contents`."""
 
 _RUN, _FILE = RUNS.c, RUN_FILES.c
 _PAGE = 64
@@ -22,9 +25,9 @@ _NO_CONTENTS = dict.fromkeys(("contents", "last_event", "leads", "blobs"))
 class Contents:
     active_at: int
     """The run's, when these were read."""
-    keys: dict[str, Key]
+    keys: dict[str, Any]
     """By kind, with secrets masked."""
-    blobs: list[Blob]
+    blobs: list[Any]
 
 
 @dataclass(frozen=True)
@@ -159,6 +162,5 @@ def _columns_of(contents: Contents | None) -> dict[str, Any]:
 
 
 def _summary(row: Any) -> Summary:
-    known: Any = present(record=row.record and loads(row.record), last_event=row.last_event)
-    summary: Summary = {"ref": row.ref, "active_at": row.active_at, "blobs": loads(row.blobs or "[]")} | known
-    return summary
+    known = present(record=row.record and loads(row.record), last_event=row.last_event)
+    return {"ref": row.ref, "active_at": row.active_at, "blobs": loads(row.blobs or "[]")} | known

@@ -6,8 +6,8 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, delete, select, update
 
 from planner_client.core.codec import dumps, loads
+from planner_client.core.refs import joiner_id
 
-from ..ledger.removal import joiner_id
 from .archive import erase_runs
 from .history import PRIVATE
 from .tables import ACTIONS, EVENTS, TAGS, TEXT_KEY, TEXTS, label

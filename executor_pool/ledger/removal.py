@@ -1,14 +1,13 @@
 """The ledger's part in purging and erasing. Its lists are bounded, so these walk Redis's keys."""
 
 import asyncio
-import hashlib
 from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from typing import Any, Literal
 
 from planner_client.core import codec
 from planner_client.core.batcher import MOST_ITEMS
 from planner_client.core.calls import MOST_SUBJECTS, Call
-from planner_client.core.refs import Ref
+from planner_client.core.refs import Ref, joiner_id
 from planner_client.judging.schedules import StoredSchedule
 from planner_client.judging.submission import Submission
 
@@ -20,12 +19,6 @@ State = dict[str, Any]
 
 _KEYS_AT_ONCE = 1000
 _ENTRIES_AT_ONCE = 100
-
-
-def joiner_id(action_id: str, joiner: State) -> str:
-    """Under this id a user is erased from the `joined` events of an action. scrub.lua agrees."""
-    who = f"{joiner['planner']}\n{joiner.get('tenant', '')}\n{joiner['user']}"
-    return f"joiner {hashlib.sha1(who.encode(), usedforsecurity=False).hexdigest()} {action_id}"
 
 
 class RemovalLedger:

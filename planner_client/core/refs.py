@@ -1,5 +1,6 @@
 """The full name of a run or a schedule. Each planner and each tenant has its own ids."""
 
+import hashlib
 from collections.abc import Collection
 from typing import NamedTuple, Self
 
@@ -32,6 +33,12 @@ class Ref(NamedTuple):
     def spec(self) -> RunSpec:
         """Names this very run to the ledger, which then looks for no other tenant's."""
         return RunSpec(planner=self.planner, id=self.id, tenant=self.tenant or "")
+
+
+def joiner_id(action_id: str, joiner: dict[str, str]) -> str:
+    """Under this id a user is erased from the `joined` events of an action. scrub.lua agrees."""
+    who = f"{joiner['planner']}\n{joiner.get('tenant', '')}\n{joiner['user']}"
+    return f"joiner {hashlib.sha1(who.encode(), usedforsecurity=False).hexdigest()} {action_id}"
 
 
 def meant_tenant(tenants: Collection[str | None], what: str) -> str | None:
