@@ -60,6 +60,8 @@ class Review(TypedDict, total=False):
     """The revision of the model that refused the arguments."""
     crashed: int
     """A validator has failed. Try again in this many milliseconds."""
+    trying: bool
+    """This is no verdict. The worker begins to judge the call, or has given up through no fault of the call's."""
     rival: str
     likeness: Likeness
     """Whether it is the same call as `rival`."""
@@ -172,6 +174,11 @@ def crashed(action: Record, error: BaseException, pause_ms: int) -> Review:
     """The verdict where a validator has failed, which it may not do the next time."""
     message = f"The tool's check of its arguments failed with an unexpected {type(error).__name__}."
     return _ended(action, Fault(code="retries_exhausted", message=message)) | {"crashed": pause_ms}
+
+
+def trying(action: Record, is_trying: bool) -> Review:
+    notice: Review = _verdict_on(action) | {"trying": is_trying}
+    return notice
 
 
 def _verdict_on(action: Record) -> Any:

@@ -88,7 +88,7 @@ class Engine:
         self._outbox, self._wanted = Outbox(self._kick), deque[tuple[Claim, bool]]()
         self._sender: asyncio.Task[None] | None = None
         self._allowance = StartAllowance()
-        self._reviewer, self._reviews = Reviewer(ledger, self.tools, self.files), set[asyncio.Task[None]]()
+        self._reviewer, self._reviews = Reviewer(ledger, self.tools, self.files, self.send), set[asyncio.Task[None]]()
         self._abandoned = False
 
     @asynccontextmanager

@@ -1,9 +1,10 @@
 """Judges the calls that a claim has brought for that: fetches what they refer to, and runs their validators."""
 
+import asyncio
 import logging
 import math
 import traceback
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
 from planner_client.core.errors import FilesUnavailable, NotFound, PoolError, RedisUnavailable
@@ -11,7 +12,7 @@ from planner_client.core.files import fetched, ids_in
 from planner_client.judging.catalog import Catalog
 
 from ..ledger.record import tool_of, unpack
-from ..ledger.review import Review, crashed, invalid, review, secrets_of
+from ..ledger.review import Review, crashed, invalid, review, secrets_of, trying
 from ..ledger.stowed import judged, unstowed
 from ..ledger.tool_values import Rival
 from ..ledger.work import Claimed, Report, WorkLedger
@@ -24,7 +25,11 @@ _log = logging.getLogger(__name__)
 
 
 class Reviewer:
-    def __init__(self, ledger: WorkLedger, tools: dict[str, Tool], files: WorkerFiles) -> None:
+    def __init__(
+        self, ledger: WorkLedger, tools: dict[str, Tool], files: WorkerFiles, send: Callable[[Report], Awaitable[None]]
+    ) -> None:
+        """`send` returns once the ledger has the report."""
+        self._send, self._one_at_a_time = send, asyncio.Lock()
         self._ledger, self._tools, self._files = ledger, tools, files
 
     async def reports(self, items: list[Claimed]) -> AsyncIterator[Report]:
@@ -35,20 +40,33 @@ class Reviewer:
             _log.error("Could not read the catalog, to judge %d calls: %s", len(items), error)
             return
         for item in items:
-            action, tool = item["action"], self._tools[tool_of(item["action"])]
-            try:
-                verdict = await self._judge(item, tool, catalog)
-            except (FilesUnavailable, RedisUnavailable) as error:
-                _log.error("Could not judge %s (%s) yet: %s", tool.name, action["id"], error)
+            action = item["action"]
+            if "overdue" not in action.get("reviews", ()):
+                if verdict := await self._verdict(item, catalog):
+                    yield {"id": action["id"], "review": verdict}
                 continue
-            except (InvalidArguments, NotFound) as error:
-                verdict = invalid(action, tool, str(error))
-            except (Exception, SystemExit) as error:  # the tool's validators are its author's code
-                detail = secrets_of(tool, item["input"]).mask("".join(traceback.format_exception(error)))
-                _log.warning("Checking the arguments of %s (%s) failed:\n%s", tool.name, action["id"], detail)
-                pause = outcomes.backoff(tool, action.get("reviews", {}).get("faults", 0) + 1)
-                verdict = crashed(action, error, math.ceil(1000 * pause))
-            yield {"id": action["id"], "review": verdict}
+            async with self._one_at_a_time:  # so the ledger can tell which call's validator kills its worker
+                await self._tell(action["id"], trying(action, True))
+                await self._tell(action["id"], await self._verdict(item, catalog) or trying(action, False))
+
+    async def _tell(self, action_id: str, verdict: Review) -> None:
+        await asyncio.shield(self._send({"id": action_id, "review": verdict}))
+
+    async def _verdict(self, item: Claimed, catalog: Catalog) -> Review | None:
+        """None if the call cannot be judged now."""
+        action, tool = item["action"], self._tools[tool_of(item["action"])]
+        try:
+            return await self._judge(item, tool, catalog)
+        except (FilesUnavailable, RedisUnavailable) as error:
+            _log.error("Could not judge %s (%s) yet: %s", tool.name, action["id"], error)
+            return None
+        except (InvalidArguments, NotFound) as error:
+            return invalid(action, tool, str(error))
+        except (Exception, SystemExit) as error:  # the tool's validators are its author's code
+            detail = secrets_of(tool, item["input"]).mask("".join(traceback.format_exception(error)))
+            _log.warning("Checking the arguments of %s (%s) failed:\n%s", tool.name, action["id"], detail)
+            pause = outcomes.backoff(tool, action.get("reviews", {}).get("faults", 0) + 1)
+            return crashed(action, error, math.ceil(1000 * pause))
 
     async def _judge(self, item: Claimed, tool: Tool, catalog: Catalog) -> Review:
         action, given, store = item["action"], item["input"], self._files.incoming

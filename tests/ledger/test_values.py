@@ -1,5 +1,6 @@
 """Keys, rules, limits and costs are judged on the values that the tool gets, by whichever way a call comes."""
 
+import asyncio
 import dataclasses
 import enum
 import itertools
@@ -19,6 +20,8 @@ from typing_extensions import TypedDict
 
 from executor_pool import Limit, Registry
 from executor_pool.ledger.tool_values import arguments_to_run
+from executor_pool.worker.attempt_files import WorkerFiles
+from executor_pool.worker.reviewer import Reviewer
 from planner_client import Call
 from planner_client.core import codec
 from planner_client.judging.schedules import schedule_of
@@ -340,6 +343,39 @@ def test_what_a_factory_makes_is_kept_for_the_approver_each_attempt_a_replay_rec
     rig.undo(RUN)
     assert start(rig)[2]["reference"] == got["reference"]
     assert got["password"].get_secret_value() not in shown + json.dumps(rig.events(), default=str)
+
+
+def test_a_validator_that_kills_its_worker_is_given_up_and_the_calls_beside_it_are_not(serve):
+    def tool(env: Lower): ...
+
+    class Killed(BaseException): ...
+
+    rig = serve(tool, key="{env}", max_attempts=2)
+    before, deadly, after = (rig.add("tool", {"env": env}) for env in "ABC")
+
+    async def send(report):
+        rig.finish_together([report])
+
+    class Mortal(Reviewer):
+        async def _judge(self, item, *rest):
+            if item["action"]["id"] == deadly:
+                raise Killed
+            return await super()._judge(item, *rest)
+
+    async def work():
+        claim = {"lease": uuid.uuid4().hex, "slots": 9, "spare": 0, "running": {}, "margin": 20}
+        items = [item for item in (await rig._work.work([], claim)).claimed if "review" in item]
+        reviewer = Mortal(rig._work, rig.tools, WorkerFiles(None), send)
+        rig.finish_together([report async for report in reviewer.reports(items)])
+
+    rig.store.send("steer", {"command": "pause", "name": "tool", "by": "test"})
+    for _ in range(3):
+        with pytest.raises(Killed):
+            asyncio.run(work())
+        rig.pass_time(LEASE + 1)
+    asyncio.run(work())
+    assert rig.state(deadly)["error"]["code"] == "retries_exhausted"
+    assert all("judged" in rig.state(each) for each in (before, after))
 
 
 @pytest.mark.parametrize("options", [{"key": "{order}"}, {}])

@@ -7,15 +7,26 @@
 -- A call is judged again when it is about to start, if a deploy has changed the tool's terms: its schema, key, limits,
 -- cost or approval rule. So it is if the policy's rules have changed. Where only the tool's code can tell a call's values,
 -- a worker also judges it first: see unjudged.lua.
--- `action.reviews.round` counts the verdicts, so that none is taken twice or late.
+-- `action.reviews.round` counts the verdicts, so that none is taken twice or late. Once a verdict is `overdue`, workers
+-- say when they are `trying` the call. Only such a try counts among its `faults` if it brings no verdict, since a
+-- validator that kills its worker takes the verdicts of other calls with it.
 
 local review = {}
 do
+  local NO_VERDICT = {code = 'retries_exhausted', message = "The tool's check of its arguments hung, or its worker was lost, at each try."}
+
   holds.define('review', {
     lifted = function(action, hold)
       if hold.queue then unjudged.leave_queue(action, hold) end
     end,
     due = function(action)
+      local reviews = action.reviews or {round = 0}
+      action.reviews, reviews.overdue = reviews, 1
+      if reviews.trying then
+        reviews.trying, reviews.faults = nil, (reviews.faults or 0) + 1
+        local rules = catalog.rules(lanes.tool_of(action))
+        if rules and reviews.faults >= rules.max_attempts then return lifecycle.refuse(action, NO_VERDICT) end
+      end
       if action.unjudged then unjudged.enqueue(action) else holds.send_on(action) end
       actions.save(action)
     end,
@@ -130,7 +141,9 @@ do
     local reviews, rules = action.reviews or {round = 0}, catalog.rules(verdict.tool)
     local is_awaited = action.hold and action.hold.reason == 'review' and lanes.tool_of(action) == verdict.tool
     if not (is_awaited and rules and reviews.round == verdict.round) then return end
-    action.reviews, reviews.round = reviews, reviews.round + 1
+    action.reviews, reviews.trying = reviews, verdict.trying and 1 or nil
+    if verdict.trying ~= nil then return actions.save(action) end
+    reviews.round, reviews.overdue = reviews.round + 1, nil
     if put_off(action, verdict, rules) then return end
     if action.unjudged and not verdict.error then
       if not unjudged.admit(action, verdict) then return end
