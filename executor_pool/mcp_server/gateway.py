@@ -17,6 +17,7 @@ from planner_client import ConfigError, Handle, PoolError, Progress, Result, Sta
 from planner_client.core import codec
 from planner_client.core.calls import CallOptions, start_time
 from planner_client.core.errors import did_you_mean
+from planner_client.judging.values import with_long_numbers
 
 from ..access.identity import Identity
 from ..access.planner import Planner, Ticket
@@ -27,6 +28,9 @@ from . import replies
 from .shares import END_TURN
 
 Request = ServerRequestContext[Any]
+
+SENT_AS = "sent-as"
+"""In the `_meta` of a request over stdio: its own text, if that has numbers which the SDK may round."""
 
 _META = "executor-pool/"
 _NEAR_META = re.compile(r"executor\W?_?pool[\W_](?P<option>\w{1,30})|(idempotency[_-]?)?key", re.IGNORECASE)
@@ -68,7 +72,8 @@ class Gateway:
                 if options.setdefault(name, value) != value:
                     raise ConfigError(f"This server acts for one {name}, so _meta cannot name another.")
             if params.name not in (replies.RESULT.name, replies.CANCEL.name):
-                return await self._start(request, planner, params.name, arguments, options, wait)
+                exact = await _exact_arguments(request) or arguments
+                return await self._start(request, planner, params.name, exact, options, wait)
             ticket = await planner.find(str(arguments.get("id")).strip(), options.get("user"))
             if params.name == replies.CANCEL.name:
                 await ticket.cancel("Cancelled over MCP.")
@@ -141,6 +146,13 @@ class _Reporter:
             done = progress.done or 0
             self._count = done if done > self._count else self._count + 0.001
             await self._session.report_progress(self._count, progress.total, progress.message or None)
+
+
+async def _exact_arguments(request: Request) -> Any:
+    """The arguments with all the digits that were sent, or None if the SDK has lost none."""
+    text = await request.request.body() if request.request else (request.meta or {}).get(SENT_AS)
+    message = with_long_numbers(text, None) if text else None
+    return message and message["params"].get("arguments")
 
 
 def _was_told_to_cancel(request: Request) -> bool:

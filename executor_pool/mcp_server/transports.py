@@ -1,6 +1,9 @@
 """The gateway over stdio and over streamable HTTP."""
 
 import asyncio
+import json
+import sys
+from contextlib import suppress
 
 import anyio
 from mcp.server.auth.middleware.bearer_auth import BearerAuthBackend
@@ -10,11 +13,13 @@ from sse_starlette.sse import AppStatus
 from starlette.middleware.authentication import AuthenticationMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from planner_client.judging.values import with_long_numbers
+
 from ..access.identity import Identity
 from ..access.pool import Access
 from ..access.tokens import Tokens
 from ..toolkit._mcp_streams import Watched
-from .gateway import Gateway, Request
+from .gateway import SENT_AS, Gateway, Request
 from .hosts import allowed_host, security
 from .shares import Shares
 
@@ -23,8 +28,9 @@ PATH = "/mcp"
 
 async def serve_stdio(access: Access, wait: float, identity: Identity, fixed: dict[str, str]) -> None:
     server = Gateway(access, wait, lambda request: identity, fixed).server
+    sys.stdin.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     try:
-        async with stdio_server() as (read, write):
+        async with stdio_server(_Stdin(sys.stdin)) as (read, write):
             await server.run(Watched(read, access.waits.leave), write, server.create_initialization_options())
     finally:
         with anyio.CancelScope(shield=True):
@@ -59,6 +65,18 @@ def beside(mcp: ASGIApp, other: ASGIApp) -> ASGIApp:
         await (mcp if is_mcp else other)(scope, receive, send)
 
     return app
+
+
+class _Stdin(anyio.AsyncFile[str]):
+    """Gives a call that has long numbers its own text to carry, since the SDK hands on only floats."""
+
+    async def readline(self) -> str:
+        line = await super().readline()
+        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):  # the SDK answers for those
+            if (message := with_long_numbers(line, None)) and message["method"] == "tools/call":
+                message["params"]["_meta"] = (message["params"].get("_meta") or {}) | {SENT_AS: line}
+                return json.dumps(message)
+        return line
 
 
 class _Verified(AccessToken):

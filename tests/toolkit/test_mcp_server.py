@@ -1,5 +1,7 @@
 import asyncio
+import json
 import re
+import subprocess
 from contextlib import asynccontextmanager, suppress
 
 import httpx2
@@ -293,6 +295,33 @@ async def test_a_server_that_leaves_hands_out_ids_that_another_honours(pool, url
     async with connect(url) as client:
         for answer in answers:
             assert (await facts(client, "pool_result", {"id": answer["id"]}))["output"] == "kept"
+
+
+LONG = "1.123456789012345678"
+HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+
+
+def typed_by_hand(name):
+    """The messages of a session, as text, since the SDK's client would round the number."""
+    call = {"name": "charge", "arguments": {"name": name, "amount": "LONG"}}
+    messages = [
+        {"id": 1, "method": "initialize", "params": HELLO},
+        {"method": "notifications/initialized"},
+        {"id": 2, "method": "tools/call", "params": call},
+    ]
+    return [json.dumps({"jsonrpc": "2.0", **each}).replace('"LONG"', LONG) for each in messages]
+
+
+async def test_a_decimal_keeps_its_digits(pool, url):
+    headers = {"Authorization": f"Bearer {TOKENS['support']}", "Content-Type": "application/json"}
+    async with httpx2.AsyncClient(headers=headers, timeout=60) as http:
+        for message in typed_by_hand("posted"):
+            http.headers["mcp-session-id"] = (await http.post(url, content=message)).headers["mcp-session-id"]
+    piped = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "text": True}
+    with subprocess.Popen([*CLI, "mcp", "--planner", "desk"], env=pool.env, **piped) as server:  # noqa: ASYNC220
+        print(*typed_by_hand("typed"), sep="\n", file=server.stdin, flush=True)
+        await eventually(lambda: pool.effects("typed"))
+    assert [pool.effects(name)[0]["amount"] for name in ("posted", "typed")] == [LONG, LONG]
 
 
 async def test_over_stdio(pool):

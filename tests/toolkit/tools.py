@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 from executor_pool import Context, OutcomeUnknown, Registry, ToolError
 
 from ..support.effects import hold_async, record
@@ -14,8 +16,8 @@ async def search(query: str) -> list[str]:
 
 
 @registry.tool
-async def charge(ctx: Context, name: str) -> dict:
-    record(name)
+async def charge(ctx: Context, name: str, amount: Decimal | None = None) -> dict:
+    record(name, amount=str(amount))
     return {"planner": ctx.planner, "tenant": ctx.tenant}
 
 
