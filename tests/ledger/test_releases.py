@@ -41,7 +41,7 @@ class Fleet:
     def start(self, name, registry=PLAIN, **settings):
         member = Membership(name, registry, registry._tools, Settings(lease_seconds=LEASE / SECOND, **settings))
         self.live[name] = WorkLedger(self.rig.store, member)
-        complete(self.live[name].join())
+        asyncio.run(self.live[name].join())
         self.keep_up()
 
     def stop(self, name):
@@ -98,6 +98,14 @@ def test_an_old_worker_that_restarts_takes_nothing_away_until_the_new_ones_have_
 
     fleet.stop("new")  # it was a rollback
     assert fleet.published() == (False, 5, [])
+
+
+def test_a_schedule_comes_back_once_a_release_that_the_pool_had_never_met_has_left(fleet):
+    fleet.start("current", CAREFUL)
+    fleet.start("stray", release(rate="7/s"))
+    assert fleet.published() == (False, 7, [])  # nothing tells it from a deploy
+    fleet.stop("stray")
+    assert fleet.published() == (True, 2, ["monthly"])
 
 
 def test_a_newer_release_that_was_only_cut_off_comes_back_into_force(fleet):

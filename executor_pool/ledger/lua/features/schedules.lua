@@ -90,11 +90,13 @@ do
     store(ref, own)
   end})
 
-  -- Drops those of the tool that a registry declared, except for the refs in `kept`.
+  -- Drops those of the tool that a registry declared, except for the refs in `kept`. Returns their refs.
   function schedules.drop_declared(tool, kept)
+    local dropped = {}
     for _, ref in ipairs(call('SMEMBERS', prefix .. 'schedules-of:' .. tool)) do
-      if not kept[ref] then schedules.drop(ref) end
+      if not kept[ref] and schedules.drop(ref) then dropped[#dropped + 1] = ref end
     end
+    return dropped
   end
 
   -- As a JSON list, or nil.

@@ -53,6 +53,19 @@ local function register_release()
   releases.renew(request.release, now + request.lease_ms)
 end
 
+-- Has the live releases that declare a dropped schedule publish again if they outlast this one. It may be an old
+-- release, which counts as the newest only because the pool had never met it.
+local function owe_schedule(ref, live)
+  for id in pairs(live) do
+    local release = call('HEXISTS', releases.key(id), 'schedules ' .. ref) == 1 and releases.get(id)
+    if release then
+      release.waits_for = release.waits_for or {}
+      release.waits_for[request.release] = true
+      releases.save(id, release)
+    end
+  end
+end
+
 -- Without `replaces`, it only fills gaps.
 local function publish(own, newer, replaces)
   local live, rivals, waits_for = releases.live(), {}, {}
@@ -88,7 +101,7 @@ local function publish(own, newer, replaces)
     if is_ours('tools', schedule.tool) and is_ours('schedules', ref) and (replaces or not schedules.get(ref)) then schedules.set(schedule) end
   end
   for tool in pairs(replaces and request.tools or NONE) do
-    if is_ours('tools', tool) then schedules.drop_declared(tool, declared) end
+    for _, ref in ipairs(is_ours('tools', tool) and schedules.drop_declared(tool, declared) or NONE) do owe_schedule(ref, live) end
   end
 
   if not replaces then return end
