@@ -1,7 +1,7 @@
 """Putting back into a Redis that has lost data what the audit knows."""
 
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cache
 from typing import Any, NotRequired, TypedDict
@@ -38,7 +38,7 @@ class Recorded(TypedDict):
     joiners: NotRequired[dict[str, int]]
     """By their digests, when callers' keys came to it."""
     undone: NotRequired[list[dict[str, Any]]]
-    """Of an undo that has succeeded: the write and its inner writes."""
+    """Of an undo that has succeeded: the write, its inner writes, and outer calls of which nothing stands now."""
 
 
 class Restorer:
@@ -129,9 +129,11 @@ class Restorer:
                 if codec.MASK in recorded["output"]:
                     recorded["output_lost"] = "part"
             if _is_needed(state):
-                recorded |= {"is_needed": True, "is_masked": bool(view.get("input", {"masked": True}).get("masked"))}
+                recorded["is_needed"] = True
                 if "effect" not in state and (effect := self._effect_of(state["tool"])):
                     recorded["effect"] = effect
+            if _is_needed(state) or (may_be_in_redis and state.keys() & {"changed", "reviews"}):
+                recorded["is_masked"] = bool(view.get("input", {"masked": True}).get("masked"))
                 if "input" in view:
                     recorded["input"] = codec.dumps(view["input"])
             recorded["joiners"] = {
@@ -153,7 +155,23 @@ class Restorer:
         writes = [view["action"] for view in self._audit.read([undo["undoes"]], brief=True)]
         below = (view["action"] for write in writes for view in recorded_inner_calls(self._audit, write))
         covered = [each for each in below if each["status"] == "succeeded" and each["ended_at"] <= undo["submitted_at"]]
-        return [without_links(write) for write in (*writes, *covered)]
+        outers = (outer for write in writes for outer in self._above(write))
+        emptied = [outer for outer in outers if not any(map(_stands, recorded_inner_calls(self._audit, outer)))]
+        return [without_links(write) for write in (*writes, *covered, *emptied)]
+
+    def _above(self, write: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """The outer calls that have succeeded, nearest first."""
+        while "parent" in write and (views := self._audit.read([write["parent"]], brief=True)):
+            write = views[0]["action"]
+            if write["status"] == "succeeded":
+                yield write
+
+
+def _stands(view: View) -> bool:
+    """Whether an inner call may have changed something by itself, which has not been undone."""
+    state = view["action"]
+    may_have_run = state["status"] in ("succeeded", "unknown") or "doubt" in state or not _has_ended(view)
+    return may_have_run and state.get("effect") != "read" and "undone" not in view
 
 
 def _has_ended(view: View) -> bool:

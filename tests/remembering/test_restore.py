@@ -126,6 +126,34 @@ def test_what_was_settled_replayed_or_undone_since_the_copy_is_not_done_again(ri
     assert rig.claim()[1] == [] and rig.again("book")[0] != booked
 
 
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_a_call_that_an_approver_changed_since_the_copy_has_the_arguments_that_ran(rig, has_ended):
+    action = rig.add("pay", {"order": 1, "amount": 1000})
+    copy = rig.copy()
+    rig.approve_with(action, {"amount": 600})
+    lease = rig.start(action)
+    if has_ended:
+        rig.finish(action, lease, "returned")
+    lose(rig, copy)
+    assert rig.read([action], unmasked=True)[0]["input"]["arguments"]["amount"] == 600  # for its undo or replay
+
+
+@both_losses
+@pytest.mark.parametrize(("also", "status"), [("look", "queued"), ("send", "succeeded")])
+def test_an_outer_call_gets_its_key_back_only_if_an_inner_write_still_stands(rig, is_emptied, also, status):
+    outer = rig.add("save", {"order": 1}, runs=RUN)
+    lease = rig.start(outer)
+    rig.inner(outer, "refund")
+    rig.inner(outer, also)
+    rig.work()
+    rig.finish(outer, lease, "returned")
+    copy = rig.copy()
+    rig.undo(RUN)
+    rig.work()
+    lose(rig, () if is_emptied else copy)
+    assert rig.again("save")[1] == status
+
+
 def test_a_call_that_failed_halfway_comes_back_with_its_inner_writes(rig):
     outer = rig.add("book", {"order": 1})
     lease = rig.start(outer)

@@ -12,7 +12,8 @@ do
   local LOST = {code = 'lost', message = 'Redis lost the call. It had not started when the audit last heard of it.'}
   local LOST_WHILE_RUNNING = {code = 'lost_while_running', message = 'Redis lost its data while the call ran.'}
   local HISTORY = {'attempts', 'started_at', 'effect', 'worker', 'doubt', 'partial', 'idempotency_key', 'approval', 'changed',
-    'cancel', 'cost', 'cost_reported', 'resolution', 'amended_at', 'writes', 'more_writes', 'lineage', 'has_inner', 'key_from'}
+    'cancel', 'cost', 'cost_reported', 'resolution', 'amended_at', 'writes', 'more_writes', 'lineage', 'has_inner', 'key_from',
+    'judged', 'reviews', 'same_as'}
 
   local function is_later(action, other)
     return action.submitted_at > other.submitted_at or (action.submitted_at == other.submitted_at and action.order > other.order)
@@ -69,8 +70,16 @@ do
       output = known.status == 'succeeded' and (given.output or actions.NO_OUTPUT) or nil}
   end
 
-  -- Takes an open action out of its lane or its hold, and gives it the past that the audit knows.
-  local function catch_up(action, known)
+  local function take_input(action, given)
+    local input = given.input or actions.NO_INPUT
+    lifecycle.set_input(action, {input = input, shown_input = given.is_masked and input or nil})
+  end
+
+  -- Takes an open action out of its lane or its hold, and gives it the past that the audit knows. Its input is the
+  -- audit's too if an approver or a worker's verdict may have changed that. Returns true if it is then masked.
+  local function catch_up(action, known, given)
+    local is_outdated = known.changed ~= action.changed or (known.reviews or NONE).round ~= (action.reviews or NONE).round
+    if is_outdated then take_input(action, given) end
     if action.hold then holds.lift(action) elseif action.status == 'queued' then lanes.remove(action) end
     if action.status == 'running' then health.record(action) end
     call('HDEL', prefix .. 'stops', action.id)
@@ -81,7 +90,9 @@ do
     end
     if known.tool_key ~= action.tool_key then keys.free(action, action.tool_key) end
     action.tool_key, action.via_key, action.lease = known.tool_key, known.via_key, known.lease
+    action.caller_key = action.caller_key or known.caller_key
     for _, field in ipairs(HISTORY) do action[field] = known[field] end
+    return is_outdated and given.is_masked
   end
 
   -- Its worker may still report, and a reconcile function is asked if the arguments are whole.
@@ -97,20 +108,20 @@ do
   -- This and the next return true if the action has got the audit's end.
   local function settle_open(action, known, given)
     if known.ended_at then
-      catch_up(action, known)
+      catch_up(action, known, given)
       lifecycle.finish(action, known.status, outcome_of(known, given))
       return true
     end
     local is_up_to_date = known.status == action.status and known.lease == action.lease and known.attempts == action.attempts
     if is_up_to_date or (action.deferred and known.deferred) then return nil end
     if may_have_run(known) and (known.effect == 'write' or known.deferred) then
-      catch_up(action, known)
+      local is_masked = catch_up(action, known, given)
       action.deferred = known.deferred
-      return end_in_doubt(action, LOST_WHILE_RUNNING)
+      return end_in_doubt(action, LOST_WHILE_RUNNING, is_masked)
     end
     action.doubt = (action.doubt or may_have_run(known)) and true or nil
     if known.cancel and not action.cancel then
-      catch_up(action, known)
+      catch_up(action, known, given)
       action.doubt = may_have_run(known) and true or nil
       lifecycle.finish(action, 'cancelled', {error = lifecycle.cancellation(action)})
       return true
@@ -131,7 +142,7 @@ do
   end
 
   local function bring_back(action, given)
-    actions.set_payload(action, 'input', given.input or actions.NO_INPUT)
+    take_input(action, given)
     if action.ended_at then
       actions.save(action)
       if not (action.replayed_by or action.dismissal) then lifecycle.list(action.status, action) end
