@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 
 from rich.console import Console
 from rich.table import Table
@@ -17,6 +17,7 @@ errors = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _DEEPEST_INDENT = 21
+_LATEST = datetime(9999, 12, 30, tzinfo=UTC).timestamp()  # it is a date in every zone
 _STYLES = {"succeeded": "green", "failed": "red", "unknown": "bold magenta", "rejected": "yellow", "running": "cyan"}
 
 
@@ -43,7 +44,7 @@ def complain(message: object) -> None:
 
 
 def when(seconds: float | None) -> str:
-    return "" if seconds is None else datetime.fromtimestamp(seconds).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    return "" if seconds is None else f"{datetime.fromtimestamp(min(seconds, _LATEST)):%Y-%m-%d %H:%M:%S}"
 
 
 def tally(counts: Mapping[str, int]) -> str:
