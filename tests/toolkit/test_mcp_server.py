@@ -318,7 +318,7 @@ async def test_a_decimal_keeps_its_digits(pool, url):
         for message in typed_by_hand("posted"):
             http.headers["mcp-session-id"] = (await http.post(url, content=message)).headers["mcp-session-id"]
     piped = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "text": True}
-    with subprocess.Popen([*CLI, "mcp", "--planner", "desk"], env=pool.env, **piped) as server:  # noqa: ASYNC220
+    with subprocess.Popen([*CLI, "mcp", "--planner", "desk"], env=pool.env, **piped) as server:
         print(*typed_by_hand("typed"), sep="\n", file=server.stdin, flush=True)
         await eventually(lambda: pool.effects("typed"))
     assert [pool.effects(name)[0]["amount"] for name in ("posted", "typed")] == [LONG, LONG]
