@@ -1,7 +1,7 @@
 """`ctx.memory`: one attempt's view of its run's memory, and what the attempt has changed in it."""
 
 import hashlib
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, NotRequired, Self, TypedDict
 
 from planner_client.core import codec
@@ -152,6 +152,14 @@ class Memory(MutableMapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._names)
+
+    def replace(self, values: object) -> None:
+        """Holds only these from now on. Raises `ConfigError`."""
+        if not isinstance(values, Mapping):
+            raise ConfigError(f"ctx.memory must be a dict, not {type(values).__name__}.")
+        for name in self._names.keys() - values.keys():
+            del self[name]
+        self.update(values)
 
     def changes(self) -> dict[str, MemoryChange]:
         """By name, for the pool to save. Raises `ConfigError` if a change in place has left a value that is no JSON."""

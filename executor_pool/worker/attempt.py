@@ -51,8 +51,11 @@ class _Stale(BaseException):
     """The claim is too old to start, or the attempt was stopped first."""
 
 
-def _memory_report(memory: Memory) -> dict[str, Any]:
+def _memory_report(memory: Memory, assigned: object) -> dict[str, Any]:
+    """`assigned` is what `ctx.memory` is by now."""
     try:
+        if assigned is not memory:
+            memory.replace(assigned)
         return codec.present(memory=memory.changes() or None)
     except ConfigError as error:
         return {"memory_fault": codec.clean(str(error), 500)}
@@ -97,6 +100,7 @@ class Attempt:
         if "defaults" in given and not has_stowed(given):
             given["arguments"] = arguments_to_run(self.tool, action, given)
         self._link = (Link if self.tool.spec.program is None else ProgramLink)(engine.inner_calls, claimed)
+        self._memory = Memory(claimed.get("memory"))
         self.ctx = Context(
             action_id=self.id,
             idempotency_key=action.get("idempotency_key", self.id),
@@ -109,7 +113,7 @@ class Attempt:
             metadata=given.get("metadata", {}),
             state=engine.state,
             checkpoint=claimed.get("checkpoint"),
-            memory=Memory(claimed.get("memory")),
+            memory=self._memory,
             should_stop="cancel" in action,  # a deferred call's tool is called again to hear of that
             _note=self._note,
             _link=self._link,
@@ -420,7 +424,7 @@ class Attempt:
         if ctx._cost is not None:
             report["cost"] = round(ctx._cost * MILLIONTHS)
         if "run" in self._action and self._ended:  # until then, the tool's thread may be changing it
-            report |= _memory_report(ctx.memory)
+            report |= _memory_report(self._memory, ctx.memory)
         if "counted" in self._action and "memory" in report:
             self._seen = (self._seen or {}) | seen.remembered(self._given["arguments"], report["memory"], self._salt)
         if self._seen:

@@ -58,6 +58,14 @@ async def test_a_value_that_is_no_json_does_not_put_a_write_in_doubt(desk):
     assert "memory were not saved" in json.loads(describe(result, "spoil"))["warning"]
 
 
+async def test_a_dict_that_is_assigned_replaces_the_memory(desk):
+    run = desk.client.run("r")
+    await run.call("add_to_cart", {"item": "ink"})
+    results = [await run.call("start_over", {"memory": memory}) for memory in ({"cart": [], "page": 2}, None)]
+    assert [(each.ok, each.memory_lost) for each in results] == [(True, False), (True, True)]
+    assert await run.memory() == {"cart": [], "page": 2}
+
+
 class Attempts:
     """Attempts of one run on the real ledger, which begin and end when the test says."""
 

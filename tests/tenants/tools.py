@@ -100,3 +100,8 @@ registry.add(fill, name="fill_as_read", effect="read")
 async def spoil(ctx: Context) -> str:
     ctx.memory.setdefault("cart", []).append(object())
     return "done"
+
+
+@registry.tool
+def start_over(ctx: Context, memory: dict | None):
+    ctx.memory = memory
