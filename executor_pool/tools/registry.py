@@ -272,6 +272,7 @@ class Registry:
         kept = {name: getattr(tool.options, name) for name in (*_KEPT_FOR_RECONCILE, "max_attempts")}
         undoer = self._add(_like(function, undo), {**kept, "name": tool.name + UNDO_SUFFIX}, _ANY_OBJECT, hidden=True)
         undoer.limits = {**tool.limits, **undoer.limits}
+        undoer.undoes, undoer.takes_files = tool, tool.takes_files and bool(tool.spec.interpreted)
 
     def _add(
         self, function: Callable[..., Any], given: dict[str, Any], schema: dict[str, Any] | None, hidden: bool = False

@@ -7,6 +7,8 @@ from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from planner_client.core import codec
 from planner_client.core.errors import ConfigError, did_you_mean
 from planner_client.judging.catalog import JUDGING, ToolSpec
@@ -44,6 +46,7 @@ class Tool:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigError("A tool returns one value. Return a list, and report progress with ctx.progress().")
         self.function = function
+        self.undoes: Tool | None = None
         self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         self._signature = Signature(function) if schema is None else None
         if self._signature:
@@ -187,7 +190,14 @@ class Tool:
         arguments, faults = self.spec.parsed.schema.check(arguments)
         if faults:
             raise InvalidArguments(faults)
-        return partial(self.function, ctx, arguments)
+        return partial(self.function, ctx, self.undoes.as_validated(arguments) if self.undoes else arguments)
+
+    def as_validated(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments, still as JSON, with what the tool's validators make of them. Raises `InvalidArguments`."""
+        if not (self.spec.interpreted and self.reader):
+            return arguments
+        values = self.reader.read(arguments).values
+        return arguments | {name: to_jsonable_python(values[name]) for name in self.spec.interpreted if name in values}
 
     def arguments_in(self, bound: partial[Any]) -> dict[str, Any]:
         """The validated arguments of a call that `bind` has made ready."""

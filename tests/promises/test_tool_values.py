@@ -30,6 +30,15 @@ def request_of(handle):
     return wait_for(lambda: handle.state().request)
 
 
+def test_an_undo_gets_what_validators_made_of_the_arguments(pool):
+    run = pool.planner.run("transfer")
+    assert (
+        run.call("transfer", {"cents": 5, "to": {"name": "ANN"}, "slip": File(b"x", "a.txt")}, timeout=60).output == 500
+    )
+    got = run.undo(timeout=60)[0].unwrap()
+    assert "file_id" in got.pop("slip") and got == {"cents": 500, "to": {"name": "ann"}, "note": "-"}
+
+
 def test_equal_calls_wait_for_one_approval_and_run_once(pool):
     with pool.sync_client("other") as other:
         first, again = pool.planner.submit("deploy", {"env": "PROD"}), other.submit("deploy", {"env": "Prod"})

@@ -94,6 +94,15 @@ def opaque():
     return object()
 
 
+class Payee(BaseModel):
+    name: Lower
+
+
+@registry.tool(undo=lambda ctx, arguments, output: arguments)
+def transfer(cents: Annotated[int, AfterValidator(lambda whole: whole * 100)], to: Payee, slip: File, note: str = "-"):
+    return cents
+
+
 @registry.tool
 def costly(ctx: Context):
     for _ in range(20):
