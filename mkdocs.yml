@@ -23,6 +23,7 @@ nav:
           - rules.md
           - tenants.md
           - waiting.md
+          - webhooks.md
           - files.md
           - toolkit.md
           - programs.md

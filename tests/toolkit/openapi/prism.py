@@ -14,8 +14,15 @@ from executor_pool.toolkit._openapi.document import Document
 
 from .cases import CLAIM, SHOP, SHOP_CALLS, STYLES, VALUES, with_all_styles
 
+
+def prism_can_judge(place, style, explode, kind, text):
+    """It ignores cookies, and stops on a comma in a path or a delimited object. It splits an exploded label wrongly."""
+    is_odd_object = kind == "object" and style in ("spaceDelimited", "pipeDelimited", "label")
+    return not (place == "cookie" or (place == "path" and "," in text) or is_odd_object)
+
+
 CALLS = {
-    **{tool: {"v": VALUES[kind]} for tool, (_, _, _, kind, _) in STYLES.items()},
+    **{tool: {"v": VALUES[case[3]]} for tool, case in STYLES.items() if prism_can_judge(*case)},
     **{tool: arguments for tool, (arguments, *_) in SHOP_CALLS.items()},
     "claim": {"body": CLAIM},
 }
@@ -35,7 +42,11 @@ def judged(description, folder):
                     sys.exit(log.read_text())
                 time.sleep(0.1)
             with LocalPool(registry) as pool:
-                results = {tool: pool.call(tool, arguments) for tool, arguments in CALLS.items()}
+                results = {}
+                for tool, arguments in CALLS.items():
+                    results[tool] = pool.call(tool, arguments)
+                    if prism.poll() is not None:
+                        sys.exit(f"Prism has stopped, at {tool}: {log.read_text()[-2000:]}")
                 return results, pool.call("http_get", {"url": f"{url}/query_form_list?v=x"})
         finally:
             prism.terminate()
@@ -49,8 +60,10 @@ def main():
     refused = {tool: result.error.message for tool, result in results.items() if result.error}
     for tool, message in refused.items():
         print(f"{tool}: {message}")
-    print(f"Prism took {len(results) - len(refused)} of {len(results)} requests. A wrong one ended {wrong.status}.")
-    sys.exit(bool(refused or wrong.ok))
+    print(
+        f"Prism took {len(results) - len(refused)} of {len(results)} requests. A wrong one got {wrong.error and wrong.error.code}."
+    )
+    sys.exit(bool(refused or not wrong.error or wrong.error.code != "http_422"))
 
 
 if __name__ == "__main__":
