@@ -47,7 +47,8 @@ class _Loader(Composer, yaml.CSafeLoader):
         self._sizes: dict[str, int] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event, before = self.peek_event(), self._written + self._aliased  # type: ignore[no-untyped-call]
+        event: Any = self.peek_event()
+        before = self._written + self._aliased
         node = super().compose_node(parent, index)
         if not isinstance(event, yaml.AliasEvent):
             self._written += 1
@@ -112,7 +113,7 @@ def _read(source: str | PathLike[str]) -> Any:
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise ConfigError(f"It has over {_MAX_BYTES:,} bytes, which is the limit.")
-        return json.loads(path.read_bytes()) if is_json else yaml.load(path.read_bytes(), _Loader)  # type: ignore[arg-type]
+        return json.loads(path.read_bytes()) if is_json else yaml.load(path.read_bytes(), _Loader)
     except ConfigError:
         raise
     except OSError as error:

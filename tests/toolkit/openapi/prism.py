@@ -16,15 +16,18 @@ from .cases import CLAIM, SHOP, SHOP_CALLS, STYLES, VALUES, with_all_styles
 
 
 def prism_can_judge(place, style, explode, kind, text):
-    """It ignores cookies, and stops on a comma in a path or a delimited object. It splits an exploded label wrongly."""
-    is_odd_object = kind == "object" and style in ("spaceDelimited", "pipeDelimited", "label")
-    return not (place == "cookie" or (place == "path" and "," in text) or is_odd_object)
+    """It ignores cookies, stops on a comma in a path, and misreads spaces as delimiters and two styles of object."""
+    is_odd_object = kind == "object" and style in ("pipeDelimited", "label")
+    return not (place == "cookie" or (place == "path" and "," in text) or style == "spaceDelimited" or is_odd_object)
 
 
 CALLS = {
     **{tool: {"v": VALUES[case[3]]} for tool, case in STYLES.items() if prism_can_judge(*case)},
     **{tool: arguments for tool, (arguments, *_) in SHOP_CALLS.items()},
-    "claim": {"body": CLAIM},
+    # In a form it reads no repeated field and no JSON part. Below a recursive reference it requires readOnly fields.
+    "refund": {"body": {"amount": 5, "note": "a&b=c +é", "labels": {"by": "ann"}}},
+    "claim": {"body": {name: CLAIM[name] for name in ("reason", "receipt")}},
+    "categories_add": {"body": {"name": "a", "children": [{"id": "1", "name": "b"}]}},
 }
 
 
@@ -60,10 +63,9 @@ def main():
     refused = {tool: result.error.message for tool, result in results.items() if result.error}
     for tool, message in refused.items():
         print(f"{tool}: {message}")
-    print(
-        f"Prism took {len(results) - len(refused)} of {len(results)} requests. A wrong one got {wrong.error and wrong.error.code}."
-    )
-    sys.exit(bool(refused or not wrong.error or wrong.error.code != "http_422"))
+    print(f"Prism took {len(results) - len(refused)} of {len(results)} requests.")
+    assert wrong.error and wrong.error.code == "http_422", "Prism has let a wrong request pass."
+    sys.exit(bool(refused))
 
 
 if __name__ == "__main__":
