@@ -106,6 +106,8 @@ class Caps:
         return {kind: most for kind, most in caps.items() if most is not None}
 
     def _shared_cap_reached(self) -> Note | None:
+        if not self._shared():
+            return None
         used, agent = self.used(), self._agent
         return _note(Stop.MAX_COST, used["cost"], agent.max_cost, "in cost") or _note(
             Stop.MAX_TOKENS, used["tokens"], agent.max_tokens, "tokens"

@@ -56,11 +56,10 @@ class Driver:
         if not isinstance(agent, Agent):
             raise ConfigError("The first argument must be an Agent, as in Agent(model, 'instructions').")
         self._run, self._agent, self._trace = copy(run), agent, trace
-        self._root: Driver = parent._root if parent else self
         self._crowded: asyncio.Event | None = parent._crowded if parent else crowded
         self._parent = parent
         self.saved: Transcript = Transcript(
-            self._run, agent, lease or new_lease(), self._show, parent.saved if parent else None
+            self._run, agent, lease or new_lease(), trace, parent.saved if parent else None
         )
         self._thinker = Thinker(self.saved, agent, may_queue=self._crowded is not None)
         self._span = AgentSpan(agent.name, run.id, run.planner)
@@ -82,6 +81,7 @@ class Driver:
         """For a run that `serve` has claimed. `known` are steps that the process has kept from an earlier claim."""
         self.saved.adopt(view)
         await self._under_lease(self._give_up_if_doomed, known)
+        del self._calls  # it refers back to this driver, which would keep the run's steps until a garbage collection
 
     async def _under_lease(self, begin: Callable[[], Awaitable[None]], known: list[Step] | None = None) -> None:
         saved = self.saved
@@ -156,6 +156,10 @@ class Driver:
                 await self._cancel()
             case _:
                 assert_never(move)
+
+    @property
+    def _root(self) -> "Driver":
+        return self._parent._root if self._parent else self
 
     @property
     def _is_served(self) -> bool:
@@ -353,11 +357,6 @@ class Driver:
 
     def _cause(self, error: Exception) -> str:
         return clean(self.saved.tracer.mask(f"{type(error).__name__}: {error}"), 1000)
-
-    def _show(self, steps: list[Step]) -> None:
-        if self._trace:
-            for line in self.saved.tracer.lines(steps):
-                self._trace(line)
 
 
 def _stop_at(note: Note, steps: list[Step], answer: str | None) -> Stopped:

@@ -103,8 +103,10 @@ class Context:
                 self._skip(at, step) if self._is_skipped(at) else self._add(at, step, source)
             if summary and at == 0:
                 self._groups.append(_Group(at, [Message("assistant", f"{_SUMMARY}\n{summary['text']}")]))
-        self._shorten()
-        self._trim_outputs(even_the_last=self._is_tight)
+        self._is_whole = self._excess() <= 0
+        if not self._is_whole:
+            self._shorten()
+            self._trim_outputs(even_the_last=self._is_tight)
 
     def left_out(self) -> list[str]:
         """For the trace: what is missing, other than the old turns and outputs that any long run loses."""
@@ -115,7 +117,7 @@ class Context:
 
     def messages(self) -> list[Message]:
         groups = [group.messages for group in self._groups]
-        if (excess := self._excess()) > 0 and (old := self._old()):
+        if not self._is_whole and (excess := self._excess()) > 0 and (old := self._old()):
             excess = self._in_steps(excess + len(_DROPPED))
             for at in old:
                 if excess > 0:
@@ -153,8 +155,6 @@ class Context:
 
     def _shorten(self) -> None:
         """The latest request may fill three quarters of the budget, and another message one quarter."""
-        if self._excess() <= 0:
-            return
         for at, group in enumerate(self._groups):
             message, kept = group.messages[0], max(self.most * (3 if at == self._request else 1) // 4, _LEAST_KEPT)
             is_spared = message._is_note or (message.role == "assistant" and not self._is_tight)
@@ -203,7 +203,7 @@ class Context:
                 excess, needed = excess - saved, needed - saved
 
     def _excess(self) -> int:
-        return sum(group.size for group in self._groups) - self.most
+        return sum([message._size for group in self._groups for message in group.messages]) - self.most
 
     def _in_steps(self, excess: int) -> int:
         """Trimming a little in each turn would change the prompt's start each time, and no cache would hold it."""
@@ -215,10 +215,8 @@ class Context:
 
 def _said(thought: Thought, is_own: bool) -> Message:
     """Reasoning and signatures mean nothing to another model, and its provider may refuse them."""
-    said = Message("assistant", thought["text"], calls_of(thought))
-    if not is_own:
-        return said
-    return replace(said, _format=thought["format"], _native=thought["native"], _seal=thought.get("seal"))
+    form, native, seal = (thought["format"], thought["native"], thought.get("seal")) if is_own else (None, None, None)
+    return Message("assistant", thought["text"], calls_of(thought), _format=form, _native=native, _seal=seal)
 
 
 def without_files(messages: list[Message], ids: Collection[str]) -> tuple[list[Message], list[str]]:

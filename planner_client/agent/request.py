@@ -19,8 +19,7 @@ from .usage import counted
 
 class Request:
     def __init__(self, model: Model, prompt: Prompt, write: Callable[[str], None]) -> None:
-        self._model, self._write = model, write
-        self._prompt = replace(prompt, write=self._take_piece, _report=self._take_report)
+        self._model, self._prompt, self._write = model, prompt, write
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self._is_open = True
         self._pieces: list[str] = []
@@ -71,7 +70,7 @@ class Request:
         self._so_far = so_far
 
     async def _said(self) -> Any:
-        said = await invoke(self._model, self._prompt)
+        said = await invoke(self._model, replace(self._prompt, write=self._take_piece, _report=self._take_report))
         if not isinstance(said, AsyncIterator | Iterator):
             return said
         pieces: list[str] = []

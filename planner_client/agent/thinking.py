@@ -104,7 +104,8 @@ class Thinker:
         saved, agent, own = self._saved, self._agent, self.own_tools()
         allowed, catalog = await saved.offered()
         names = self._names(catalog)
-        tools = within([replace(tool, name=names.shown(tool.name)) for tool in allowed], own, agent.max_tools)
+        shown = [replace(tool, name=names.shown(tool.name)) if tool.name in names.changed else tool for tool in allowed]
+        tools = within(shown, own, agent.max_tools)
         turn, is_chat = saved.head["turns"] + 1, saved.view["chat"]
         prompt = Prompt(agent._instructions, [], tools, saved.run.id, turn, must_answer, _is_chat=is_chat)
         return prompt, {names.shown(tool.name): tool for tool in (*own, *catalog.tools.values())}

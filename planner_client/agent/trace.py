@@ -83,7 +83,7 @@ class Tracer:
         elif step["kind"] == "note":
             yield self.line("NOTE", step["text"])
         else:
-            yield replace(self.line("USER", step["text"]), user=step.get("user"))
+            yield TraceLine(self._run_id, self.turn, "USER", self.mask(step["text"]), user=step.get("user"))
 
     def _lines_of_thought(self, step: Thought) -> Iterator[TraceLine]:
         is_whole = ending_of(step.get("stop_reason")) is Ending.WHOLE

@@ -21,7 +21,7 @@ from .agent import Agent
 from .events import event, events_of
 from .states import new_head, no_loop, steps_of
 from .steps import UNLOADED, Head, InboxMessage, Sender, Step, Used, last_step, open_thought, sender_of
-from .trace import Tracer, audited
+from .trace import OnTrace, Tracer, audited
 from .usage import Meter
 from .waiting import MOVING, unsettled_calls
 
@@ -46,11 +46,11 @@ class Transcript:
         run: RunScope,
         agent: Agent,
         lease: str,
-        on_save: Callable[[list[Step]], None],
+        trace: OnTrace | None,
         parent: "Transcript | None",
     ) -> None:
         """A delegate's transcript shares its parent's mask, since goals and answers carry secrets between the two."""
-        self.run, self.parent, self._agent, self._on_save = run, parent, agent, on_save
+        self.run, self.parent, self._agent, self._trace = run, parent, agent, trace
         self._link = run.connection.link
         lease_ms = parent.holder["lease_ms"] if parent else agent._lease_ms
         self.holder: Holder = Holder(lease=lease, lease_ms=lease_ms, client=self._link.name)
@@ -318,8 +318,9 @@ class Transcript:
     def _show(self, count: int) -> None:
         """Passes on the steps up to this count, which no crash can take back any more."""
         steps, self._shown = self.steps[self._shown : count], max(self._shown, count)
-        if steps:
-            self._on_save(steps)
+        if self._trace:
+            for line in self.tracer.lines(steps):
+                self._trace(line)
 
     def _send_soon(self) -> "asyncio.Task[PoolError | None]":
         if self._next is None:
