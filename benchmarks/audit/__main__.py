@@ -16,7 +16,7 @@ from . import history, measures, usage
 _BATCHES = 50
 
 
-async def _measure(actions: int, postgres: bool, only_usage: bool) -> list[Finding]:
+async def _measure(actions: int, postgres: bool, only_usage: bool, only_recording: bool) -> list[Finding]:
     """One batch of real calls is copied to make the history, and a second is recorded on top of that."""
     batch, copies = actions // _BATCHES, 0 if only_usage else _BATCHES - 2
     with stage() as (pool, _), ExitStack() as servers:
@@ -25,6 +25,8 @@ async def _measure(actions: int, postgres: bool, only_usage: bool) -> list[Findi
         pool.worker("benchmarks.audit.tools", "--concurrency", "256")
         await history.make_calls(pool, range(batch))
         findings = [await measures.recording(pool, batch, held=0)]
+        if only_recording:
+            return findings
         print("Making the history...", file=sys.stderr)
         month = usage.add_a_month(pool, actions)
         if copies:
@@ -47,10 +49,11 @@ def main() -> int:
     parser.add_argument("--actions", type=int, default=1_000_000, help="the size of the audit (default: 1000000)")
     parser.add_argument("--postgres", action="store_true", help="start a PostgreSQL server, and use it for the audit")
     parser.add_argument("--usage", action="store_true", help="measure only recording and usage, and copy no calls")
+    parser.add_argument("--recording", action="store_true", help="measure only recording into an empty audit")
     given = parser.parse_args()
     if not 1000 <= given.actions <= 2_000_000:  # a larger batch would outgrow the journal
         parser.error("--actions must be from 1000 to 2000000")
-    findings = uvloop.run(_measure(given.actions, given.postgres, given.usage))
+    findings = uvloop.run(_measure(given.actions, given.postgres, given.usage, given.recording))
     print_findings(findings)
     return 0 if all(each.met for each in findings) else 1
 

@@ -246,7 +246,10 @@ class Trial:
 async def _expire_outer_calls(redis: Redis) -> None:
     """A failed call keeps its inner calls until it expires. That is days away, so it is brought forward."""
     await redis.zrem("chaos:due", "remembered 0")  # callers' keys lapse in a week
-    for kind in ("duplicate", "unsettled"):  # these look again after an hour or a day
+    rules = json.loads(await redis.hget("chaos:rules", "order") or "null")
+    if rules:  # one that failed after an inner write stays for as long as its key holds
+        await redis.hset("chaos:rules", "order", json.dumps(rules | {"key_for": 1}))
+    for kind in ("duplicate", "unsettled", "outstanding"):  # these look again after hours or days
         async for timer, _ in redis.zscan_iter("chaos:due", f"{kind} *"):
             await redis.zadd("chaos:due", {timer: time.time() * 1000}, xx=True)
     async for timer, _ in redis.zscan_iter("chaos:due", "inner *"):

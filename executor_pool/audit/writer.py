@@ -224,7 +224,8 @@ class Writer:
         """When the entry with this mark was written, if it is on record."""
         query = select(EVENTS.c.at).where(EVENTS.c.namespace == self._namespace, EVENTS.c.mark == mark).limit(1)
         with self._database.reading() as connection:
-            return connection.scalar(query)
+            at: int | None = connection.scalar(query)
+        return at
 
     def write(self, batch: Batch, old: Cursor, new: Cursor) -> bool:
         """Records the batch and moves the cursor, or does neither because another recorder has moved it."""

@@ -1,5 +1,6 @@
 """Following the journal from the audit's cursor, and finding the place again where the two do not meet."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -18,6 +19,8 @@ from .tenant_budgets import count_recorded_spending
 
 _log = logging.getLogger(__name__)
 
+_STRETCHES_IN_A_ROW = 8
+
 Check = Callable[[], Awaitable[None]]
 """Raises if what has just been read from Redis must not be recorded."""
 
@@ -29,6 +32,14 @@ class Progress(NamedTuple):
     """The mark up to which the audit is known to follow that journal."""
     entry_id: str | None = None
     """The last entry that the step has recorded."""
+
+
+class _Stretch(NamedTuple):
+    batch: Batch
+    start: Cursor
+    end: Cursor
+    causes: list[str]
+    """Of its gaps."""
 
 
 class Follower:
@@ -44,7 +55,7 @@ class Follower:
         return cursor
 
     async def follow(self, cursor: Cursor, check: Check, wait_ms: int | None = None) -> Progress:
-        """Records the next stretch of the journal."""
+        """Records what comes next in the journal."""
         # Read before the entries: if there are none, a different mark here cannot be one that was just written.
         head = await last_mark(self._store)
         entries = await read_stretch(self._store, cursor.entry_id, block_ms=wait_ms if head == cursor.mark else None)
@@ -55,19 +66,45 @@ class Follower:
         goes_on = bool(genuine) and genuine[0].previous == cursor.mark
         if not goes_on and (genuine or not entries):
             entries, after = await self._first_unrecorded()
-        batch, now = Batch(self._store.address.namespace), 0 if entries else await redis_micros(self._store)
         if entries:
-            moved, causes = _add_entries(batch, entries, cursor)
+            stretch = self._stretch_of(entries, cursor)
         else:
-            moved = Cursor(after, head, now // 1000)
+            batch, now = Batch(self._store.address.namespace), await redis_micros(self._store)
             causes = [] if head == cursor.mark else [_add_gap(batch, cursor, now, now // 1000, head)]
-        await check()
-        if not await self._in_thread(self._writer.write, batch, cursor, moved):
-            return Progress(head, cursor.mark if goes_on else -1)
-        self._budgets |= batch.budgets
-        for cause in causes:
-            _log.warning("The audit has a gap: events may be missing, as %s. See `executor-pool audit status`.", cause)
-        return Progress(head, moved.mark if goes_on else -1, moved.entry_id)
+            stretch = _Stretch(batch, cursor, Cursor(after, head, now // 1000), causes)
+        moved = await self._write_on(stretch, head if goes_on else 0, check)
+        return Progress(head, moved.mark if goes_on else -1, moved.entry_id if moved != cursor else None)
+
+    async def _write_on(self, stretch: _Stretch, head: int, check: Check) -> Cursor:
+        """Writes the stretch, and some that follow it up to `head`. Each is read while the database takes the last."""
+        for left in reversed(range(_STRETCHES_IN_A_ROW)):
+            await check()
+            writing = asyncio.ensure_future(
+                self._in_thread(self._writer.write, stretch.batch, stretch.start, stretch.end)
+            )
+            try:
+                entries = (
+                    await read_stretch(self._store, stretch.end.entry_id) if left and stretch.end.mark < head else []
+                )
+                goes_on = bool(entries) and entries[0].previous == stretch.end.mark
+                following = self._stretch_of(entries, stretch.end) if goes_on else None
+            finally:
+                is_written = await writing
+            if not is_written:
+                return stretch.start
+            self._budgets |= stretch.batch.budgets
+            for cause in stretch.causes:
+                _log.warning(
+                    "The audit has a gap: events may be missing, as %s. See `executor-pool audit status`.", cause
+                )
+            if not following:
+                break
+            stretch = following
+        return stretch.end
+
+    def _stretch_of(self, entries: list[Entry], cursor: Cursor) -> _Stretch:
+        batch = Batch(self._store.address.namespace)
+        return _Stretch(batch, cursor, *_add_entries(batch, entries, cursor))
 
     async def update_budgets(self) -> None:
         """Has the budgets that were changed in the recorded stretches count what their periods already hold."""
