@@ -61,6 +61,7 @@ async def _compare(ledger: HaltedLedger, database: Database, in_thread: Callable
         await restorer.report(await follower.time_of(joint), cursor.at / 1000)
     if joint != cursor.mark:  # the gap goes on record last: after it, nothing would show the loss
         await follower.follow(cursor, ledger.renew)
+        await follower.update_budgets()
     is_new = link.saved is None or link.id != identity.id or link.saved > identity.saved
     if is_new and link.saved is not None:
         await in_thread(standing.clear)
