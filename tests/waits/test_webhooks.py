@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from pydantic import SecretStr
 
-from executor_pool import Context, Deferred, File, Registry, ToolError
+from executor_pool import Context, Deferred, File, Filter, Registry, ToolError
 from executor_pool.testing import LocalPool
 from planner_client import ConfigError, NotFound, Refused, WaitTimeout
 
@@ -205,3 +205,17 @@ def test_a_wrong_function_or_option_is_refused_at_once():
     own.on_end(tools="plane")(tell)
     with pytest.raises(ConfigError, match="Did you mean 'plain'"):
         LocalPool(own)
+
+
+def test_erasing_a_user_takes_their_callbacks_and_notices_and_makes_no_new_one(pool):
+    done = deferred(pool, "private", user="zoe", metadata={"address": "Elm Street"})
+    assert send(pool, "private", "done") and notices(done)
+    waiting = pool.submit("export", {"size": 13}, user="zoe")
+    until(lambda: is_idle(pool))
+    report = pool.operator.erase(Filter(user="zoe"))
+    assert (
+        set(report.actions) == {done.id, f"{done.id}-w1", f"{done.id}-e1", waiting.id}
+        and not report.left.keys() & report.actions
+    )
+    with pytest.raises(NotFound):
+        pool.operator.show(f"{waiting.id}-e1")
