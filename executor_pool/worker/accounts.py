@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from planner_client.core import codec
 from planner_client.core.files import File
-from planner_client.core.masking import Secrets
+from planner_client.core.masking import Secrets, with_base64
 from planner_client.core.sealing import UserAccount, key_id
 
 from ..ledger.credentials import CredentialLedger, StoredCredential
@@ -38,20 +38,24 @@ class Credential:
     grant: Grant
     version: int
 
+    @property
+    def forms(self) -> list[str]:
+        return with_base64(self.grant.token)
+
     def hidden_in(self, json: str) -> str:
         """Other secrets are masked only in what is shown. This one is taken out of what is stored too."""
-        return Secrets([self.grant.token]).mask_json(json)
+        return Secrets(self.forms).mask_json(json)
 
     def is_in(self, files: Iterable[File]) -> bool:
         """A file cannot be masked."""
-        return any(map(GivenSecrets([self.grant.token]).are_in, files))
+        return any(map(GivenSecrets(self.forms).are_in, files))
 
     def complete(self, report: dict[str, Any]) -> None:
         """Names its version in a report that it was refused, and takes it out of the changes to the run's memory."""
         if report["kind"] == "unauthorized":
             report["credential"] = {**report["credential"], "version": self.version}
         if "memory" in report:
-            report["memory"] = Secrets([self.grant.token]).mask_value(report["memory"])
+            report["memory"] = Secrets(self.forms).mask_value(report["memory"])
 
 
 class Accounts:

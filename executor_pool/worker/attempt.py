@@ -229,7 +229,8 @@ class Attempt:
             if "start_by" in self._action and self.claim.is_overdue():  # or all that waited would start at once
                 raise _Stale
         self._credential, self.ctx.credential = credential, credential.grant.token
-        self._log.keep_secret(credential.grant.token)
+        for form in credential.forms:
+            self._log.keep_secret(form)
 
     async def _stored(self, outcome: Outcome) -> Outcome:
         """The tool has returned, so its timeout no longer counts."""

@@ -12,6 +12,7 @@ from planner_client import Client, Handle, Result, Status
 from planner_client.core import codec
 from planner_client.core.calls import Call
 from planner_client.core.errors import ConfigError, PoolError
+from planner_client.core.masking import with_base64
 from planner_client.core.wire import Callback
 from planner_client.judging.submission import Submission, Within, caller_key
 from planner_client.ledger import operations
@@ -144,13 +145,13 @@ class Link:
         except codec.NotJSON as error:
             raise ConfigError(f"The arguments {error}.") from None
         if log := logs.current.get():
-            if log.ctx.credential and log.ctx.credential in codec.dumps(
-                [identified(call.arguments, []), call.metadata]
-            ):
+            forms = with_base64(log.ctx.credential) if log.ctx.credential else []
+            sent = codec.dumps([identified(call.arguments, []), call.metadata]) if forms else ""
+            if any(form in sent for form in forms):
                 raise ConfigError("Redis would keep this credential in the clear. Give the inner tool account= too.")
             for secret in passed:  # the inner call's output or error may repeat it
                 log.keep_secret(secret)
-            self._secrets = [secret for secret in log.secrets or () if secret != log.ctx.credential]
+            self._secrets = [secret for secret in log.secrets or () if secret not in forms]
         self._made[what] += 1
         key = f"inner:{codec.digest(self._claimed['salt'], lineage_of(action)['key'], what, nth or self._made[what])}"
         return replace(

@@ -139,6 +139,17 @@ class Clue(NamedTuple):
         return text
 
 
+def with_base64(secret: str) -> list[str]:
+    """The secret, and its part of any base64 text that holds it, such as a header for Basic auth."""
+    data = secret.encode(errors="replace")
+    # A character stands for six bits, so those at the secret's edges depend on what is around it.
+    parts = (
+        b64encode(bytes(before) + data).decode()[(before * 8 + 5) // 6 : (before + len(data)) * 8 // 6]
+        for before in range(3)
+    )
+    return [secret, *(part for part in parts if len(part) >= _PIECE)]
+
+
 def _base64(secret: str) -> str:
     return b64encode(secret.encode(errors="replace")).decode().rstrip("=")
 

@@ -1,6 +1,7 @@
 """Accounts for which each user brings an API key, on a pool in this process."""
 
 import logging
+from base64 import b64encode
 
 import pytest
 
@@ -37,6 +38,18 @@ async def blab(ctx: Context, fails: bool = False) -> dict:
 @registry.tool(account=crm, effect="read", max_attempts=1)
 async def pass_on(ctx: Context) -> None:
     await ctx.call("outer", {"name": ctx.credential})
+
+
+def basic(name, key):
+    return b64encode(f"{name}:{key}".encode()).decode()
+
+
+@registry.tool(account=crm, effect="read", max_attempts=1)
+async def log_in(ctx: Context, name: str, passes_on: bool = False) -> str:
+    header = basic(name, ctx.credential)
+    logging.getLogger("blab").warning("Basic %s", header)
+    await ctx.call("outer", {"name": header if passes_on else name})
+    return header
 
 
 @registry.tool(account=crm, effect="read")
@@ -123,6 +136,15 @@ def test_a_key_is_nowhere_in_the_clear_whatever_a_tool_does_with_it(local, app, 
     assert "holds the credential" in run.call("export", {"with_key": True}).error.message
     assert "Using" in caplog.text
     assert "s3cr3t" not in caplog.text + everything_in(local.url)
+
+
+@pytest.mark.parametrize("name", ["g", "gi", "gil"])
+def test_a_key_is_masked_within_a_header_for_basic_auth(local, app, caplog, name):
+    app.set_credential("crm", key := "the-long-key-of-gil", user="gil")
+    output = app.call("log_in", {"name": name}, user="gil").output
+    assert "**********" in output and len(output.replace("*", "")) < 12
+    assert not app.call("log_in", {"name": name, "passes_on": True}, user="gil").ok
+    assert basic(name, key)[8:-4] not in caplog.text + everything_in(local.url)
 
 
 @pytest.mark.parametrize(
