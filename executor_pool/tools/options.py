@@ -108,6 +108,8 @@ class Options(BaseModel):
                 )
             if name in ("key", "approval", "cost", "breaker_per") and isinstance(value, str) and not value.strip():
                 raise ConfigError(f"{name} is empty, and would do nothing. Give it a value, or leave it out.")
+        if given.get("webhook"):  # its output is written outside, as a mounted tool's is
+            given = {"untrusted": True, **given}
         try:
             options = cls(**given)
         except ValidationError as error:

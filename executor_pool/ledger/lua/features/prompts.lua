@@ -28,7 +28,8 @@ do
     if asker.hold.reason == 'account' then
       return encode({account = asker.hold.account, connect_url = (connections.link(asker, asker.hold.link) or NONE).url})
     end
-    local summary = (asker.question or NONE).summary
+    local question = asker.question or NONE
+    local summary = not question.rule and question.summary or nil  -- a rule's does not say what the call would do
     local input = not summary and (actions.payload(asker, 'shown_input') or actions.payload(asker, 'input'))
     return '{"request":' .. whole(action.asked) .. member('tool', encode(lanes.tool_of(asker)))
       .. member('summary', summary and encode(summary)) .. member('input', input) .. '}'

@@ -60,6 +60,7 @@ do
       return true
     end
     local decision = {by = 'reconcile', at = now}
+    action.untrusted = action.untrusted or asker.untrusted
     if outcome.kind == 'refused' then return lifecycle.amend(action, 'failed', {error = outcome.error}, decision) end
     outcomes.succeed_after_all(action, {output = outcome.output, shown_output = outcome.shown_output,
       output_lost = outcome.output_lost}, decision)

@@ -193,11 +193,13 @@ do
   end
 
   -- A person sees all of a call's rulings, so one approval answers each that the person's role may answer.
+  -- One without a role is for any approver, which the call's user is not.
   follow_ups.on('approved', function(judged)
     if not judged.rulings or (judged.question and not judged.question.rule) then return end
     local role, own_role = approval.role_of(judged), approval.role_for(lanes.tool_of(judged))
+    local any_approver = role ~= approval.USER and role or nil
     for _, ruling in ipairs(judged.rulings) do
-      if (ruling.role or own_role or role) == role then judged.granted[ruling.id] = true end
+      if (ruling.role or own_role or any_approver) == role then judged.granted[ruling.id] = true end
     end
     actions.save(judged)
   end)

@@ -78,6 +78,7 @@ do
     elseif action and completions.would_count(action, completion) then
       server.replicate()
       end_as('completed')
+      action.untrusted = action.untrusted or callback.untrusted
       completions.apply(action, completion)
     else
       end_as('late')
