@@ -83,12 +83,11 @@ async def main(url: str, folder: Path) -> None:
             print(f"The run is {state.stop}. Refunded so far: {bank.read_text().strip()}")
         print("The worker was killed.")
 
-        (waiting,) = await operator.actions(status="awaiting_approval")
-        print(f"A person approves {waiting.tool} {(await operator.show(waiting.id)).arguments}")
+        waiting = await operator.show(state.pending[0])
+        print(f"A person approves {waiting.tool} {waiting.arguments}")
         await operator.approve(waiting.id, by="finance")
 
         with worker(url, folder):
-            await client.handle(state.pending[0]).result(60)
             state = await run.resume(agent)
         print(f"Another worker went on. Refunded in all: {bank.read_text().strip()}")
         print(f"The model was told {state.answer}")

@@ -94,7 +94,7 @@ class Acting:
             return waits.pause()
         position, question = min(self._questions.items())
         asking = Stopped(kind="stop", reason=Stop.NEEDS_INPUT, detail="", question=question, position=position)
-        return waits.noted_in({**asking, "pending": self.waits.decisions})
+        return waits.noted_in({**asking, "pending": self.waits.to_decide})
 
     async def look(self, seen: CallOutcome) -> Answer:
         """How an unsettled call stands now. A delegate is driven on, and `waits` gains what it then waits for."""

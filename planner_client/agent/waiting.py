@@ -25,13 +25,18 @@ def request_in(standing: str) -> int | None:
     return int(number) if word == "approval" else None
 
 
+def asking_within(standing: str) -> list[str]:
+    """The calls of a program of this standing that await approval."""
+    return standing.split()[2:] if standing.startswith("pending approval ") else []
+
+
 def is_pending(standing: str) -> bool:
     return standing.startswith("pending") or request_in(standing) is not None
 
 
 def may_ask_user(standing: str) -> bool:
     """A call that waits for an account is "pending", followed by words that tell this wait from the next."""
-    return is_pending(standing) and standing != "pending"
+    return is_pending(standing) and standing != "pending" and not asking_within(standing)
 
 
 def is_open(standing: str) -> bool:
@@ -59,8 +64,15 @@ class Waits:
 
     @property
     def decisions(self) -> list[str]:
-        """The calls that await approval."""
-        return sorted(action_id for action_id, standing in self.pending.items() if request_in(standing))
+        """The run's calls that await approval, and its programs whose calls do."""
+        return sorted(
+            each for each, standing in self.pending.items() if request_in(standing) or asking_within(standing)
+        )
+
+    @property
+    def to_decide(self) -> list[str]:
+        """The actions to approve or deny."""
+        return sorted({asker for each in self.decisions for asker in asking_within(self.pending[each]) or [each]})
 
     def add(self, other: "Waits") -> None:
         self.pending |= other.pending
@@ -69,7 +81,7 @@ class Waits:
         self.seconds = min((each for each in (self.seconds, other.seconds) if each is not None), default=None)
 
     def pause(self) -> Stopped:
-        pending = self.decisions or sorted(self.pending)
+        pending = self.to_decide or sorted(self.pending)
         reason, what = (Stop.AWAITING_APPROVAL, "approve or deny") if self.decisions else (Stop.WAITING, "it waits for")
         return self.noted_in(
             Stopped(kind="stop", reason=reason, detail=f"{what} {', '.join(pending)}", pending=pending)

@@ -78,10 +78,25 @@ def test_what_a_program_has_read_is_kept_through_a_weeks_wait_for_a_person(pool)
     wait(pool, program, lease, asked := make_calls(pool, program, "pay", 1))
     pool.pass_time(7 * DAY - 10 * SECOND)
     assert pool.claim()[1] == [] and pool.decide(asked[0], "approve")
-    paying, _ = pool.claim()
-    pool.finish(asked[0], paying, "returned")
+    lease, claimed = pool.claim()
+    assert {action["id"] for action in claimed} == {program, *asked}
+    wait(pool, program, lease, asked)
+    pool.finish(asked[0], lease, "returned")
     assert [(action["id"], action["attempts"]) for action in pool.claim()[1]] == [(program, 1)]
     assert pool.state(read)["status"] == "succeeded"
+
+
+def test_a_program_that_loses_every_worker_tells_which_writes_happened(pool):
+    program, lease = begin(pool)
+    paid, _ = make_calls(pool, program, "pay", 2)
+    pool.decide(paid, "approve")
+    pool.work()
+    while "ended_at" not in pool.state(program):
+        pool.upkeep(abandoned=[lease])
+        pool.pass_time(10 * SECOND)
+        lease, _ = pool.claim()
+    message = pool.state(program)["error"]["message"]
+    assert 'These writes happened. Do not repeat them: pay({"n":0})' in message and '"n":1' not in message
 
 
 @pytest.mark.parametrize("is_waiting", [True, False])

@@ -224,6 +224,15 @@ async def test_cancelling_stops_the_calls_that_have_not_started(case, when):
     assert (result.status, result.in_doubt, case.paid()) == ("cancelled", True, ["0"])
 
 
+async def test_a_cancelled_program_tells_which_writes_happened(case):
+    program = await case.submit("""await pay(what='a"{', amount=-2**60 - 1)\nawait pay(what='b', amount=500)""")
+    await case.asked_by(program)
+    await program.cancel()
+    message = (await program.result(60)).error.message
+    assert r'happened. Do not repeat them: pay({"what":"a\"{","amount":-1152921504606846977}) Calls' in message
+    assert case.name not in message and "500" not in message
+
+
 async def test_many_more_programs_than_slots_and_processes_all_end(case):
     results = await asyncio.gather(
         *[case.run(f"await get_order(order_id=1)\nawait pay(what='{n}')") for n in range(40)]
@@ -265,13 +274,17 @@ async def test_five_hundred_calls_add_little_to_the_prompt(case):
 
 
 async def test_an_agent_pauses_while_its_program_waits_for_a_person(case):
-    agent = Agent(Scripted(Reply(calls=[ToolCall("run_code", {"code": "await pay(what='a', amount=500)"})]), "Done."))
+    code = "[await pay(what=what, amount=500) for what in 'ab']"
+    agent = Agent(Scripted(Reply(calls=[ToolCall("run_code", {"code": code})]), "Done."))
     run = case.client.run(case.name, metadata={"case": case.name})
     state = await run.start(agent, "Pay.")
-    assert state.stop == Stop.WAITING
-    await case.operator.approve(await case.asked_by(program := case.client.handle(state.pending[0])))
-    await program.result(60)
-    assert ((await run.resume(agent)).answer, case.paid()) == ("Done.", ["a"])
+    for what in "ab":
+        assert state.stop == Stop.AWAITING_APPROVAL
+        (asker,) = state.pending
+        assert (await case.operator.show(asker)).arguments["what"] == what
+        await case.operator.approve(asker)
+        state = await run.resume(agent)
+    assert (state.answer, case.paid()) == ("Done.", ["a", "b"])
 
 
 @pytest.mark.parametrize("options", [{"effect": "read"}, {"undo": print}, {"max_calls": 0}])

@@ -6,7 +6,8 @@
 --
 -- A call's standing is "moving" while it is queued or runs, "approval <number of the request>", "pending" while
 -- it waits for anything else that may take days, its status once it has ended, and "missing" once it is forgotten.
--- After "pending" may follow words that tell one wait for a user's account from the next.
+-- After "pending" may follow words that tell one wait for a user's account from the next, or "approval" and the ids
+-- of a program's calls that await it.
 -- A follower says which standings it has seen, so that no change can slip in before it follows. Its interest is
 -- one of INTERESTS, each of which includes those before it. `followers:<interest> <id>` holds a call's followers.
 
@@ -25,6 +26,25 @@ do
     return (actions.load(id) or NONE).status == 'unknown'
   end
 
+  -- The ids of the calls that awaited approval when the action began to follow them, oldest first.
+  local function seen_asking(action)
+    local ids = {}
+    for id, standing in pairs((action.follows or NONE).seen or NONE) do
+      if string.find(standing, '^approval') then ids[#ids + 1] = id end
+    end
+    table.sort(ids)
+    return ids
+  end
+
+  -- A waiting program is pending if all of its calls are. It goes on whenever one of them changes.
+  local function standing_of_program(program)
+    for _, standing in pairs((program.follows or NONE).seen or NONE) do
+      if standing == 'moving' then return 'moving' end
+    end
+    local asking = seen_asking(program)
+    return #asking > 0 and 'pending approval ' .. table.concat(asking, ' ') or 'pending'
+  end
+
   function awaiting.standing(action)
     if not action then return 'missing' end
     if action.ended_at then return action.status end
@@ -32,8 +52,8 @@ do
     local prompted = prompts.standing(action)
     if prompted then return prompted end
     local reason = (action.hold or NONE).reason
+    if reason == 'calls' and action.program then return standing_of_program(action) end
     local is_pending = action.deferred or reason == 'later' or (reason == 'ordered' and is_behind_unknown(action))
-      or (reason == 'calls' and action.program and (action.follows or NONE).interest ~= 'standing')  -- so are all of its calls
     return is_pending and 'pending' or 'moving'
   end
 
@@ -46,12 +66,7 @@ do
 
   -- The id of the oldest call that the action follows and that awaits approval, if any.
   function awaiting.first_to_ask(action)
-    local asked = {}
-    for id, standing in pairs((action.follows or NONE).seen or NONE) do
-      if string.find(standing, '^approval') then asked[#asked + 1] = id end
-    end
-    table.sort(asked)
-    for _, id in ipairs(asked) do
+    for _, id in ipairs(seen_asking(action)) do
       if (actions.load(id) or NONE).status == 'awaiting_approval' then return id end
     end
   end

@@ -96,6 +96,15 @@ do
     action.error = {code = error.code, message = partial and action.status ~= 'unknown' and message .. WARNING or message}
   end
 
+  -- Adds to the error of an action that has just ended. The warning about its writes stays last.
+  function inner_writes.add_to_error(action, text)
+    if not action.error or action.erasure then return end
+    local partial = action.partial
+    set_partial(action, nil)
+    action.error = {code = action.error.code, message = action.error.message .. text}
+    set_partial(action, partial)
+  end
+
   -- Brings an outer call that has ended in line with what has become of its inner writes since.
   local function reassess(outer)
     if not outer.ended_at or outer.status == 'unknown' or is_partial(outer) == outer.partial then return end

@@ -1,5 +1,5 @@
 --@include awaiting
---@include inner
+--@include inner_writes
 -- Programs. A model's program is one action, and each of its calls is an inner call.
 --
 -- Its worker records each step before it sends the calls that follow from it. So any worker can rebuild the program,
@@ -11,6 +11,7 @@
 local programs = {}
 do
   local TO_A_STEP, MEMORY_SHARE = 64, 0.7
+  local ACCOUNT_BYTES, LONGEST_ARGUMENTS = 3000, 160
 
   function programs.key(id) return prefix .. 'program:' .. id end
 
@@ -24,10 +25,14 @@ do
 
   local STOPPED = {code = 'cancelled', message = 'The program that made this call has stopped. It did not run.'}
 
+  local function can_withdraw(action, program_id)
+    local has_started = action.status == 'running' or action.deferred or action.doubt or action.writes
+    return action.parent == program_id and not (action.ended_at or action.read_shared or has_started)
+  end
+
   -- Cancels a call of the program, unless it has started or others share it. Says whether it did.
   local function withdraw(action, program_id)
-    local has_started = action.status == 'running' or action.deferred or action.doubt or action.writes
-    if action.parent ~= program_id or action.ended_at or action.read_shared or has_started then return false end
+    if not can_withdraw(action, program_id) then return false end
     action.cancel = {by = action.planner, reason = 'its program has stopped', at = now}
     lifecycle.finish(action, 'cancelled', {error = STOPPED})
     return true
@@ -56,7 +61,7 @@ do
 
   -- The attempt has ended to wait. `waits` is {calls, till, steps, snapshot}: see work.py.
   function programs.wait(program, outcome)
-    local waits, seen, interest = outcome.waits, {}, 'end'
+    local waits, seen = outcome.waits, {}
     program.attempts, program.interrupted, program.error, program.suspect = program.attempts - 1, true, nil, nil
     lifecycle.set_status(program, 'queued')
     local is_current = waits.steps == program.steps  -- a failover may have lost the last steps
@@ -68,10 +73,9 @@ do
     for _, id in ipairs(waits.calls) do
       local action = actions.load(id)
       seen[id] = action and not action.ended_at and awaiting.standing(action) or 'moving'
-      -- Its run pauses once all of its calls are pending, so it must hear when one becomes so.
-      if seen[id] == 'moving' then interest = 'standing' end
     end
-    if is_current then awaiting.hold(program, seen, interest, waits.till) else holds.send_on(program) end
+    -- Its own standing is made of theirs, so it must hear of each change.
+    if is_current then awaiting.hold(program, seen, 'standing', waits.till) else holds.send_on(program) end
     lifecycle.set_report(program, outcome.report)
     journal.add('handed_back', program, actions.save(program))
     journal.attach_payload('report', outcome.report, program.report_at)
@@ -88,7 +92,43 @@ do
 
   follow_ups.on('accepted', function(action) action.program = (catalog.rules(action.tool) or NONE).program end)
 
+  -- A call with its masked arguments, or with its id if those are long. Decoding them would round their numbers.
+  local function call_in_words(action)
+    local input = action.input and (actions.payload(action, 'shown_input') or action.input) or ''
+    local blanked = string.gsub(string.gsub(input, '\\.', '__'), '"[^"]*"', function(text) return string.rep('_', #text) end)
+    local from, to = string.match(blanked, '^{_+:()%b{}()')
+    local fits = from and to - from <= LONGEST_ARGUMENTS and string.find(input, '^{"arguments":')
+    return action.tool .. '(' .. (fits and string.sub(input, from, to - 1) or 'the call ' .. action.id) .. ')'
+  end
+
+  -- Which writes happened, for a program whose worker could not tell it. Its record lists only its first writes.
+  local function account_of(program)
+    local happened, in_doubt, room, has_more = {}, {}, ACCOUNT_BYTES, program.more_writes
+    actions.prefetch(program.writes)
+    for _, id in ipairs(program.writes) do
+      local write = actions.load(id)
+      local may_happen = write and (write.status == 'unknown' or write.doubt or write.partial
+        or not (write.ended_at or can_withdraw(write, program.id)))
+      local list = write and write.status == 'succeeded' and happened or may_happen and in_doubt
+      if list then
+        local words = call_in_words(write)
+        room = room - #words - 1
+        if room >= 0 then list[#list + 1] = words else has_more = true end
+      end
+    end
+    local function line(heading, calls) return #calls > 0 and '\n' .. heading .. table.concat(calls, ' ') or '' end
+    return line('These writes happened. Do not repeat them: ', happened)
+      .. line('These may have happened, or may yet. Do not repeat them: ', in_doubt)
+      .. (has_more and '\nIt made later writes too, which may have happened. Check before you repeat any.' or '')
+  end
+
+  -- The failures in whose message the worker has told of the writes.
+  local function has_account(error) return string.find(error.code, '^program_') or error.code == 'outcome_unknown' or error.code == 'pool_full' end
+
   follow_ups.on('ended', function(program)
+    if program.program and program.writes and program.error and not has_account(program.error) then
+      inner_writes.add_to_error(program, account_of(program))
+    end
     if not program.steps then return end
     call('UNLINK', programs.key(program.id))
     if program.status ~= 'succeeded' then set_due('withdraw', program.id, now) end
