@@ -26,6 +26,7 @@ from ._secrets import PAST_THE_CUT, GivenSecrets, secrets_among
 
 _LAUNCHER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("_launcher.py"))]
 _PATH = "/usr/local/bin:/usr/bin:/bin"
+_OF_ATTRIBUTES = {"chmod", "chown", "chgrp", "setfacl", "setfattr"}
 _POLL_SECONDS = 0.1
 _CLEAN_UP_SECONDS = 5
 _PIPE_BYTES = 1 << 20
@@ -56,6 +57,8 @@ def run_command(
         raise ConfigError(f"env gives {unset[0]} no text. Is the variable that it comes from set?")
     secrets = GivenSecrets(secrets_among(environment))
     confinement = sandbox_if(sandbox, allowed.values(), read, network)
+    if confinement and (futile := sorted(allowed.keys() & _OF_ATTRIBUTES)):
+        raise ConfigError(f"{futile[0]} would change nothing in the sandbox. Give it a tool with sandbox=False.")
 
     def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
         command = [allowed[arguments["program"]], *arguments.get("args", ())]
@@ -95,6 +98,8 @@ def run_command(
     }
     schema = {"type": "object", "properties": properties, "required": ["program"], "additionalProperties": False}
     about = "Run a program, and get its exit code and output. There is no shell: no pipes, wildcards or variables."
+    if confinement:
+        about += " A change of a file's mode or owner, as by chmod, reports success and does nothing."
     defaults: ToolOptions = {"name": "run_command", "description": about, "effect": "write", "timeout": 60}
     register(registry, run, options, defaults, schema)
 

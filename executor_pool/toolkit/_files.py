@@ -4,7 +4,9 @@ import base64
 import codecs
 import heapq
 import os
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -26,6 +28,7 @@ from ._root import Folders
 _Page = Annotated[int, Field(ge=1)]
 
 _PDF_SECONDS = MOST_SECONDS / 3  # after which no further page is begun
+_PDF_READERS = threading.Semaphore(4)  # each is a process that may take a gigabyte
 _NOT_FOR_FILES = ("idna", "punycode", "raw-unicode-escape", "unicode-escape")
 _SHIFTING = ("iso2022", "hz")
 _ENCODINGS = "Name any text encoding, such as utf-8, utf-16, cp1252 or shift_jis, or set as_file for any other file."
@@ -116,7 +119,10 @@ def read_pdf(
             with folders.of(ctx).open(file) as opened:
                 file = File(opened, file)
         try:
-            read, _ = convert("pdf_text", file, first=first_page, last=last_page, room=max_bytes, seconds=_PDF_SECONDS)
+            with _turn_to_read(ctx):
+                read, _ = convert(
+                    "pdf_text", file, first=first_page, last=last_page, room=max_bytes, seconds=_PDF_SECONDS
+                )
         except Interrupted as why:
             raise RetryLater(f"{file.name!r} was not read, because {why}.", alone=True) from None
         except NotConverted as why:
@@ -127,6 +133,17 @@ def read_pdf(
         return read
 
     register(registry, read_pdf, options, {"effect": "read", "timeout": 60})
+
+
+@contextmanager
+def _turn_to_read(ctx: Context) -> Iterator[None]:
+    while not _PDF_READERS.acquire(timeout=0.1):
+        if ctx.should_stop:
+            raise Interrupted("the worker was busy with other PDFs")
+    try:
+        yield
+    finally:
+        _PDF_READERS.release()
 
 
 def write_file(registry: Registry, root: str | Path, **options: Unpack[ToolOptions]) -> None:

@@ -10,6 +10,7 @@ import io
 import json
 import logging
 import os
+import posixpath
 import re
 import signal
 import sys
@@ -19,6 +20,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import IO, TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
@@ -38,7 +40,9 @@ _PICTURE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "AVIF")
 _TAKEN_AS_THEY_ARE = ("PNG", "JPEG", "WEBP")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _ORIENTATION = 0x0112
-_MOST_FORM_CHARS = 4000
+_MOST_FORM_CHARS, _MOST_FORMULAS = 4000, 50
+_BARE_FORMULA = re.compile(rb"(?:</(?:\w+:)?f>|<(?:\w+:)?f [^<>]*/>)(?!\s*<(?:\w+:)?v>[^<])")
+"""A formula that no value follows. A sheet without one need not be parsed."""
 _HIDDEN, _PASSWORD = 1 << 1, 1 << 13  # flags of a PDF's annotation, and of a field
 _MOST_WAIT = 45
 _NO_TEXT = "This page has no text, only a picture such as a scan. To see it, read the PDF as a file."
@@ -231,6 +235,30 @@ def _beside_the_body(file: IO[bytes]) -> Iterator[str]:
                 lines = ["".join(run.text or "" for run in each.iterfind(".//{*}t")) for each in paragraphs]
                 if said := " / ".join(filter(None, lines)):
                     yield f"[Page {margin[1]}: {said}]"
+        if "xl/workbook.xml" in package.namelist() and (unsaved := list(islice(_unsaved(package), _MOST_FORMULAS + 1))):
+            listed = "; ".join(unsaved[:_MOST_FORMULAS]) + "; and more" * (len(unsaved) > _MOST_FORMULAS)
+            yield f"[These cells look blank, but have a formula that was saved without its value: {listed}]"
+
+
+def _unsaved(workbook: zipfile.ZipFile) -> Iterator[str]:
+    """The formulas that have no value, as in a workbook that a script wrote and Excel never opened."""
+    with suppress(KeyError):
+        links = ElementTree.fromstring(workbook.read("xl/_rels/workbook.xml.rels"))
+        parts = {link.get("Id"): posixpath.join("/xl", link.attrib["Target"])[1:] for link in links}
+        for sheet in ElementTree.fromstring(workbook.read("xl/workbook.xml")).iterfind(".//{*}sheet"):
+            link = next((value for name, value in sheet.items() if name.endswith("}id")), None)
+            if sheet.get("state", "visible") != "visible" or not _BARE_FORMULA.search(
+                xml := workbook.read(parts[link])
+            ):
+                continue
+            for _, row in ElementTree.iterparse(io.BytesIO(xml)):
+                if not row.tag.endswith("}row"):
+                    continue
+                for cell in row.iterfind("{*}c[{*}f]"):
+                    value = cell.findtext("{*}v")
+                    if value is None or not (value or cell.get("t") == "str"):  # a text may really be empty
+                        yield f"{sheet.get('name')}!{cell.get('r')} ={(cell.findtext('{*}f') or '…')[:200]}"
+                row.clear()
 
 
 def text(file: IO[bytes]) -> Made:

@@ -6,6 +6,7 @@ import json
 import mimetypes
 import threading
 
+import openpyxl
 import PIL.Image
 import pypdf
 import pytest
@@ -105,6 +106,14 @@ async def test_documents_and_texts_come_with_their_message(run):
     for said in ("Grüße 0", "kettle", "Our reference 77", "not shown: 1", "| 2026-01-02 | 15% | 00501 |", "Returns"):
         assert said in text
     assert text.count(json.dumps(table, ensure_ascii=False)) == 3
+
+
+def test_a_formula_that_was_saved_without_its_value_is_named():
+    book = openpyxl.Workbook()
+    book.create_sheet("Totals").append([2, 3, "=A1+B1"])
+    _, (text,) = convert("document", File(saved(book), "sums.xlsx"))
+    assert text.decode().endswith("saved without its value: Totals!C1 =A1+B1]")
+    assert b"formula" not in convert("document", File(workbook(), "plain.xlsx"))[1][0]
 
 
 async def test_a_document_that_has_no_room_is_paged(run):

@@ -172,6 +172,11 @@ def test_options_that_would_not_do_what_they_say_are_refused(tmp_path, options, 
         toolkit.run_command(Registry(), "sh", cwd=tmp_path, **options)
 
 
+def test_a_program_that_the_sandbox_would_make_futile_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match="chmod would change nothing"):
+        toolkit.run_command(Registry(), ["ls", "chmod"], cwd=tmp_path)
+
+
 def test_a_server_that_cannot_be_confined_is_refused():
     with pytest.raises(ConfigError, match="needs a command"):
         toolkit.mount_mcp(Registry(), "far", url="http://unused.test/mcp", sandbox=True)
