@@ -161,6 +161,13 @@ class Reader:
             for line in loads(row.data).get("lines", ())
         ]
 
+    def runs_that_spoke(self, run_id: str) -> set[Ref]:
+        """The runs of this id that have a recorded conversation."""
+        tagged = self._rows(select(TAGS.c.id).where(*self._tagged(TAGS, "conversation", f"/{run_id}")).limit(_PAGE))
+        queries = (self._events(_E.action_id == row.id, _E.type == "conversation").limit(1) for row in tagged)
+        told = (loads(row.data) for query in queries for row in self._rows(query))
+        return {Ref(each["planner"], run_id, each.get("tenant")) for each in told if "planner" in each}
+
     def speakers(self) -> list[dict[str, Any]]:
         """For each recorded conversation: its run's planner, id, tenant, users, subjects and ancestors."""
         spoken = (_E.namespace == self._namespace, _E.action_id.startswith("run "), _E.type == "conversation")

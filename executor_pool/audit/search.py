@@ -26,9 +26,9 @@ class SearchRows:
             self._texts[place] = searchable(given["arguments"])
 
     def add_conversation(self, namespace: str, run: Ref) -> None:
-        """Has the run's name alone lead to the events of a tenant's conversation."""
-        if run.tenant:
-            self._tags[namespace, 0, 0, label(f"run {run}"), "conversation", label(run.name)] = None
+        """Has "/<the run's id>" lead to the events of its conversation, and so does the name of a tenant's run."""
+        for lead in [f"/{run.id}", run.name] if run.tenant else [f"/{run.id}"]:
+            self._tags[namespace, 0, 0, label(f"run {run}"), "conversation", label(lead)] = None
 
     @property
     def tags(self) -> list[Row]:

@@ -188,5 +188,9 @@ class Console(Operator):
     async def loops(self, planner: str | None, run_id: str | None, limit: int | None) -> list[RunState]:
         return await list_runs(self._ledger.store, planner, run_id=run_id, limit=limit)
 
+    async def runs_that_spoke(self, run_id: str) -> set[Ref]:
+        """Those of this id whose conversation the audit has."""
+        return await self._trail.try_ask(lambda audit: audit.runs_that_spoke(run_id)) or set()
+
     async def story(self, planner: str, run_id: str, tenant: str | None) -> Story:
         return await Storyteller(self._ledger, self._trail, self._finder).tell(planner, run_id, tenant)

@@ -33,6 +33,7 @@ class Search(Page):
         runs = {run for action in actions if (run := run_of(action)) and run.id == words}
         if words and within in (None, "run_id"):
             runs |= set(map(ref_of, await self.operator.loops(which.planner, words, None)))
+            runs |= {run for run in await self.operator.runs_that_spoke(words) if which.planner in (None, run.planner)}
         exact_ids = {hit.id for hit in hits if hit.is_exact}
         self.show(
             "search",

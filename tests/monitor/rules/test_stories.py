@@ -91,6 +91,17 @@ def test_a_run_is_whole_and_exact(site, page):
     assert first > last  # Hebrew runs from right to left
 
 
+def test_a_search_finds_a_forgotten_run_that_made_no_call(site, page):
+    run = site.client.run("small-talk", tenant="acme")
+    run.start(Agent(Scripted("Fine, thanks.")), "How are you?")
+    wait_for(lambda: "Fine" in str(site.operator.recorded_trace("small-talk", planner="tester", tenant="acme")))
+    run.cancel()
+    site.operator.purge(Filter(run_id="small-talk", tenant="acme"))
+    page.goto(site.url + "/pool/search?q=small-talk")
+    page.locator("main a[href*='/runs/tester/small-talk']").click()
+    expect(page.get_by_label("Conversation")).to_contain_text("Redis no longer holds this run.")
+
+
 def test_a_run_tells_the_same_story_from_redis_and_from_the_audit(site, page):
     bill = Reply("", [ToolCall("invoice", {"order": "T1"})], input_tokens=1000, output_tokens=200)
     agent = Agent(Scripted(bill, bill, Reply("", [ToolCall("mail", {"to": "ann"})]), "All done."), price=(1000, 0))
