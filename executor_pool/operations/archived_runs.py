@@ -10,7 +10,7 @@ from planner_client.core.codec import digest_text, dumps, loads
 from planner_client.core.masking import Secrets
 from planner_client.core.memory import read_value
 
-from ..ledger.archive import Key
+from ..ledger.archive import Key, RunRecord
 
 _LOOP, _MEMORY = "run-data:", "run-memory:"
 """No other key of a run holds what somebody wrote, except as digests."""
@@ -26,10 +26,14 @@ class Masked(NamedTuple):
     """A user typed one."""
 
 
-def masked(keys: dict[str, Key]) -> Masked | None:
-    """Without the secrets that the run's calls have held. None if the audit may not have its conversation."""
+def masked(keys: dict[str, Key], record: RunRecord) -> Masked | None:
+    """Without the secrets that the run's calls have held. None if the audit may not have its contents.
+
+    Only a loop's steps say what the secrets are. Without those, a memory that may hold one cannot be masked.
+    """
+    may_hold_secret = _MEMORY in keys and "memory_may_hold_secret" in record
     if _LOOP not in keys:
-        return Masked(keys)
+        return None if may_hold_secret else Masked(keys)
     loop = dict(keys[_LOOP]["items"])
     head, steps = loads(loop["head"]), _steps_of(loop)
     if steps and not head.get("on_record"):
@@ -37,7 +41,7 @@ def masked(keys: dict[str, Key]) -> Masked | None:
     loop["mark"] = loop.get("last_event", "0")  # the events stay behind
     secrets = Secrets(sorted({secret for step in steps for secret in step.get("secrets", ())}))
     if not list(secrets):
-        return Masked(keys | {_LOOP: Key(type="hash", items=loop)})
+        return None if may_hold_secret else Masked(keys | {_LOOP: Key(type="hash", items=loop)})
 
     shown = list(_masked_steps(steps, secrets))
     loop |= {str(number): dumps(step) for number, step in enumerate(shown, 1)}

@@ -98,7 +98,7 @@ class Archiver:
             keys |= await self._ledger.read_keys(ref, due["leads"])
             if not await self._ledger.is_unchanged(run):
                 return None
-            if shown := await asyncio.to_thread(masked, keys):
+            if shown := await asyncio.to_thread(masked, keys, record):
                 in_redis = [blob["blob"] for blob in blobs if not blob["url"]]
                 archived = await asyncio.to_thread(self._archive.blobs_with_data, ref) if in_redis else set()
                 data = {blob: await self._ledger.read_bytes(blob) for blob in in_redis if blob not in archived}

@@ -10,12 +10,14 @@ import pytest
 import redis
 
 from executor_pool import Filter
+from executor_pool.audit.archive import Archive
 from executor_pool.audit.tables import AuditTable
 from executor_pool.ledger.journal import read_journal
 from planner_client import Agent, ConfigError, Refused, Reply, ToolCall
 from planner_client.models import Scripted
 from tests.support.processes import eventually, wait_for
 
+from .archives import copy
 from .conftest import both_databases
 
 READS = {
@@ -285,3 +287,18 @@ async def test_a_shared_cached_read_takes_another_conversation_along_only_if_it_
 
     assert sorted(report.runs) == [f"{desk.name}/erased", *[f"{desk.name}/other"] * is_about_them]
     assert bool(await desk.client.run("other").messages()) != is_about_them
+
+
+@pytest.mark.parametrize("pin", [None, "4711-4711"])
+async def test_a_memory_that_may_hold_a_secret_is_not_copied_without_a_loop_to_mask_it(desk, who, pin):
+    run, due = desk.client.run(who), desk.store.key("runs-to-copy")
+    assert (await run.call("note", {"who": who, "pin": pin})).ok
+    desk.redis.zadd(due, {run._scope.ref: 0})
+
+    async def is_copied():
+        await copy(desk)
+        return desk.redis.zscore(due, run._scope.ref) is None
+
+    await eventually(is_copied)
+    contents = Archive(desk.database, desk.store.address.namespace).contents(run._scope.ref)
+    assert (contents is None, await run.memory()) == (bool(pin), {"noted": who})

@@ -75,7 +75,7 @@ do
     archive.drop_leads(run.ref)
     call('UNLINK', archive.mail_key(run.ref))
     runs.note_lost_values(run)  -- in past.lua
-    run.files = nil
+    run.files, run.memory_may_hold_secret = nil, nil
     archive.mark_present(run)
     if meta.archives then archive.ask_for_copy(run) else call('ZREM', archive.TO_COPY, run.ref) end
   end

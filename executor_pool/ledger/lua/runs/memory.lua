@@ -1,3 +1,4 @@
+--@include actions
 --@include runs
 -- Runs' memory. `run-memory:<ref>` is a hash of each name's JSON, which lines of patches may follow.
 -- planner_client/core/memory.py reads those; here they are opaque.
@@ -44,7 +45,10 @@ do
   function run_memory.keep(action, outcome)
     local run = (outcome.memory or outcome.memory_fault) and action.run and runs.get(action.run)
     if not run or action.erasure then return nil end
-    if outcome.memory and not run.away and run_memory.save(run.ref, outcome.memory) then return runs.touch(run) end
+    if outcome.memory and not run.away and run_memory.save(run.ref, outcome.memory) then
+      if actions.payload(action, 'shown_input') then run.memory_may_hold_secret = true end  -- the archive must know
+      return runs.touch(run)
+    end
     action.memory_lost = true
     local fault = outcome.memory_fault or run.away and "The run's memory has moved to the audit." or run_memory.FULL
     return {code = 'memory_lost', message = fault .. " The call's changes to it were not saved."}
