@@ -62,8 +62,11 @@ def pending(ticket: str, state: ActionState) -> types.CallToolResult:
     why = state.waiting
     step = f'Do not repeat it. Call {RESULT.name} with {{"id": "{ticket}"}} to wait.'
     facts = {"id": ticket, "status": state.status.value, "waiting": why, "next": f"The call has not ended. {step}"}
-    asking = codec.present(request=state.request, summary=state.summary)
-    return _reply(f"The call has not ended: {why}. {step}", facts | asking, is_error=False)
+    asking = codec.present(request=state.request, summary=state.summary, account=state.account)
+    reply = _reply(f"The call has not ended: {why}. {step}", facts | asking, is_error=False)
+    if state.connect_url:  # for the client's own code, since its model sees the rest
+        reply.meta = {"executor-pool/connect_url": state.connect_url}
+    return reply
 
 
 def tell_changes(reply: types.CallToolResult, changed: dict[str, Any]) -> None:
