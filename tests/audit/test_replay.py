@@ -176,7 +176,7 @@ async def test_after_a_gap_a_forgotten_action_may_have_run(bare, clock_shift_ms)
     await bare.record()
     bare.redis.delete(*bare.redis.scan_iter(bare.store.key("*"), count=5000))
     bare.redis.hset(bare.store.key("meta"), "clock", bare.redis.time()[0] * 1000 + 1000 + clock_shift_ms)
-    await bare.client.call("absent")
+    await bare.record()
     with pytest.raises(Refused, match="later gap"):
         await bare.operator.replay(rejected)
     assert (await bare.operator.replay(rejected, allow_unknown=True)).replay_of == rejected

@@ -175,4 +175,4 @@ def compare_retention(rig, model):
         rig.deploy(registry)
         for _ in range(3):
             rig.pass_time(31 * DAY)
-    assert rig.leaks() == []
+    assert rig.leaks() == [], (rig.leaks(), [view["action"] for view in rig.read(model.actions) if view])
