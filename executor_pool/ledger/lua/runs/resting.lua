@@ -59,6 +59,9 @@ do
     end
     if is_erased then return runs.forget(run) end
     if is_ending then archive.drop_contents(run) end
+    for _, above in ipairs(runs.chain(run.parent)) do  -- letting go of its calls has noted them there too
+      if above.rests and not archive.has_contents(above) then archive.drop_leads(above.ref) end
+    end
     if not archive.has_contents(run) then
       archive.drop_leads(run.ref)
     elseif not run.away then
