@@ -150,7 +150,7 @@ class _Reporter:
 
 async def _exact_arguments(request: Request) -> Any:
     """The arguments with all the digits that were sent, or None if the SDK has lost none."""
-    text = await request.request.body() if request.request else (request.meta or {}).get(SENT_AS)
+    text: Any = await request.request.body() if request.request else (request.meta or {}).get(SENT_AS)
     message = with_long_numbers(text, None) if text else None
     return message and message["params"].get("arguments")
 

@@ -179,11 +179,12 @@ def _has_ended(view: View) -> bool:
 
 
 def _is_needed(state: dict[str, Any]) -> bool:
-    is_unsettled = state["status"] == "unknown" or ("partial" in state and "tool_key" in state)
+    can_be_repeated = not state.keys().isdisjoint(("tool_key", "run", "from_model"))
+    is_unsettled = state["status"] == "unknown" or ("partial" in state and can_be_repeated)
     return "ended_at" not in state or is_unsettled
 
 
 def _has_keys(state: dict[str, Any]) -> bool:
     return state.get("effect") != "read" and bool(
-        state.keys() & {"tool_key", "via_key", "caller_key", "joined", "undoes"}
+        state.keys() & {"tool_key", "via_key", "caller_key", "joined", "undoes", "resumes", "replay_of"}
     )

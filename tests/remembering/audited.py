@@ -100,7 +100,7 @@ class Audited(Rig):
     def inner(self, outer_id, tool, order=1):
         """The same for a call that the tool of this running action makes."""
         outer = self.state(outer_id)
-        key = f"inner:{outer.get('lineage', {}).get('key') or outer['idempotency_key']}:{tool}:{order}"
+        key = f"inner:{outer.get('lineage', {}).get('key') or outer.get('idempotency_key', outer_id)}:{tool}:{order}"
         within = Within(outer_id, True, caller_key("agent", None, key), True, None)
         runs = [{"planner": "agent", "id": outer["run_id"]}] if "run" in outer else None
         return self.answer_to(Submission(Call(tool, {"order": order}, key=key), "agent", runs=runs, within=within))

@@ -169,6 +169,33 @@ def test_a_call_that_failed_halfway_comes_back_with_its_inner_writes(rig):
 
 
 @both_losses
+@pytest.mark.parametrize("was_finished", [False, True])
+def test_a_runs_repeat_takes_up_a_call_without_a_key_that_is_still_half_done(rig, is_emptied, was_finished):
+    def make(ending):
+        outer = rig.add("send", {"order": 1}, runs=RUN)
+        lease = rig.start(outer)
+        inner, _ = rig.inner(outer, "send", 2)
+        rig.work()
+        rig.finish(outer, lease, ending)
+        return inner
+
+    copy = rig.copy()
+    charge = make("refused")
+    if was_finished:
+        assert make("returned") == charge
+    lose(rig, () if is_emptied else copy)
+    assert (make("returned") == charge) != was_finished
+
+
+def test_a_write_that_another_run_has_joined_since_the_copy_is_not_undone(rig):
+    rig.end("book", runs=RUN)
+    copy = rig.copy()
+    rig.end("book", runs=[{"planner": "agent", "id": "other"}])
+    lose(rig, copy)
+    assert [write.get("error", {}).get("code") for write in rig.undo(RUN)] == ["shared"]
+
+
+@both_losses
 def test_no_right_widens(rig, is_emptied):
     rig.allow("*")
     rig.steer("pause", "look")

@@ -71,11 +71,11 @@ do
     if earlier and action.writes and action.status ~= 'succeeded' and not earlier.replayed_by then repeats.list(earlier) end
   end
 
-  local function update_if_listable(action)
+  function repeats.update(action)
     if (action.run or action.from_model) and action.effect ~= 'read' then update(action) end
   end
-  follow_ups.on('ended', update_if_listable)
-  follow_ups.on('reassessed', update_if_listable)
+  follow_ups.on('ended', repeats.update)
+  follow_ups.on('reassessed', repeats.update)
 
   -- The entries that may be this call, newest first: those with its fingerprint, and those of other revisions.
   local function entries_like(action, key)

@@ -157,14 +157,16 @@ do
     lifecycle.finish(action, 'failed', {error = error})
   end
 
-  -- A replay, a dismissal or an undo must not be made a second time.
+  -- A replay, a dismissal or an undo must not be made a second time, nor a write undone that others have joined.
   local function note_sequels(action, known, given)
     if action and action.ended_at then
       action.replayed_by, action.dismissal = action.replayed_by or known.replayed_by, action.dismissal or known.dismissal
       if action.replayed_by or action.dismissal then lifecycle.unlist(action.status, action) end
+      for caller in pairs(known.relied_on or NONE) do undo.note_reliance(action, caller) end
       actions.save(action)
       keys.retain(action)
     end
+    if known.status == 'succeeded' then repeats.update(known) end  -- it may have finished an earlier call's work
     local write = actions.load_whole(known.undoes)
     if write then
       write.undone_by = known.id
