@@ -334,4 +334,7 @@ def _answer(number: int, result: Result) -> Answer:
     if result.changed_arguments is not None:
         changed = codec.clean(codec.dumps(result.changed_arguments), 300)
         answer["note"] = f"An approver changed call {number}, of {result.tool}, to {changed}"
+    if result.output_lost:
+        lost = f"Call {number}, of {result.tool}, succeeded, but the program did not get all of its output."
+        answer["note"] = f"{lost} {answer.get('note', '')}".strip()
     return answer

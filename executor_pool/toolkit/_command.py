@@ -26,7 +26,8 @@ from ._secrets import PAST_THE_CUT, GivenSecrets, secrets_among
 
 _LAUNCHER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("_launcher.py"))]
 _PATH = "/usr/local/bin:/usr/bin:/bin"
-_OF_ATTRIBUTES = {"chmod", "chown", "chgrp", "setfacl", "setfattr"}
+_OF_ATTRIBUTES = {"chown", "chgrp", "setfacl", "setfattr"}
+_WHEN_CONFINED = {"GIT_CONFIG_NOSYSTEM": "1"}  # git stops at an /etc/gitconfig that it may not read
 _POLL_SECONDS = 0.1
 _CLEAN_UP_SECONDS = 5
 _PIPE_BYTES = 1 << 20
@@ -52,7 +53,7 @@ def run_command(
     """
     check_positive(memory_mb=memory_mb, max_bytes=max_bytes)
     allowed, folder = _find(listed("programs", programs, "git")), Root(cwd).path
-    environment = {"PATH": _PATH, "LANG": "C.UTF-8", **(env or {})}
+    environment = {"PATH": _PATH, "LANG": "C.UTF-8", **(_WHEN_CONFINED if sandbox else {}), **(env or {})}
     if unset := [name for name, value in environment.items() if not isinstance(value, str)]:
         raise ConfigError(f"env gives {unset[0]} no text. Is the variable that it comes from set?")
     secrets = GivenSecrets(secrets_among(environment))
@@ -98,8 +99,6 @@ def run_command(
     }
     schema = {"type": "object", "properties": properties, "required": ["program"], "additionalProperties": False}
     about = "Run a program, and get its exit code and output. There is no shell: no pipes, wildcards or variables."
-    if confinement:
-        about += " A change of a file's mode or owner, as by chmod, reports success and does nothing."
     defaults: ToolOptions = {"name": "run_command", "description": about, "effect": "write", "timeout": 60}
     register(registry, run, options, defaults, schema)
 

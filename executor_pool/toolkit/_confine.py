@@ -26,12 +26,14 @@ _GUARDS_TRUNCATING, _GUARDS_SIGNALS = 3, 6
 _SCOPE_SIGNAL = 1 << 1
 
 # As in seccomp.h and sys/socket.h.
-_ALLOW, _ERRNO = 0x7FFF0000, 0x00050000
+_ALLOW, _ERRNO, _NOTIFY = 0x7FFF0000, 0x00050000, 0x7FC00000
 _DIFFERS, _BELOW, _EQUALS, _ABOVE, _MASKED_EQUALS = 1, 2, 4, 6, 7
 _AF_INET, _AF_INET6, _SOCK_DGRAM, _SOCK_RAW = 2, 10, 2, 3
 _SHARED_WITH_THE_USER = "add_key keyctl request_key shmget shmat shmctl msgget msgsnd msgrcv msgctl semget semop "
 _SHARED_WITH_THE_USER += "semtimedop semctl mq_open mq_unlink"
-_ATTRIBUTES = "chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat setxattr lsetxattr fsetxattr setxattrat "
+_MODES = "chmod fchmod fchmodat fchmodat2"
+_OWNERS = "chown fchown lchown fchownat"
+_ATTRIBUTES = "setxattr lsetxattr fsetxattr setxattrat "
 _ATTRIBUTES += "removexattr lremovexattr fremovexattr removexattrat file_setattr"
 _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_send_signal"
 _OF_A_PROCESS = "prlimit64 sched_setaffinity sched_setscheduler sched_setparam sched_setattr"
@@ -49,15 +51,23 @@ class _PathRule(ctypes.Structure):
     _fields_ = (("rights", ctypes.c_uint64), ("descriptor", ctypes.c_int32))
 
 
-def confine(rules: str) -> None:
-    """`rules` is {read, write, network} as JSON. Raises `OSError`, and then nothing may be started."""
+def confine(rules: str, *, hands_over_modes: bool = False) -> tuple[int, dict[int, str]] | None:
+    """`rules` is {read, write, network} as JSON. Raises `OSError`, and then nothing may be started.
+
+    With `hands_over_modes`, it returns the listener and the names that `_modes.serve` takes, if it can have a listener.
+    """
     given, libc = json.loads(rules), ctypes.CDLL(None, use_errno=True)
     seccomp = ctypes.CDLL("libseccomp.so.2")
     version = _system_call(libc, _CREATE_RULESET, 0, 0, 1)
     _checked(libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))))
     _drop_capabilities(libc)
     _restrict_files(libc, version, given["read"], given["write"])
+    if hands_over_modes:
+        with suppress(OSError):  # libseccomp is too old, or the container's runtime has the only listener
+            listener = _restrict_system_calls(seccomp, version, given["network"], _NOTIFY)
+            return listener, {_number(seccomp, name): name for name in _MODES.split()}
     _restrict_system_calls(seccomp, version, given["network"])
+    return None
 
 
 def _checked(result: int) -> int:
@@ -106,8 +116,9 @@ def _refusals(version: int, network: bool) -> Iterator[tuple[str, int, _Conditio
     yield "io_uring_setup", errno.ENOSYS, None  # it can open a socket without `socket`
     yield _SHARED_WITH_THE_USER, errno.EACCES, None
     yield _OF_A_PROCESS, errno.EPERM, (0, _DIFFERS, 0, 0)
-    # Landlock would allow these on any of the user's files. They report success, since git and tar stop otherwise.
-    yield _ATTRIBUTES, 0, None
+    # Landlock would allow these on any of the user's files. The first report success, since tar stops otherwise.
+    yield _OWNERS, 0, None
+    yield _ATTRIBUTES, errno.ENOTSUP, None  # so cp and tar set a mode with chmod, and not as an access list
     if version < _GUARDS_SIGNALS:
         yield _SIGNALS, errno.EPERM, (0, _DIFFERS, os.getpid(), 0)
     if version < _GUARDS_TRUNCATING:
@@ -117,16 +128,23 @@ def _refusals(version: int, network: bool) -> Iterator[tuple[str, int, _Conditio
                 yield name, errno.EACCES, (flags_at, _MASKED_EQUALS, os.O_TRUNC | os.O_ACCMODE, os.O_TRUNC | mode)
 
 
-def _restrict_system_calls(seccomp: ctypes.CDLL, version: int, network: bool) -> None:
+def _number(seccomp: ctypes.CDLL, name: str) -> int:
+    return _NEWER_THAN_LIBSECCOMP.get(name) or int(seccomp.seccomp_syscall_resolve_name(name.encode()))
+
+
+def _restrict_system_calls(seccomp: ctypes.CDLL, version: int, network: bool, on_modes: int = _ERRNO) -> int:
+    """By default a change of mode is ignored, as one of the owner is. Returns the listener that `_NOTIFY` makes."""
     seccomp.seccomp_init.restype = ctypes.c_void_p
     rules, results = ctypes.c_void_p(seccomp.seccomp_init(_ALLOW)), []
-    for names, error, condition in _refusals(version, network):
+    refusals = [(names, _ERRNO | error, condition) for names, error, condition in _refusals(version, network)]
+    for names, action, condition in [*refusals, (_MODES, on_modes, None)]:
         comparisons = (_Comparison * 1)(_Comparison(*condition)) if condition else None
         for name in names.split():
-            number = _NEWER_THAN_LIBSECCOMP.get(name) or seccomp.seccomp_syscall_resolve_name(name.encode())
-            results.append(seccomp.seccomp_rule_add_array(rules, _ERRNO | error, number, bool(condition), comparisons))
+            number = _number(seccomp, name)
+            results.append(seccomp.seccomp_rule_add_array(rules, action, number, bool(condition), comparisons))
     if failure := min(results) or seccomp.seccomp_load(rules):
         raise OSError(-failure, f"seccomp: {os.strerror(-failure)}")
+    return int(seccomp.seccomp_notify_fd(rules)) if on_modes == _NOTIFY else -1
 
 
 if __name__ == "__main__":

@@ -9,9 +9,11 @@ and because a killed worker could not clean up.
 
 import _thread
 import importlib
+import json
 import os
 import resource
 import signal
+import socket
 import sys
 import time
 from contextlib import suppress
@@ -20,13 +22,12 @@ _PR_SET_CHILD_SUBREAPER = 36
 _CLEAN_UP_SECONDS = 5
 
 
-def _become(worker: int, memory: int, rules: str, command: list[str]) -> None:
+def _become(worker: int, memory: int, rules: str, command: list[str], launcher: socket.socket) -> None:
     try:
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
-        if rules:
-            sys.path.append(os.path.dirname(__file__))
-            importlib.import_module("_confine").confine(rules)
+        if rules and (handed := importlib.import_module("_confine").confine(rules, hands_over_modes=True)):
+            socket.send_fds(launcher, [json.dumps(list(handed[1].items())).encode()], [handed[0]])
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         # Not RLIMIT_AS: Node.js, Go and Java reserve far more address space than they use.
         resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
@@ -35,6 +36,15 @@ def _become(worker: int, memory: int, rules: str, command: list[str]) -> None:
         os.write(worker, f"!{getattr(error, 'strerror', error)}\n".encode())
     finally:
         os._exit(127)
+
+
+def _change_modes(child: socket.socket, rules: str) -> None:
+    names, listeners, _, _ = socket.recv_fds(child, 1000, 1)
+    for listener in listeners:
+        try:
+            importlib.import_module("_modes").serve(listener, dict(json.loads(names)), json.loads(rules)["write"])
+        finally:
+            os.close(listener)  # or the program would wait for an answer
 
 
 def _adopt_orphans() -> None:
@@ -79,9 +89,13 @@ def _main() -> None:
     worker = int(sys.argv[1])
     os.set_inheritable(worker, False)
     _adopt_orphans()
+    sys.path.append(os.path.dirname(__file__))
+    rules, (ours, theirs) = sys.argv[3], socket.socketpair()
     if not (child := os.fork()):
-        _become(worker, int(sys.argv[2]), sys.argv[3], sys.argv[4:])
+        _become(worker, int(sys.argv[2]), rules, sys.argv[4:], theirs)
     try:
+        theirs.close()
+        _thread.start_new_thread(_change_modes, (ours, rules))
         for sent_to_the_group in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(sent_to_the_group, signal.SIG_IGN)
         _thread.start_new_thread(_follow, (worker, child))

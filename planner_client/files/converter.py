@@ -232,12 +232,28 @@ def _beside_the_body(file: IO[bytes]) -> Iterator[str]:
         for name in package.namelist():
             if margin := re.fullmatch(r"word/(header|footer)\d*\.xml", name):
                 paragraphs = ElementTree.fromstring(package.read(name)).iterfind(".//{*}p")
-                lines = ["".join(run.text or "" for run in each.iterfind(".//{*}t")) for each in paragraphs]
+                lines = map(_text_in, paragraphs)
                 if said := " / ".join(filter(None, lines)):
                     yield f"[Page {margin[1]}: {said}]"
+            elif re.fullmatch(r"word/comments\.xml|xl/comments(/comment)?\d*\.xml", name):
+                for comment in ElementTree.fromstring(package.read(name)).iterfind(".//{*}comment"):
+                    cell = f" on {comment.get('ref')}" if comment.get("ref") else ""
+                    yield f"[Comment{cell}: {_text_in(comment)}]"
+            elif name == "word/document.xml" and b"vanish" in (xml := package.read(name)):
+                runs = ElementTree.fromstring(xml).iterfind(".//{*}r/{*}rPr/{*}vanish/../..")
+                if hidden := " / ".join(filter(None, map(_text_in, filter(_is_hidden, runs)))):
+                    yield f"[Of the text above, a reader does not see this, since it is hidden: {hidden}]"
         if "xl/workbook.xml" in package.namelist() and (unsaved := list(islice(_unsaved(package), _MOST_FORMULAS + 1))):
             listed = "; ".join(unsaved[:_MOST_FORMULAS]) + "; and more" * (len(unsaved) > _MOST_FORMULAS)
             yield f"[These cells look blank, but have a formula that was saved without its value: {listed}]"
+
+
+def _text_in(element: ElementTree.Element) -> str:
+    return "".join(piece.text or "" for piece in element.iterfind(".//{*}t"))
+
+
+def _is_hidden(run: ElementTree.Element) -> bool:
+    return any(not {"0", "false", "off"} & set(mark.attrib.values()) for mark in run.iterfind("{*}rPr/{*}vanish"))
 
 
 def _unsaved(workbook: zipfile.ZipFile) -> Iterator[str]:

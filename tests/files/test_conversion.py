@@ -6,6 +6,7 @@ import json
 import mimetypes
 import threading
 
+import docx
 import openpyxl
 import PIL.Image
 import pypdf
@@ -106,6 +107,17 @@ async def test_documents_and_texts_come_with_their_message(run):
     for said in ("Grüße 0", "kettle", "Our reference 77", "not shown: 1", "| 2026-01-02 | 15% | 00501 |", "Returns"):
         assert said in text
     assert text.count(json.dumps(table, ensure_ascii=False)) == 3
+
+
+def test_comments_are_shown_and_hidden_text_is_marked():
+    document, book = docx.Document(), openpyxl.Workbook()
+    paragraph = document.add_paragraph("Refund 5")
+    paragraph.add_run("000").font.hidden, paragraph.add_run(" euros").font.hidden = True, False
+    document.add_comment(paragraph.runs[0], text="Agreed by phone")
+    book.active["B2"], book.active["B2"].comment = 5, openpyxl.comments.Comment("Net of tax", "")
+    word, excel = (convert("document", File(saved(each), "a"))[1][0].decode() for each in (document, book))
+    assert "[Comment: Agreed by phone]" in word and "it is hidden: 000]" in word
+    assert "[Comment on B2: Net of tax]" in excel
 
 
 def test_a_formula_that_was_saved_without_its_value_is_named():

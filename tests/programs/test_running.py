@@ -205,6 +205,10 @@ async def test_the_model_hears_of_arguments_that_an_approver_changed(case):
     assert '{"amount":200}' in (await program.result(60)).unwrap()["printed"]
 
 
+async def test_the_model_hears_of_an_output_that_was_not_kept_whole(case):
+    assert "of book, succeeded, but the program did not get all" in (await case.run("await book()")).output["printed"]
+
+
 @pytest.mark.parametrize("when", ["running", "queued"])
 async def test_cancelling_stops_the_calls_that_have_not_started(case, when):
     program = await case.submit("await asyncio.gather(*[one_by_one(what=str(n)) for n in range(100)])")

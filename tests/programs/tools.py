@@ -94,3 +94,8 @@ async def echo(ctx: Context, arguments: dict[str, Any]) -> Any:
 
 registry.add(echo, schema={"properties": {"from": {"type": "string"}}}, name="mail.echo-back", effect="read")
 registry.add(echo, schema={}, name="sum", effect="read")
+
+
+@registry.tool
+async def book() -> Any:
+    return {"id": 7, "odd": object()}

@@ -49,7 +49,7 @@ def test_only_listed_programs_start(local):
 
 def test_the_environment_is_clean(local):
     variables = dict(line.split("=", 1) for line in run(local, "env").output["stdout"].splitlines())
-    assert variables.keys() == {"PATH", "LANG", "HOME", "TMPDIR", "GIVEN"}
+    assert variables.keys() == {"PATH", "LANG", "HOME", "TMPDIR", "GIT_CONFIG_NOSYSTEM", "GIVEN"}
     assert not Path(variables["HOME"]).exists()
 
 

@@ -11,6 +11,7 @@ from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 from executor_pool import OutcomeUnknown, Registry, ToolError, toolkit
 from executor_pool.testing import LocalPool
+from executor_pool.toolkit import _files
 from executor_pool.toolkit._root import Root
 
 from .helpers import outcome
@@ -204,6 +205,22 @@ def write_pdf(path, texts):
         )
         page.replace_contents(stream)
     writer.write(path)
+
+
+def test_only_a_few_pdfs_are_read_at_once(local, root, monkeypatch):
+    write_pdf(root / "a.pdf", ["one"])
+    reading, most, four = [], [], threading.Barrier(4)
+
+    def convert(*_, **__):
+        reading.append(1)
+        four.wait(30)
+        most.append(len(reading))
+        reading.pop()
+        return {"pages": ["one"]}, []
+
+    monkeypatch.setattr(_files, "convert", convert)
+    handles = [local.submit("read_pdf", {"path": "a.pdf"}) for _ in range(8)]
+    assert all(handle.result(60).ok for handle in handles) and max(most) == 4
 
 
 def test_a_pdf_is_read_by_page_range(local, root):

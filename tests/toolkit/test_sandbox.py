@@ -145,6 +145,16 @@ def test_what_a_command_starts_is_confined_too_and_changes_no_mode(local, world)
     assert os.stat(world.private).st_mode == before
 
 
+def test_a_command_changes_modes_in_its_own_folder_only(local, world):
+    before = os.stat(world.private).st_mode
+    script = f"""mkdir modes && cd modes && echo 'echo ran' > run && chmod 4750 run && ./run
+    cp -p run copy && tar cf all.tar copy && rm copy && tar xpf all.tar && stat -c %a run copy
+    ln -s {world.private} link; chmod 0 link || echo refused; chmod 0 missing || echo missing; rm -r ../modes"""
+    output = local.call("confined", {"program": "sh", "args": ["-c", script]}).unwrap()
+    assert output["stdout"].split() == ["ran", "750", "750", "refused", "missing"], output
+    assert os.stat(world.private).st_mode == before
+
+
 def test_a_stdio_server_is_confined_on_request(local, world):
     said = [local.call("peek_read", {"path": path}).unwrap() for path in ("file", world.shelf, world.private)]
     assert said == ["work", "shelf", "PermissionError"]
@@ -173,8 +183,8 @@ def test_options_that_would_not_do_what_they_say_are_refused(tmp_path, options, 
 
 
 def test_a_program_that_the_sandbox_would_make_futile_is_refused(tmp_path):
-    with pytest.raises(ConfigError, match="chmod would change nothing"):
-        toolkit.run_command(Registry(), ["ls", "chmod"], cwd=tmp_path)
+    with pytest.raises(ConfigError, match="chown would change nothing"):
+        toolkit.run_command(Registry(), ["ls", "chown"], cwd=tmp_path)
 
 
 def test_a_server_that_cannot_be_confined_is_refused():
