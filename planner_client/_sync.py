@@ -124,7 +124,7 @@ class SyncRun(_SyncCaller[Run]):
     spent = blocking(Run.spent)
     """How much of its budget the run has used."""
     close = blocking(Run.close)
-    """Says that the run is over, so its outcomes are kept for one more day. A new call reopens it."""
+    """Says that the run is over: its outcomes and conversation are kept for one more day. A new call reopens it."""
     cancel = blocking(Run.cancel)
     """Cancels the actions of this run and its sub-runs, and refuses any further ones."""
     undo = blocking(Run.undo)

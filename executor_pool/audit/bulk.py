@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import JSON, ColumnElement, Connection, Insert, Select, any_, column, func, literal, select, text
+from sqlalchemy import JSON, ColumnElement, Connection, Insert, any_, column, func, literal, select, text
 
 from planner_client.core.codec import dumps
 
@@ -19,7 +19,8 @@ def insert_all(connection: Connection, statement: Insert, rows: Sequence[Mapping
         connection.exec_driver_sql(compiled.string, list(map(itemgetter(*compiled.positiontup or ()), rows)))
     else:
         source = text(f"json_populate_recordset(NULL::{statement.table.name}, CAST(:rows AS json))")
-        query: Select[Any] = select(*map(column, names)).select_from(source)
+        columns: list[ColumnElement[Any]] = [column(name) for name in names]
+        query = select(*columns).select_from(source)
         connection.execute(statement.from_select(names, query), {"rows": dumps(rows)})
 
 

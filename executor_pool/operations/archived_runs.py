@@ -32,6 +32,8 @@ def masked(keys: dict[str, Key], record: RunRecord) -> Masked | None:
     Only a loop's steps say what the secrets are. Without those, a memory that may hold one cannot be masked.
     """
     may_hold_secret = _MEMORY in keys and "memory_may_hold_secret" in record
+    if may_hold_secret and record["memory_may_hold_secret"] == "unnamed":
+        return None
     if _LOOP not in keys:
         return None if may_hold_secret else Masked(keys)
     loop = dict(keys[_LOOP]["items"])

@@ -257,9 +257,9 @@ def _confined(server: StdioServerParameters, program: str | None, sandbox: Sandb
     if program is None:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), server.command)
     folder = os.path.abspath(server.cwd or home)
-    command, *args = [*CONFINE, sandbox.rules(folder, home), program, *server.args]
+    words = [*CONFINE, sandbox.rules(folder, home), program, *server.args]
     env = {"HOME": home, "TMPDIR": home, **(server.env or {})}
-    return StdioServerParameters(command=command, args=args, env=env, cwd=folder)
+    return StdioServerParameters(command=words[0], args=words[1:], env=env, cwd=folder)
 
 
 def collect_replies() -> list[httpx2.Response]:

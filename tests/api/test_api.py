@@ -20,7 +20,9 @@ def chat(*calls):
 async def test_every_route_wants_a_token_of_its_own_kind(shared, http, as_):
     paths = (await http.get(f"{shared.api}/openapi.json")).json()["paths"]
     bodies = {"submit_call": {"tool": "search"}, "execute_turn": {"turn": 1, "message": []}, "open_run": {}}
-    bodies["send_message"] = {"text": "Hello"}
+    bodies |= {name: {"text": "Hello"} for name in ("send_message", "hear")} | {"set_budget": {}}
+    bodies |= {name: {"user": "ann"} for name in ("approve_call", "deny_call", "disconnect_account")}
+    bodies |= {"connect_account": {"user": "ann", "url": "x"}, "set_credential": {"user": "ann", "credential": "x"}}
     for path, methods in paths.items():
         for method, operation in methods.items():
             if operation.get("security") == []:

@@ -74,7 +74,8 @@ def test_a_sub_runs_writes_can_be_undone_for_as_long_as_its_parent_is_kept(simul
     pool.work()
     pool.change_run([ROOT], close=True)
     pool.pass_time(2 * DAY)
-    assert pool.runs(["agent/root", "agent/sub"]) == [None, None]
+    assert all(run["rests"] for run in pool.runs(["agent/root", "agent/sub"]))
+    assert pool.kinds_of_keys()["run-actions"] == 0
 
 
 def test_a_reconcile_functions_no_is_believed_after_a_minute(redis):

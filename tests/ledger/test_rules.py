@@ -190,6 +190,14 @@ def test_the_mark_bears_on_what_is_submitted_after_a_strangers_text_has_come(poo
     assert pool.status(before) == "succeeded"
 
 
+def test_what_a_call_is_completed_with_from_outside_marks_the_run(pool):
+    action_id, lease = pool.policy(MAIL).start("store")
+    pool.finish(action_id, lease, "deferred", defer={"timeout": 60 * SECOND})
+    assert pool.verdict("mail", to="eve") == "queued"
+    pool.complete(action_id, "succeeded")
+    assert pool.verdict("mail", to="mallory") == "awaiting_approval"
+
+
 def test_progress_and_an_attached_file_mark_the_run(pool):
     action_id, lease = pool.policy(MAIL).start("inbox")
     pool.finish_together([{"id": action_id, "lease": lease, "progress": "{}"}])

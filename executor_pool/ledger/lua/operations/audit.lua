@@ -11,7 +11,7 @@ local is_recorder = is_compared and request.id == (link or NONE).id
 
 function commands.state()
   return {audit = link, is_halted = audit.is_halted() or false, is_compared = is_compared or false, head = meta.journal_mark or '0',
-    saved = meta.saved or nil, backlog = journal.backlog(), is_new = not (meta.epoch or meta.recorded or meta.saved)}
+    saved = meta.saved or nil, backlog = journal.backlog(), is_new = not (meta.catalog or meta.recorded or meta.saved)}
 end
 
 -- A worker has found an audit, which may be that of the ledger that was here before.

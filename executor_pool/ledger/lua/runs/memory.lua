@@ -46,7 +46,10 @@ do
     local run = (outcome.memory or outcome.memory_fault) and action.run and runs.get(action.run)
     if not run or action.erasure then return nil end
     if outcome.memory and not run.away and run_memory.save(run.ref, outcome.memory) then
-      if actions.payload(action, 'shown_input') then run.memory_may_hold_secret = true end  -- the archive must know
+      -- The archive can mask only the secrets of a turn's calls, which the loop's steps name.
+      if actions.payload(action, 'shown_input') and run.memory_may_hold_secret ~= 'unnamed' then
+        run.memory_may_hold_secret = string.sub(action.key or '', 1, 5) == 'turn:' and not action.parent and 'named' or 'unnamed'
+      end
       return runs.touch(run)
     end
     action.memory_lost = true

@@ -131,7 +131,9 @@ do
   -- The tool through which a stranger's text can be in the action's output, if any.
   local function stranger_in(action)
     local tool = action.via or action.tool
-    return action.untrusted or (catalog.rules(tool) or NONE).untrusted and tool or nil
+    local rules = catalog.rules(tool) or NONE
+    local is_unjudged_completion = action.completed and not rules.webhook
+    return action.untrusted or (rules.untrusted or is_unjudged_completion) and tool or nil
   end
 
   -- A stranger's text has reached the call's run, and the calls that it is part of.
