@@ -296,8 +296,7 @@ class Calls:
 
     async def _until_change(self, action_id: str) -> str:
         saved = self._saved
-        if not saved.follows([action_id]):
-            await saved.follow([action_id])
+        await saved.follow([action_id])  # anew, since the ledger tells a follower of one change only
         self._caps.end_turn()
 
         def now() -> str:

@@ -279,7 +279,8 @@ async def test_five_hundred_calls_add_little_to_the_prompt(case):
 
 async def test_an_agent_pauses_while_its_program_waits_for_a_person(case):
     code = "[await pay(what=what, amount=500) for what in 'ab']"
-    agent = Agent(Scripted(Reply(calls=[ToolCall("run_code", {"code": code})]), "Done."))
+    # With this lease, a resume that missed the second request would hear of it too late.
+    agent = Agent(Scripted(Reply(calls=[ToolCall("run_code", {"code": code})]), "Done."), lease_seconds=600)
     run = case.client.run(case.name, metadata={"case": case.name})
     state = await run.start(agent, "Pay.")
     for what in "ab":
@@ -287,7 +288,7 @@ async def test_an_agent_pauses_while_its_program_waits_for_a_person(case):
         (asker,) = state.pending
         assert (await case.operator.show(asker)).arguments["what"] == what
         await case.operator.approve(asker)
-        state = await run.resume(agent)
+        state = await asyncio.wait_for(run.resume(agent), 60)
     assert (state.answer, case.paid()) == ("Done.", ["a", "b"])
 
 
