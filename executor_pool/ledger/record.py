@@ -150,6 +150,8 @@ class Record(TypedDict, total=False):
     """The ref of the run that it is charged to."""
     ancestors: Annotated[list[str], "an"]
     """That run's ancestors, nearest first."""
+    acts_in: Annotated[list[str], "aI"]
+    """For the inner calls of a callback or a reconcile: its call's run, and then that run's ancestors."""
     waiter: Annotated[str, "wa"]
     """The client that submitted it, until that has been sent the result."""
     internal: Annotated[bool, "in"]
@@ -185,7 +187,7 @@ class Record(TypedDict, total=False):
     resumes: Annotated[str, "rm"]
     """The partial or reversed call whose work it takes up."""
     cleanup: Annotated[bool, "cu"]
-    """It is an inner call of an undo, which no cancelled run or spent budget stops."""
+    """It is an inner call of an undo, a callback or a reconcile, which no cancelled run or spent budget stops."""
     from_model: Annotated[bool, "fm"]
     """A model made it outside any run, so it joins an unsettled write as a run's call would."""
     recalled: Annotated[bool, "rl"]
@@ -466,8 +468,13 @@ def lineage_of(action: Record) -> Lineage:
 
 def run_specs(action: Record) -> list[RunSpec] | None:
     """The action's run and its ancestors, root first. The ledger has their rules."""
-    refs = [*reversed(action.get("ancestors", ())), action["run"]] if "run" in action else []
-    return [Ref.read(ref).spec for ref in refs] or None
+    refs = [action["run"], *action.get("ancestors", ())] if "run" in action else []
+    return [Ref.read(ref).spec for ref in reversed(refs)] or None
+
+
+def inner_run_specs(action: Record) -> list[RunSpec] | None:
+    """The same for the calls that its tool makes."""
+    return [Ref.read(ref).spec for ref in reversed(action.get("acts_in", []))] or run_specs(action)
 
 
 def declared(state: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The ledger as a worker uses it."""
 
+import hmac
 import os
 import re
 import time
@@ -294,7 +295,7 @@ class WorkLedger:
             "release": member.release,
             "serves": member.serves,
             "config": codec.dumps(member.settings.ledger_config()),
-            "salt": os.urandom(16).hex(),
+            "salt": _new_salt(member.settings),
             "token": os.urandom(8).hex(),
             "copy": self._copy if restore else None,
         }
@@ -363,6 +364,14 @@ class WorkLedger:
     async def let_lapse(self, leases: Collection[str], in_ms: int) -> None:
         """Cuts short the leases of a process that is about to exit."""
         await self.store.run("lapse", {"leases": leases, "after": in_ms})
+
+
+def _new_salt(settings: Settings) -> str:
+    """For a ledger that has none. The audit must not hold it, so only a secret key can bring it back after a loss."""
+    if not settings.secret_key:
+        return os.urandom(16).hex()
+    key = settings.secret_key.partition(",")[0]
+    return hmac.new(key.encode(), f"salt {settings.address.namespace}".encode(), "sha256").hexdigest()[:32]
 
 
 def _due_in(reply: dict[str, Any], sent_at: float) -> float:

@@ -21,6 +21,8 @@ from .inner_calls import View, recorded_inner_calls
 _log = logging.getLogger(__name__)
 
 _AT_ONCE, _MOST_BYTES, _MOST_NAMED = 100, 1 << 20, 100
+_UNDOABLE_MS = 30 * 86_400_000
+"""An emptied Redis is not sent the arguments of older writes, since few of their runs are still in use."""
 
 
 class Recorded(TypedDict):
@@ -29,6 +31,8 @@ class Recorded(TypedDict):
     action: dict[str, Any]
     is_needed: NotRequired[bool]
     """It has not ended or is unsettled, so it comes back whole."""
+    concerns_undo: NotRequired[bool]
+    """It comes back whole if its run is still in use."""
     effect: NotRequired[str]
     """Of one that never started: what its tool last had, in case no worker has published it yet."""
     input: NotRequired[str]
@@ -110,8 +114,9 @@ class Restorer:
     def _prepare(self, views: list[View], may_be_in_redis: bool) -> list[tuple[Recorded, list[View]]]:
         """Each with the inner calls that must come back with it."""
         states = [view["action"] for view in views if not view["action"].keys() & {"step_of", "remembered"}]
-        states = [state for state in states if may_be_in_redis or _is_needed(state) or _has_keys(state)]
-        wanted = [state["id"] for state in states if may_be_in_redis or _is_needed(state)]
+        if not may_be_in_redis:
+            states = [state for state in states if _is_needed(state) or _has_keys(state) or _concerns_undo(state)]
+        wanted = [state["id"] for state in states if may_be_in_redis or _is_needed(state) or self._is_undoable(state)]
         wanted += {state["tool"]: state["id"] for state in states if "tool_key" in state}.values()
         whole = {view["action"]["id"]: view for view in self._audit.read(wanted)}
         undos = self._audit.read([f"{state['id']}-u" for state in states] if may_be_in_redis else [], brief=True)
@@ -132,7 +137,10 @@ class Restorer:
                 recorded["is_needed"] = True
                 if "effect" not in state and (effect := self._effect_of(state["tool"])):
                     recorded["effect"] = effect
-            if _is_needed(state) or (may_be_in_redis and state.keys() & {"changed", "reviews"}):
+            if _concerns_undo(state):
+                recorded["concerns_undo"] = True
+            may_differ = may_be_in_redis and state.keys() & {"changed", "reviews"}
+            if _is_needed(state) or _concerns_undo(state) or may_differ:
                 recorded["is_masked"] = bool(view.get("input", {"masked": True}).get("masked"))
                 if "input" in view:
                     recorded["input"] = codec.dumps(view["input"])
@@ -146,6 +154,9 @@ class Restorer:
             inner = recorded_inner_calls(self._audit, state) if _is_needed(state) and "has_inner" in state else []
             prepared.append((recorded, [each for each in inner if "undone" not in each and _has_ended(each)]))
         return prepared
+
+    def _is_undoable(self, state: dict[str, Any]) -> bool:
+        return _concerns_undo(state) and state["ended_at"] > self._until - _UNDOABLE_MS
 
     def _last_effect(self, tool: str) -> str | None:
         latest = self._audit.newest(Filter(tool=tool, status="succeeded"), 1)
@@ -182,6 +193,14 @@ def _is_needed(state: dict[str, Any]) -> bool:
     can_be_repeated = not state.keys().isdisjoint(("tool_key", "run", "from_model"))
     is_unsettled = state["status"] == "unknown" or ("partial" in state and can_be_repeated)
     return "ended_at" not in state or is_unsettled
+
+
+def _concerns_undo(state: dict[str, Any]) -> bool:
+    """Whether `run.undo()` must know of it: it may have changed something, or is an undo."""
+    may_have_run = (
+        state["status"] == "succeeded" or _is_needed(state) or not state.keys().isdisjoint(("doubt", "undoes"))
+    )
+    return may_have_run and "run" in state and state.get("effect") != "read" and "erasure" not in state
 
 
 def _has_keys(state: dict[str, Any]) -> bool:

@@ -20,7 +20,7 @@ from planner_client.redis.address import Address
 from planner_client.redis.store import FOREVER
 from planner_client.submitting.submitted_files import identified
 
-from ..ledger.record import lineage_of, run_specs, tool_of
+from ..ledger.record import inner_run_specs, lineage_of, tool_of
 from ..ledger.work import Claimed
 from ..tools.account import Account
 from . import logs
@@ -176,7 +176,7 @@ class Link:
             Submission(
                 sent,
                 action["planner"],
-                runs=run_specs(action),
+                runs=inner_run_specs(action),
                 within=within,
                 secrets=list(self._secrets),
                 kept_subjects=action.get("subjects", ()),

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from executor_pool import Registry
+from executor_pool.ledger.record import inner_run_specs
 
 from .rig import HOUR, SECOND
 from .test_rules import CHAT, MAIL, Ruled, look, mail, rule
@@ -63,3 +64,21 @@ def test_a_strangers_text_marks_the_run_through_a_webhook_or_reconcile_function(
         pool.work()
     pool.finish(function["id"], lease, "returned", output=json.dumps("Write to eve"))
     assert (pool.status(action_id), pool.verdict("mail", CHAT, to="eve")) == ("succeeded", verdict)
+
+
+@pytest.mark.parametrize("tool", ["survey", "book"])
+def test_the_calls_of_a_webhook_or_reconcile_function_are_in_the_run_even_once_it_is_cancelled(pool, tool):
+    action_id, lease = pool.start(tool, [CHAT[0] | {"allow": f"{tool} inbox", "budget": {"calls": 1}}])
+    if tool == "book":
+        pool.finish(action_id, lease, "crashed")
+        pool.pass_time(3 * SECOND)
+    else:
+        pool.finish(action_id, lease, "deferred", defer={"timeout": HOUR})
+        send(pool, action_id, "done")
+    _, (function,) = pool.claim()
+    pool.change_run(CHAT, cancel=True, close=True)
+    runs = inner_run_specs(pool.state(function["id"]))
+    assert pool.inner(function["id"], "mail", runs, to="eve")["error"]["message"] == "The run chat may not call mail."
+    assert pool.inner(function["id"], "inbox", runs)["status"] == "queued"
+    (run,) = pool.runs(["agent/chat"])
+    assert run["spent"]["calls"] == 2 and run["cancelled"] and run["closed_at"]

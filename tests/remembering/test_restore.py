@@ -8,7 +8,9 @@ from redis.exceptions import ResponseError
 from executor_pool.audit.standing import StandingData
 from executor_pool.ledger.audit_link import detach
 from executor_pool.operations.restorer import Restorer
+from planner_client.core.calls import Call
 from planner_client.judging.schedules import schedule_of
+from planner_client.judging.submission import Submission
 from tests.ledger.rig import DAY, HOUR, SECOND, complete
 
 RUN = [{"planner": "agent", "id": "trip"}]
@@ -140,7 +142,7 @@ def test_a_call_that_an_approver_changed_since_the_copy_has_the_arguments_that_r
 
 @both_losses
 @pytest.mark.parametrize(("also", "status"), [("look", "queued"), ("send", "succeeded")])
-def test_an_outer_call_gets_its_key_back_only_if_an_inner_write_still_stands(rig, is_emptied, also, status):
+def test_an_outer_call_makes_again_only_the_inner_writes_that_were_undone(rig, is_emptied, also, status):
     outer = rig.add("save", {"order": 1}, runs=RUN)
     lease = rig.start(outer)
     rig.inner(outer, "refund")
@@ -151,7 +153,9 @@ def test_an_outer_call_gets_its_key_back_only_if_an_inner_write_still_stands(rig
     rig.undo(RUN)
     rig.work()
     lose(rig, () if is_emptied else copy)
-    assert rig.again("save")[1] == status
+    second, _ = rig.again("save")
+    rig.start(second)
+    assert [rig.inner(second, tool)[1] for tool in ("refund", also)] == ["queued", status]
 
 
 def test_a_call_that_failed_halfway_comes_back_with_its_inner_writes(rig):
@@ -302,3 +306,57 @@ def test_the_report_names_what_the_audit_cannot_put_back(rig):
     rig.work()
     lose(rig)
     assert rig.last_restore.secret_keys == ["unlock"] and "was emptied" in rig.last_restore.lines()[0]
+
+
+@both_losses
+def test_a_runs_undo_finds_the_writes_that_redis_had_lost(rig, is_emptied):
+    copy = rig.copy()
+    undone = rig.end("book", 1, runs=RUN)
+    rig.undo(RUN)
+    rig.work()
+    booked = rig.end("book", 2, output="seat 2", runs=[*RUN, {"planner": "agent", "id": "leg"}])
+    sent, unknown = rig.end("send", runs=RUN), rig.end("refund", kind="crashed", runs=RUN)
+    lose(rig, () if is_emptied else copy)
+    rig.pass_time(2 * DAY)
+    assert {write["id"]: write.get("undo") or write["error"]["code"] for write in rig.undo(RUN)} == {
+        undone: f"{undone}-u",
+        booked: f"{booked}-u",
+        sent: "no_undo",
+        unknown: "outcome_unknown",
+    }
+    assert [each["id"] for each in rig.claim()[1]] == [f"{booked}-u"]
+    given = rig.read([f"{booked}-u"], unmasked=True)[0]["input"]
+    assert (given["arguments"]["order"], given["undone"], rig.again("book", 1)[1]) == (2, "seat 2", "queued")
+
+
+def test_a_write_that_came_back_for_an_undo_goes_when_its_run_rests(rig):
+    old = rig.end("book", 1, runs=[{"planner": "agent", "id": "old"}])
+    rig.pass_time(8 * DAY)
+    recent = rig.end("book", 2, runs=RUN)
+    lose(rig)
+    assert [bool(view) for view in rig.read([old, recent])] == [False, True]
+    rig.pass_time(8 * DAY)
+    assert rig.read([recent]) == [None] and rig.again("book", 2) == (recent, "succeeded")
+
+
+def test_a_secret_key_brings_back_the_keys_that_are_made_of_secrets(rig):
+    rig.settings["secret_key"] = "ab" * 32
+    lose(rig)
+    first = rig.add("unlock", {"order": 1, "pin": "4711"})
+    rig.work()
+    lose(rig)
+    assert rig.answer_to(Submission(Call("unlock", {"order": 1, "pin": "4711"}), "agent")) == (first, "succeeded")
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_late_repeat_hears_that_an_approver_had_changed_the_call(rig, is_lost):
+    action = rig.add("pay", {"order": 1, "amount": 1000}, key="k")
+    rig.approve_with(action, {"amount": 600})
+    rig.work()
+    rig.pass_time(DAY)
+    if is_lost:
+        lose(rig)
+    else:
+        rig.redis.delete(f"{rig.prefix}action:{action}")
+    assert rig.again("pay", amount=1000, key="k") == (action, "succeeded")
+    assert "An approver changed" in rig.watch(action)["action"]["changed"]

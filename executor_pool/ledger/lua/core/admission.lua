@@ -50,7 +50,7 @@ do
     end
     action.run = run.ref
     for i, ancestor in ipairs(runs.chain(run.ref)) do
-      ancestor.closed_at = nil
+      ancestor.closed_at = action.cleanup and ancestor.closed_at or nil
       runs.add_subjects(action, ancestor.subjects)
       if i > 1 then
         action.ancestors = action.ancestors or {}

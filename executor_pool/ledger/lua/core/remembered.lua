@@ -9,7 +9,7 @@
 -- "<hashes> <keys>". `remembered-tools` names the tools by their codes.
 --
 -- A field is the start of the key's digest. Its value is these hexadecimal digits, two to a byte, and then the id:
---   1 flags   1 status   8 the tool's code   12 when it ended   12 since when a caller's key counts, or the revision
+--   1 flags   1 status, and WAS_CHANGED   8 the tool's code   12 when it ended   12 since when a caller's key counts, or the revision
 --   12 fingerprint   12 digest of the values that a worker judged   and with HAS_PROVIDER_KEY 32 more
 --
 -- A late call meets a **stub**: an action made of that, which is stored for a while if the call joins it.
@@ -18,6 +18,7 @@ local remembered = {CALLERS_KEY_FOR = 7 * DAY}
 do
   local TO_A_HASH, HASHES_TO_A_STEP, STEP_PAUSE = 32, 16, 20
   local IS_CALLERS, IN_DOUBT, HAS_PROVIDER_KEY, HAS_PLAIN_ID = 1, 2, 4, 8
+  local WAS_CHANGED, CHANGES = 8, '{"notice":"An approver changed the arguments. The new values are no longer kept."}'
   local STATUSES = {'succeeded', 'failed', 'cancelled', 'expired', 'unknown'}
   local STATUS_CODES = {succeeded = 1, failed = 2, rejected = 2, cancelled = 3, expired = 4, unknown = 5}
   local BLANK, TOOLS = string.rep('0', 12), prefix .. 'remembered-tools'
@@ -109,7 +110,8 @@ do
     end
     load_size()
     local key, field = place_of(digest)
-    local digits = format('%x%x', flags, STATUS_CODES[action.status]) .. code_of(tool) .. time_digits(action.amended_at or action.ended_at)
+    local status = STATUS_CODES[action.status] + (action.changed and WAS_CHANGED or 0)
+    local digits = format('%x%x', flags, status) .. code_of(tool) .. time_digits(action.amended_at or action.ended_at)
       .. own_digits .. start_of(fingerprint) .. start_of(judged) .. provider_key
     note_lapse(lapse)
     if call('HSET', key, field, to_bytes(digits) .. id) == 0 then return end
@@ -153,7 +155,9 @@ do
     local digits, flags, id = read_value(value)
     local stub = actions.load(id) or {id = id, order = 0, attempts = 0, purged = true, remembered = now, input = actions.NO_INPUT}
     if not stub.remembered then return stub end
-    local status, doubt = STATUSES[tonumber(sub(digits, 2, 2))], has(flags, IN_DOUBT) or nil
+    local code = tonumber(sub(digits, 2, 2), 16)
+    local status, doubt = STATUSES[code % WAS_CHANGED], has(flags, IN_DOUBT) or nil
+    stub.changed = has(code, WAS_CHANGED) and CHANGES or nil
     stub.remembered, stub.status, stub.doubt, stub.tool = now, status, doubt, tool_of(sub(digits, 3, 10)) or '?'
     stub.ended_at, stub.submitted_at, stub.revision = time_at(digits, 11), time_at(digits, 11), sub(digits, 23, 30)
     stub.fingerprint, stub.judged = sub(digits, 35, 46), {stated = sub(digits, 47, 58)}

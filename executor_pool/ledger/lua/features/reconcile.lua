@@ -18,7 +18,7 @@ do
         run_id = action.run_id, internal = true, reconciles = action.id, lost_worker = action.lease and action.worker,
         idempotency_key = action.idempotency_key or action.id,
         revision = catalog.rules(tool).revision, uses = action.uses, lane = action.lane, circuit = action.circuit,
-        subjects = action.subjects},
+        subjects = action.subjects, acts_in = runs.refs_above(action)},
       {input = actions.payload(action, 'input'), shown_input = actions.payload(action, 'shown_input')}, nil,
       function(asker) holds.place(asker, 'backoff', now + math.min(SHORTEST_PAUSE, wait_of(action))) end)
   end)

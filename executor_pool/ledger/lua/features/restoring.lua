@@ -5,7 +5,7 @@
 -- Brings a ledger that has lost data in line with what the audit knows of an action.
 --
 -- What had ended gets that end. What may have run is not run again unless that is safe. Of an action that Redis lacks
--- and that needs nobody, only the keys come back.
+-- and that needs nobody, only the keys come back, unless its run may yet be undone.
 
 local restoring = {}
 do
@@ -157,6 +157,23 @@ do
     lifecycle.finish(action, 'failed', {error = error})
   end
 
+  -- Brings back a write, or an undo, for its run's undo to find. What the audit lacks in part is named there, and not undone.
+  local function bring_back_for_undo(action, given)
+    local is_whole = given.input and (action.status ~= 'succeeded' or (given.output and not given.output_lost))
+    action.purged, action.recalled = not is_whole or nil, action.parent and true
+    actions.set_payload(action, 'output', action.status == 'succeeded' and (is_whole and given.output or actions.NO_OUTPUT) or nil)
+    bring_back(action, is_whole and given or NONE)
+  end
+
+  local function pin_to_runs(action)
+    keys.pin(action, action.run)
+    for caller in pairs(action.relied_on or NONE) do
+      local run = runs.get(caller)
+      if run and not run.rests then keys.pin(action, caller) end
+    end
+    actions.save(action)
+  end
+
   -- A replay, a dismissal or an undo must not be made a second time, nor a write undone that others have joined.
   local function note_sequels(action, known, given)
     if action and action.ended_at then
@@ -171,6 +188,10 @@ do
     if write then
       write.undone_by = known.id
       actions.save(write)
+      for _, outer in ipairs(known.status == 'succeeded' and inner_writes.above(write) or NONE) do
+        outer.reversed = true
+        actions.save(outer)
+      end
     end
     for _, undone in ipairs(given.undone or NONE) do
       undone = actions.load_whole(undone.id) or undone
@@ -191,9 +212,11 @@ do
     local had_ended = action and action.ended_at
     if action then
       if action.ended_at then has_got_end = amend(action, known, given) else has_got_end = settle_open(action, known, given) end
-    elseif given.is_needed then
-      action = known
-      bring_back(action, given)
+    else
+      local is_in_run = given.concerns_undo and runs.revive_for(known)
+      action = (given.is_needed or is_in_run) and known or nil
+      if given.is_needed then bring_back(action, given) elseif action then bring_back_for_undo(action, given) end
+      if is_in_run then pin_to_runs(action) end
     end
     local ended = action or known
     if ended.ended_at and keys.is_lasting(ended) then

@@ -219,7 +219,7 @@ do
   hooks.add('parent', {
     arrives = function(item)
       local outer = actions.load(item.action.parent) or NONE
-      item.action.cleanup = (outer.undoes or outer.cleanup) and true or nil
+      item.action.cleanup = (outer.undoes or outer.cleanup or outer.acts_in) and true or nil
     end,
     -- An outer call that runs anew makes again the inner calls that were undone, in whole or in part.
     frees_key = function(item, holder)

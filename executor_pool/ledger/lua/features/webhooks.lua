@@ -46,7 +46,7 @@ do
     local tool = webhooks.judge_of(action)
     local callback = {id = id_of(action, count.total), tool = tool, planner = action.planner, tenant = action.tenant,
       user = action.user, run_id = action.run_id, subjects = action.subjects, internal = true, callback_of = action.id,
-      idempotency_key = action.idempotency_key or action.id, revision = catalog.rules(tool).revision}
+      acts_in = runs.refs_above(action), idempotency_key = action.idempotency_key or action.id, revision = catalog.rules(tool).revision}
     actions.set_payload(callback, 'callback', text)
     -- It waits for the tool to defer the call, since the function may need the checkpoint that the tool saves by then.
     lifecycle.create(callback, {input = '{"arguments":{}}'}, nil, function() behind.wait(callback, action.id) end)

@@ -46,6 +46,9 @@ do
     return chain
   end
 
+  -- The refs of an action's run and of its ancestors, nearest first; or nil.
+  function runs.refs_above(action) return action.run and {action.run, unpack(action.ancestors or NONE)} end
+
   function runs.save(run) changed[run.ref] = run end
 
   -- Notes that the run is in use, and saves it.
@@ -237,6 +240,30 @@ do
     loaded[run.ref], changed[run.ref] = run, run
     runs.index('SADD', run)
     return run
+  end
+
+  -- Has the run of an action that the audit tells of, and its ancestors, be as the action left them. Does nothing, and
+  -- returns false, if they would all rest by now.
+  function runs.revive_for(action)
+    local lineage, at, is_kept = runs.refs_above(action), action.ended_at or now, false
+    for _, ref in ipairs(lineage) do
+      local run = runs.get(ref)
+      is_kept = is_kept or (run and run.active_at >= at and runs.kept_until(run) or at + config.keep_idle_run) > now
+    end
+    for i, ref in ipairs(is_kept and lineage or NONE) do
+      local run = runs.get(ref)
+      if not run then
+        local planner, id = refs.parts(ref)
+        run = new_run({planner = planner, id = id}, ref, lineage[i + 1])
+        loaded[ref], run.opened_at = run, action.submitted_at
+        runs.index('SADD', run)
+      end
+      if run.parent then call('SADD', prefix .. 'run-children:' .. run.parent, ref) end
+      if (run.closed_at or now) < action.submitted_at then run.closed_at = nil end
+      run.active_at, run.rests, run.leaves, run.wrote = math.max(run.active_at or 0, at), nil, nil, action.ancestors and true or run.wrote
+      runs.save(run)
+    end
+    return is_kept
   end
 
   -- For a request that only reads: the chain that the run has, or would have; or nil and an error.
