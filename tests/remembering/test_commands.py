@@ -10,7 +10,7 @@ from executor_pool.ledger.checkup import check_all
 from planner_client import ConfigError, RedisUnavailable
 from tests.audit.conftest import Desk
 from tests.support.pool import Pool
-from tests.support.processes import RedisServer
+from tests.support.processes import RedisServer, eventually
 
 TOOLS = "tests.audit.tools"
 
@@ -63,6 +63,13 @@ async def test_a_new_ledger_waits_for_the_audit_and_a_mere_restart_does_not(desk
     calling = asyncio.create_task(desk.client.call("send", {"to": desk.name}))
     await desk.record()
     assert (await calling).ok
+    rounds = set()
+
+    async def has_seen_it_run():  # a worker vouches only for a ledger that has answered one of its rounds since
+        rounds.add(desk.redis.hget(desk.store.key("meta"), "upkeep_at"))
+        return len(rounds) > 2
+
+    await eventually(has_seen_it_run)
 
     desk.database.close()
     desk.database.location.file.rename(server.folder / "away.db")
