@@ -6,13 +6,14 @@ INSTALL := $(if $(shell command -v uv),uv pip install --quiet --python .venv,.ve
 # Tests start hundreds of processes, and without bytecode each would compile all that it imports.
 RUN := PYTHONDONTWRITEBYTECODE= PATH="$(CURDIR)/.venv/bin:$$PATH:$(CURDIR)/.tools/bin"
 
-.PHONY: neighbour help demo test lint docs search chaos bench real-model prism
+.PHONY: neighbour help demo test lint docs reference search chaos bench real-model prism
 
 help:
 	@echo "make demo    see the pool at work, in under 30 s once it is installed"
 	@echo "make test    run the tests on real servers"
 	@echo "make lint    run ruff, mypy, luacheck and the import rules"
 	@echo "make docs    build the manual as a searchable site, in site/"
+	@echo "make reference   rewrite the references of the commands, routes and Python API from the code"
 	@echo "make search  compare the ledger with its model on fresh random steps, for ten minutes"
 	@echo "make chaos   kill workers and Redis under load, and check that nothing was lost"
 	@echo "make bench   measure speed beside other task queues"
@@ -42,6 +43,9 @@ lint: .venv/with-dev
 docs: .venv/with-docs
 	$(RUN) mkdocs build $(ARGS)
 	@echo "To read it: python3 -m http.server --bind 127.0.0.1 --directory site"
+
+reference: .venv/with-dev
+	$(RUN) python reference/generate.py
 
 search: .venv/with-dev
 	@sh .ci/programs redis-server

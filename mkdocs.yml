@@ -47,10 +47,14 @@ nav:
       - architecture.md
   - Reference:
       - reference.md
+      - call-rules.md
+      - agent-rules.md
+      - toolkit-reference.md
       - providers.md
-      - python-api.md
-      - commands.md
-      - http-reference.md
+      - Finding a command: commands.md
+      - reference/commands.md
+      - reference/python-api.md
+      - reference/http-routes.md
 
 theme:
   name: material
@@ -64,21 +68,7 @@ markdown_extensions:
   - toc: { permalink: true, toc_depth: 3 }
   - pymdownx.superfences
 
-hooks: [docs/hooks/repository.py, docs/hooks/generated.py]
+hooks: [docs/hooks/repository.py]
 
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [.]
-          options:
-            filters: ["!^_", "!^model_config$"]
-            inherited_members: true
-            merge_init_into_class: true
-            separate_signature: true
-            show_bases: false
-            show_if_no_docstring: true
-            show_root_heading: true
-            show_signature_annotations: true
-            show_source: false

@@ -1,4 +1,4 @@
-"""MkDocs hook: makes the README the site's first page, and copies in the files outside docs/ that pages link to.
+"""MkDocs hook: makes the README the site's first page, adds reference/, and copies in other files that pages link to.
 
 Pages thus keep the relative links that work in a clone. A link to a missing file is left for MkDocs to report.
 """
@@ -22,11 +22,15 @@ def in_repository(link: str, page: str) -> str:
 def in_site(path: str) -> str:
     if path.startswith("docs/"):
         return path.removeprefix("docs/")
+    if path.startswith("reference/"):
+        return path
     return "index.md" if path == "README.md" else f"source/{path}.txt"  # as text, so that a browser shows it
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     files.append(File.generated(config, "index.md", abs_src_path=str(ROOT / "README.md")))
+    for page in ROOT.glob("reference/*.md"):
+        files.append(File.generated(config, f"reference/{page.name}", abs_src_path=str(page)))
     pages = files.documentation_pages()
     for path in {in_repository(link, page.src_uri) for page in pages for link in LINK.findall(page.content_string)}:
         if in_site(path).startswith("source/") and (ROOT / path).is_file():

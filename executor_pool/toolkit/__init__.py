@@ -1,4 +1,11 @@
-"""Ready-made tools. Each function adds tools to a registry, and takes the options of `Registry.tool`."""
+"""Ready-made tools. Each function adds tools to a registry, and takes the options of `Registry.tool`.
+
+- A program is rebuilt by running it again over its recorded steps (`toolkit/_code_program.py`). Its snapshot only
+  saves that work, so a new interpreter strands nothing. A step names the actions whose results it used, and copies no
+  output.
+- A command is confined by Landlock and seccomp. Docker's default profile refuses the namespaces that bubblewrap
+  needs.
+"""
 
 from ._code import run_code
 from ._command import run_command

@@ -1,5 +1,7 @@
 """The manual is true: its examples run, its links lead somewhere, and its reference leaves nothing out."""
 
+import importlib
+import inspect
 import re
 import runpy
 import subprocess
@@ -70,20 +72,29 @@ def test_the_reference_names_every_option_and_setting():
 
 
 def test_the_generated_pages_name_every_command_flag_route_and_public_module():
-    generate = runpy.run_path(str(ROOT / "docs/hooks/generated.py"))["on_page_markdown"]
     overview = (ROOT / "docs/commands.md").read_text()
-    page = generate(overview)
+    page = (ROOT / "reference/commands.md").read_text()
     sections = dict(re.findall(r"(?ms)^## +([^\n]+)(.*?)(?=^## |\Z)", page))
     for words, flags in commands(typer.main.get_command(app)):
         assert f"`{words.split()[0]}`" in overview
         assert [name for flag in flags for name in flag.opts if not re.search(f"{name}[`,]", sections[words])] == []
 
-    page = generate((ROOT / "docs/http-reference.md").read_text())
-    assert "| `tool` | string | required |" in page and "- Body: [NewCall](#NewCall)" in page
+    page = (ROOT / "reference/http-routes.md").read_text()
+    assert "| `tool` | string | required |" in page and "- Body: [NewCall](#newcall)" in page
     for route in re.findall(r"`((?:GET|PUT|POST|DELETE) /v1/[^`?]*)", (ROOT / "docs/http-api.md").read_text()):
         assert re.sub("{.*?}", "{}", f"### `{route}`") in re.sub("{.*?}", "{}", page)
 
-    assert sorted(re.findall(r"(?m)^::: (.*)", (ROOT / "docs/python-api.md").read_text())) == sorted(MODULES)
+    sections = dict(re.findall(r"(?ms)^## ([^\n]+)(.*?)(?=^## |\Z)", (ROOT / "reference/python-api.md").read_text()))
+    assert sorted(sections) == sorted(MODULES)
+    for module in map(importlib.import_module, MODULES):
+        names = [name for name in module.__all__ if not inspect.ismodule(getattr(module, name))]
+        assert [name for name in names if f"### {name}\n" not in sections[module.__name__]] == []
+
+
+def test_the_generated_pages_are_up_to_date():
+    pages = runpy.run_path(str(ROOT / "reference/generate.py"))["pages"]()
+    stale = [file.name for file, text in pages.items() if file.read_text(encoding="utf-8") != text]
+    assert not stale, "Run `make reference`."
 
 
 def test_the_site_is_not_built_with_a_broken_link(tmp_path):
