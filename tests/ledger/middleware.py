@@ -19,7 +19,7 @@ ENDINGS = ("returned", *ERRORS)
 
 
 def promised(action, is_job, effect, when, raises, tool_ends):
-    """The kind of outcome, by "What middleware may decide" in docs/tools.md, and how often the tool runs."""
+    """The kind of outcome, by "What middleware may decide" in docs/call-rules.md, and how often the tool runs."""
     is_vouched = tool_ends in ("refused", "retry")
     runs = {"before": 0, "after_two_calls": 2 if is_vouched or effect != "write" else 1}.get(when, 1)
     if action.asks_about:
