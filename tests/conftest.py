@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -9,6 +10,11 @@ from .support.processes import RedisServer
 
 # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the libraries that the tests import would make each full collection take a second
 
 
 class _ByFileOrSite(LoadFileScheduling):
@@ -34,6 +40,7 @@ def redis_server(tmp_path_factory):
 def pool(redis_server, tmp_path):
     with Pool(redis_server.url, tmp_path) as pool:
         yield pool
+    redis_server.drop(pool.namespace)
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +48,7 @@ def module_pool(redis_server, tmp_path_factory):
     """For a module whose tests share their workers, which take a second or two to start."""
     with Pool(redis_server.url, tmp_path_factory.mktemp("pool")) as pool:
         yield pool
+    redis_server.drop(pool.namespace)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from pathlib import Path
 import redis
 
 from executor_pool.local.servers import free_port, is_listening
+from planner_client.redis.address import Address
 
 ROOT = Path(__file__).parents[2]
 CLI = [sys.executable, "-m", "executor_pool"]
@@ -103,6 +104,13 @@ class RedisServer:
 
     def client(self, **options):
         return redis.Redis(port=self.port, protocol=2, decode_responses=True, **options)
+
+    def drop(self, namespace):
+        """Its keys would slow every later scan, and its functions Lua's garbage collector."""
+        with self.client() as client, suppress(redis.ResponseError):  # it may have no functions
+            if keys := client.keys(f"{namespace}:*"):
+                client.unlink(*keys)
+            client.function_delete(Address(self.url, namespace).function)
 
     def stop(self):
         self.process.stop()
