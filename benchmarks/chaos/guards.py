@@ -22,7 +22,7 @@ APPROVED = "ran otherwise than approved"
 
 GUARDS = {
     "reaping": Guard(
-        "upkeep takes back the actions of a lapsed lease", "lost actions", "if is_settled then reap_lapsed() end", ""
+        "upkeep takes back the actions of a lapsed lease", "lost actions", "then reap_lapsed() end", "then end"
     ),
     "write-rule": Guard(
         "a write in doubt ends `unknown`",
@@ -59,11 +59,14 @@ GUARDS = {
     "plain-keys": Guard(
         "a tool's key does not depend on the rest of its schema",
         "repeated writes",
-        "salts = (self._salt, None) if self._secrets & template.arguments else (None, self._salt)",
-        "salts = (self._salt if schema.has_secrets else None,)",
+        "salts = (self._salt, None) if self.secret_names & template.arguments else (None, self._salt)",
+        "salts = (self._salt if self.spec.parsed.schema.has_secrets else None,)",
     ),
     "defaults": Guard(
-        "a call runs with the defaults that it was accepted with", APPROVED, 'if "defaults" in given:', "if False:"
+        "a call runs with the defaults that it was accepted with",
+        APPROVED,
+        'if "defaults" in given and not has_stowed(given):',
+        "if False:",
     ),
     "review": Guard(
         "a waiting call is judged again by a tool's new terms",

@@ -105,7 +105,8 @@ class _Trial:
     def _note_end(self, view: "View", past: RecordedPast, amounts: dict[str, int], strangers: set[str]) -> None:
         action, arguments = view["action"], view.get("input", {}).get("arguments")
         tool = action.get("via") or action["tool"]
-        is_strangers = "first_started_at" in action and (tool in self._untrusted or action["id"] in strangers)
+        is_marked = tool in self._untrusted or action["id"] in strangers or "untrusted" in action
+        is_strangers = "first_started_at" in action and is_marked
         if is_strangers:
             past.is_untrusted = True
             strangers.update(filter(None, [action.get("parent")]))

@@ -125,7 +125,7 @@ class Store:
             connection, opened_at = self._idle.pop() if self._idle else (self._new_connection(), -1)
             try:
                 # Connections break together, and finding that out one by one could outlast a lease.
-                if opened_at == self.breaks and connection.is_connected:
+                if opened_at == self.breaks and connection.is_connected and self._is_checked:
                     try:
                         return await self._exchange(connection, words)
                     except (redis_errors.ConnectionError, redis_errors.ReadOnlyError):

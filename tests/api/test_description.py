@@ -3,15 +3,18 @@
 import json
 import shutil
 import subprocess
+from contextlib import closing
 
 import pytest
 
 from executor_pool.access.identity import Identity
 from executor_pool.access.tokens import Tokens
+from executor_pool.audit.database import Database
+from executor_pool.audit.location import Location
 
 from ..support.docs import examples
 from ..support.processes import ROOT
-from .support import token
+from .support import serve, token
 
 # A request that fits the description may still be refused, as a message that is no model's turn is.
 NOT_PROMISED = "positive_data_acceptance"
@@ -37,13 +40,17 @@ def run(*command, cwd, env=None):
 @pytest.mark.skipif(not shutil.which("schemathesis"), reason="needs schemathesis")
 def test_schemathesis_finds_no_fault(shared, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
+    with closing(Database(Location.resolve(audit_url := f"sqlite:///{tmp_path}/audit.db"))) as audit:
+        audit.migrate()
+    server, api = serve(shared, database_url=audit_url)
     said = run(
-        *("schemathesis", "run", f"{shared.api}/openapi.json", "--checks", "all", "--exclude-checks", NOT_PROMISED),
+        *("schemathesis", "run", f"{api}/openapi.json", "--checks", "all", "--exclude-checks", NOT_PROMISED),
         *("--phases", "coverage,fuzzing", "--max-examples", "10", "--seed", "1"),
         *("--suppress-health-check", "all"),
         cwd=tmp_path,
     )
-    assert "passed" in said and "Traceback" not in shared.server.log
+    assert "passed" in said and "Traceback" not in server.log
+    server.kill()
 
 
 @pytest.mark.skipif(not shutil.which("npm"), reason="needs Node.js")

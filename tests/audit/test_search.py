@@ -98,8 +98,11 @@ async def test_subjects_are_found_whole_and_pruned_with_their_actions(bare):
 @both_databases
 async def test_a_database_of_the_first_revision_upgrades_whole(desk):
     def contents():
-        return {table: sorted(desk.sql(f"SELECT * FROM {table}"), key=str) for table in AuditTable.metadata.tables}
+        """The other tables hold copies of what is in Redis, which the recorder makes again."""
+        tables = (f"audit_{name}" for name in (*original, "tags", "texts", "usage", "usage_days"))
+        return {table: sorted(desk.sql(f"SELECT * FROM {table}"), key=str) for table in tables}
 
+    original = ("actions", "events", "sub_runs", "cursors")
     desk.mend()
     await asyncio.gather(*(desk.client.call("echo", {"value": TEXTS[n % 4]}, key=str(n)) for n in range(210)))
     for run in ("a", "b"):
@@ -107,7 +110,7 @@ async def test_a_database_of_the_first_revision_upgrades_whole(desk):
     await desk.record()
     recorded = contents()
     with desk.database.writing() as connection:
-        first = [table for name, table in AuditTable.metadata.tables.items() if name[6:] not in ("tags", "texts")]
+        first = [table for name, table in AuditTable.metadata.tables.items() if name[6:] in original]
         rows = {table: connection.execute(table.select()).mappings().all() for table in first}
         AuditTable.metadata.drop_all(connection)
         connection.exec_driver_sql("DROP TABLE audit_version")

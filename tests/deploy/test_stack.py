@@ -60,7 +60,8 @@ def test_redis_and_flower_want_their_passwords(stack, flower, pods):
     for probe in ("readinessProbe", "livenessProbe"):
         assert flower.get(pods["flower"]["containers"][0][probe]["httpGet"]["path"]).status_code == 200
     findings = json.loads(stack.exec("flower", "executor-pool", "doctor", "--json").stdout)
-    assert {finding["level"] for finding in findings} == {"ok"}, findings
+    doubts = [(finding["check"], finding["level"]) for finding in findings if finding["level"] != "ok"]
+    assert doubts == [("policy", "note")], findings  # the sample has none
 
 
 def test_the_api_serves_the_token_that_the_manual_makes(stack, pods):

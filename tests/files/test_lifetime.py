@@ -1,7 +1,9 @@
 """Files last as long as what refers to them, in a folder and on a real S3 server that comes and goes."""
 
 import asyncio
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -84,7 +86,7 @@ class S3:
         wait_for(lambda: is_listening(self._port))
 
     def objects(self):
-        return [path for path in self._root.rglob("*") if path.is_file()]
+        return [Path(folder, name) for folder, _, names in os.walk(self._root) for name in names]
 
 
 @pytest.fixture(scope="module")

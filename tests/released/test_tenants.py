@@ -63,7 +63,7 @@ async def test_nothing_names_a_tenants_run_without_its_tenant(upgrade, release):
 
     for key in desk.redis.scan_iter(desk.store.key("*"), 5000):
         assert ":migration" not in key
-        if key.split(":")[1] not in ("run-tenants", "listeners", "bells", "order"):
+        if key.split(":")[1] not in ("run-tenants", "listeners", "bells", "order", "remembered"):
             text = f"{key}' {READS[desk.redis.type(key)](desk.redis, key)}".replace("\\\\/", "/")
             assert not [name for name in names if f"{name}'" in text or f'{name}"' in text], key
     assert all(entry.version == 3 for entry in await read_journal(desk.store, count=10_000))

@@ -73,13 +73,13 @@ def test_only_the_latest_missed_occurrence_runs_and_an_overlap_is_recorded(regis
         due_at = datetime.fromisoformat(about["due_at"])
         assert about["schedule"] == "nightly" and due_at > datetime.now(UTC) + timedelta(days=3.9)
 
-        wait_for(lambda: pool.operator.actions(tool="write_job", status="running"))
+        (first,) = wait_for(lambda: pool.operator.actions(tool="write_job", status="running"))
         pool.advance(DAY)
         (skipped,) = wait_for(lambda: pool.operator.actions(tool="write_job", status="rejected"))
         assert skipped.error.code == "skipped"
         assert [client.unschedule("jobs"), client.unschedule("jobs")] == [True, False]
         pool.advance(DAY)
-        assert len(pool.operator.actions(tool="write_job")) == 2
+        assert [each.id for each in pool.operator.actions(tool="write_job")] == [first.id]
 
 
 @pytest.mark.parametrize("start", ["2027-03-26", "2027-10-29"])
