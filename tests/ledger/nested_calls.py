@@ -67,7 +67,8 @@ class NestedCalls(ChangedArguments, Undo):
         """Stands in for the client. The model takes only the call and its key from what the link sends."""
         outer, within, record = attempt[0], submission.within, self.claimed[attempt]["action"]
         call, submission.waiter, submission.id = submission.call, outer.planner, self._new_id()
-        known = int(call.arguments["order"]), None, outer.planner, outer.tenant, call.key, outer.run, self.model.release
+        run = (outer.asks_about or outer).run  # a reconcile function acts in its write's run
+        known = int(call.arguments["order"]), None, outer.planner, outer.tenant, call.key, run, self.model.release
         new = Action(submission.id, call.tool, *known, priority=outer.priority, outer=outer, awaited=within.awaited)
         new.key_owner, new.repeats = lineage_of(record)["planner"], self.model.actions.get(within.repeats)
         now = self.rig.state(outer.id)

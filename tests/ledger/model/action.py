@@ -121,7 +121,7 @@ class Action:
 
     @property
     def cleans_up(self):
-        return any(outer.undoes for outer in self.outers)
+        return any(outer.undoes or (outer.asks_about and outer.asks_about.run) for outer in self.outers)
 
     @property
     def callers(self):
