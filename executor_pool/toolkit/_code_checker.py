@@ -19,6 +19,7 @@ from planner_client.judging.catalog import ToolSpec
 from planner_client.judging.signatures import CheckedSignature
 
 _SECONDS, _BYTES, _CHECKS_TO_A_SESSION, _MOST_TOLD = 5, 256 << 20, 200, 10
+_TOO_COMPLEX = [(0, "It is too complex to be checked.")]
 _SUFFIX = "__tool"
 _FIRST_LINES = ["halt__()", "import asyncio", "from typing import Any, Mapping, Sequence, TypedDict"]
 _STUBS = "from typing import Any\ndef halt__() -> None: ...\nunset__: Any"
@@ -52,7 +53,10 @@ class Checker:
         async with self._lock:
             is_fit = False
             try:
-                found = await self._check("\n".join([*head, code]))
+                found = await self._check(text := "\n".join([*head, code]))
+                if found == _TOO_COMPLEX:  # or this process was frozen or starved, or the checker's was killed
+                    await self.close()
+                    found = await self._check(text)
                 is_fit = self._checks < _CHECKS_TO_A_SESSION and not any(line == 0 for line, _ in found)
             finally:
                 if not is_fit:
@@ -75,7 +79,7 @@ class Checker:
             return [(error.traceback()[-1].line if error.traceback() else 0, error.display("msg"))]
         except MontyCrashedError as error:
             if error.timed_out or self._checks == 1:
-                return [(0, "It is too complex to be checked.")]
+                return _TOO_COMPLEX
             raise
         assert isinstance(paused, AsyncFunctionSnapshot)
         with suppress(MontyRuntimeError):
