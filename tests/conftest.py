@@ -11,6 +11,7 @@ from .support.processes import RedisServer
 # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(50_000)
+os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # or each process looks for them in all the libraries that tests need
 
 
 def pytest_collection_finish():

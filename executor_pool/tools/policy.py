@@ -36,7 +36,7 @@ _REMEDIES = {
 
 
 class _Budget(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
 
     calls: Annotated[int, Field(ge=0, lt=10**8)] | None = None
     cost: _Amount | None = None
@@ -45,13 +45,13 @@ class _Budget(BaseModel):
 
 
 class _Tenant(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
 
     budget: _Budget | None = None
 
 
 class _Entry(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
 
     tools: list[str] | None = None
     read_only: bool = False

@@ -34,7 +34,7 @@ _ELSEWHERE = " If it is another registry's, start that one's worker first, witho
 
 
 class _Rule(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, str_strip_whitespace=True)
+    model_config = ConfigDict(extra="forbid", strict=True, str_strip_whitespace=True, defer_build=True)
 
     name: Annotated[str, StringConstraints(pattern=r"^[^\p{C}]{1,100}$")]
     tools: _Patterns
