@@ -233,7 +233,7 @@ class Trial:
             keys = [key for key in await redis.keys() if not _may_stay(key)]
             deadline = time.monotonic() + self._setup.patience
             while True:
-                await _expire_outer_calls(redis)
+                await _bring_timers_forward(redis)
                 lives = redis.pipeline(transaction=False)
                 for key in keys:
                     lives.pttl(key)
@@ -243,8 +243,8 @@ class Trial:
                 await asyncio.sleep(0.25)
 
 
-async def _expire_outer_calls(redis: Redis) -> None:
-    """A failed call keeps its inner calls until it expires. That is days away, so it is brought forward."""
+async def _bring_timers_forward(redis: Redis) -> None:
+    """Some keys wait for a timer that is far off. A failed call, for one, keeps its inner calls until it expires."""
     await redis.zrem("chaos:due", "remembered 0")  # callers' keys lapse in a week
     rules = json.loads(await redis.hget("chaos:rules", "order") or "null")
     if rules:  # one that failed after an inner write stays for as long as its key holds
@@ -252,6 +252,8 @@ async def _expire_outer_calls(redis: Redis) -> None:
     for kind in ("duplicate", "unsettled", "outstanding"):  # these look again after hours or days
         async for timer, _ in redis.zscan_iter("chaos:due", f"{kind} *"):
             await redis.zadd("chaos:due", {timer: time.time() * 1000}, xx=True)
+    async for ref, _ in redis.zscan_iter("chaos:runs-to-copy"):  # a copy that met a change is made again in 30 s
+        await redis.zadd("chaos:runs-to-copy", {ref: time.time() * 1000}, xx=True)
     async for timer, _ in redis.zscan_iter("chaos:due", "inner *"):
         if await redis.pexpire(f"chaos:action:{timer.removeprefix('inner ')}", 1, xx=True):
             await redis.zadd("chaos:due", {timer: time.time() * 1000 + 50}, xx=True)
