@@ -1,9 +1,12 @@
 """What the ledger does for a program, whatever its worker does."""
 
+import json
+
 import pytest
 
 from executor_pool import Registry, toolkit
 from executor_pool.ledger import programs
+from planner_client.core import PROTOCOL
 from planner_client.core.calls import Call
 from planner_client.judging.submission import Submission, Within
 
@@ -16,7 +19,9 @@ def pool(redis):
     toolkit.run_code(registry)
     registry.add(print, schema={}, name="look", effect="read")
     registry.add(print, schema={}, name="pay", approval=True)
-    return Rig(redis, registry)
+    rig = Rig(redis, registry)
+    rig.registry = registry
+    return rig
 
 
 def begin(pool):
@@ -61,6 +66,14 @@ def test_nothing_is_built_on_what_a_failover_has_lost(pool):
     assert not record(pool, program, lease, 3)
     wait(pool, program, lease, [read], steps=2)
     assert complete(programs.read_snapshot(pool.store, program)) is None and "hold" not in pool.state(program)
+
+
+def test_a_step_counts_only_once_the_replicas_hold_it(pool):
+    program, lease = begin(pool)
+    pool.deploy(pool.registry, replicas=1)
+    request = json.dumps({"id": program, "lease": lease, "number": 2, "step": "{}", "read": {}})
+    for _ in ("sent", "sent again"):
+        assert pool.redis.fcall(pool.store.function, 0, "record_step", PROTOCOL, request) == [1, "{}"]
 
 
 def test_a_call_that_ended_just_before_the_wait_is_not_missed(pool):

@@ -3,11 +3,13 @@
 -- Reply: {}, or {stale} if the attempt may not go on: it was cancelled or given up, or a failover has lost
 --   earlier steps, or the outcome of a read, which may then come out otherwise.
 --
--- It waits for no replica. The submit of any call that follows from the step does, and so covers it.
+-- The replicas must hold the step before its calls are sent. A submit is sent again to a promoted replica, and a
+-- step that was lost there could be taken with other answers, and make the same write with other arguments.
 
 local program = programs.under_lease(request.id, request.lease)
 local recorded = program and program.steps or 0
 if not program or program.cancel or request.number > recorded + 1 then return reply({stale = true}) end
+server.replicate(true)
 if request.number > recorded then
   local ids = {}
   for id in pairs(request.read) do ids[#ids + 1] = id end
