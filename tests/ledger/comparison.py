@@ -65,7 +65,8 @@ def _compare_news(rig, model):
         for client in ("agent", "billing", "watcher")
         for item in rig.heard(client)
     )
-    assert heard == Counter(model.news)
+    expected = Counter(model.news)
+    assert heard == expected, f"unexpected: {heard - expected}; missing: {expected - heard}"
     model.news.clear()
 
 

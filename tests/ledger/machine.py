@@ -430,6 +430,7 @@ class Machine(RuleBasedStateMachine):
                 if action.holds_line and action.status == "unknown":
                     assert self.rig.decide(action.id, "failed") and self.model.decide(action, "failed")
             self.work("returned")
+            self.agrees_with_the_model()  # in each round, since a stream that nobody reads goes after two minutes
         self.agrees_with_the_model()
         assert not [action for action in self.model.actions.values() if action.status in OPEN]
         self.edges |= compare_journal(self.rig, self.model)
