@@ -224,7 +224,8 @@ class Rig:
         """An approval or a denial answers the latest request."""
         number = codec.present(number=(self.state(action_id) or {}).get("asked"))
         request = {"id": action_id, "verdict": verdict, "by": "operator", "token": uuid.uuid4().hex}
-        return "error" not in self.store.send("decide", {**request, **number, "output": '"resolved"'})
+        reply = self.store.send("decide", {**request, **number, "output": '"resolved"'})
+        return reply is not None and "error" not in reply
 
     def approve_with(self, action_id, arguments):
         """The ledger's reply. Raises `ConfigError` for arguments that the tool does not take."""

@@ -119,6 +119,15 @@ def test_only_a_replay_that_succeeds_lets_an_unknown_write_with_a_key_go(rig, ki
     assert bool(rig.state(first)) == (status == "unknown")
 
 
+def test_an_unknown_write_stays_when_a_cancelled_replay_hands_the_key_back_to_its_own_replay(rig):
+    first = rig.end("refund", kind="crashed")
+    second = rig.replay(first, allow_unknown=True)["action"]["id"]
+    rig.work("crashed")
+    rig.cancel(rig.replay(second, allow_unknown=True)["action"]["id"])
+    rig.pass_time(100 * DAY)
+    assert rig.decide(second, "failed") and rig.again("refund") == (first, "unknown")
+
+
 def test_a_call_in_doubt_bars_other_arguments_for_good_and_lends_its_provider_key(rig):
     first = rig.add("save", {"order": 1})
     rig.work("crashed")

@@ -32,6 +32,9 @@ do
 
   follow_ups.on('retained', function(action)
     if action.outstanding or action.partial or action.status == 'unknown' then review(action) end
-    if action.key_from then timers.outstanding(action.key_from) end
+    -- The key may have gone back to the lender, which gives the one before that a claim again.
+    local lender = actions.load(action.key_from)
+    if lender then review(lender) end
+    if lender and lender.key_from then timers.outstanding(lender.key_from) end
   end)
 end
