@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 import sys
 import time
@@ -22,6 +23,7 @@ from .systems import STANDING, SYSTEMS
 
 _ROOT = Path(__file__).parents[2]
 _START_SECONDS = 120
+_TO_COPY = "chaos:runs-to-copy"
 
 
 @dataclass(frozen=True)
@@ -231,8 +233,11 @@ class Trial:
         """Keys without an expiry, once upkeep has had time to forget the closed run and reap the last leases."""
         async with Redis(host="127.0.0.1", port=self._servers.master_port, protocol=2, decode_responses=True) as redis:
             keys = [key for key in await redis.keys() if not _may_stay(key)]
-            deadline = time.monotonic() + self._setup.patience
+            deadline, before = time.monotonic() + self._setup.patience, math.inf
             while True:
+                if (left := await redis.zcard(_TO_COPY)) < before:  # the recorder is still working off closed runs
+                    deadline = time.monotonic() + self._setup.patience
+                before = left
                 await _bring_timers_forward(redis)
                 lives = redis.pipeline(transaction=False)
                 for key in keys:
@@ -252,8 +257,9 @@ async def _bring_timers_forward(redis: Redis) -> None:
     for kind in ("duplicate", "unsettled", "outstanding"):  # these look again after hours or days
         async for timer, _ in redis.zscan_iter("chaos:due", f"{kind} *"):
             await redis.zadd("chaos:due", {timer: time.time() * 1000}, xx=True)
-    async for ref, _ in redis.zscan_iter("chaos:runs-to-copy"):  # a copy that met a change is made again in 30 s
-        await redis.zadd("chaos:runs-to-copy", {ref: time.time() * 1000}, xx=True)
+    for ref, due_at in await redis.zrange(_TO_COPY, 0, 0, withscores=True):
+        if due_at > time.time() * 1000:  # a copy that met a change is made again in 30 s
+            await redis.zadd(_TO_COPY, {ref: time.time() * 1000}, xx=True)
     async for timer, _ in redis.zscan_iter("chaos:due", "inner *"):
         if await redis.pexpire(f"chaos:action:{timer.removeprefix('inner ')}", 1, xx=True):
             await redis.zadd("chaos:due", {timer: time.time() * 1000 + 50}, xx=True)

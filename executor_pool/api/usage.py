@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import fastapi
 from fastapi import APIRouter, Request
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, WithJsonSchema
 from typing_extensions import TypedDict
 
 from ..audit.usage import Grouping, Usage
@@ -16,14 +16,17 @@ from .shapes import Body, Label, Query, Reason, Tenant, described
 router = APIRouter(tags=["usage"])
 
 _Most = Annotated[float, Field(ge=0, lt=1e8)] | Literal["none"] | None
+_Moment = Annotated[
+    AwareDatetime, WithJsonSchema({"anyOf": [{"type": "string", "format": "date-time"}, {"type": "number"}]})
+]
 
 
 class UsageQuery(Query):
     by: list[Grouping] = Field(default=["tenant"], max_length=5)
     """What to split it by. It may be given several times."""
-    since: AwareDatetime | None = None
+    since: _Moment | None = None
     """Unix seconds, or a time like 2030-01-01T00:00:00Z."""
-    until: AwareDatetime | None = None
+    until: _Moment | None = None
     tenant: Tenant = None
     user: Label | None = None
 
