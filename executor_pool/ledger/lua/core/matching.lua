@@ -40,7 +40,10 @@ do
     -- A rejection spends no key: only the run that met it gets it again.
     local is_free = holder.status == 'rejected' and not holder.replay_of
     if is_free and not keys.is_pinned_by(holder, action.run) then return nil end
-    local same, question = item.any_arguments, nil
+    -- An inner key is made of the call as it was sent. Its holder may run with the defaults of an action that it resumed.
+    local is_inner_repeat = action.parent and holder.resumes and not holder.replay_of and holder.key == action.key
+      and string.sub(action.key, 1, 6) == 'inner:'
+    local same, question = item.any_arguments or is_inner_repeat, nil
     if not same then same, question = matching.is_same(holder, item) end
     return same and holder or nil, question, not is_free and holder or nil
   end
