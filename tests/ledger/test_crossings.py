@@ -61,3 +61,12 @@ def test_failed_calls_that_have_joined_each_other_are_forgotten(after):
     assert all(rig.read(ids))
     rig.pass_time(2 * DAY)
     assert not any(rig.read(ids))
+
+
+def test_an_inner_call_that_resumed_another_under_an_older_default_is_joined_by_its_repeat(after):
+    machine, rig, _ = after("submit refund; claim; call_within send; finish refused; work returned; deploy default")
+    machine.nest_and_come_back(
+        outer="step", inner=["refund"], ends=["asks", "returned"], comebacks=["repeat"], run=None
+    )
+    inner = [rig.state(each.id) for each in machine.model.actions.values() if each.tool == "refund" and each.outer]
+    assert [(each["status"], "resumes" in each, "joined" in each) for each in inner] == [("succeeded", True, True)]
