@@ -36,6 +36,7 @@ do
     local before, own = replicas or 0, field(text, 'master_replid')
     replicas, has_lost_replicas = text and select(2, string.gsub(text, 'state=online', '')) or nil, false
     if replicas and replicas < before then replica_left_at = micros end
+    if meta.format ~= FORMAT then looked_at = 0 end  -- a new ledger must note its replica before it takes a write
     if not own or meta.format ~= FORMAT then return end
     if replicas > 0 then
       if meta.replicated_as ~= own then call('HSET', prefix .. 'meta', 'replicated_as', own) end
