@@ -1,43 +1,65 @@
 """What a message costs, in requests to Redis and in what Redis does for them."""
 
+import asyncio
 import gc
 import tracemalloc
 from contextlib import aclosing
+from statistics import median
 
 import pytest
 
 from planner_client import Agent
+from planner_client.agent.serving import Server
 from planner_client.core.codec import dumps
+from planner_client.core.wire import read_reply
 
 from .chats import ask, serving
 from .turns import calling
 
 
 def noting_requests(client, monkeypatch):
-    """Each as its name, and the bytes that went either way. Blocking reads of the stream are not among them."""
+    """Each as its name, and the bytes that went either way. What the clock sends is left out: blocking reads of the
+    stream, renewals of leases, and looks for a run that find none.
+    """
     noted, execute = [], client._store._execute
 
     async def noting(*words):
         reply = await execute(*words)
-        if words[0] != "XREAD":
-            noted.append((words[3].decode() if words[0] == "FCALL" else words[0], len(repr((words, reply)))))
+        name = words[3].decode() if words[0] == "FCALL" else words[0]
+        if name not in ("XREAD", "renew") and (name != "claim_steps" or read_reply(reply)["claimed"]):
+            noted.append((name, len(repr((words, reply)))))
         return reply
 
     monkeypatch.setattr(client._store, "_execute", noting)
     return noted
 
 
+async def requests_of_messages(count, agent, client, run, monkeypatch):
+    """A list for each message to a served agent."""
+    noted, lists = noting_requests(client, monkeypatch), []
+    driven, drive = asyncio.Event(), Server._drive
+
+    async def driving(*arguments):
+        await drive(*arguments)
+        driven.set()
+
+    monkeypatch.setattr(Server, "_drive", driving)
+    async with serving(client, agent):
+        for _ in range(count):
+            await ask(run, "Go")
+            await driven.wait()  # the sender can hear of the stop before the server has the reply to its last request
+            lists.append(noted.copy())
+            noted.clear()
+            driven.clear()
+    return lists
+
+
 async def test_a_message_with_one_call_takes_at_most_ten_requests(client, run, monkeypatch):
     async def model(prompt):
         return calling("echo", value=prompt.turn) if prompt.messages[-1].role == "user" else "Done."
 
-    noted, counts = noting_requests(client, monkeypatch), []
-    async with serving(client, Agent(model)):
-        for _ in range(8):
-            noted.clear()
-            await ask(run, "Go")
-            counts.append(len(noted))
-    assert sorted(counts)[len(counts) // 2] <= 10  # the first also loads the catalog, and any may meet a heartbeat
+    _, *later = await requests_of_messages(8, Agent(model), client, run, monkeypatch)  # the first loads the catalog
+    assert median(map(len, later)) <= 10
 
 
 @pytest.mark.parametrize("summarise", [True, False])
@@ -71,12 +93,8 @@ async def test_a_late_message_reads_no_more_than_an_early_one_even_in_a_new_proc
 
 
 async def test_a_server_reads_only_the_steps_that_it_has_not_seen(client, run, monkeypatch):
-    noted, sizes = noting_requests(client, monkeypatch), []
-    async with serving(client, Agent(lambda prompt: "x" * 2000)):
-        for _ in range(30):
-            noted.clear()
-            await ask(run, "Go")
-            sizes.append(sum(size for _, size in noted))
+    messages = await requests_of_messages(30, Agent(lambda prompt: "x" * 2000), client, run, monkeypatch)
+    sizes = [sum(size for _, size in requests) for requests in messages]
     assert min(sizes[-5:]) <= 1.2 * min(sizes[7:12])
 
 
