@@ -1,14 +1,17 @@
 """The pool's uses of the undocumented parts of kombu's Redis transport."""
 
 import logging
+import os
 from collections.abc import Callable
 from queue import Empty
 from typing import Any
 
+from pydantic_core import to_json
+
 from .check import require
 
 PARTS = {
-    "kombu.transport.redis:Channel": "_brpop_start _in_poll handlers",
+    "kombu.transport.redis:Channel": "_brpop_start _get_publish_topics _in_poll client handlers",
     "kombu.transport.virtual:Transport": "channels",
 }
 
@@ -30,6 +33,19 @@ def drop_poll(channel: Any) -> None:
     if polling := channel._in_poll:
         channel._in_poll = None
         polling.disconnect()
+
+
+def broadcast(channel: Any, exchange: str, routing_key: str, body: bytes, headers: dict[str, str]) -> bool:
+    """Publishes JSON to a fanout exchange, and says whether anybody heard it, which kombu's own producer does not."""
+    properties = {
+        "delivery_tag": os.urandom(16).hex(),
+        "delivery_info": {"exchange": exchange, "routing_key": routing_key},
+    }
+    content = {"body": body, "content-type": "application/json", "content-encoding": "utf-8"}
+    message = to_json({**content, "headers": headers, "properties": properties})
+    return (
+        sum(channel.client.publish(topic, message) for topic in channel._get_publish_topics(exchange, routing_key)) > 0
+    )
 
 
 def skip_junk(connection: Any) -> None:

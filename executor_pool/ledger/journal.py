@@ -200,7 +200,7 @@ class Feed:
 
         There are none while it is another reader's turn.
         """
-        written = int(await self._store.command("HGET", self._store.key("meta"), "journal_offset") or 0)
+        written = _offset(await self.end())
         turn, cursor = await self._store.command("MGET", self._turn, self._cursor)
         if turn not in (None, self._reader.encode()):
             return {}, False
@@ -209,6 +209,10 @@ class Feed:
             taken = await self._store.command("SET", self._turn, self._reader, "NX", "PX", self._TURN_MS)
             return await self.read(count) if taken else ({}, False)
         return entries, bool(entries) and _offset(next(reversed(entries))) < written
+
+    async def end(self) -> bytes:
+        """The id of the last entry written."""
+        return b"%d-0" % int(await self._store.command("HGET", self._store.key("meta"), "journal_offset") or 0)
 
     async def advance(self, entry_id: bytes) -> None:
         await self._store.command("SET", self._cursor, entry_id, "EX", 30 * 86400)

@@ -11,14 +11,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from celery import Celery
-from celery.events import get_exchange
-from kombu import Producer
 from pydantic_core import to_json
 
 from planner_client.core import codec
 from planner_client.core.errors import PoolError
 from planner_client.core.wire import read_items
 
+from ..internals import kombu
 from ..ledger.journal import Feed, StoredEvent, action_of
 from ..ledger.record import Record
 
@@ -122,47 +121,56 @@ def _shown(json: bytes) -> str:
 
 
 class EventPublisher:
+    """Events cost a worker nearly as much as its calls do, so they are made only while a monitor listens."""
+
     def __init__(self, app: Celery, feed: Feed, hostname: str) -> None:
         self._app, self._feed, self._hostname = app, feed, hostname
-        self._producer: Producer | None = None
+        self._channel: Any = None
+        self._is_heard = False
         self._lock = asyncio.Lock()
 
     async def run(self) -> None:
         while True:
-            await asyncio.sleep(await self._publish_some())
+            await asyncio.sleep(await self.publish_some())
 
-    async def _publish_some(self) -> float:
+    async def publish_some(self) -> float:
         """Returns how long to pause, which is 0 while it is behind. What could not be sent is sent next time."""
         try:
             async with self._lock:
-                entries, has_more = await self._feed.read(_ENTRIES)
-                if entries:
-                    await asyncio.to_thread(self._publish, entries.values())
-                    await self._feed.advance(next(reversed(entries)))
-            return 0 if has_more else _BUSY_PAUSE if entries else _IDLE_PAUSE
+                return await (self._send_next() if self._is_heard else self._skip_unless_heard())
         except PoolError:
             return _IDLE_PAUSE  # the keeper reports outages
         except Exception as error:
             _log.warning("Could not publish task events, and will try again: %r", error)
-            self._producer = None
+            self._channel = None
             return _IDLE_PAUSE
 
     async def close(self) -> None:
-        while not await self._publish_some():
+        while not await self.publish_some():
             pass
         await self._feed.leave()
 
-    def _publish(self, entries: Iterable[list[bytes]]) -> None:
-        events = task_events(entries, self._hostname, self._app.clock.forward())
-        if not events:
-            return
-        if self._producer is None:
-            connection = self._app.connection_for_write().ensure_connection(max_retries=0)
-            self._producer = Producer(connection, get_exchange(connection, name=self._app.conf.event_exchange))
-        self._producer.publish(
-            to_json(events),
-            routing_key="task.multi",
-            content_type="application/json",
-            content_encoding="utf-8",
-            headers={"hostname": self._hostname},
-        )
+    async def _send_next(self) -> float:
+        entries, has_more = await self._feed.read(_ENTRIES)
+        if not entries:
+            return _IDLE_PAUSE
+        self._is_heard = await asyncio.to_thread(self._publish, entries.values())
+        await self._feed.advance(next(reversed(entries)))
+        return 0 if has_more else _BUSY_PAUSE
+
+    async def _skip_unless_heard(self) -> float:
+        """Sends an empty batch. If nobody hears it, what was written before it is older than any monitor."""
+        entries, _ = await self._feed.read(1)
+        if entries:
+            end = await self._feed.end()
+            self._is_heard = await asyncio.to_thread(self._publish, ())
+            if not self._is_heard:
+                await self._feed.advance(end)
+        return 0 if self._is_heard else _IDLE_PAUSE
+
+    def _publish(self, entries: Iterable[list[bytes]]) -> bool:
+        events = to_json(task_events(entries, self._hostname, self._app.clock.forward()))
+        if self._channel is None:
+            self._channel = self._app.connection_for_write().ensure_connection(max_retries=0).default_channel
+        exchange = self._app.conf.event_exchange
+        return kombu.broadcast(self._channel, exchange, "task.multi", events, {"hostname": self._hostname})

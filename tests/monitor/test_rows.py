@@ -2,15 +2,18 @@
 
 import random
 from collections import deque
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
 import pytest
 from celery import Celery
 from celery.events.state import State
 
+from executor_pool.ledger.journal import Feed
 from executor_pool.monitor.rows import PacedEvents
-from executor_pool.worker.events import task_events
+from executor_pool.worker.events import EventPublisher, task_events
 from tests.ledger.rig import Rig, complete
+from tests.support.processes import wait_for
 
 from .tools import registry
 
@@ -62,6 +65,53 @@ def test_rows_are_true_however_the_journal_is_cut(redis_server, seed):
             wanted[action["id"]] = STATES.get(action["status"], "RETRY" if action["attempts"] else "PENDING")
         assert {uuid: task.state for uuid, task in state.tasks.items()} == wanted
     assert {task.name for task in state.tasks.values()} <= {"echo", "doubtful", "refund", "(unknown tool)"}
+
+
+async def test_events_are_made_only_while_a_monitor_listens_and_it_misses_none(redis_server, monkeypatch):
+    rig, made, heard = Rig(redis_server.client(), registry), [], []
+    app = Celery(broker=redis_server.url, set_as_current=False)
+    app.conf.event_exchange = rig.prefix + "events"
+    publisher = EventPublisher(app, Feed(rig.store, "events", "one"), "one@test")
+
+    def noting(*arguments):
+        made.extend(event["uuid"] for event in task_events(*arguments))
+        return task_events(*arguments)
+
+    async def submit_and_publish():
+        ids = [rig.add("echo", {}) for _ in range(3)]
+        while not await publisher.publish_some():
+            pass
+        return ids
+
+    @contextmanager
+    def monitor(routing_key):
+        def listeners():
+            return rig.redis.publish(f"/0.{app.conf.event_exchange}/{routing_key}", "")
+
+        def listen(until):
+            with suppress(TimeoutError):
+                connection.drain_events(timeout=0.05)
+            return until()
+
+        with app.connection() as connection:
+            receiver = app.events.Receiver(connection, {"*": heard.append}, routing_key)
+            with receiver.consumer_context(wakeup=False) as (connection, *_):
+                wait_for(lambda: listen(listeners))
+                yield listen
+        wait_for(lambda: not listeners())
+
+    monkeypatch.setattr("executor_pool.worker.events.task_events", noting)
+    with monitor("worker.#"):  # as workers listen to each other
+        await submit_and_publish()
+    assert not made
+    with monitor("#") as listen:
+        ids = await submit_and_publish() + await submit_and_publish()
+        wait_for(lambda: listen(lambda: len(heard) >= len(ids)))
+    assert [event["uuid"] for event in heard] == ids
+    await submit_and_publish()  # which shows that the monitor has gone
+    made.clear()
+    await submit_and_publish()
+    assert not made
 
 
 def test_a_burst_keeps_the_newest_rows_and_leaves_none_stale():
