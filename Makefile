@@ -6,7 +6,7 @@ INSTALL := $(if $(shell command -v uv),uv pip install --quiet --python .venv,.ve
 # Tests start hundreds of processes, and without bytecode each would compile all that it imports.
 RUN := PYTHONDONTWRITEBYTECODE= PATH="$(CURDIR)/.venv/bin:$$PATH:$(CURDIR)/.tools/bin"
 
-.PHONY: neighbour help demo test lint docs reference search chaos bench real-model prism
+.PHONY: neighbour help demo test lint docs reference search chaos bench real-model prism image
 
 help:
 	@echo "make demo    see the pool at work, in under 30 s once it is installed"
@@ -20,6 +20,7 @@ help:
 	@echo "make real-model   run the loop on a small model in llama.cpp, whose llama-server must be on PATH"
 	@echo "make neighbour   abuse the pool, and check that another planner does not suffer"
 	@echo "make prism   have Prism judge the requests of tools that are mounted from OpenAPI; it needs npm"
+	@echo "make image   build the image without Docker, and run the compose file's services from it; it needs root"
 	@echo "ARGS=... passes options on, as in: make test ARGS=tests/cli"
 
 demo: .venv/with-base
@@ -66,6 +67,9 @@ real-model: .venv/with-real-model
 prism: .venv/with-dev
 	@npm install --silent --no-audit --no-fund --ignore-scripts --prefix .tools/prism @stoplight/prism-cli@5
 	PATH="$(CURDIR)/.tools/prism/node_modules/.bin:$$PATH" .venv/bin/python -m tests.toolkit.openapi.prism
+
+image: .venv/with-dev
+	$(RUN) .ci/image $(ARGS)
 
 neighbour: .venv/with-bench
 	@sh .ci/programs redis-server

@@ -2,7 +2,9 @@
 #
 #   docker build -f deploy/Dockerfile -t executor-pool .
 
-FROM python:3.12-slim AS build
+ARG BASE=python:3.12-slim
+
+FROM $BASE AS build
 WORKDIR /src
 COPY pyproject.toml README.md LICENSE ./
 COPY executor_pool executor_pool
@@ -11,7 +13,7 @@ COPY deploy/app/requirements.txt ./
 RUN python -m venv --without-pip /opt/venv \
     && pip --python /opt/venv/bin/python install --no-cache-dir ".[postgres,accounts,api,mcp,code,files]" -r requirements.txt
 
-FROM python:3.12-slim
+FROM $BASE
 RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home pool \
     && install -d -o pool -g pool -m 700 /var/lib/pool-files
 COPY --from=build /opt/venv /opt/venv

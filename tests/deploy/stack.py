@@ -2,7 +2,7 @@
 
 Each service gets its own command, environment and health check. Only the mounted folders and addresses are changed,
 the latter to free loopback ports, and each process is given a host name as its container would be.
-The images are not used.
+The images are not used: tests/image does that.
 """
 
 import json
@@ -42,9 +42,16 @@ def compose_services(env_file, *flags):
     return json.loads(done.stdout)["services"]
 
 
+def make_database(postgres, wanted):
+    """Makes the user and the database that PostgreSQL's image would, given the environment `wanted`."""
+    with psycopg.connect(postgres.url, autocommit=True) as database:
+        database.execute(f"CREATE USER {wanted['POSTGRES_USER']} PASSWORD '{wanted['POSTGRES_PASSWORD']}'")
+        database.execute(f"CREATE DATABASE {wanted['POSTGRES_DB']} OWNER {wanted['POSTGRES_USER']}")
+
+
 class Stack:
     def __init__(self, services, folder, postgres, env_file):
-        """`postgres` stands in for its image, and gets the user and the database that the image would make."""
+        """`postgres` is a server that stands in for its image."""
         self.services, self._folder, self.containers = services, folder, {}
         self._ports = {"6379": free_port(), "5555": free_port(), "8000": free_port(), "5432": postgres.port}
         files, mount = services["api"]["volumes"]
@@ -52,10 +59,7 @@ class Stack:
         self._tokens_mount = mount["target"]
         self._files_mount = files["target"]
         (folder / "sitecustomize.py").write_text(_OWN_HOST_NAME)
-        wanted = services["postgres"]["environment"]
-        with psycopg.connect(postgres.url, autocommit=True) as database:
-            database.execute(f"CREATE USER {wanted['POSTGRES_USER']}")
-            database.execute(f"CREATE DATABASE {wanted['POSTGRES_DB']} OWNER {wanted['POSTGRES_USER']}")
+        make_database(postgres, services["postgres"]["environment"])
 
     def __enter__(self):
         return self

@@ -32,8 +32,8 @@ class PostgresServer:
     `url` names the database `postgres`, as the superuser `postgres`, who needs no password.
     """
 
-    def __init__(self):
-        self.port, self._programs, self._popen = free_port(), _programs(), None
+    def __init__(self, port=None):
+        self.port, self._programs, self._popen = port or free_port(), _programs(), None
         self.url = self._url("postgres")
         # PostgreSQL refuses to run as root, and no other user can enter root's pytest folders.
         self._folder = Path(tempfile.mkdtemp(prefix="test-postgres-"))
