@@ -2,40 +2,49 @@
 
 import json
 from collections import Counter, defaultdict
+from dataclasses import replace
 from itertools import product
 
 from executor_pool.audit.usage_writer import use_of
 from planner_client.core.codec import MASK
 from planner_client.core.refs import Ref
+from planner_client.judging.submission import caller_key
 
 from .model.action import DAY, HOUR, OPEN, RUNS, TENANT_OF_RUN
-from .releases import registry_of
+from .releases import worker_with
 
 CALLER_KEYS = list(product(("agent", "billing"), (None, "acme"), ("k1", "k2")))
 _STATUSES = (*OPEN, "succeeded", "failed", "rejected", "cancelled", "expired", "unknown")
+_LISTED = ("awaiting_approval", "succeeded", "failed", "unknown")
+_RUN_REFS = [Ref("agent", name, TENANT_OF_RUN.get(name)) for name in RUNS]
+_CLIENTS = ("agent", "billing", "watcher")
 
 
 def compare(rig, model):
     actions = list(model.actions.values())
-    _compare_actions(rig, actions)
+    seen = rig.survey(model.actions, runs=_RUN_REFS, tenant="acme", indexes=("open", *_LISTED), clients=_CLIENTS)
+    _compare_actions(seen.views, actions)
     _compare_keys(rig, model, {key: model.holder_of(key) for key in model.caller_keys})
-    _compare_news(rig, model)
-    _compare_lists(rig, model, actions)
-    for name, run in zip(RUNS, rig.runs(Ref("agent", name, TENANT_OF_RUN.get(name)) for name in RUNS), strict=True):
+    _compare_news(seen.heard, model)
+    _compare_lists(seen, model, actions)
+    _compare_budgets(seen, model)
+    wake_ups = [json.loads(message)["headers"]["task"] for message in seen.wake_ups]
+    assert wake_ups == ["executor_pool.wake"] or not (wake_ups or any(action.must_start for action in actions))
+
+
+def _compare_budgets(seen, model):
+    for name, run in zip(RUNS, seen.runs, strict=True):
         spent = run["spent"] if run else {"calls": 0, "cost": 0}
         undos = sum(action.is_internal for action in model.in_run(name))  # they cost nothing
         assert spent["calls"] == spent["cost"] / 1e6 + undos == model.spent(name)
         assert (run["open"] if run else 0) == sum(action.status in OPEN for action in model.in_run(name))
-    (standing,) = rig.store.send_once("budget", {"tenants": ["acme"]})
     charged = model.charged_to_acme()
-    assert standing["spent"]["calls"] == len(charged)
-    assert standing["spent"]["cost"] / 1e6 == sum(not action.undoes for action in charged)
-    wake_ups = [json.loads(message)["headers"]["task"] for message in rig.wake_ups()]
-    assert wake_ups == ["executor_pool.wake"] or not (wake_ups or any(action.must_start for action in actions))
+    assert seen.tenant["spent"]["calls"] == len(charged)
+    assert seen.tenant["spent"]["cost"] / 1e6 == sum(not action.undoes for action in charged)
 
 
-def _compare_actions(rig, actions):
-    for action, view in zip(actions, rig.read((action.id for action in actions), unmasked=True), strict=True):
+def _compare_actions(views, actions):
+    for action, view in zip(actions, views, strict=True):
         state = view["action"]
         assert (state["status"], state["attempts"], view.get("output")) == (
             action.status,
@@ -54,29 +63,29 @@ def _compare_actions(rig, actions):
 
 
 def _compare_keys(rig, model, holders):
-    keys = {*CALLER_KEYS, *(key for action in model.actions.values() for key in action.keys)}
-    found = {key: held for key in keys if (held := rig.find(key[2], *key[:2]))}
+    keys = list({*CALLER_KEYS, *(key for action in model.actions.values() for key in action.keys)})
+    found = {key: held for key, held in zip(keys, rig.find(caller_key(*key) for key in keys), strict=True) if held}
     assert found == {key: action.id for key, action in holders.items()}
 
 
-def _compare_news(rig, model):
+def _compare_news(streams, model):
     heard = Counter(
         (client, item["action"]["id"], item["action"]["status"], item.get("output"))
-        for client in ("agent", "billing", "watcher")
-        for item in rig.heard(client)
+        for client, items in streams.items()
+        for item in items
     )
     expected = Counter(model.news)
     assert heard == expected, f"unexpected: {heard - expected}; missing: {expected - heard}"
     model.news.clear()
 
 
-def _compare_lists(rig, model, actions):
+def _compare_lists(seen, model, actions):
     unended = [action for action in actions if action.status in OPEN]
-    assert rig.listed("open") == {action.id for action in unended}
-    assert rig.open_count() == len(unended)
-    for status in ("awaiting_approval", "succeeded", "failed", "unknown"):
-        assert rig.listed(status) == {each.id for each in actions if each.status == status and not each.replayed_by}
-    counted = {name: count for name, count in rig.counts().items() if name[1] in _STATUSES}
+    assert seen.listed["open"] == {action.id for action in unended}
+    assert seen.open_count == len(unended)
+    for status in _LISTED:
+        assert seen.listed[status] == {each.id for each in actions if each.status == status and not each.replayed_by}
+    counted = {name: count for name, count in seen.counts.items() if name[1] in _STATUSES}
     assert counted == model.ends + Counter((action.runs_as, action.status) for action in unended)
 
 
@@ -140,7 +149,7 @@ def _kept_after(model, age):
 
 def _compare_tool_keys(rig, model, digests, kept):
     """The key of a write leads to it for good, unless it was undone."""
-    found = {rig.store.send_once("find", {"digest": digest}) for digest in digests} - {None}
+    found = set(rig.find(digests)) - {None}
     holders = {each for each in model.tool_keys.values() if each and model.is_write(each)}
     expected = {each.last_replay() if each in kept and each.last_replay() in kept else each for each in holders}
     voided = {each.id for each in holders if each.voided}
@@ -170,10 +179,7 @@ def compare_retention(rig, model):
     if kept:
         for action in kept:
             rig.decide(action.id, "failed")
-        registry = registry_of.__wrapped__(model.release)  # not the one that other examples share
-        for tool in (tool for tool in registry._tools.values() if tool.options.key):
-            tool.options = tool.options.model_copy(update={"key_for": 1})
-        rig.deploy(registry)
+        rig.join(worker_with(replace(model.release, keys_lapse=True)))
         for _ in range(3):
             rig.pass_time(31 * DAY)
     assert rig.leaks() == [], (rig.leaks(), [view["action"] for view in rig.read(model.actions) if view])

@@ -17,7 +17,6 @@ from . import releases as figures
 from .comparison import compare, compare_journal, compare_retention
 from .model import Model
 from .model.action import (
-    APPROVAL_LAPSE,
     BUDGET_CALLS,
     CALLS_OF_ACME,
     DEFERRALS,
@@ -29,10 +28,8 @@ from .model.action import (
     TENANT_OF_RUN,
     Action,
 )
-from .releases import ASKER, TOOLS, Release, registry_of
+from .releases import APPROVAL_LAPSE, ASKER, TOOLS, Release, registry_of, worker_with
 from .rig import LEASE, SECOND, Rig
-
-SETTINGS = {"approval_lapse_seconds": APPROVAL_LAPSE / SECOND}
 
 one_of = st.sampled_from
 picks, twice = one_of(range(8)), st.booleans()
@@ -83,7 +80,7 @@ class Machine(RuleBasedStateMachine):
 
     def __init__(self, redis, edges):
         super().__init__()
-        self.rig = Rig(redis, registry_of(Release()), **SETTINGS)
+        self.rig = Rig(redis, registry_of(Release()), approval_lapse_seconds=APPROVAL_LAPSE / SECOND)
         self.rig.store.send("budget", {"tenant": "acme", "figures": {"calls": CALLS_OF_ACME}})
         self.model, self.edges = Model(self.rig.now), edges
         self.attempts = []  # (action, lease) for each that has not made its last report
@@ -194,7 +191,7 @@ class Machine(RuleBasedStateMachine):
         before = getattr(self.model.release, change)
         self.model.release = replace(self.model.release, **{change: 3 - before if change == "default" else not before})
         self._send(False)
-        self.rig.deploy(registry_of(self.model.release), **SETTINGS)
+        self.rig.join(worker_with(self.model.release))
         self._after_deploy()
         self.upkeep()
 

@@ -8,9 +8,11 @@ from pydantic import Field
 
 from executor_pool import Limit, Registry
 
+from .rig import worker_of
+
 MAX_ATTEMPTS, TIMEOUT = 2, 25_000
 STARTS_OF_SEARCH, WINDOW_OF_SEARCH, PUTS_AT_ONCE = 2, 5000, 2
-CACHED_FOR, RECONCILE_AFTER = 2000, 5000
+CACHED_FOR, RECONCILE_AFTER, APPROVAL_LAPSE = 2000, 5000, 20_000
 ASKER = "refund.reconcile"
 
 TOOLS = {
@@ -43,6 +45,8 @@ class Release:
     """The `GUARDED` tools need an approval for an amount above 1."""
     careful: bool = False
     """`save` is a write."""
+    keys_lapse: bool = False
+    """Tools' keys are kept for a second, and not for good."""
 
     @property
     def spelling(self):
@@ -81,7 +85,14 @@ def registry_of(release):
             options["approval"] = "amount > 1"
         if name == "refund":
             options |= {"reconcile": tool, "reconcile_after": RECONCILE_AFTER / 1000}
+        if release.keys_lapse and "key" in own:
+            options["key_for"] = 1
         if name in UNDOABLE:
             options["undo"] = undo
         registry.add(tool, **{**options, "name": name, "effect": release.effect(name)})
     return registry
+
+
+@cache
+def worker_with(release):
+    return worker_of(registry_of(release), approval_lapse_seconds=APPROVAL_LAPSE / 1000)

@@ -8,6 +8,7 @@ import itertools
 import json
 import uuid
 from collections import Counter
+from types import SimpleNamespace
 
 from benchmarks.chaos.systems import STANDING
 from executor_pool.ledger import library
@@ -22,7 +23,7 @@ from planner_client.core import PROTOCOL, codec
 from planner_client.core.calls import Call
 from planner_client.core.wire import read_items, read_reply
 from planner_client.judging.catalog import Catalog
-from planner_client.judging.submission import Submission, caller_key
+from planner_client.judging.submission import Submission
 from planner_client.ledger.operations import completion_token
 from planner_client.redis.address import Address
 
@@ -68,21 +69,49 @@ class BlockingStore:
         return self.send_once(operation, request)
 
     def send_once(self, operation, request):
-        return read_reply(complete(self.command("FCALL", self.function, 0, operation, PROTOCOL, codec.dumps(request))))
+        return read_reply(*self.together([self.fcall(operation, request)]))
+
+    def fcall(self, operation, request):
+        return "FCALL", self.function, 0, operation, PROTOCOL, codec.dumps(request)
+
+    def together(self, commands):
+        """The replies as bytes, from one round trip."""
+        connection = self.redis.connection_pool.get_connection()
+        try:
+            connection.send_packed_command(connection.pack_commands(commands))
+            return [connection.read_response(disable_decoding=True) for _ in commands]
+        finally:
+            self.redis.connection_pool.release(connection)
 
     async def run(self, operation, request, patience=None):
         return self.send(operation, request)
 
     async def command(self, *words, patience=None):
-        connection = self.redis.connection_pool.get_connection()
-        try:
-            connection.send_command(*words)
-            return connection.read_response(disable_decoding=True)
-        finally:
-            self.redis.connection_pool.release(connection)
+        return self.together([words])[0]
 
     async def hash(self, name):
         return self.redis.hgetall(self.key(name))
+
+
+def worker_of(registry, **settings):
+    return Membership("worker", registry, registry._tools, Settings(lease_seconds=LEASE / SECOND, **settings))
+
+
+def _unpacked(views):
+    return [view and {**view, "action": unpack(view["id"], view["action"])} for view in views]
+
+
+def _counts(pairs):
+    return {tuple(name.split()): int(count) for name, count in pairs if int(count)}
+
+
+def _news(entries):
+    items = (item for _, flat in entries for item in read_items(flat, b"id"))
+    return [{name.decode(): json.loads(text) for name, text in item.items() if name != b"id"} for item in items]
+
+
+def _texts(replies):
+    return [reply.decode() for reply in replies]
 
 
 class Rig:
@@ -95,9 +124,10 @@ class Rig:
         self.deploy(registry, **settings)
 
     def deploy(self, registry, **settings):
-        member = Membership("worker", registry, registry._tools, Settings(lease_seconds=LEASE / SECOND, **settings))
-        self._work, self.group = WorkLedger(self.store, member), member.group
-        self.tools = registry._tools
+        self.join(worker_of(registry, **settings))
+
+    def join(self, member):
+        self._work, self.group, self.tools = WorkLedger(self.store, member), member.group, member.tools
         complete(self._work.publish())
         self.catalog = complete(Catalog.load(self.store))
 
@@ -255,8 +285,7 @@ class Rig:
         return self.store.send("run", {"runs": runs, **changes})
 
     def read(self, ids, unmasked=False):
-        views = self.store.send_once("read", {"ids": list(ids), "unmasked": unmasked})
-        return [view and {**view, "action": unpack(view["id"], view["action"])} for view in views]
+        return _unpacked(self.store.send_once("read", {"ids": list(ids), "unmasked": unmasked}))
 
     def state(self, action_id):
         (view,) = self.read([action_id])
@@ -265,28 +294,47 @@ class Rig:
     def status(self, action_id):
         return self.state(action_id)["status"]
 
-    def heard(self, client):
-        """Takes what has come to a client's result stream."""
-        key = f"{self.prefix}results:{client}"
-        entries = complete(self.store.command("XRANGE", key, "-", "+"))
-        self.redis.delete(key)  # or it would expire with later news in it
-        items = (item for _, flat in entries for item in read_items(flat, b"id"))
-        return [{name.decode(): json.loads(text) for name, text in item.items() if name != b"id"} for item in items]
+    def survey(self, ids, *, runs, tenant, indexes, clients):
+        """Much of what the methods below read, in one round trip. It takes what has come to the clients' streams."""
+        store, streams = self.store, [f"{self.prefix}results:{client}" for client in clients]
+        views, budgets, stored_runs, opened, counts, wake_ups, *rest, _ = store.together(
+            [
+                store.fcall("read", {"ids": list(ids), "unmasked": True}),
+                store.fcall("budget", {"tenants": [tenant]}),
+                ("MGET", *(f"{self.prefix}run:{ref}" for ref in runs)),
+                ("HGET", self.prefix + "meta", "open"),
+                ("HGETALL", self.prefix + "counts"),
+                ("LRANGE", f"{self.prefix}wake:{self.group}", 0, -1),
+                *(("ZRANGE", f"{self.prefix}index:{index}", 0, -1) for index in indexes),
+                *(("XRANGE", stream, "-", "+") for stream in streams),
+                ("DEL", *streams),  # or they would expire with later news in them
+            ]
+        )
+        return SimpleNamespace(
+            views=_unpacked(read_reply(views)),
+            tenant=read_reply(budgets)[0],
+            runs=[json.loads(run or "null") for run in stored_runs],
+            open_count=int(opened or 0),
+            counts=_counts(zip(_texts(counts[::2]), counts[1::2], strict=True)),
+            wake_ups=wake_ups,
+            listed={index: set(_texts(ids)) for index, ids in zip(indexes, rest, strict=False)},
+            heard=dict(zip(clients, map(_news, rest[len(indexes) :]), strict=True)),
+        )
 
     def wake_ups(self, spare=False):
         return self.redis.lrange(f"{self.prefix}wake:{self.group}" + ":spare" * spare, 0, -1)
 
-    def find(self, key, planner="agent", tenant=None):
-        """The id that a caller's key leads to."""
-        return self.store.send_once("find", {"digest": caller_key(planner, tenant, key)})
+    def find(self, digests):
+        """The id that each of these keys leads to, or None."""
+        replies = self.store.together([self.store.fcall("find", {"digest": digest}) for digest in digests])
+        return list(map(read_reply, replies))
 
     def listed(self, index):
         return set(self.redis.zrange(f"{self.prefix}index:{index}", 0, -1))
 
     def counts(self):
         """By (tool, counter), without those that stand at 0."""
-        stored = self.redis.hgetall(self.prefix + "counts")
-        return {tuple(name.split()): int(count) for name, count in stored.items() if int(count)}
+        return _counts(self.redis.hgetall(self.prefix + "counts").items())
 
     def open_count(self):
         return int(self.redis.hget(self.prefix + "meta", "open") or 0)

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import re
 import sys
 import tempfile
 import time
@@ -62,7 +63,7 @@ def main():
                     search(redis, number, shrink=options.shrink)
                 tried += 1
         except Exception:
-            traceback.print_exc()
+            print(re.sub(r"state\.agrees_\w+\(\)\n", "", traceback.format_exc()))  # those follow every step
             sys.exit(f'Seed {number} failed. To run it again: make search ARGS="--seed {number} --shrink"')
         finally:
             server.kill()

@@ -11,7 +11,8 @@ from planner_client.core import codec
 from planner_client.core.sealing import UserAccount
 
 from .model.accounts import Accounts
-from .model.action import APPROVAL_LAPSE, OPEN
+from .model.action import OPEN
+from .releases import APPROVAL_LAPSE
 from .rig import DAY, LEASE, SECOND, Rig, complete
 
 OWNERS = [("acme", "ann"), ("acme", "bob"), (None, "ann")]

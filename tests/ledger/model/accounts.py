@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from .action import APPROVAL_LAPSE, OPEN
+from ..releases import APPROVAL_LAPSE
+from .action import OPEN
 
 
 @dataclass(eq=False)

@@ -3,14 +3,14 @@
 import math
 from dataclasses import dataclass, field
 
-from ..releases import ASKER, TOOLS, UNDOABLE, Release, registry_of
+from ..releases import APPROVAL_LAPSE, ASKER, TOOLS, UNDOABLE, Release, registry_of
 
 OPEN = ("awaiting_approval", "queued", "running")
 DOUBTFUL = ("crashed", "timeout", "cancelled", "shutdown", "lost")
 DEFERRALS = ("deferred", "polls")
 VERDICTS = ("returned", "bad_output", "refused")
 HOUR, DAY = 3_600_000, 86_400_000
-APPROVAL_LAPSE, BUDGET_CALLS, MOST_LOSSES = 20_000, 3, 4
+BUDGET_CALLS, MOST_LOSSES = 3, 4
 DEFERRED_FOR, POLL_EVERY = 15_000, 2000
 SHORTEST_PAUSE, LONGEST_PAUSE = 2000, 30_000
 ATTEMPTS_OF_ASKER = registry_of(Release())._tools[ASKER].options.max_attempts
