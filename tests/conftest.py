@@ -1,11 +1,13 @@
 import gc
 import os
 import signal
+from contextlib import closing
 
 import pytest
 from xdist.scheduler import LoadFileScheduling
 
-from .support.pool import Pool
+from .support.forks import Forks
+from .support.pool import Pool, common_environment
 from .support.processes import RedisServer
 
 # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
@@ -29,6 +31,18 @@ def pytest_xdist_make_scheduler(config, log):
     return _ByFileOrSite(config, log) if config.getvalue("dist") == "loadfile" else None
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _forks():
+    with closing(Forks(common_environment())) as Pool.forks:
+        yield
+
+
+@pytest.fixture
+def no_forks(monkeypatch):
+    """For tests of how a process starts and ends: each is a new Python, as a user's would be."""
+    monkeypatch.setattr(Pool, "forks", None)
+
+
 @pytest.fixture(scope="session")
 def redis_server(tmp_path_factory):
     """Shared by tests that leave it running; each has a namespace of its own."""
@@ -46,7 +60,7 @@ def pool(redis_server, tmp_path):
 
 @pytest.fixture(scope="module")
 def module_pool(redis_server, tmp_path_factory):
-    """For a module whose tests share their workers, which take a second or two to start."""
+    """For a module whose tests share their workers."""
     with Pool(redis_server.url, tmp_path_factory.mktemp("pool")) as pool:
         yield pool
     redis_server.drop(pool.namespace)

@@ -12,6 +12,7 @@ from executor_pool.local.servers import free_port, is_listening
 from ..support.pool import Pool
 from ..support.processes import CLI, wait_for
 
+pytestmark = pytest.mark.usefixtures("no_forks")
 TOOLS = """
 from executor_pool import Registry
 print("Importing.")

@@ -44,9 +44,8 @@ def test_the_examples_run(pool, page):
         settings["policy"] = pool.folder / "policy.toml"
         settings["policy"].write_text(policy)
     pool.worker("tools", cwd=pool.folder, **settings)
-    done = subprocess.run([sys.executable, "-c", "\n".join(planners)], env=pool.env, capture_output=True, text=True)
-    assert planners and done.returncode == 0, done.stderr
-    assert all(output == done.stdout for output in examples(page, "text"))
+    done = pool.run(sys.executable, "-c", "\n".join(planners))
+    assert planners and all(output == done.stdout for output in examples(page, "text"))
 
 
 def anchors(page):

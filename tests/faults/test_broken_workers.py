@@ -1,7 +1,10 @@
 """A worker that lives, but cannot run what it claims."""
 
+import pytest
+
 from .conftest import begin, ending
 
+pytestmark = pytest.mark.usefixtures("no_forks")
 TOOLS = "tests.faults.fragile_tools:registry"
 
 

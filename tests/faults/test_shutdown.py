@@ -4,10 +4,14 @@ import asyncio
 import itertools
 import signal
 
+import pytest
+
 from tests.support.pool import Pool
 from tests.support.processes import eventually, wait_for
 
 from .conftest import TOOLS, begin, ending, outlast_a_lease
+
+pytestmark = pytest.mark.usefixtures("no_forks")
 
 
 def test_sigterm_claims_nothing_more_and_finishes_what_runs_with_its_leases_renewed(pool, client):

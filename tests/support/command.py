@@ -1,11 +1,15 @@
 """`executor-pool` in the test's own process, which spares it a start."""
 
 import json
+from functools import cache
 
+import typer.testing
 from typer.testing import CliRunner
 
 from executor_pool.cli import app
 from planner_client.core.errors import PoolError
+
+typer.testing._get_command = cache(typer.main.get_command)  # or every call would build all the commands anew
 
 
 def command(*words, code=0, **options):

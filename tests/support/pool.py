@@ -2,25 +2,34 @@
 
 import json
 import os
+import signal
 import subprocess
 import uuid
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from executor_pool import Operator
 from planner_client import Client, SyncClient
 
-from .processes import CLI, ROOT, Process
+from .processes import CLI, ROOT, Process, launch
+
+
+def common_environment():
+    """What the processes of all pools have."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("EXECUTOR_POOL_")}
+    return {**inherited, "PYTHONPATH": str(ROOT), "COLUMNS": "200"}
 
 
 class Pool:
+    forks = None
+    """Under pytest, a `Forks`. With None, as in benchmarks and with the fixture `no_forks`, Python starts anew."""
+
     def __init__(self, url, folder, namespace=None, **settings):
         self.url, self.folder = url, Path(folder)
         self.namespace = namespace or f"t{uuid.uuid4().hex[:10]}"
         self.processes = []
         self.env = {
-            **{name: value for name, value in os.environ.items() if not name.startswith("EXECUTOR_POOL_")},
-            "PYTHONPATH": str(ROOT),
-            "COLUMNS": "200",
+            **common_environment(),
             "TEST_FOLDER": str(folder),
             "EXECUTOR_POOL_ALLOW_DATA_LOSS": "true",  # scratch servers keep nothing on disk
             **_variables({"redis_url": url, "namespace": self.namespace, **settings}),
@@ -37,7 +46,7 @@ class Pool:
     def start(self, *command, env=None, cwd=ROOT, **settings):
         """Any long-running command. `settings` become EXECUTOR_POOL_* variables."""
         log = self.folder / f"{self.namespace}-{len(self.processes)}.log"
-        process = Process(command, log, {**self.env, **_variables(settings), **(env or {})}, cwd)
+        process = Process(command, log, {**self.env, **_variables(settings), **(env or {})}, cwd, self.forks)
         self.processes.append(process)
         return process
 
@@ -50,11 +59,24 @@ class Pool:
         started = [self.worker(tools, *flags, wait=False, **options) for _ in range(count)]
         return [process.wait_for_log(" ready.") for process in started]
 
-    def cli(self, *arguments, check=True, input=None, cwd=ROOT):
-        command = [*CLI, *map(str, arguments)]
-        done = subprocess.run(command, env=self.env, cwd=cwd, input=input, capture_output=True, text=True, timeout=100)
+    def run(self, *command, check=True, input=None, cwd=ROOT):
+        """Runs any command to its end, and returns what `subprocess.run` would."""
+        with TemporaryFile("w+") as stdin, TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr:
+            stdin.write(input or "")
+            stdin.seek(0)
+            process = launch(command, self.env, cwd, (stdin, stdout, stderr), self.forks)
+            try:
+                process.wait(100)
+            finally:
+                process.send_signal(signal.SIGKILL)
+            stdout.seek(0)
+            stderr.seek(0)
+            done = subprocess.CompletedProcess(command, process.returncode, stdout.read(), stderr.read())
         assert done.returncode == 0 or not check, done.stdout + done.stderr
         return done
+
+    def cli(self, *arguments, **options):
+        return self.run(*CLI, *arguments, **options)
 
     def client(self, planner="tester", **options):
         return Client(self.url, planner=planner, namespace=self.namespace, **options)

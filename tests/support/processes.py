@@ -15,6 +15,8 @@ import redis
 from executor_pool.local.servers import free_port, is_listening
 from planner_client.redis.address import Address
 
+from .forks import Fork
+
 ROOT = Path(__file__).parents[2]
 CLI = [sys.executable, "-m", "executor_pool"]
 
@@ -39,21 +41,24 @@ async def eventually(condition, timeout=60):
         await asyncio.sleep(0.02)
 
 
-class Process:
-    """A process in a group of its own, with its output in a file."""
+def launch(command, env, cwd, streams, forks):
+    """Returns a `Popen` or its like. `streams` are the files for its standard input, output and error."""
+    command = [str(word) for word in command]
+    if forks and forks.can_run(command, env):
+        return forks.start(command, env, cwd, streams)
+    stdin, stdout, stderr = streams
+    return subprocess.Popen(
+        command, env=env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
+    )
 
-    def __init__(self, command, log, env=None, cwd=ROOT):
+
+class Process:
+    """A process in a group of its own, with its output in a file. `forks` starts it if it can."""
+
+    def __init__(self, command, log, env=None, cwd=ROOT, forks=None):
         self._log = Path(log)
-        with self._log.open("ab") as output:
-            self.popen = subprocess.Popen(
-                [str(word) for word in command],
-                env=env,
-                cwd=cwd,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+        with open(os.devnull) as nothing, self._log.open("ab") as output:
+            self.popen = launch(command, env, cwd, (nothing, output, output), forks)
         self.pid = self.popen.pid
 
     @property
@@ -75,7 +80,10 @@ class Process:
     def freeze(self):
         """Returns once every thread has stopped, which is some time after the signal is sent."""
         self.signal(signal.SIGSTOP)
-        os.waitpid(self.pid, os.WUNTRACED)
+        if isinstance(self.popen, Fork):
+            self.popen.wait_until_stopped()
+        else:
+            os.waitpid(self.pid, os.WUNTRACED)
 
     def stop(self, timeout=60):
         """SIGTERM; returns the exit code."""
