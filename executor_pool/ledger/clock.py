@@ -12,10 +12,9 @@ async def set_clock(store: Store, ms: int) -> None:
 
 async def age_keys(store: Store, ms: int) -> None:
     """Redis expires keys by its own clock, so this takes time that the ledger's has skipped off their lives."""
-    spared = tuple(store.key(name).encode() for name in _OF_LIVE_PROCESSES)
-    for key in await store.command("KEYS", store.key("*")) if ms else ():
-        if not key.startswith(spared) and (left := await store.command("PTTL", key)) >= 0:
-            await store.command("PEXPIRE", key, left - ms, "XX")
+    for name in map(store.name_of, await store.command("KEYS", store.key("*")) if ms else ()):
+        if not name.startswith(_OF_LIVE_PROCESSES) and (left := await store.command("PTTL", store.key(name))) >= 0:
+            await store.command("PEXPIRE", store.key(name), left - ms, "XX")
 
 
 async def next_timer(store: Store) -> float | None:

@@ -10,6 +10,7 @@ from planner_client.redis.address import Address
 from planner_client.redis.store import OlderLedger, Store
 
 from . import FORMAT, library
+from .shards import on_other_masters
 
 
 class _InstallingStore(Store):
@@ -32,14 +33,26 @@ def connect(address: Address, **options: float) -> Store:
 
 
 async def install(store: Store) -> None:
-    """Puts this release's functions in force, unless a later release's are."""
+    """Puts this release's functions in force, unless a later release's are.
+
+    Functions do not move with a slot, so all of a cluster's masters get them, or else when the slot comes.
+    """
     try:
         about = await store.run("about", {})
-        is_needed = about["revision"] <= library.REVISION and about["digest"] != library.digest()
     except OlderLedger:
-        is_needed = True
-    if is_needed:
+        about = {"revision": 0, "digest": None}
+    if about["revision"] > library.REVISION:
+        return
+    if about["digest"] != library.digest():
         await store.command("FUNCTION", "LOAD", "REPLACE", library.source(store.address))
+    await on_other_masters(store, _install_ahead)
+
+
+async def _install_ahead(store: Store) -> None:
+    source = library.source(store.address).encode()
+    found = await store.command("FUNCTION", "LIST", "LIBRARYNAME", store.address.function, "WITHCODE")
+    if not any(source in fields for fields in found):
+        await store.command("FUNCTION", "LOAD", "REPLACE", source)
 
 
 async def stored_format(store: Store) -> str | None:

@@ -25,6 +25,7 @@ _COMMENT_OR_INDENT = re.compile(r"^[ ]*(--.*)?", re.MULTILINE)
 
 # Redis lets a library use nothing but `register_function` while it loads, so the rest waits for the first call.
 # Past `maxmemory` it refuses the first of the two functions, and the caller turns to the second.
+# Only on a cluster does a call name a key. For that and for `home`, see planner_client/redis/cluster.py.
 _FRAME = """#!lua name={name}
 local function build()
 local prefix, DIGEST = '{prefix}', '{digest}'
@@ -32,7 +33,10 @@ local prefix, DIGEST = '{prefix}', '{digest}'
 end
 local serve
 local function entry(is_full)
-  return function(_, arguments)
+  return function(keys, arguments)
+    if keys[1] and not is_full and redis.call('EXISTS', '{prefix}home') == 0 then
+      return redis.error_reply('TRYAGAIN the slot may be half moved')
+    end
     serve = serve or build()
     return serve(arguments, is_full)
   end

@@ -27,11 +27,8 @@ class RemovalLedger:
 
     async def names(self, kind: str) -> AsyncIterator[list[str]]:
         """Pages of what follows "<kind>:" in the keys. A name may come twice."""
-        start, cursor = self._store.key(f"{kind}:"), b""
-        while cursor != b"0":
-            cursor, keys = await self._store.command("SCAN", cursor or 0, "MATCH", f"{start}*", "COUNT", _KEYS_AT_ONCE)
-            if keys:
-                yield [key.decode().removeprefix(start) for key in keys]
+        async for keys in self._store.scan("SCAN", match=self._store.key(f"{kind}:*"), count=_KEYS_AT_ONCE):
+            yield [self._store.name_of(key).removeprefix(f"{kind}:") for key in keys]
 
     async def runs(self) -> AsyncIterator[State]:
         async for refs in self.names("run"):
@@ -182,11 +179,8 @@ class RemovalLedger:
             await self._store.run("release_files", {"uploads": names[start : start + MOST_ITEMS], "holders": []})
 
     async def _members(self, name: str) -> list[str]:
-        key, found, cursor = self._store.key(name), [], b""
-        while cursor != b"0":
-            cursor, page = await self._store.command("SSCAN", key, cursor or 0, "COUNT", _KEYS_AT_ONCE)
-            found += [member.decode() for member in page]
-        return found
+        pages = self._store.scan("SSCAN", self._store.key(name), count=_KEYS_AT_ONCE)
+        return [member.decode() async for page in pages for member in page]
 
     async def _events(self) -> AsyncIterator[State]:
         after = "0"

@@ -16,7 +16,7 @@ from planner_client.core.loop_thread import LoopThread
 from planner_client.redis.address import DEFAULT_NAMESPACE, SOCKET_TIMEOUT, Address
 from planner_client.redis.store import Store
 
-from ..internals import celery, kombu
+from ..internals import celery, kombu, kombu_cluster
 from ..ledger.admin import AdminLedger, signed
 from ..settings import Settings
 from ..tools.registry import Registry
@@ -61,6 +61,7 @@ class PoolApp(celery.BaseApp):
     def __init__(self, registry: Registry, settings: Settings) -> None:
         celery.check()
         kombu.check()
+        kombu_cluster.check()
         super().__init__("executor_pool")
         self.pool_registry = registry
         self.conf.update(
@@ -104,6 +105,7 @@ class PoolApp(celery.BaseApp):
         self.conf.update(broker_url=url, broker_read_url=url, broker_write_url=url)
         self.conf.broker_use_ssl = address.tls  # left to itself, kombu verifies no certificate
         self.conf.broker_transport_options = {
+            "namespace": address.namespace,  # kombu ignores it, but shares connections only where the options agree
             "ack_emulation": False,  # the ledger recovers work; Celery's copy costs CPU and crashes on a restart
             "priority_steps": [0],
             "socket_timeout": SOCKET_TIMEOUT,
@@ -116,6 +118,7 @@ class PoolApp(celery.BaseApp):
         scope = "" if address.namespace == DEFAULT_NAMESPACE else f"{address.namespace}."
         self.conf.update(event_exchange=f"{scope}celeryev", control_exchange=f"{scope}celery")
         self.conf.task_default_queue = f"{address.prefix}celery"
+        self.amqp.Connection = kombu_cluster.connection_class(address)
 
 
 def create_app(registry: Registry) -> Celery:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -42,6 +42,8 @@ class Sentinels:
 class Address:
     url: str = field(repr=False)
     namespace: str
+    is_cluster: bool = field(default=False, compare=False)
+    """Only the server can tell, so this holds for the address of a `Store` that has reached it."""
 
     @classmethod
     def resolve(cls, url: str | None = None, namespace: str | None = None) -> Self:
@@ -55,15 +57,28 @@ class Address:
         address._check()
         return address
 
+    def on_cluster(self) -> Self:
+        return replace(self, is_cluster=True)
+
     @property
     def prefix(self) -> str:
-        return f"{self.namespace}:"
+        """What the pool's keys start with. On a cluster, the braces put them all in one slot."""
+        return f"{{{self.namespace}}}:" if self.is_cluster else f"{self.namespace}:"
+
+    @property
+    def db(self) -> int:
+        return found.db if (found := self.sentinels()) else int(urlsplit(self.url).path.strip("/") or 0)
+
+    @property
+    def host_and_port(self) -> tuple[str, int]:
+        """Of a URL that names no sentinels."""
+        parts = urlsplit(self.url)
+        return unquote(parts.hostname or "localhost"), parts.port or 6379
 
     @property
     def function(self) -> str:
         """The name of this pool's ledger among Redis's functions, which all databases and namespaces share."""
-        db = found.db if (found := self.sentinels()) else int(urlsplit(self.url).path.strip("/") or 0)
-        return f"executor_pool_{digest(db, self.namespace)[:16]}"
+        return f"executor_pool_{digest(self.db, self.namespace)[:16]}"
 
     @property
     def shown(self) -> str:
@@ -110,12 +125,17 @@ class Address:
         """How long it may take to learn where the master is, if sentinels are silent."""
         return _SENTINEL_TIMEOUT * len(found.hosts) if (found := self.sentinels()) else 0
 
-    def connect(self) -> Redis:
-        """A client that leaves retries and timeouts to `Store`. redis-py's timeout can swallow a cancel."""
+    def connect(self, node: tuple[str, int] | None = None) -> Redis:
+        """A client that leaves retries and timeouts to `Store`. redis-py's timeout can swallow a cancel.
+
+        `node` is the host and port of a cluster's node, in place of the URL's.
+        """
         once = Retry(NoBackoff(), 0)
         options = {"protocol": 2, "socket_timeout": None, "socket_connect_timeout": None, "retry": once, **self.tls}
         if (found := self.sentinels()) is None:
-            return Redis.from_url(self.url.partition("?")[0], **options)
+            redis = Redis.from_url(self.url.partition("?")[0], **options)
+            redis.connection_pool.connection_kwargs.update(zip(("host", "port"), node or (), strict=False))
+            return redis
         manager = Sentinel(found.hosts, sentinel_kwargs={**found.asking, "retry": once})
         login: dict[str, Any] = {"username": found.username, "password": found.password}
         master: Redis = manager.master_for(found.master, db=found.db, ssl=bool(self.tls), **login, **options)

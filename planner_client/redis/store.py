@@ -5,7 +5,7 @@ import logging
 import math
 import ssl
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
 from pydantic_core import to_json
@@ -16,6 +16,7 @@ from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_r
 from ..core import PROTOCOL
 from ..core.errors import ConfigError, PoolError, PoolFull, RedisUnavailable
 from ..core.wire import read_reply
+from . import cluster
 from .address import SOCKET_TIMEOUT, Address
 
 T = TypeVar("T")
@@ -38,6 +39,12 @@ class OlderLedger(RedisUnavailable):
     """The ledger's functions are those of a release that does not know this one's requests."""
 
 
+class Key(str):
+    """A key or a pattern of keys, by its name on a single Redis. A `Store` renames it if it finds a cluster."""
+
+    __slots__ = ()
+
+
 def will_pass(error: BaseException | None) -> bool:
     if isinstance(error, redis_errors.AuthenticationError | PoolError):
         return False
@@ -56,9 +63,9 @@ class Store:
     """
 
     def __init__(self, address: Address, *, patience: float = 30, timeout: float = SOCKET_TIMEOUT) -> None:
-        self.address = address
+        self.address = address.on_cluster() if cluster.last_master(address) else address
         self._pool = address.connect().connection_pool
-        self._prefix = address.prefix
+        self._prefix = f"{address.namespace}:"
         self.patience, self._timeout = patience, timeout
         self.has_answered = False
         self.expects_ledger = False
@@ -68,13 +75,20 @@ class Store:
         self._has_sentinels, self._called_at = bool(address.sentinels()), 0.0
         self.breaks = 0
         """How often the way to Redis broke. Afterwards it may lead to another master, with other data."""
+        self._precautions, self._server = 0, ""
+        """The breaks that only came of lying idle, and the server that was last connected to."""
         self._room = asyncio.Semaphore(_MOST_CONNECTIONS)
         self._connections: list[AbstractConnection] = []
         self._idle: list[tuple[AbstractConnection, int]] = []
         """Each with the number of breaks at which it was opened."""
 
     def key(self, name: str) -> str:
-        return self._prefix + name
+        """It must reach `command` as it is, and not as part of a longer text."""
+        return Key(self._prefix + name)
+
+    def name_of(self, key: bytes) -> str:
+        """The opposite of `key`, for a key in a reply."""
+        return key.decode().removeprefix(self.address.prefix)
 
     async def run(self, operation: str, request: object, *, patience: float | None = None) -> Any:
         """Calls one of the ledger's operations."""
@@ -84,7 +98,7 @@ class Store:
     async def _call(self, words: tuple[Any, ...]) -> Any:
         before, self._called_at = self._called_at, time.monotonic()
         if self._has_sentinels and before and self._called_at - before > _TRUSTED_IDLE:
-            self.breaks += 1
+            self.breaks, self._precautions = self.breaks + 1, self._precautions + 1
         try:
             try:
                 reply = await self._execute("FCALL", self._function, *words)
@@ -115,6 +129,21 @@ class Store:
         flat = await self.command("HGETALL", self.key(name))
         return {field.decode(): value for field, value in zip(flat[::2], flat[1::2], strict=True)}
 
+    async def scan(self, command: str, *words: Any, count: int, match: str = "*") -> AsyncIterator[list[bytes]]:
+        """The pages of SCAN, or of HSCAN, SSCAN or ZSCAN with their key. An item may come twice.
+
+        Each Redis process has an order of its own, so the walk begins again if it may have come to another.
+        """
+        cursor, walked_on = b"", None
+        while cursor != b"0":
+            is_first = not cursor
+            cursor, page = await self.command(command, *words, cursor or 0, "MATCH", match, "COUNT", count)
+            before, walked_on = walked_on, (self._server, self.breaks - self._precautions)
+            if not is_first and before != walked_on:
+                cursor = b""
+            elif page:
+                yield page
+
     async def close(self) -> None:
         await asyncio.gather(*(connection.disconnect() for connection in self._connections))
         if manager := getattr(self._pool, "sentinel_manager", None):
@@ -127,14 +156,13 @@ class Store:
                 # Connections break together, and finding that out one by one could outlast a lease.
                 if opened_at == self.breaks and connection.is_connected and self._is_checked:
                     try:
-                        return await self._exchange(connection, words)
+                        return await self._send(connection, words)
                     except (redis_errors.ConnectionError, redis_errors.ReadOnlyError):
                         # Closed while it lay idle, or led to a former master: a new one may do at once.
                         self.breaks = max(self.breaks, opened_at + 1)
                 opened_at = self.breaks
                 await self._reopen(connection)
-                await self._check_server(connection)
-                return await self._exchange(connection, words)
+                return await self._send(connection, words)
             except TimeoutError:
                 self.breaks = max(self.breaks, opened_at + 1)
                 raise redis_errors.TimeoutError(f"it did not answer within {self._timeout:g} s") from None
@@ -147,9 +175,31 @@ class Store:
         return self._connections[-1]
 
     async def _reopen(self, connection: AbstractConnection) -> None:
+        if not self.address.is_cluster:
+            await self._connect(connection)
+            await self._check_server(connection)
+        if self.address.is_cluster:
+            await connection.disconnect(nowait=True)
+            try:
+                connection.host, connection.port = await self._find_node()  # type: ignore[attr-defined]
+            except cluster.Moving:
+                self.has_answered = True  # the URL is right, so even a first request waits
+                raise
+            await self._connect(connection)
+        self._is_checked, self._server = True, f"{connection.host}:{connection.port}"  # type: ignore[attr-defined]
+
+    async def _find_node(self) -> cluster.Node:
+        return await cluster.find_master(self.address)
+
+    async def _connect(self, connection: AbstractConnection) -> None:
         await connection.disconnect(nowait=True)
         async with asyncio.timeout(self._timeout + self.address.seconds_to_find):
-            await connection.connect()  # type: ignore[no-untyped-call]
+            try:
+                await connection.connect()  # type: ignore[no-untyped-call]
+            except redis_errors.ResponseError as error:
+                if "cluster mode" in str(error):  # it has refused SELECT
+                    cluster.check_database(self.address)
+                raise
 
     async def _check_server(self, connection: AbstractConnection) -> None:
         """Goes by what the server can do, since Redis, Valkey and hosted services number their versions differently."""
@@ -163,11 +213,31 @@ class Store:
                     f"Redis at {self.address.shown} has no functions. The pool needs Redis 7 or later, or Valkey."
                 ) from None
         if b"cluster" in await self._exchange(connection, ("HELLO", 2)):
-            raise ConfigError(
-                f"Redis at {self.address.shown} runs in cluster mode. The pool needs one server, "
-                "with or without Sentinel: set `cluster-enabled no`."
-            )
-        self._is_checked = True
+            cluster.check_database(self.address)
+            self.address = self.address.on_cluster()
+
+    def _send(self, connection: AbstractConnection, words: tuple[Any, ...]) -> Awaitable[Any]:
+        return (self._exchange_in_slot if self.address.is_cluster else self._exchange)(connection, words)
+
+    async def _exchange_in_slot(self, connection: AbstractConnection, words: tuple[Any, ...]) -> Any:
+        """Succeeds only on the master that has the pool's whole slot, or the very keys that the command names."""
+        prefix, start = self.address.prefix, len(self._prefix)
+        absent, has_keys = f"{prefix}absent", words[0] not in ("SCAN", "KEYS") and Key in map(type, words)
+        try:
+            if words[0] == "FCALL":
+                return await self._exchange(connection, (*words[:2], 1, absent, *words[3:]))
+            words = tuple(prefix + word[start:] if type(word) is Key else word for word in words)
+            if has_keys:
+                return await self._exchange(connection, words)
+            await self._exchange(connection, ("EXISTS", absent))  # any node would answer, and of its own affairs
+            reply = await self._exchange(connection, words)
+            await self._exchange(connection, ("EXISTS", absent))
+            return reply
+        except redis_errors.ResponseError as error:
+            if not cluster.refusal(error):
+                raise
+            await connection.disconnect(nowait=True)
+            raise cluster.Unserved(f"the master of the pool's slot is changing ({error})") from None
 
     async def _exchange(self, connection: AbstractConnection, words: tuple[Any, ...], extra: float = 0) -> Any:
         """If it is cut short, redis-py closes the connection, so no reply is left for the next command."""
@@ -242,6 +312,8 @@ class Store:
             return RedisUnavailable(
                 f"At {where}, {said}. Start `executor-pool recorder`, or see `executor-pool doctor`."
             )
+        if isinstance(error, cluster.Unserved):
+            return RedisUnavailable(f"At {where}, {error}.")
         if will_pass(error):
             return RedisUnavailable(
                 f"Redis at {where} is out of reach: {str(error).rstrip('.')}. Start it, or set EXECUTOR_POOL_REDIS_URL."

@@ -11,13 +11,14 @@ import pytest
 
 import executor_pool
 from executor_pool import Registry, create_app
-from executor_pool.internals import celery, flower, kombu
+from executor_pool.internals import celery, flower, kombu, kombu_cluster
 from executor_pool.monitor.config import load_options
 from planner_client import ConfigError
 
 PACKAGE = Path(executor_pool.__file__).parent
 PARTS = {"celery": celery.PARTS, "billiard": celery.BILLIARD_PARTS, "kombu": kombu.PARTS, "flower": flower.PARTS}
-LISTED = {name for parts in PARTS.values() for names in parts.values() for name in names.split()}
+CHECKED = (*PARTS.values(), kombu_cluster.PARTS)
+LISTED = {name for parts in CHECKED for names in parts.values() for name in names.split()}
 
 
 def private_attributes(path):
@@ -61,7 +62,7 @@ def test_a_flower_whose_pages_have_no_place_for_the_tabs_is_refused(monkeypatch,
 
 def test_each_private_name_in_use_is_checked():
     used = set().union(*map(private_attributes, (PACKAGE / "internals").glob("*.py")))
-    assert used - LISTED == {"_host_app"}  # the pool's own
+    assert used - LISTED == {"_host_app", "_address"}  # the pool's own
 
 
 def test_no_other_module_uses_one():

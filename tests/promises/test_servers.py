@@ -19,15 +19,15 @@ POLICY = '[planners.reader]\nread_only = true\n[planners.tester]\ntools = ["*"]\
 
 
 @pytest.mark.parametrize(
-    ("settings", "needed"),
+    ("settings", "db", "needed"),
     [
-        (['rename-command FCALL ""', 'rename-command FUNCTION ""'], "Redis 7 or later"),  # as Redis 6.2 is
-        (["cluster-enabled yes", "cluster-port {port}"], "cluster mode"),
+        (['rename-command FCALL ""', 'rename-command FUNCTION ""'], 0, "Redis 7 or later"),  # as Redis 6.2 is
+        (["cluster-enabled yes", "cluster-port {port}"], 1, "where a pool lives in database 0"),
     ],
 )
-def test_every_command_refuses_a_server_that_cannot_hold_a_pool(start_redis, tmp_path, settings, needed):
+def test_every_command_refuses_a_server_that_cannot_hold_a_pool(start_redis, tmp_path, settings, db, needed):
     server = start_redis(settings=[line.format(port=free_port()) for line in settings])
-    with opened(server.url, tmp_path, database_url=f"sqlite:///{tmp_path}/audit.db") as pool:
+    with opened(f"{server.url[:-1]}{db}", tmp_path, database_url=f"sqlite:///{tmp_path}/audit.db") as pool:
         started = [pool.worker(TOOLS, wait=False), pool.start(*CLI, "recorder")]
         for words in (["doctor"], ["status"], ["health"], ["migrate"], ["call", "pay"], ["pause", "pay"]):
             assert needed in ask(pool, *words, code=1), words

@@ -1,4 +1,5 @@
 --@include audit
+--@include scanning
 -- Standing data, such as the policy and clients' schedules, of which the audit keeps a copy for a restore.
 --
 -- A feature defines a kind, and notes each change. The recorder then saves whatever the value is by that time, so
@@ -39,10 +40,14 @@ do
 
   local function note_page(kind, cursor)
     if kinds[kind].read then return '0', mirror.note(kind, '') end
-    local is_hash, start = kinds[kind].is_hash, prefix .. kind .. ':'
-    local page = is_hash and call('HSCAN', prefix .. kind, cursor, 'COUNT', 100) or call('SCAN', cursor, 'MATCH', start .. '*', 'COUNT', 2000)
-    for i = 1, #page[2], is_hash and 2 or 1 do mirror.note(kind, is_hash and page[2][i] or string.sub(page[2][i], #start + 1)) end
-    return tostring(page[1])
+    if kinds[kind].is_hash then
+      local fields, next_place = scan(cursor, 'HSCAN', prefix .. kind, 100)
+      for i = 1, #fields, 2 do mirror.note(kind, fields[i]) end
+      return next_place
+    end
+    local found, next_place = scan(cursor, 'SCAN', prefix .. kind .. ':*', 2000)
+    for _, key in ipairs(found) do mirror.note(kind, string.sub(key, #prefix + #kind + 2)) end
+    return next_place
   end
 
   local function walk_on()

@@ -1,4 +1,5 @@
 --@include lifecycle
+--@include scanning
 -- Forgetting what was stored under a longer retention than today's.
 
 local retention = {}
@@ -6,9 +7,9 @@ do
   local KEYS_TO_A_STEP = 200
 
   -- Walks all keys, and gives each action and run the expiry that today's settings say.
-  function timers.retention(cursor)
-    local page = call('SCAN', cursor, 'MATCH', prefix .. '*', 'COUNT', KEYS_TO_A_STEP)
-    for _, key in ipairs(page[2]) do
+  function timers.retention(place)
+    local found, next_place = scan(place, 'SCAN', prefix .. '*', KEYS_TO_A_STEP)
+    for _, key in ipairs(found) do
       local kind, name = string.match(key, '^([^:]*):(.*)', 1 + #prefix)
       local action, run = kind == 'action' and actions.load(name), kind == 'run' and runs.get(name)
       if action and action.ended_at then
@@ -18,7 +19,7 @@ do
         runs.set_timer(run)
       end
     end
-    if page[1] ~= '0' then set_due('retention', page[1], now + 2) end
+    if next_place ~= '0' then set_due('retention', next_place, now + 2) end
     return KEYS_TO_A_STEP
   end
 

@@ -14,6 +14,9 @@ do
   local SWITCH_TAKES = 5000000  -- for every Sentinel to name a replica that one of them has promoted
   local replica_left_at = 0
 
+  -- Whether Sentinel or a cluster will tell this master if it is replaced. Only a cluster's keys start with a brace.
+  local function is_watched() return config.sentinel or string.sub(prefix, 1, 1) == '{' end
+
   local function info(section)
     local text = redis.pcall('INFO', section)
     return type(text) == 'string' and text or nil
@@ -85,10 +88,10 @@ do
     return server.is_full or (most > 0 and used + bytes > most * share)
   end
 
-  -- Whether this master has lost all its replicas, and has no Sentinel to tell it whether one of them has replaced it.
+  -- Whether this master has lost all its replicas, and has nobody to tell it whether one of them has replaced it.
   function server.is_cut_off()
     look()
-    return has_lost_replicas and not (config.sentinel or config.replicas)
+    return has_lost_replicas and not (is_watched() or config.replicas)
   end
 
   function server.forget_replicas()
@@ -105,9 +108,9 @@ do
     return replicas, config.replicas or is_cut_off and 1 or math.min(1, replicas or 0)
   end
 
-  -- A replica that has just left may have been promoted, and Sentinel tells its old master only much later.
+  -- A replica that has just left may have been promoted, and its old master hears of that only later.
   function server.may_be_replaced()
-    if not config.sentinel or config.replicas == 0 then return false end
+    if not is_watched() or config.replicas == 0 then return false end
     look()
     return math.abs(micros - replica_left_at) < SWITCH_TAKES
   end

@@ -1,0 +1,199 @@
+"""Finds the master that holds a pool on a Redis Cluster, and keeps requests off a slot that is half moved.
+
+All of a pool's keys start with one hash tag, so they are in one slot, and that master serves like any single Redis.
+
+Redis can move a slot key by key. Meanwhile the old master refuses a request that names a key which it lacks, and the
+new one refuses all that do not follow an ASKING. So each script names the key `absent`, which never exists, and ASKING
+is never sent: no script runs until the move has ended. A plain command on a key that has yet to move is still right.
+
+A move can also be forgotten halfway, by a failover or by `SETSLOT STABLE`, and Redis then serves half of the keys. So
+the key `home` names the master that was last seen to hold them all, and whoever meets a move deletes it. No script runs
+without it, and it is set only once no other master has a key of the slot.
+"""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple
+
+from redis import exceptions as redis_errors
+
+from ..core.errors import ConfigError
+from .address import Address
+
+Ask = Callable[..., Awaitable[Any]]
+
+_NODE_SECONDS = 2.0  # the next node is asked only after this
+_HOME_SECONDS = 7 * 86400  # so that a mistyped namespace leaves nothing behind
+# By class, since redis-py takes the first word off these errors. Its older versions leave it on.
+_REFUSALS = {
+    redis_errors.MovedError: "MOVED",
+    redis_errors.AskError: "ASK",
+    redis_errors.TryAgainError: "TRYAGAIN",
+    redis_errors.ClusterDownError: "CLUSTERDOWN",
+}
+
+
+class Node(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+
+class Unserved(redis_errors.ConnectionError):
+    """For now, the cluster has no master that serves the pool's slot."""
+
+
+class Moving(Unserved):
+    """The slot's keys are on two masters."""
+
+
+class _Elsewhere(Exception):
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+
+_known: dict[Address, list[Node]] = {}
+"""The nodes that this process has heard of, the pool's master first. So it outlives the node that its URL names."""
+
+
+def last_master(address: Address) -> Node | None:
+    """Where this process last found the pool. None unless that was on a cluster."""
+    return _known[address][0] if address in _known else None
+
+
+def refusal(error: Exception) -> str | None:
+    """The first word of an error by which a node says that it does not serve the slot; None for other errors."""
+    word = _REFUSALS.get(type(error)) or str(error).partition(" ")[0]
+    return word if word in _REFUSALS.values() else None
+
+
+def check_database(address: Address) -> None:
+    if address.db:
+        raise ConfigError(
+            f"Redis at {address.shown} is a cluster, where a pool lives in database 0. "
+            "End the URL with /0, and keep pools apart by EXECUTOR_POOL_NAMESPACE."
+        )
+
+
+async def find_master(address: Address) -> Node:
+    """The master that holds all of the pool's keys. Raises `Unserved`, or `Moving`, while there is none."""
+    known = _known.get(address, [])
+    untried = list(dict.fromkeys([*known[:1], Node(*address.host_and_port), *random.sample(known, len(known))]))
+    failures: dict[Node, Exception] = {}
+    named: set[Node] = set()
+    while untried:
+        if (node := untried.pop(0)) in failures:
+            continue
+        try:
+            async with _asking(address, node) as ask:
+                await _check_slot(address, node, ask)
+                return node
+        except _Elsewhere as elsewhere:
+            failures[node] = Unserved("the cluster's nodes disagree on which of them has the pool's slot")
+            named.add(master := elsewhere.node)
+            untried = [master]
+        except (Moving, redis_errors.AuthenticationError):
+            raise
+        except redis_errors.ConnectionError as error:
+            failures[node] = error
+    for node in named & failures.keys():
+        if not isinstance(error := failures[node], Unserved):
+            raise _out_of_reach(node, "the master of the pool's slot", error)
+    raise next(iter(failures.values()))
+
+
+async def _check_slot(address: Address, node: Node, ask: Ask) -> None:
+    """Returns if the node is the slot's master and has all of its keys."""
+    home = f"{address.prefix}home"
+    try:
+        last_seen, _ = await ask("MGET", home, f"{address.prefix}absent")
+    except redis_errors.ResponseError as error:
+        if (word := refusal(error)) == "MOVED":
+            host, _, port = str(error).rpartition(" ")[2].rpartition(":")
+            raise _Elsewhere(_node(address, host, int(port))) from None
+        if word == "CLUSTERDOWN":
+            raise Unserved(f"the cluster is down ({error}). See `redis-cli --cluster check`") from None
+        if not word:
+            raise
+        with suppress(redis_errors.ResponseError):  # it may have moved already
+            await ask("DEL", home)
+        raise Moving(
+            "the pool's slot is being moved. If that move has stopped, end it with `redis-cli --cluster fix`"
+        ) from None
+    # A master's epoch changes whenever it is promoted or is given a slot.
+    epoch = (await ask("CLUSTER", "INFO")).partition(b"cluster_my_epoch:")[2].split()[0]
+    here = b"%s %s" % (await ask("CLUSTER", "MYID"), epoch)
+    if last_seen == here and last_master(address) == node:
+        return
+    masters, replicas = await list_others(address, ask)
+    _known[address] = [node, *masters, *replicas]
+    if last_seen != here:
+        slot = await ask("CLUSTER", "KEYSLOT", home)
+        await asyncio.gather(*(_check_has_no_keys(address, master, slot) for master in masters))
+        with suppress(redis_errors.ResponseError):  # on a full Redis, the scripts that still run do without it
+            await ask("SET", home, here, "EX", _HOME_SECONDS)
+
+
+async def list_others(address: Address, ask: Ask) -> tuple[list[Node], list[Node]]:
+    """The masters, with or without slots, and the replicas that are up, but for the node that is asked."""
+    own, found = await ask("CLUSTER", "MYID"), {b"master": list[Node](), b"replica": list[Node]()}
+    for shard in await ask("CLUSTER", "SHARDS"):
+        members = list(map(_fields, _fields(shard)[b"nodes"]))
+        is_own = any(member[b"id"] == own for member in members)  # any other master in it has just been replaced
+        for other in members:
+            port = other.get(b"tls-port" if address.tls else b"port")
+            if port and other[b"id"] != own and not other[b"health"].startswith(b"fail"):
+                role = b"replica" if is_own else other[b"role"]
+                found[role].append(_node(address, (other[b"endpoint"] or b"").decode(), port))
+    return found[b"master"], found[b"replica"]
+
+
+async def _check_has_no_keys(address: Address, master: Node, slot: int) -> None:
+    try:
+        async with _asking(address, master) as ask:
+            count = await ask("CLUSTER", "COUNTKEYSINSLOT", slot)
+    except redis_errors.ConnectionError as error:
+        raise _out_of_reach(master, "one of its masters", error) from None
+    if count:
+        raise Moving(
+            f"a move of the pool's slot, {slot}, was cut short and has left {count:,} keys on {master}. "
+            "Bring them together with `redis-cli --cluster fix --cluster-search-multiple-owners`"
+        )
+
+
+@asynccontextmanager
+async def _asking(address: Address, node: Node) -> AsyncIterator[Ask]:
+    connection = address.connect(node).connection_pool.make_connection()  # type: ignore[no-untyped-call]
+
+    async def ask(*words: Any) -> Any:
+        try:
+            async with asyncio.timeout(_NODE_SECONDS):
+                await connection.send_command(*words)
+                return await connection.read_response()
+        except TimeoutError:
+            raise redis_errors.ConnectionError(f"{node} did not answer within {_NODE_SECONDS:g} s") from None
+
+    try:
+        yield ask
+    finally:
+        await connection.disconnect(nowait=True)
+
+
+def _node(address: Address, host: str, port: int) -> Node:
+    """Nodes that announce no host are told apart by their ports."""
+    return Node(host or address.host_and_port[0], port)
+
+
+def _out_of_reach(node: Node, role: str, error: Exception) -> Unserved:
+    return Unserved(
+        f"the cluster names {node} as {role}, which is out of reach: {str(error).rstrip('.')}. If that node is up, "
+        "have it announce an address that leads to it, with cluster-announce-ip or cluster-announce-hostname"
+    )
+
+
+def _fields(flat: list[Any]) -> dict[bytes, Any]:
+    return dict(zip(flat[::2], flat[1::2], strict=True))
