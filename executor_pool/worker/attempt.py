@@ -33,6 +33,7 @@ from . import logs, outcomes, seen
 from .attempt_files import WorkerFiles
 from .claim import Claim
 from .link import InnerCalls, Link
+from .outbox import Turns
 from .outcomes import NotYet, Outcome
 from .program_link import ProgramLink
 from .threads import run_hooked, to_the_end
@@ -78,6 +79,7 @@ class Host(Protocol):
     state: Any
     inner_calls: InnerCalls
     files: WorkerFiles
+    turns: Turns
     accounts: "Accounts | None"
 
     def send(self, report: Any) -> asyncio.Future[None]: ...
@@ -121,7 +123,7 @@ class Attempt:
         self._log = self._new_log()
         self._begun_at: float | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._called = self._has_returned = self.lingered = self._ended = False
+        self._called = self._has_returned = self._awaits_turn = self.lingered = self._ended = False
         self._was_checked = self._awaits_store = False
         """Its claim was checked before a wait for its files; and the store has yet to send a byte of those."""
         self._storing: asyncio.Task[Outcome] | None = None
@@ -136,10 +138,12 @@ class Attempt:
 
     def stop(self, why: str) -> None:
         """`why` is timeout, cancelled, shutdown or lost. Only an async tool can be made to stop."""
-        if self._ended or self.lingered or why == self._stopped:
+        if self._ended or self.lingered or why == self._stopped or (self._awaits_turn and why == "timeout"):
             return
         self._stopped, self.ctx.should_stop = why, True
         self._link.stop(why)
+        if self._awaits_turn:  # the tool has returned, and its outcome is moments away
+            return
         if self._storing:
             self._stop_storing()
         elif self._begun_at and (self.tool.is_async or not self._called):
@@ -179,7 +183,7 @@ class Attempt:
         try:
             with self._engine.guard(self):
                 try:
-                    outcome = self._returned(await self._call())
+                    outcome = await self._returned(await self._call())
                 except BaseException as error:
                     await self._outlast_helpers(error)
                     raise
@@ -271,7 +275,11 @@ class Attempt:
             for helper in list(self._log.helpers):
                 await to_the_end(helper)
 
-    def _returned(self, value: Any) -> Outcome:
+    async def _returned(self, value: Any) -> Outcome:
+        if Turns.is_needed(value) and not self._stopped:
+            self._awaits_turn = True
+            await self._engine.turns.take(value)
+            self._awaits_turn = False
         is_final = self.is_write or bool(self._judges)
         outcome = outcomes.returned(value, self._log.mask, self._engine.files.most_bytes, is_final=is_final)
         if self._credential and outcome.output:

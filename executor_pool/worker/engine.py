@@ -29,7 +29,7 @@ from .claim import Claim, StartAllowance
 from .identity import is_gone
 from .link import InnerCalls
 from .occupancy import Occupancy
-from .outbox import Outbox
+from .outbox import Outbox, Turns
 from .reviewer import Reviewer
 from .tracing import traced
 
@@ -73,7 +73,7 @@ class Engine:
         self.occupancy = Occupancy(slots, len(member.tools), self._claim_for_room)
         self.accounts = _accounts_of(member, ledger)
         self.inner_calls = InnerCalls(member.settings.address, self.occupancy, self.accounts)
-        self.files = WorkerFiles(ledger.store)
+        self.files, self.turns = WorkerFiles(ledger.store), Turns()
         self.attempts: dict[Attempt, None] = {}
         self.lingering: set[Attempt] = set()
         """Those that were told to stop and reported as stopped, and still run."""

@@ -17,6 +17,7 @@ from ..ledger.work import Report
 _MOST_BYTES, _LARGE_BYTES = 1 << 20, 64 << 10
 _REST, _LONGEST_REST = 2, 0.1  # times as long as the request took, and seconds
 _PUT_OFF_SECONDS = 1
+_TURN_SECONDS = 0.008  # for a megabyte of text, which is about four times what encoding it takes
 
 
 class Parcel(NamedTuple):
@@ -24,6 +25,24 @@ class Parcel(NamedTuple):
     on_stored: Callable[[], object]
     free_slot: Callable[[], object]
     is_large: bool
+
+
+class Turns:
+    """Spaces out the encoding of long texts. Dozens of them in a row would hold up every other call on the loop.
+
+    Other values cannot wait, since whoever else holds them might change them meanwhile.
+    """
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+
+    @staticmethod
+    def is_needed(output: object) -> bool:
+        return isinstance(output, str) and len(output) > _LARGE_BYTES
+
+    async def take(self, text: str) -> None:
+        await self._lock.acquire()
+        asyncio.get_running_loop().call_later(_TURN_SECONDS * min(1, len(text) / _MOST_BYTES), self._lock.release)
 
 
 class Outbox:

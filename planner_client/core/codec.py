@@ -1,5 +1,6 @@
 """JSON within the pool's bounds, and the digests that keys are made of."""
 
+import gc
 import hashlib
 import json
 import operator
@@ -101,12 +102,13 @@ def decode(data: str | bytes, depth: int = MAX_DEPTH, most: int = MAX_BYTES) -> 
         hint = " (JSON has no NaN or Infinity)" if _lacks_only_constants(data) else ""
         raise NotJSON(f"cannot be read as JSON: {error}{hint}") from None
     level = [value]
-    for _ in range(depth + 1):
-        containers = [item for item in level if isinstance(item, list | dict)]
-        if not containers:
-            return value
-        level = [item for box in containers for item in (box.values() if isinstance(box, dict) else box)]
-    raise too_deep
+    for _ in range(depth):
+        # The items of the level's lists and objects. A loop in Python would take several times as long as the parsing.
+        if not (level := gc.get_referents(*level)):
+            break
+    if any(isinstance(item, list | dict) for item in level):
+        raise too_deep
+    return value
 
 
 def digest(*parts: object) -> str:

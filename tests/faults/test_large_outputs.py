@@ -37,6 +37,13 @@ def test_none_is_lost_or_repeated_when_sigterm_comes_while_they_wait(start_redis
         assert "Traceback" not in worker.log
 
 
+async def test_the_wait_for_a_turn_to_be_encoded_is_no_part_of_the_timeout(pool):
+    pool.worker(TOOLS)
+    async with pool.client() as client:
+        results = await asyncio.gather(*(client.call("large_at_once", timeout=60) for _ in range(8)))
+    assert [len(result.unwrap()) for result in results] == [900_000] * 8
+
+
 async def test_those_that_a_full_redis_put_off_go_one_at_a_time_again_and_free_one_slot_each(monkeypatch):
     monkeypatch.setattr("executor_pool.worker.outbox._PUT_OFF_SECONDS", 0)
     ready, stored, freed = asyncio.Event(), [], []

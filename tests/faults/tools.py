@@ -70,6 +70,11 @@ async def large(name: str, number: int) -> str:
     return str(number).ljust(900_000, "x")
 
 
+@registry.tool(effect="read", timeout=0.001, max_attempts=1)
+async def large_at_once() -> str:
+    return "x" * 900_000
+
+
 @registry.tool(effect="read")
 async def block_the_loop(name: str) -> None:
     record(name)
