@@ -266,6 +266,8 @@ class Record(TypedDict, total=False):
     """The action in doubt that lent it the tool's key."""
     fingerprint: Annotated[str, "f"]
     """A digest of its arguments."""
+    sent_as: Annotated[str, "fs"]
+    """The same without the defaults that it has from an earlier call, if it has any."""
     idempotency_key: Annotated[str, "i"]
     """What the provider is shown. Without it, the id is."""
 

@@ -37,7 +37,7 @@ from ..tools.signals import ToolError
 from ..tools.signature import InvalidArguments
 from ..tools.tool import Tool
 from .record import Record, Seal, run_specs, tool_of
-from .tool_values import Rival, compared_with, defaults_to_keep, merged, stated
+from .tool_values import Rival, compared_with, defaults_to_keep, merged, replaced, stated
 
 _CHANGING = ("revision", "terms", "uses", "lane", "circuit", "cost", "subjects")
 _CHANGE_CHARS = 500
@@ -118,7 +118,7 @@ def review(
     try:
         if rival:
             verdict["likeness"], theirs = compared_with(rival, tool, arguments, catalog.salt)
-            verdict["rival"], kept = rival.id, merged(kept, theirs)
+            verdict["rival"], kept = rival.id, replaced(kept, theirs)
         if tool.reader and (own.by_worker or also_read):
             made, reading = tool.reader.settle(stated(tool, arguments, kept))
             kept = merged(kept, made)
@@ -155,7 +155,7 @@ def review(
     if any(judge.needs_approval() for judge in of_others):
         verdict["needs_approval"] = True
     verdict |= codec.present(rules=checks_of(catalog, action, [*judges, *of_others]))
-    checked: Review = verdict | (_with_defaults(given, shown, own, kept) if added else {})
+    checked: Review = verdict | (_with_defaults(given, shown, own, kept) if kept != pinned else {})
     return checked
 
 
@@ -271,6 +271,7 @@ def change(action: Record, given: Input, arguments: Arguments, catalog: Catalog)
     # The caller may send its own arguments again, and must then get this action.
     original = given.get("submitted", given["arguments"])
     kept = {**given, "submitted_defaults": given.get("submitted_defaults", given.get("defaults", {}))}
+    kept.pop("defaults", None)
     new_input: Any = {**kept, **codec.loads(request["input"]), "submitted": original}
     if unchanged:
         defaults = new_input["defaults"] = codec.loads(request["input"]).get("defaults", {})

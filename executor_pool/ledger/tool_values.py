@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from planner_client.core import codec
 from planner_client.core.wire import Input, Likeness
-from planner_client.judging.defaults import Defaults, as_accepted, filled, likeness, made_defaults, pinned_for
+from planner_client.judging.defaults import Defaults, as_accepted, at, filled, likeness, made_defaults, pinned_for
 from planner_client.judging.secrets import unsealed
 from planner_client.judging.values import canonical
 
@@ -35,6 +35,11 @@ def merged(first: Defaults, second: Defaults) -> Defaults:
     return first + [pair for pair in second if tuple(pair[0]) not in taken]
 
 
+def replaced(first: Defaults, second: Defaults) -> Defaults:
+    """Both, in the first's order, with the second's value where both have one."""
+    return list({tuple(pair[0]): pair for pair in first + second}.values())
+
+
 def arguments_to_run(tool: Tool, action: Record, given: Input) -> Any:
     """A call runs with the defaults that it was accepted with, whatever this worker's are."""
     if "defaults" not in given:
@@ -55,7 +60,7 @@ def stated(tool: Tool, arguments: dict[str, Any], defaults: Defaults) -> dict[st
 
 
 def compared_with(rival: Rival, tool: Tool, arguments: dict[str, Any], salt: str) -> tuple[Likeness, Defaults]:
-    """Whether these arguments are the rival's; and if so, the defaults that were made for it."""
+    """Whether these arguments are the rival's; and if so, the defaults that it has for what they leave out."""
     held = unsealed(rival.input, arguments, salt, rival.id) if "seals" in rival.input else rival.input
     same = likeness(tool.spec, arguments, held)
     if not same and tool.reader:
@@ -63,7 +68,8 @@ def compared_with(rival: Rival, tool: Tool, arguments: dict[str, Any], salt: str
         same = _has_values_of(held, tool, tool.reader, arguments) or (
             _has_values_of(first, tool, tool.reader, arguments) and "submitted"
         )
-    return same, made_defaults(tool.spec, held) if same is True and "masked" not in held else []
+    theirs = pinned_for(held, tool.name) if same is True and "masked" not in held else []
+    return same, [pair for pair in theirs if at(arguments, pair[0], ...) is ...]
 
 
 def _has_values_of(held: Input, tool: Tool, reader: Reader, arguments: dict[str, Any]) -> bool:

@@ -106,7 +106,8 @@ class Input(TypedDict, total=False):
 
     arguments: Required[Any]
     defaults: dict[str, list[Any]]
-    """By tool: the [path, value] of each default that applied when the call was judged."""
+    """By tool: the [path, value] of each default that applied when the call was judged. Those that it has from an
+    earlier call, which it replays or takes up, are also stated in `arguments`."""
     submitted: Any
     """The caller's own arguments, where an approver has changed them."""
     submitted_defaults: dict[str, list[Any]]

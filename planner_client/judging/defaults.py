@@ -46,12 +46,18 @@ def _edited(arguments: dict[str, Any], defaults: Iterable[Any], edit: Callable[[
     return result
 
 
+def carried(arguments: dict[str, Any], pinned: Defaults) -> Defaults:
+    """The pinned defaults that the arguments state. The caller left them out, and they are an earlier call's."""
+    return [pair for pair in pinned if digest(at(arguments, pair[0], [pair])) == digest(pair[1])]
+
+
 def made_defaults(spec: ToolSpec, given: Input) -> Defaults:
     """Those of a call's defaults that the schema does not have: a worker has run their factories."""
     pinned = pinned_for(given, spec.name)
     if not (spec.by_worker and pinned):
         return []
     published = {tuple(path) for path, _ in defaults_of(spec, given["arguments"])}
+    published |= {tuple(path) for path, _ in carried(given["arguments"], pinned)}
     return [pair for pair in pinned if tuple(pair[0]) not in published]
 
 
@@ -110,8 +116,9 @@ def is_same_call(spec: ToolSpec, arguments: Any, held: Input) -> bool:
     def whole(some: dict[str, Any]) -> str:
         return spelled(filled(some, defaults_of(spec, some)))
 
-    ran_with = as_accepted(spec, earlier, pinned_for(held, spec.name))
-    return spelled(arguments) == spelled(earlier) or whole(arguments) == whole(ran_with)
+    pinned = pinned_for(held, spec.name)
+    as_given = spelled(earlier), spelled(without(earlier, carried(earlier, pinned)))
+    return spelled(arguments) in as_given or whole(arguments) == whole(as_accepted(spec, earlier, pinned))
 
 
 def may_be_same_call(spec: ToolSpec, arguments: Any, held: Input) -> bool:

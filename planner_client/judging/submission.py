@@ -20,6 +20,7 @@ from .defaults import (
     Defaults,
     as_accepted,
     at,
+    carried,
     is_same_call,
     likeness,
     made_defaults,
@@ -174,10 +175,11 @@ class Submission:
                 name: caller_key(self.planner, call.tenant, key, call.user) for name, key in self.turn_keys.items()
             }
         arguments, rejection = self._validate(spec, catalog)
-        is_uncorrected, made = False, Defaults()
+        is_uncorrected, made, older = False, Defaults(), Defaults()
         if spec and not rejection and self.replayed_input and is_same_call(spec, arguments, self.replayed_input):
             is_uncorrected, made = True, made_defaults(spec, self.replayed_input)
             arguments = without(as_accepted(spec, arguments, pinned_for(self.replayed_input, spec.name)), made)
+            older = carried(arguments, pinned_for(self.replayed_input, spec.name))
         given: Input = {"arguments": arguments}
         if call.metadata:
             given["metadata"] = checked_metadata(call.metadata)
@@ -191,6 +193,8 @@ class Submission:
             context = context_of(action, given)
             judge = Judge(spec, arguments, context, catalog.salt, secrets=self.secrets)
             shown, rejection = judge.shown, self._apply_terms(request, judge, given, catalog)
+            if older:
+                action["sent_as"] = judge.fingerprint(spec.parsed.schema.values(without(arguments, older)))
             if spec.fallback and not rejection:
                 _add_fallback(action, given, catalog.tools.get(spec.fallback), context, catalog.salt)
         else:
@@ -205,8 +209,8 @@ class Submission:
             given["arguments"] = arguments = arguments | self.stowed
             shown = shown | self.shown_stowed
         parts: dict[str, Any] = {"arguments": shown} if shown is not arguments and shown != arguments else {}
-        if spec and made:
-            defaults = given["defaults"] = {**given.get("defaults", {}), spec.name: pinned_for(given, spec.name) + made}
+        if spec and (kept := made + older):
+            defaults = given["defaults"] = {**given.get("defaults", {}), spec.name: pinned_for(given, spec.name) + kept}
             if (hidden := masked_defaults(spec, arguments, defaults[spec.name])) != defaults[spec.name]:
                 parts["defaults"] = {**defaults, spec.name: hidden}
         request["input"] = codec.dumps(given)

@@ -27,6 +27,7 @@ def change(model, action, order, amount):
         model.tool_keys[old] = action.nearest_lender()
     keeps_default = not action.stated and amount == action.amount == model.release.default
     action.order, action.stated, action.release = order, None if keeps_default else amount, model.release
+    action.carries_default = False
     if moves_key:
         model.tool_keys[new], action.lender = action, None
     model.leave_cache(action)

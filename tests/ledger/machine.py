@@ -147,7 +147,7 @@ class Machine(RuleBasedStateMachine):
         views = self.rig.submit_together(submissions)
         for submission, action in zip(submissions, actions, strict=True):
             if len(batch) > 1 and submission.replayed_input:  # it met an earlier call, whose key a neighbour may borrow
-                action.stated = action.stated or 3 - action.release.default
+                action.stated, action.carries_default = action.stated or 3 - action.release.default, not action.stated
         by_id = {action.id: (view, action) for view, action in zip(views, actions, strict=True)}
         for asked in self.rig.settled:  # a call that the ledger had a question about comes after the others
             self._compare_submit(*by_id[asked])

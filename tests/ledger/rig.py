@@ -166,7 +166,8 @@ class Rig:
 
     def _view(self, reply, asked):
         view = {"action": {"id": asked}} if reply == "queued" else reply
-        return {**view, "asked": asked} | ({"action": self.state(view["action"]["id"])} if "action" in view else {})
+        state = "action" in view and self.state(view["action"]["id"])  # None for one of which only a key is left
+        return {**view, "asked": asked} | ({"action": state} if state else {})
 
     def add(self, *call, **options):
         return self.submit(*call, **options)["action"]["id"]

@@ -2,24 +2,8 @@
 
 import asyncio
 
-import pytest
-
 from .middleware import attempt_under_middleware
 from .rig import DAY
-from .test_state_machine import Machine, take
-
-
-@pytest.fixture
-def after(redis):
-    machine = Machine(redis, set())
-
-    def take_steps(steps):
-        for step in steps.split(";"):
-            take(machine, step)
-        return machine, machine.rig, list(machine.model.actions)
-
-    yield take_steps
-    machine.rig.clear()
 
 
 def test_middleware_that_refuses_a_poll_does_not_free_the_writes_key(after):

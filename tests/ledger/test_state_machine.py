@@ -28,7 +28,7 @@ import re
 import pytest
 
 from ..support.processes import ROOT
-from .search import Machine, search
+from .search import Machine, search, take
 
 # Short ways to every edge, so that covering them does not rest on luck. A step is a rule and its arguments.
 TOURS = [
@@ -149,18 +149,6 @@ FEATURE_TOURS = {
 def documented_edges():
     page = (ROOT / "docs/state-machine.md").read_text()
     return set(re.findall(r"^\| `?(\w+)`? \| `(\w+)` \| `(\w+)` \| .+ \|$", page, re.MULTILINE))
-
-
-def take(machine, step):
-    rule, *words = step.split()
-    if rule == "expect":
-        assert [machine.rig.status(action_id) for action_id in machine.model.actions] == words
-        return
-    pairs = [word.rpartition("=")[::2] for word in words]
-    pairs = [(name, int(value) if value.isdigit() else value) for name, value in pairs]
-    getattr(machine, rule)(*(value for name, value in pairs if not name), **{n: value for n, value in pairs if n})
-    machine.agrees_with_the_model()
-    machine.agrees_on_the_schedule()
 
 
 def travel(redis, tour, edges):

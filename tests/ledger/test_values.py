@@ -392,6 +392,23 @@ def test_a_repeat_of_a_call_in_doubt_runs_with_what_was_made_for_that(serve, opt
         rig.finish(second, lease, "crashed")
 
 
+def test_a_repeat_of_a_call_in_doubt_runs_with_that_ones_default_and_answers_only_the_same_call(serve):
+    def later(env: Lower, size: Cents = 2): ...
+
+    rig = serve(deploy, key="{env}", effect="idempotent", max_attempts=1)
+    rig.add("tool", {"env": "a"})
+    rig.work("crashed")
+    serve(later, key="{env}", effect="idempotent", max_attempts=1)
+    rig.add("tool", {"env": "a"})
+    lease, repeat, got = start(rig)
+    assert got["size"] == 100
+    rig.finish(repeat, lease, "returned")
+
+    same, other = rig.submit("tool", {"env": "a"}), rig.submit("tool", {"env": "a", "size": 2})
+    judge(rig)
+    assert (leads_to(rig, same), rig.state(other["asked"])["error"]["code"]) == (repeat, "key_conflict")
+
+
 def test_a_runs_repeat_of_an_unknown_write_joins_it_in_any_spelling(serve):
     rig = serve(deploy)
     first = rig.add("tool", {"env": "prod"}, runs=RUN)

@@ -34,6 +34,7 @@ class Action:
     priority: int = 0
     start_at: int = 0
     replay_of: "Action | None" = None
+    carries_default: bool = False  # `stated` is an earlier call's default, which the caller left out
     asks_about: "Action | None" = None
     undoes: "Action | None" = None
     undone_by: "Action | None" = None
@@ -146,11 +147,15 @@ class Action:
         """As it was given, or as it runs."""
         if self.order != other.order or other.tool not in (self.tool, as_fallback and self.runs_as):
             return False
-        return self.stated == other.stated or (self.amount == other.amount and self.order != "invalid")
+        as_given = self.stated == other.stated or (self.carries_default and other.stated is None)
+        return as_given or (self.amount == other.amount and self.order != "invalid")
 
     def run_like(self, earlier):
-        if self.stated is None and earlier.stated is None and self.order != "invalid" and self.amount != earlier.amount:
-            self.stated = earlier.amount
+        if (earlier.stated and not earlier.carries_default) or self.order == "invalid":
+            return
+        if self.stated is None and self.amount != earlier.amount:
+            self.stated, self.carries_default = earlier.amount, True
+        self.carries_default |= bool(self.stated and self.replay_of)
 
     @property
     def tool_key(self):

@@ -22,7 +22,7 @@ class Admission:
         holder, conflict = self.holder_of(new.caller_key), False
         if holder and not self._frees_key(holder, new):
             spends_no_key = holder.status == "rejected" and not holder.replay_of
-            is_inner_repeat = new.outer and holder.resumes and not holder.replay_of and holder.key == new.key
+            is_inner_repeat = new.outer and not holder.replay_of
             if (holder.answers(new) or is_inner_repeat) and (not spends_no_key or new.run in holder.kept_by):
                 return self._join(holder, new)
             conflict = not spends_no_key

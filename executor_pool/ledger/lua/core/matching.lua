@@ -16,12 +16,15 @@ do
     if verdict ~= nil then return verdict end
     local is_alike = holder.fingerprint == action.fingerprint
       or (holder.judged and action.judged and holder.judged.stated == action.judged.stated) or false
+    if holder.purged and not is_alike and holder.sent_as == action.fingerprint then return 'submitted' end
     if holder.purged and (is_alike or holder.revision == action.revision or action.judged) then
       return is_alike and (holder.changed and 'submitted' or true)
     elseif holder.purged then  -- only its fingerprint is left, which another revision may have spelled otherwise
       return nil, encode({compare = holder.id, fingerprint = holder.fingerprint or '', changed = holder.changed and true})
     end
-    if is_alike and holder.revision == action.revision and not (holder.via or holder.changed) then return true end
+    -- A worker gives a call that takes up another's work the defaults of that one.
+    local may_run_otherwise = holder.via or holder.changed or (holder.judged and (holder.key_from or holder.resumes))
+    if is_alike and holder.revision == action.revision and not may_run_otherwise then return true end
     item.asked_about = holder.id
     return nil, '{"compare":' .. encode(holder.id) .. member('input', actions.payload(holder, 'input')) .. '}'
   end
@@ -40,10 +43,8 @@ do
     -- A rejection spends no key: only the run that met it gets it again.
     local is_free = holder.status == 'rejected' and not holder.replay_of
     if is_free and not keys.is_pinned_by(holder, action.run) then return nil end
-    -- An inner key is made of the call as it was sent. Its holder may run with the defaults of an action that it resumed.
-    local is_inner_repeat = action.parent and holder.resumes and not holder.replay_of and holder.key == action.key
-      and string.sub(action.key, 1, 6) == 'inner:'
-    local same, question = item.any_arguments or is_inner_repeat, nil
+    -- A key that was made of the call itself leads to the same call, unless a replay has corrected that.
+    local same, question = item.any_arguments or (item.derived_key and not holder.replay_of), nil
     if not same then same, question = matching.is_same(holder, item) end
     return same and holder or nil, question, not is_free and holder or nil
   end

@@ -10,7 +10,7 @@
 --
 -- A field is the start of the key's digest. Its value is these hexadecimal digits, two to a byte, and then the id:
 --   1 flags   1 status, and WAS_CHANGED   8 the tool's code   12 when it ended   12 since when a caller's key counts, or the revision
---   12 fingerprint   12 digest of the values that a worker judged   and with HAS_PROVIDER_KEY 32 more
+--   12 fingerprint   12 digest of the values that a worker judged, or `sent_as`   and with HAS_PROVIDER_KEY 32 more
 --
 -- A late call meets a **stub**: an action made of that, which is stored for a while if the call joins it.
 
@@ -101,7 +101,7 @@ do
     if lapse and lapse <= now then return end
     local id, provider_key = action.id, ''
     if #id == 27 and not string.find(id, '[^0-9a-f]') then id = to_bytes('0' .. id) else flags = flags + HAS_PLAIN_ID end
-    local fingerprint, judged = action.fingerprint, action.judged and action.judged.stated
+    local fingerprint, judged = action.fingerprint, action.judged and action.judged.stated or action.sent_as
     if action.doubt or action.partial then
       flags = flags + IN_DOUBT
       if action.changed then fingerprint, judged = nil, nil end  -- they are not those of what may have run
@@ -166,9 +166,10 @@ do
     return stub
   end
 
-  -- Whether the call has the arguments of the one that the stub stands for.
+  -- Whether the call has the arguments of the one that the stub stands for, as a `Likeness`.
   function remembered.is_alike(stub, action)
-    return stub.fingerprint == start_of(action.fingerprint) or (action.judged and stub.judged.stated == start_of(action.judged.stated)) or false
+    return stub.fingerprint == start_of(action.fingerprint) or (action.judged and stub.judged.stated == start_of(action.judged.stated))
+      or (not (action.judged or action.unjudged) and stub.judged.stated == start_of(action.fingerprint) and 'submitted') or false
   end
 
   -- Gives a stub to whoever has come for it first. It must be saved afterwards.

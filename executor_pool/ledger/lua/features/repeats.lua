@@ -30,7 +30,7 @@ do
   function repeats.list(action, must_compare)
     if not (is_listable(action) and is_unsettled(action)) then return end
     must_compare = must_compare or (catalog.rules(action.tool) or NONE).interpreted
-    local revision = not (must_compare or action.changed or action.via) and action.revision or '*'
+    local revision = not (must_compare or action.changed or action.via or action.sent_as) and action.revision or '*'
     call('ZADD', key_of(action), '0', entry_of(action, revision))
     call('PERSIST', key_of(action))
     call('ZADD', prefix .. 'due', 'NX', whole(now + DAY), 'unsettled 0 ' .. string.sub(key_of(action), #prefix + 1))
