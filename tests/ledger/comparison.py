@@ -64,7 +64,7 @@ def _compare_actions(views, actions):
 
 def _compare_keys(rig, model, holders):
     keys = list({*CALLER_KEYS, *(key for action in model.actions.values() for key in action.keys)})
-    found = {key: held for key, held in zip(keys, rig.find(caller_key(*key) for key in keys), strict=True) if held}
+    found = {key: held for key, held in zip(keys, rig.holders(caller_key(*key) for key in keys), strict=True) if held}
     assert found == {key: action.id for key, action in holders.items()}
 
 
@@ -149,7 +149,7 @@ def _kept_after(model, age):
 
 def _compare_tool_keys(rig, model, digests, kept):
     """The key of a write leads to it for good, unless it was undone."""
-    found = set(rig.find(digests)) - {None}
+    found = set(rig.holders(digests)) - {None}
     holders = {each for each in model.tool_keys.values() if each and model.is_write(each)}
     expected = {each.last_replay() if each in kept and each.last_replay() in kept else each for each in holders}
     voided = {each.id for each in holders if each.voided}

@@ -23,7 +23,7 @@ from planner_client.core import PROTOCOL, codec
 from planner_client.core.calls import Call
 from planner_client.core.wire import read_items, read_reply
 from planner_client.judging.catalog import Catalog
-from planner_client.judging.submission import Submission
+from planner_client.judging.submission import Submission, caller_key
 from planner_client.ledger.operations import completion_token
 from planner_client.redis.address import Address
 
@@ -325,7 +325,11 @@ class Rig:
     def wake_ups(self, spare=False):
         return self.redis.lrange(f"{self.prefix}wake:{self.group}" + ":spare" * spare, 0, -1)
 
-    def find(self, digests):
+    def find(self, key, planner="agent", tenant=None):
+        """The id that a caller's key leads to."""
+        return self.holders([caller_key(planner, tenant, key)])[0]
+
+    def holders(self, digests):
         """The id that each of these keys leads to, or None."""
         replies = self.store.together([self.store.fcall("find", {"digest": digest}) for digest in digests])
         return list(map(read_reply, replies))
