@@ -295,8 +295,12 @@ class Rig:
     def status(self, action_id):
         return self.state(action_id)["status"]
 
+    def heard(self, client):
+        """What has come to a client's result stream."""
+        return _news(complete(self.store.command("XRANGE", f"{self.prefix}results:{client}", "-", "+")))
+
     def survey(self, ids, *, runs, tenant, indexes, clients):
-        """Much of what the methods below read, in one round trip. It takes what has come to the clients' streams."""
+        """Much of what the other methods read, in one round trip. It takes what has come to the clients' streams."""
         store, streams = self.store, [f"{self.prefix}results:{client}" for client in clients]
         views, budgets, stored_runs, opened, counts, wake_ups, *rest, _ = store.together(
             [
