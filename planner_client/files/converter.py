@@ -40,7 +40,8 @@ _PICTURE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "AVIF")
 _TAKEN_AS_THEY_ARE = ("PNG", "JPEG", "WEBP")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _ORIENTATION = 0x0112
-_MOST_FORM_CHARS, _MOST_FORMULAS = 4000, 50
+_MOST_FORM_CHARS, _MOST_LISTED = 4000, 50
+_HIDES = re.compile(rb"hidden=.(?:1|true)")
 _BARE_FORMULA = re.compile(rb"(?:</(?:\w+:)?f>|<(?:\w+:)?f [^<>]*/>)(?!\s*<(?:\w+:)?v>[^<])")
 """A formula that no value follows. A sheet without one need not be parsed."""
 _HIDDEN, _PASSWORD = 1 << 1, 1 << 13  # flags of a PDF's annotation, and of a field
@@ -214,14 +215,15 @@ def document(file: IO[bytes]) -> Made:
     import anydoc
 
     try:
-        text = anydoc.to_markdown_bytes(file.read())
+        text = anydoc.to_markdown_bytes(data := file.read())
     except anydoc.EncryptedError:
         raise Refusal("it needs a password") from None
     except anydoc.ResourceLimitError:
         raise Refusal("it is too large once it is unpacked") from None
     except anydoc.UnsupportedError:
         raise Refusal("it is no document of a kind that a model can read") from None
-    return {}, ["\n\n".join([text.strip(), *_beside_the_body(file)]).encode()]
+    notes = _workbook_notes(file) if anydoc.format_from_bytes(data) == "xlsx" else ()
+    return {}, ["\n\n".join([text.strip(), *_beside_the_body(file), *notes]).encode()]
 
 
 def _beside_the_body(file: IO[bytes]) -> Iterator[str]:
@@ -243,9 +245,6 @@ def _beside_the_body(file: IO[bytes]) -> Iterator[str]:
                 runs = ElementTree.fromstring(xml).iterfind(".//{*}r/{*}rPr/{*}vanish/../..")
                 if hidden := " / ".join(filter(None, map(_text_in, filter(_is_hidden, runs)))):
                     yield f"[Of the text above, a reader does not see this, since it is hidden: {hidden}]"
-        if "xl/workbook.xml" in package.namelist() and (unsaved := list(islice(_unsaved(package), _MOST_FORMULAS + 1))):
-            listed = "; ".join(unsaved[:_MOST_FORMULAS]) + "; and more" * (len(unsaved) > _MOST_FORMULAS)
-            yield f"[These cells look blank, but have a formula that was saved without its value: {listed}]"
 
 
 def _text_in(element: ElementTree.Element) -> str:
@@ -256,25 +255,71 @@ def _is_hidden(run: ElementTree.Element) -> bool:
     return any(not {"0", "false", "off"} & set(mark.attrib.values()) for mark in run.iterfind("{*}rPr/{*}vanish"))
 
 
+def _workbook_notes(file: IO[bytes]) -> list[str]:
+    """Says what the Markdown of an Excel file leaves out."""
+    try:
+        with zipfile.ZipFile(file) as workbook:
+            found = {
+                "These are hidden in the workbook, and so are not shown": _listed(_hidden(workbook)),
+                "These cells look blank, but have a formula that was saved without its value": _listed(
+                    _unsaved(workbook)
+                ),
+            }
+    except (
+        zipfile.BadZipFile,
+        ElementTree.ParseError,
+        KeyError,
+        ValueError,
+    ):  # such as the binary forms, .xls and .xlsb
+        return ["[If the workbook has hidden rows, columns or sheets, they are not shown]"]
+    return [f"[{heading}: {listed}]" for heading, listed in found.items() if listed]
+
+
+def _listed(items: Iterator[str]) -> str:
+    first = list(islice(items, _MOST_LISTED + 1))
+    return "; ".join(first[:_MOST_LISTED]) + "; and more" * (len(first) > _MOST_LISTED)
+
+
+def _sheets(workbook: zipfile.ZipFile) -> Iterator[tuple[str, bytes | None]]:
+    """Each sheet's name and XML. A hidden sheet has None for its XML."""
+    links = ElementTree.fromstring(workbook.read("xl/_rels/workbook.xml.rels"))
+    parts = {link.get("Id"): posixpath.join("/xl", link.attrib["Target"])[1:] for link in links}
+    for sheet in ElementTree.fromstring(workbook.read("xl/workbook.xml")).iterfind(".//{*}sheet"):
+        link = next((value for name, value in sheet.items() if name.endswith("}id")), None)
+        yield sheet.attrib["name"], workbook.read(parts[link]) if sheet.get("state", "visible") == "visible" else None
+
+
+def _rows_and_columns(sheet: bytes) -> Iterator[ElementTree.Element]:
+    """One at a time, so that a large sheet is never held as a tree."""
+    for _, element in ElementTree.iterparse(io.BytesIO(sheet)):
+        if element.tag.endswith(("}row", "}col")):
+            yield element
+            element.clear()
+
+
+def _hidden(workbook: zipfile.ZipFile) -> Iterator[str]:
+    """The hidden sheets, and how many rows and columns the others hide. A filter hides rows too."""
+    for name, xml in _sheets(workbook):
+        if xml is None:
+            yield f"the sheet {name}"
+        elif _HIDES.search(xml):
+            counts = {"row": 0, "column": 0}
+            for line in (each for each in _rows_and_columns(xml) if each.get("hidden") in ("1", "true")):
+                if line.tag.endswith("}col"):
+                    counts["column"] += int(line.attrib["max"]) - int(line.attrib["min"]) + 1
+                elif any(map(len, line)):  # some cell has a value or a formula
+                    counts["row"] += 1
+            yield from (f"{count:,} {kind}{'s' * (count > 1)} of {name}" for kind, count in counts.items() if count)
+
+
 def _unsaved(workbook: zipfile.ZipFile) -> Iterator[str]:
     """The formulas that have no value, as in a workbook that a script wrote and Excel never opened."""
-    with suppress(KeyError):
-        links = ElementTree.fromstring(workbook.read("xl/_rels/workbook.xml.rels"))
-        parts = {link.get("Id"): posixpath.join("/xl", link.attrib["Target"])[1:] for link in links}
-        for sheet in ElementTree.fromstring(workbook.read("xl/workbook.xml")).iterfind(".//{*}sheet"):
-            link = next((value for name, value in sheet.items() if name.endswith("}id")), None)
-            if sheet.get("state", "visible") != "visible" or not _BARE_FORMULA.search(
-                xml := workbook.read(parts[link])
-            ):
-                continue
-            for _, row in ElementTree.iterparse(io.BytesIO(xml)):
-                if not row.tag.endswith("}row"):
-                    continue
-                for cell in row.iterfind("{*}c[{*}f]"):
-                    value = cell.findtext("{*}v")
-                    if value is None or not (value or cell.get("t") == "str"):  # a text may really be empty
-                        yield f"{sheet.get('name')}!{cell.get('r')} ={(cell.findtext('{*}f') or '…')[:200]}"
-                row.clear()
+    for name, xml in _sheets(workbook):
+        for row in _rows_and_columns(xml) if xml and _BARE_FORMULA.search(xml) else ():
+            for cell in row.iterfind("{*}c[{*}f]"):
+                value = cell.findtext("{*}v")
+                if value is None or not (value or cell.get("t") == "str"):  # a text may really be empty
+                    yield f"{name}!{cell.get('r')} ={(cell.findtext('{*}f') or '…')[:200]}"
 
 
 def text(file: IO[bytes]) -> Made:

@@ -120,6 +120,20 @@ def test_comments_are_shown_and_hidden_text_is_marked():
     assert "[Comment on B2: Net of tax]" in excel
 
 
+def test_what_a_workbook_hides_is_named():
+    book = openpyxl.Workbook()
+    for number in range(4):
+        book.active.append([f"order {number}", "cost", "margin", "price"])
+    book.active.row_dimensions.group(2, 3, hidden=True)
+    book.active.row_dimensions[9].hidden = True  # it is empty
+    book.active.column_dimensions.group("B", "C", hidden=True)
+    book.create_sheet("Old").sheet_state = "hidden"
+    text = convert("document", File(saved(book), "orders.xlsx"))[1][0].decode()
+    assert "order 3" in text and "order 2" not in text and "margin" not in text
+    assert text.endswith("are not shown: 2 rows of Sheet; 2 columns of Sheet; the sheet Old]")
+    assert b"hidden" not in convert("document", File(workbook(), "plain.xlsx"))[1][0]
+
+
 def test_a_formula_that_was_saved_without_its_value_is_named():
     book = openpyxl.Workbook()
     book.create_sheet("Totals").append([2, 3, "=A1+B1"])
