@@ -63,13 +63,17 @@ async def check_server(store: Store) -> list[Finding]:
 async def check_keeping(store: Store) -> list[Finding]:
     """Whether Redis evicts keys, and whether they outlast it. Raises `RedisUnavailable` in an outage.
 
-    Managed servers often refuse CONFIG and some refuse INFO, so either one is enough.
+    Managed servers often refuse CONFIG and some refuse INFO, so either one is enough. With neither, it is a problem.
     """
     info = await _ask(store, "INFO", in_outage="raise")
     settings = read_info(info or b"")
     for name in ("maxmemory-policy", "appendonly", "save", "appendfsync"):
         if reply := await _ask(store, "CONFIG", "GET", name):
             settings.setdefault(name.replace("-", "_"), reply[1].decode())
+    if not settings:
+        await store.command("PING")  # raises for a wrong password, which refuses both as well
+        message = "Redis refuses INFO and CONFIG, so it may evict keys or keep nothing, and the pool cannot tell."
+        return [Finding("server", "problem", message, "Allow this user +info.")]
     findings = [_eviction(settings), _persistence(settings)]
     if not info:
         message = "Redis refuses INFO, so its free memory and its replicas are unknown."

@@ -1,10 +1,11 @@
 """Redis's own files, which keep what was deleted until they are written anew."""
 
 import asyncio
-from typing import Any
 
 from planner_client.core.errors import PoolError
 from planner_client.redis.store import Store
+
+from .checkup import read_info
 
 _POLL_SECONDS = 0.02
 _BUSY = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
@@ -15,7 +16,7 @@ async def rewrite_files(store: Store) -> dict[str, str]:
     try:
         state = await _when_idle(store)
     except PoolError as error:
-        if "unknown command" in str(error):  # fakeredis, which has no such files
+        if await _has_no_files(store):
             return {}
         return {"Redis's files": f"{error} Have Redis rewrite its append-only file and its snapshot."}
     left = {}
@@ -26,6 +27,14 @@ async def rewrite_files(store: Store) -> dict[str, str]:
     if await _has_snapshot(store, state) and (fault := await _rewrite(store, "BGSAVE", "rdb_last_bgsave_status")):
         left["Redis's snapshot"] = fault
     return left
+
+
+async def _has_no_files(store: Store) -> bool:
+    """True for fakeredis, which has no INFO and no folder. A real server without INFO names or hides its folder."""
+    try:
+        return not await store.command("CONFIG", "GET", "dir")
+    except PoolError:
+        return False
 
 
 async def _has_snapshot(store: Store, state: dict[str, str]) -> bool:
@@ -52,10 +61,9 @@ async def _rewrite(store: Store, command: str, status: str) -> str | None:
     return None if (await _when_idle(store)).get(status) == "ok" else f"{command} failed. See Redis's log."
 
 
-async def _when_idle(store: Store) -> dict[str, Any]:
+async def _when_idle(store: Store) -> dict[str, str]:
     while True:
-        lines = (await store.command("INFO", "persistence")).decode().splitlines()
-        state = dict(line.split(":", 1) for line in lines if ":" in line)
+        state = read_info(await store.command("INFO", "persistence"))
         if all(state.get(name, "0") == "0" for name in _BUSY):
             return state
         await asyncio.sleep(_POLL_SECONDS)

@@ -9,8 +9,9 @@ from typer.testing import CliRunner
 from executor_pool.cli import app
 from executor_pool.ledger.connection import connect
 from executor_pool.ledger.fitness import check_redis
+from executor_pool.ledger.redis_files import rewrite_files
 from executor_pool.settings import Settings
-from planner_client import ConfigError
+from planner_client import ConfigError, PoolError
 from planner_client.redis.address import Address
 from tests.support.pool import Pool
 from tests.support.processes import wait_for
@@ -35,14 +36,32 @@ def doctor(url, namespace="empty"):
         ((), ["user default on nopass ~* &* +@all -info"], "Set `appendonly yes`"),
         (("--appendonly", "yes", "--maxmemory-policy", "volatile-lru"), (), "Set `maxmemory-policy noeviction`"),
         (("--appendonly", "yes"), (), None),
-        ((), ["user default on nopass ~* &* +@all -info -config"], None),
+        ((), ["user default on nopass ~* &* +@all -info -config"], r"Allow this user \+info"),
+        (("--appendonly", "yes"), ["user default on nopass ~* &* +@all -config"], None),
     ],
 )
-async def test_a_redis_that_is_known_to_lose_data_is_refused(start_redis, options, settings, remedy):
+async def test_a_redis_that_may_lose_data_is_refused(start_redis, options, settings, remedy):
     store = connect(Address.resolve(start_redis(*options, settings=settings).url, "empty"))
     with pytest.raises(ConfigError, match=f"{remedy}.*EXECUTOR_POOL_ALLOW_DATA_LOSS") if remedy else nullcontext():
         await check_redis(store, Settings())
     await check_redis(store, Settings(allow_data_loss=True))
+    await store.close()
+
+
+async def test_a_wrong_password_is_not_taken_for_an_unsafe_redis(start_redis):
+    server = start_redis()
+    server.client().config_set("requirepass", "right")
+    store = connect(Address.resolve(server.url, "empty"))
+    with pytest.raises(PoolError, match=r"(?i)password|auth"):
+        await check_redis(store, Settings())
+    await store.close()
+
+
+async def test_erasing_says_that_redis_keeps_its_files_where_info_was_renamed(start_redis):
+    store = connect(
+        Address.resolve(start_redis("--appendonly", "yes", settings=['rename-command INFO ""']).url, "empty")
+    )
+    assert "rewrite its append-only file" in (await rewrite_files(store))["Redis's files"]
     await store.close()
 
 
@@ -98,4 +117,4 @@ def test_the_doctor_copes_with_a_server_that_refuses_config_or_info(start_redis)
     assert "volatile-lru" in found["eviction"] and "append-only file is off" in found["persistence"]
     assert "No worker is up" in found["served"]
     server.client().execute_command("ACL", "SETUSER", "default", "-info")
-    assert doctor(server.url)[1]["server"].startswith("note: Redis refuses INFO")
+    assert doctor(server.url)[1]["server"].startswith("problem: Redis refuses INFO and CONFIG")
