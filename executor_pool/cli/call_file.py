@@ -60,14 +60,14 @@ def _lines(path: Path, name: str) -> Iterator[str]:
 
 
 def _calls(lines: IO[str], tool: str | None, options: dict[str, Any]) -> Iterator[tuple[int, Call]]:
-    seen: Counter[str] = Counter()
+    seen = Counter[tuple[str, str | None]]()
     for number, line in enumerate(lines, 1):
         if call := _parse(line, tool, options):
             if options.get("key") and call.key is None:
                 # Made of the call and not of its line's number, so that it survives edits to other lines.
                 content = codec.digest(options["key"], call.tool, call.arguments, call.tenant)
-                seen[content] += 1
-                call.key = f"{options['key'][:400]}:{content}:{seen[content]}"
+                seen[content, call.user] += 1  # keys are each user's own
+                call.key = f"{options['key'][:400]}:{content}:{seen[content, call.user]}"
             yield number, call
 
 
