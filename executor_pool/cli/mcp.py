@@ -1,7 +1,6 @@
 """`executor-pool mcp`."""
 
 import asyncio
-import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -41,6 +40,7 @@ def mcp(
     from ..access.identity import Identity
     from ..access.tokens import Tokens
     from ..toolkit._common import require
+    from ..worker import logs
 
     if not http and (tokens or host or allowed_host or port is not None):
         raise ConfigError("--tokens, --host, --port and --allowed-host go with --http.")
@@ -60,7 +60,7 @@ def mcp(
     from ..access.serving import listen, serve, url_of
     from ..mcp_server import transports
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logs.configure(settings.log_format)
     access = Access(settings.redis_url, settings.namespace)
     if known is None:
         identity = Identity("planner", planner, (tenant,) if tenant else None)
