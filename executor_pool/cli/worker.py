@@ -1,12 +1,6 @@
 """`executor-pool worker`."""
 
 import os
-import signal
-import subprocess
-import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from enum import StrEnum
 from typing import Annotated
 
@@ -50,6 +44,7 @@ def worker(
     """Run a Celery worker that serves a registry's tools. Start more to share the load."""
     from ..worker.app import create_app
     from ..worker.node import select_tools
+    from ..worker.second_node import SecondNode, follow_first_node
 
     # Through the environment, so that the tools module and a second node see them too.
     flags = {"redis_url": redis_url, "namespace": namespace, "grace_seconds": grace, "read_only": read_only or None}
@@ -62,9 +57,9 @@ def worker(
         kind = "read tool" if settings.read_only else "tool"
         raise ConfigError(f"{tools} has no {kind} in the queue {queues}. Register one, or choose others with --queues.")
     name = name or f"pool-{os.getpid()}"
-    prefork = isolated or not in_threads
+    prefork = isolated or not (in_threads or registry.listings.awaited)  # only a node with threads can gain tools
     if isolated:
-        threading.Thread(target=_follow_parent, daemon=True).start()
+        follow_first_node()
     app = create_app(registry)
     node = app.Worker(
         hostname=_node_name(name),
@@ -79,45 +74,16 @@ def worker(
     )
     second = [tools, "--isolated", "-Q", queues, "-n", f"isolated-{name}", "-l", loglevel]
     second += ["--processes", str(processes)] if processes else []
-    with _second_node(second) if in_processes and not prefork else nullcontext() as process:
-        if app.pool_node:
-            app.pool_node.departure.second_node = process
+    assert app.pool_node
+    with SecondNode(second, app.pool_node.departure) as second_node:
+        app.pool_node.on_more_isolated = second_node.renew
+        if in_processes and not prefork:
+            second_node.renew()
         node.start()
-    raise typer.Exit(node.exitcode or int(process is not None and process.returncode not in (0, -signal.SIGTERM)))
+    raise typer.Exit(node.exitcode or int(second_node.has_failed))
 
 
 def _node_name(name: str) -> str:
     from celery.utils.nodenames import gethostname, host_format
 
     return str(host_format(name if "@" in name else f"{name}@{gethostname()}"))
-
-
-@contextmanager
-def _second_node(arguments: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
-    """The prefork node. The two end together, and whatever started the worker restarts both."""
-    from celery import signals
-
-    command = [sys.executable, "-m", "executor_pool", "worker", *arguments]
-    read_end, write_end = os.pipe()
-    process = subprocess.Popen(command, stdin=read_end, start_new_session=True)
-    os.close(read_end)
-    lifeline = open(write_end, "wb", buffering=0)  # noqa: SIM115
-    signals.worker_shutting_down.connect(lambda **_: lifeline.close(), weak=False)
-
-    def follow() -> None:
-        process.wait()
-        if not lifeline.closed:
-            os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=follow, daemon=True).start()
-    try:
-        yield process
-    finally:
-        lifeline.close()
-        process.wait()
-
-
-def _follow_parent() -> None:
-    """The first node holds our standard input open until it leaves or dies."""
-    os.read(0, 1)
-    os.kill(os.getpid(), signal.SIGTERM)

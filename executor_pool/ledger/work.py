@@ -191,8 +191,9 @@ class Membership:
 
     @cached_property
     def accounts(self) -> list[Account]:
-        """Those of the tools that it serves."""
-        return list(dict.fromkeys(tool.options.account for tool in self.tools.values() if tool.options.account))
+        """The accounts of the tools that it serves, or may come to serve."""
+        served = (tool.options.account for tool in self.tools.values() if tool.options.account)
+        return list(dict.fromkeys([*served, *self.registry.listings.awaited_accounts]))
 
     @cached_property
     def keyring(self) -> "Keyring | None":

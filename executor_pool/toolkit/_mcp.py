@@ -83,8 +83,7 @@ def mount_mcp_file(
 
 def _mount(registry: Registry, servers: dict[str, Endpoint], options: MountOptions) -> None:
     require("mcp", "mcp")
-    from ._mcp_link import Link, LoginNeeded, ServerDown
-    from ._mcp_listing import Listing
+    from ._mcp_link import Link, ServerDown
 
     check_options(options, MountOptions.__annotations__)
     if options.get("account") and servers:
@@ -101,13 +100,9 @@ def _mount(registry: Registry, servers: dict[str, Endpoint], options: MountOptio
     for link, listing in zip(links, listings, strict=True):
         add = partial(_add_server, registry, link, servers[link.name].tools, options)
         try:
-            add(listing.result())
+            add(_listing_from(listing.result, link, options))
         except ServerDown as error:
             registry.listings.missing.append(partial(_add_as_before, registry, link, options, str(error), add))
-        except ConnectionError as error:
-            if not (isinstance(error, LoginNeeded) and options.get("account") and not _has_login(link)):
-                raise ConfigError(f"The MCP server {link.name!r} did not list its tools: {error}.") from None
-            add(Listing(needs_login=True))
         if not options.get("account"):
             registry._resources.append(link.open)
 
@@ -120,8 +115,20 @@ def _account_for(servers: dict[str, Endpoint], account: Account | None) -> Accou
     return replace(account, server_url=endpoint.url) if account and is_discovered else account
 
 
-def _has_login(link: "Link") -> bool:
-    return any(secrets_among(link.endpoint.headers or {}))
+def _listing_from(ask: Callable[[], "Listing"], link: "Link", options: MountOptions) -> "Listing":
+    """What the server answers to `ask`. Raises `ServerDown`, or `ConfigError` if the server refuses."""
+    from ._mcp_link import LoginNeeded, ServerDown
+    from ._mcp_listing import Listing
+
+    try:
+        return ask()
+    except ServerDown:
+        raise
+    except ConnectionError as error:
+        has_login = any(secrets_among(link.endpoint.headers or {}))
+        if isinstance(error, LoginNeeded) and options.get("account") and not has_login:
+            return Listing(needs_login=True)
+        raise ConfigError(f"The MCP server {link.name!r} did not list its tools: {error}.") from None
 
 
 def _add_as_before(
@@ -137,17 +144,19 @@ def _add_as_before(
     if listing := Listing.from_text((earlier or {}).get(link.name), link.origin):
         _log.warning("MCP server %s: %s. Its tools are mounted as it listed them last.", link.name, trouble)
         add(listing)
-    elif earlier is None or options.get("account") or options.get("isolation"):  # a running worker cannot add those
+    elif earlier is None:
         raise ConfigError(f"The MCP server {link.name!r} did not list its tools: {trouble}.")
     else:
         _log.warning("MCP server %s: %s. Its tools will be mounted once it answers.", link.name, trouble)
-        registry.listings.awaited.append(partial(_add_if_up, link, add))
+        registry.listings.awaited.append(partial(_add_if_up, link, options, add))
+        if isinstance(account := options.get("account"), Account):
+            registry.listings.awaited_accounts.append(account)
 
 
-def _add_if_up(link: "Link", add: Callable[["Listing"], None]) -> bool:
+def _add_if_up(link: "Link", options: MountOptions, add: Callable[["Listing"], None]) -> bool:
     with suppress(ConnectionError):
-        if link.is_up:
-            add(asyncio.run(link.list_tools()))
+        if link.is_up or options.get("account"):  # no connection is kept to a server that has an account
+            add(_listing_from(lambda: asyncio.run(link.list_tools()), link, options))
             return True
     return False
 

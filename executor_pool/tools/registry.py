@@ -83,6 +83,8 @@ class Listings:
     """For each server that did not answer, a function that adds its tools from earlier listings."""
     awaited: list[Callable[[], bool]] = field(default_factory=list)
     """For each that has never answered, a function that adds its tools if it is up now, and says whether it was."""
+    awaited_accounts: list[Account] = field(default_factory=list)
+    """The accounts that those tools will have. A worker prepares for them when it starts."""
 
     def fill_in(self, earlier: Mapping[str, bytes] | None) -> None:
         """`earlier` is None outside a worker, where a missing server is an error."""

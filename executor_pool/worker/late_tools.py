@@ -14,8 +14,10 @@ _log = logging.getLogger(__name__)
 _LOOK_SECONDS = 1
 
 
-async def serve_when_listed(member: Membership, ledger: WorkLedger, select: Callable[[], dict[str, Tool]]) -> None:
-    """`select` checks the registry, and gives those of its tools that are this worker's."""
+async def serve_when_listed(
+    member: Membership, ledger: WorkLedger, select: Callable[[], dict[str, Tool]], on_published: Callable[[], object]
+) -> None:
+    """Waits for each such server. `select` checks the registry, and gives those of its tools that are this node's."""
 
     async def await_one(add_if_up: Callable[[], bool]) -> None:
         try:
@@ -28,7 +30,9 @@ async def serve_when_listed(member: Membership, ledger: WorkLedger, select: Call
         member.extend(tools)
         while not await _is_published(ledger):
             await asyncio.sleep(_LOOK_SECONDS)
-        _log.info("Also serving: %s", ", ".join(added) or "no tools")
+        if added:
+            _log.info("Also serving: %s", ", ".join(added))
+        on_published()
 
     await asyncio.gather(*map(await_one, member.registry.listings.awaited))
 

@@ -72,6 +72,9 @@ class Node:
         _ = self.member.keyring  # refuses a worker that lacks a secret key, before anything is started
         self.hostname, self._app, self._pool, self._queues = hostname, app, pool, queues
         self.wake_hub: Callable[[], object] = lambda: None
+        self.on_more_isolated: Callable[[], object] = self.warn_of_unserved
+        """Called when a mounted server that answers late has brought tools that need a node with processes."""
+        self._isolated = self._isolated_tools()
         self._keeper: Keeper | None = None
         self._chores: list[asyncio.Task[None]] = []
         hooks = Hooks(on_due=self._due_in, on_room=lambda: self.wake_hub(), prepare_thread=app.restore_host_app)
@@ -106,12 +109,11 @@ class Node:
         _log.info("Serving on %d slots: %s", self.slots.count, ", ".join(names) or "no tools")
 
     def warn_of_unserved(self) -> None:
-        apart = select_tools(self.member.registry, self._queues, self.member.settings, isolated=True)
-        if apart and self._pool != "prefork":
+        if self._isolated and self._pool != "prefork":
             _log.warning(
                 "This node does not serve the tools with isolation='process': %s. Start a second one with "
                 "`--pool processes`, or use `executor-pool worker`, which starts both.",
-                ", ".join(apart),
+                ", ".join(self._isolated),
             )
 
     def takes_wake_ups(self) -> bool:
@@ -190,12 +192,20 @@ class Node:
         if must_inform:
             chores.append(keep_informed(store))
         if self._pool != "prefork":
-            chores.append(serve_when_listed(self.member, self._ledger, self._select_again))
+            chores.append(serve_when_listed(self.member, self._ledger, self._select_again, self._note_isolated))
         self._chores = [asyncio.create_task(chore) for chore in chores]
 
     def _select_again(self) -> dict[str, Tool]:
         self.member.registry._check()
         return select_tools(self.member.registry, self._queues, self.member.settings, isolated=False)
+
+    def _isolated_tools(self) -> list[str]:
+        return list(select_tools(self.member.registry, self._queues, self.member.settings, isolated=True))
+
+    def _note_isolated(self) -> None:
+        before, self._isolated = self._isolated, self._isolated_tools()
+        if self._isolated != before:
+            self.on_more_isolated()
 
     async def _sign_off(self, keeper: Keeper) -> None:
         try:

@@ -118,3 +118,22 @@ def test_a_server_that_lists_only_to_its_users_is_mounted_as_two_tools(site, not
         mounted(site, f"{notes}/mcp", overrides={"write": {"approval": True}})
     with pytest.raises(ConfigError, match="HTTP 401"):
         mounted(site, f"{notes}/mcp", headers={"Authorization": "Bearer a-mistyped-token"})
+
+
+def test_a_worker_starts_before_a_server_with_an_account_has_ever_answered(site, pool):
+    port = free_port()
+    (pool.folder / "mounted.py").write_text(
+        "from executor_pool import Account, Registry, toolkit\n"
+        "registry = Registry()\n"
+        "registry.add(lambda: 'up', name='own')\n"
+        f"account = Account('notes', redirect_url={site.provider.redirect_url!r})\n"
+        f"toolkit.mount_mcp(registry, 'notes', url='http://127.0.0.1:{port}/mcp', account=account)\n"
+    )
+    pool.env["EXECUTOR_POOL_SECRET_KEY"] = "ab" * 32
+    worker = pool.worker("mounted.py", cwd=pool.folder)
+    pool.start(sys.executable, "-m", "tests.accounts.notes_server", port, site.provider.url)
+    worker.wait_for_log("Also serving: notes_list_tools")
+    with pool.sync_client() as client:
+        call = client.submit("notes_call_tool", {"name": "read", "arguments": {}}, user="di")
+        client.connect(site.provider.consent(waiting(call).connect_url, "di"), user="di")
+        assert json.loads(call.result(60).unwrap())["user"] == "di"

@@ -177,6 +177,25 @@ def test_a_server_that_has_never_answered_stops_a_local_pool(options, said):
         LocalPool(registry)
 
 
+def test_isolated_tools_of_a_server_that_answers_late_join_those_that_are_served(pool):
+    (pool.folder / "pages").write_text(json.dumps({"first": {"tools": [{"name": "ping", "inputSchema": {}}]}}))
+    serve = shlex.join([sys.executable, str(ROOT / "tests/toolkit/odd_server.py"), "pages"])
+    command = ["sh", "-c", f"test -e up && exec {serve}"]
+    (pool.folder / "mounted.py").write_text(
+        "from executor_pool import Registry, toolkit\n"
+        "registry = Registry()\n"
+        "registry.add(lambda: 'up', name='own', isolation='process')\n"
+        f"toolkit.mount_mcp(registry, 'odd', command={command}, isolation='process')\n"
+    )
+    worker = pool.worker("mounted.py", "--processes", "1", cwd=pool.folder)
+    with pool.sync_client() as client:
+        assert client.call("own", timeout=60).unwrap() == "up"
+        (pool.folder / "up").touch()
+        worker.wait_for_log("slots: own, odd_ping")
+        assert client.call("odd_ping", {}, timeout=60).unwrap() == "ping"
+    assert worker.stop() == 0
+
+
 def test_a_worker_starts_while_a_server_is_down_and_only_its_calls_wait(pool):
     (pool.folder / "pages").write_text(json.dumps({"first": {"tools": [{"name": "ping", "inputSchema": {}}]}}))
     serve = shlex.join([sys.executable, str(ROOT / "tests/toolkit/odd_server.py"), "pages"])
