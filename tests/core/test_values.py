@@ -1,4 +1,4 @@
-"""What a planner makes of a call's values, from the schema alone. tests/ledger/test_values.py has the whole way."""
+"""What a planner makes of a call's values, from the schema alone. tests/ledger/values has the whole way."""
 
 import asyncio
 import dataclasses

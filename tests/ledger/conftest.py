@@ -1,7 +1,7 @@
 import pytest
 
 from ..limits.conftest import simulate
-from .search import Machine, take
+from .steps import Machine, take
 
 __all__ = ["simulate"]
 

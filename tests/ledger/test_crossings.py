@@ -2,8 +2,8 @@
 
 import asyncio
 
-from .middleware import attempt_under_middleware
 from .rig import DAY
+from .steps.middleware import attempt_under_middleware
 
 
 def test_middleware_that_refuses_a_poll_does_not_free_the_writes_key(after):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from .machine import specs
 from .rig import DAY
+from .steps.base import specs
 
 PARTIAL = "submit refund; claim; call_within send; finish refused; work returned; deploy default"
 WAYS = {

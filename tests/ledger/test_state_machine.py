@@ -28,7 +28,8 @@ import re
 import pytest
 
 from ..support.processes import ROOT
-from .search import Machine, search, take
+from .search import search
+from .steps import Machine, take
 
 # Short ways to every edge, so that covering them does not rest on luck. A step is a rule and its arguments.
 TOURS = [

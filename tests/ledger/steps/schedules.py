@@ -10,9 +10,10 @@ from executor_pool.ledger.schedules import submit_due
 from planner_client.judging.schedules import schedule_of
 from planner_client.submitting.submitter import Submitter
 
-from .machine import Machine, one_of, twice
-from .model.action import OPEN, Action
-from .rig import SECOND
+from ..model.action import OPEN, Action
+from ..rig import SECOND
+from .base import one_of, twice
+from .decisions import Decisions
 
 PLANNER, NAME = "agent", "regular"
 
@@ -30,7 +31,7 @@ def _after(now, every):
     return now - now % every + every
 
 
-class Schedules(Machine):
+class Schedules(Decisions):
     def __init__(self, *args):
         super().__init__(*args)
         self.planned = None

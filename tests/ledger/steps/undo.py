@@ -3,10 +3,12 @@
 from hypothesis import strategies as st
 from hypothesis.stateful import precondition, rule
 
-from .machine import Machine, kinds, one_of, picks, specs, twice
-from .model.action import OPEN, RUNS
-from .model.undoing import obstacle
-from .releases import UNDOABLE
+from ..model.action import OPEN, RUNS
+from ..model.undoing import obstacle
+from ..releases import UNDOABLE
+from .attempts import kinds
+from .base import one_of, picks, specs, twice
+from .decisions import Decisions
 
 
 def is_held_in_line(model, undo):
@@ -14,7 +16,7 @@ def is_held_in_line(model, undo):
     return bool(undo.line) and line[0] is not undo
 
 
-class Undo(Machine):
+class Undo(Decisions):
     def __init__(self, *args):
         super().__init__(*args)
         self.undone_keys = {}  # write: what it showed the provider

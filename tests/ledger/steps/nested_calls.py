@@ -11,11 +11,11 @@ from executor_pool.ledger.record import lineage_of
 from executor_pool.worker.link import Link
 from planner_client.core.calls import Call
 
+from ..model.action import OPEN, RUNS, Action
+from ..model.undoing import is_reversed
+from ..rig import complete
+from .base import one_of, picks, twice
 from .changed_arguments import ChangedArguments
-from .machine import one_of, picks, twice
-from .model.action import OPEN, RUNS, Action
-from .model.undoing import is_reversed
-from .rig import complete
 from .undo import Undo
 
 DEEPEST = 8

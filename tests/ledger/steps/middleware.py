@@ -11,7 +11,8 @@ from executor_pool import Registry, RetryLater, ToolError
 from executor_pool.tools.tool import Tool
 from executor_pool.worker.attempt import Attempt
 
-from .machine import Machine, one_of, picks, twice
+from .base import one_of, picks, twice
+from .decisions import Decisions
 
 ERRORS = {"refused": ToolError, "retry": RetryLater, "crashed": ValueError}
 MOMENTS = ("before", "after", "meanwhile", "after_two_calls")
@@ -79,7 +80,7 @@ async def attempt_under_middleware(name, claimed, lease, when, raises, tool_ends
     return report, len(runs)
 
 
-class Middleware(Machine):
+class Middleware(Decisions):
     @precondition(lambda self: self.attempts)
     @rule(when=one_of(MOMENTS), raises=one_of(list(ERRORS)), tool_ends=one_of(ENDINGS), pick=picks, twice=twice)
     def raise_in_middleware(self, when, raises, tool_ends="returned", pick=0, twice=False):

@@ -7,9 +7,9 @@ import pytest
 from executor_pool import Registry
 from executor_pool.ledger.record import inner_run_specs
 
-from .rig import HOUR, SECOND
-from .test_rules import CHAT, MAIL, Ruled, look, mail, rule
-from .test_webhooks_model import send
+from ..rig import HOUR, SECOND
+from ..test_webhooks_model import send
+from .shop import CHAT, MAIL, Ruled, look, mail, rule
 
 registry = Registry()
 registry.add(mail)

@@ -7,8 +7,9 @@ from hypothesis.stateful import precondition, rule
 
 from planner_client.core.errors import ConfigError
 
-from .machine import Machine, one_of, picks, twice
-from .model.action import RUNS
+from ..model.action import RUNS
+from .base import one_of, picks, twice
+from .decisions import Decisions
 
 orders, amounts = one_of([None, None, 1, 2, 2, "invalid"]), one_of([None, 1, 2, 3])
 
@@ -36,7 +37,7 @@ def change(model, action, order, amount):
     return True
 
 
-class ChangedArguments(Machine):
+class ChangedArguments(Decisions):
     @precondition(lambda self: any(each.status == "awaiting_approval" for each in self.model.actions.values()))
     @rule(order=orders, amount=amounts, pick=picks, twice=twice)
     def approve_with(self, order=None, amount=None, pick=0, twice=False):
