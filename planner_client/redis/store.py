@@ -18,6 +18,7 @@ from ..core.errors import ConfigError, PoolError, PoolFull, RedisUnavailable
 from ..core.wire import read_reply
 from . import cluster
 from .address import SOCKET_TIMEOUT, Address
+from .line import Line
 
 T = TypeVar("T")
 
@@ -79,6 +80,7 @@ class Store:
         """The breaks that only came of lying idle, and the server that was last connected to."""
         self._room = asyncio.Semaphore(_MOST_CONNECTIONS)
         self._connections: list[AbstractConnection] = []
+        self._lines: dict[AbstractConnection, Line] = {}
         self._idle: list[tuple[AbstractConnection, int]] = []
         """Each with the number of breaks at which it was opened."""
 
@@ -154,7 +156,7 @@ class Store:
             connection, opened_at = self._idle.pop() if self._idle else (self._new_connection(), -1)
             try:
                 # Connections break together, and finding that out one by one could outlast a lease.
-                if opened_at == self.breaks and connection.is_connected and self._is_checked:
+                if opened_at == self.breaks and self._is_ready(connection):
                     try:
                         return await self._send(connection, words)
                     except (redis_errors.ConnectionError, redis_errors.ReadOnlyError):
@@ -168,6 +170,10 @@ class Store:
                 raise redis_errors.TimeoutError(f"it did not answer within {self._timeout:g} s") from None
             finally:
                 self._idle.append((connection, opened_at))
+
+    def _is_ready(self, connection: AbstractConnection) -> bool:
+        line = self._lines.get(connection)
+        return bool(self._is_checked and connection.is_connected and line and not line.is_cut)
 
     def _new_connection(self) -> AbstractConnection:
         """The pool only makes it. Its ways of lending one differ from redis-py 5.0 on."""
@@ -192,6 +198,7 @@ class Store:
         return await cluster.find_master(self.address)
 
     async def _connect(self, connection: AbstractConnection) -> None:
+        self._lines.pop(connection, None)
         await connection.disconnect(nowait=True)
         async with asyncio.timeout(self._timeout + self.address.seconds_to_find):
             try:
@@ -200,6 +207,7 @@ class Store:
                 if "cluster mode" in str(error):  # it has refused SELECT
                     cluster.check_database(self.address)
                 raise
+        self._lines[connection] = Line(connection, self._timeout)
 
     async def _check_server(self, connection: AbstractConnection) -> None:
         """Goes by what the server can do, since Redis, Valkey and hosted services number their versions differently."""
@@ -240,10 +248,7 @@ class Store:
             raise cluster.Unserved(f"the master of the pool's slot is changing ({error})") from None
 
     async def _exchange(self, connection: AbstractConnection, words: tuple[Any, ...], extra: float = 0) -> Any:
-        """If it is cut short, redis-py closes the connection, so no reply is left for the next command."""
-        async with asyncio.timeout(self._timeout + extra):
-            await connection.send_command(*words)
-            reply = await connection.read_response()
+        reply = await self._lines[connection].ask(words, extra)
         if words[0] == "FCALL" and isinstance(reply, list) and isinstance(reply[0], int):
             await self._wait_for_replicas(connection, reply[0])
             return reply[1]
