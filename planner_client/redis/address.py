@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
-from redis.asyncio.sentinel import Sentinel
+from redis.asyncio.sentinel import MasterNotFoundError, Sentinel
 from redis.backoff import NoBackoff
 
 from ..core.codec import digest
@@ -36,6 +36,19 @@ class Sentinels:
     password: str | None = field(repr=False)
     asking: dict[str, Any] = field(repr=False)
     """redis-py's options for a connection to a sentinel itself."""
+
+
+class _AskedTwice(Sentinel):
+    """Asks the sentinels again before it gives up, since a client's first request is not retried.
+
+    The first connection over TLS loads the trusted certificates, and on a busy machine that alone outlasts the timeout.
+    """
+
+    async def discover_master(self, service_name: str) -> Any:
+        try:
+            return await super().discover_master(service_name)
+        except MasterNotFoundError:
+            return await super().discover_master(service_name)
 
 
 @dataclass(frozen=True)
@@ -136,7 +149,7 @@ class Address:
             redis = Redis.from_url(self.url.partition("?")[0], **options)
             redis.connection_pool.connection_kwargs.update(zip(("host", "port"), node or (), strict=False))
             return redis
-        manager = Sentinel(found.hosts, sentinel_kwargs={**found.asking, "retry": once})
+        manager = _AskedTwice(found.hosts, sentinel_kwargs={**found.asking, "retry": once})
         login: dict[str, Any] = {"username": found.username, "password": found.password}
         master: Redis = manager.master_for(found.master, db=found.db, ssl=bool(self.tls), **login, **options)
         return master

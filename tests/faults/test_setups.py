@@ -3,12 +3,16 @@
 import asyncio
 import re
 import shutil
+import ssl
 import subprocess
+import time
 
 import pytest
 
 from executor_pool.local.servers import free_port
 from planner_client import Client, ConfigError, RedisUnavailable
+from planner_client.redis.address import Address
+from planner_client.redis.store import Store
 from tests.support.pool import Pool
 from tests.support.processes import ROOT, wait_for
 
@@ -75,6 +79,18 @@ def test_sentinel_over_tls(start_redis, certificate, tmp_path):
     start_redis(settings=settings)
     start_redis(sentinel_of=port, settings=[*tls(certificate, sentinel_port)[0], "tls-replication yes"])
     exercise(f"sentinel+tls://127.0.0.1:{sentinel_port}/main?{options}", tmp_path)
+
+
+async def test_a_first_request_finds_the_master_though_certificates_load_slowly(start_redis, certificate, monkeypatch):
+    port, sentinel_port, load = free_port(), free_port(), ssl.create_default_context
+    settings, options = tls(certificate, port)
+    start_redis(settings=settings)
+    watch = ["tls-replication yes", "sentinel down-after-milliseconds main 60000"]
+    start_redis(sentinel_of=port, settings=[*tls(certificate, sentinel_port)[0], *watch])
+    monkeypatch.setattr(ssl, "create_default_context", lambda: time.sleep(1.1) or load())
+    store = Store(Address.resolve(f"sentinel+tls://127.0.0.1:{sentinel_port}/main?{options}"), timeout=60)
+    assert await store.command("PING") == b"PONG"
+    await store.close()
 
 
 @pytest.mark.skipif(not shutil.which("valkey-server"), reason="valkey-server is not on PATH")

@@ -7,6 +7,7 @@ import sys
 import tomllib
 import zipfile
 from importlib import metadata
+from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
@@ -80,7 +81,7 @@ def test_the_client_alone_works_through_sentinel_and_tls_and_makes_the_same_keys
         for url in (plain, f"sentinel+tls://127.0.0.1:{sentinel_port}/main?{options}"):
             command, env = [light_python, "-I", "-W", "error", "planner.py"], {"EXECUTOR_POOL_REDIS_URL": url}
             done = subprocess.run(command, cwd=tmp_path, env=pool.env | env, capture_output=True, text=True)
-            assert (done.returncode, done.stderr) == (0, "")
+            assert (done.returncode, done.stderr) == (0, ""), done.stderr
             seen = json.loads(done.stdout)
             assert "site-packages" in seen.pop("from")
             assert seen == {
@@ -96,8 +97,9 @@ def test_the_client_alone_works_through_sentinel_and_tls_and_makes_the_same_keys
 def test_the_pools_wheel_holds_the_client_and_asks_no_index_for_it(client_site, tmp_path):
     site = built(ROOT, tmp_path)
     assert files_in(site / "planner_client") == files_in(client_site / "planner_client")
-    ledger = "executor_pool/ledger"
-    assert files_in(site / ledger) == files_in(ROOT / ledger)
+    assert files_in(site / "executor_pool") == files_in(ROOT / "executor_pool")
+    of_the_build = {Path("LICENSE"), Path("pyproject.toml")}
+    assert files_in(site / "planner_client") == files_in(ROOT / "planner_client") - of_the_build
     (pool,) = metadata.distributions(path=[str(site)])
     assert not [wanted for wanted in map(Requirement, pool.requires) if "executor" in wanted.name]
     assert not [wanted for wanted in map(Requirement, pool.requires) if "planner" in wanted.name]
