@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from .rig import DAY
 from .steps.middleware import attempt_under_middleware
 
@@ -54,3 +56,35 @@ def test_an_inner_call_that_resumed_another_under_an_older_default_is_joined_by_
     )
     inner = [rig.state(each.id) for each in machine.model.actions.values() if each.tool == "refund" and each.outer]
     assert [(each["status"], "resumes" in each, "joined" in each) for each in inner] == [("succeeded", True, True)]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "submit save; work timeout; work timeout; submit save; work asks",
+        "submit wire; decide approve; claim; call_within send; finish refused; work returned; submit wire",
+    ],
+    ids=["in doubt", "partial"],
+)
+def test_the_second_try_of_a_call_that_may_have_taken_effect_cannot_be_changed(after, steps):
+    _, rig, (*_, second) = after(steps)
+    assert "may have taken effect" in rig.approve_with(second, {"amount": 2})["error"]["message"]
+
+
+CORRECTED_REPLAY = "submit wire; decide approve; work crashed; replay allow_unknown=1; approve_with 2; work asks"
+
+
+def test_a_replay_that_is_changed_back_only_borrows_its_originals_key(after):
+    _, rig, (original, replay) = after(CORRECTED_REPLAY)
+    assert "error" not in rig.approve_with(replay, {"order": 1})
+    rig.work("refused")
+    assert rig.add("wire", {"order": 1}) == original
+
+
+def test_a_replay_cannot_be_changed_back_once_its_original_has_succeeded(after):
+    _, rig, (_, replay) = after(f"{CORRECTED_REPLAY}; decide succeeded")
+    assert "belongs to another call" in rig.approve_with(replay, {"order": 1})["error"]["message"]
+
+
+def test_a_cached_read_is_not_joined_once_a_call_that_it_submitted_asks(after):
+    after("submit quote; claim; call_within wire; submit quote; expect running awaiting_approval queued")

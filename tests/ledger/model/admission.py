@@ -113,13 +113,13 @@ class Admission:
         self.cache, action.is_cached = {key: held for key, held in self.cache.items() if held is not action}, False
 
     def note_question(self, action):
-        """An approval is for one caller, so the cached reads that wait for it are shared no longer."""
+        """An approval is for one caller, so the cached reads that it is part of are shared no longer."""
         is_shared, read = False, action.status == "awaiting_approval" and action
         while read and read.status in OPEN:
             if read.is_cached:
                 self.leave_cache(read)
                 is_shared, self.cached_reads_ask = is_shared or read.shared, True
-            read = read.awaited and read.outer
+            read = read.outer
         if is_shared:
             self.refuse(action)
 

@@ -21,7 +21,9 @@ def change(model, action, order, amount):
         (action.tool_key, changed.tool_key) if action.runs_as == action.tool else (action.via_key, changed.via_key)
     )
     holder, moves_key = model.tool_keys.get(new), old != new
-    if action.doubt or action.till or (moves_key and holder and (action.via_key or holder is not action.replay_of)):
+    may_borrow = holder and holder is action.replay_of and holder.status != "succeeded" and not action.via_key
+    is_second_try = (action.lender or action.resumes) and not action.replay_of
+    if action.doubt or action.till or is_second_try or (moves_key and holder and not may_borrow):
         return False
     action.submitted = action.submitted or replace(action)
     if moves_key and model.tool_keys.get(old) is action:
@@ -30,7 +32,7 @@ def change(model, action, order, amount):
     action.order, action.stated, action.release = order, None if keeps_default else amount, model.release
     action.carries_default = False
     if moves_key:
-        model.tool_keys[new], action.lender = action, None
+        model.tool_keys[new], action.lender = action, holder
     model.leave_cache(action)
     action.terms = model.release.terms(action.runs_as)
     action.approved = model.release.needs_approval(action.runs_as, amount)

@@ -58,7 +58,8 @@ do
   local function key_conflict(action, digests, revision)
     for _, digest in ipairs(digests or NONE) do
       local holder = digest ~= action.tool_key and keys.holder(digest)
-      if holder and holder ~= action and holder.id ~= action.replay_of and (not revision or keys.may_be_respelled(holder, revision)) then
+      local may_lend = holder and holder.id == action.replay_of and holder.status ~= 'succeeded'
+      if holder and holder ~= action and not may_lend and (not revision or keys.may_be_respelled(holder, revision)) then
         return {code = 'key_conflict', message = "The tool's key for these arguments now belongs to another call ("
           .. holder.status .. ').'}
       end
@@ -110,11 +111,13 @@ do
       local error = digest ~= before and (key_conflict(action, verdict.tool_keys) or key_conflict(action, verdict.other_keys, verdict.revision))
         or reprice(action, verdict.cost)
       if error then return error end
+      local lender = digest ~= before and keys.holder(digest)
       move_key(action, digest)
       -- An approver's change has given it another key, so it no longer borrows the old one.
       if verdict.changed and digest and not (is_among(before, verdict.tool_keys) or is_among(before, verdict.other_keys)) then
         action.key_from = nil
       end
+      if lender and lender ~= action then action.key_from = lender.id end  -- a replay has come back to its original's key
     end
     take_terms(action, verdict)
   end

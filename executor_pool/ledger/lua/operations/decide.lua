@@ -47,7 +47,8 @@ end
 
 -- Whoever answers the tool's own question must not thereby pass the tool's `approval` rule without its role.
 local function change_arguments(change)
-  if action.doubt or action.deferred then
+  local is_second_try = (action.key_from or action.resumes) and not action.replay_of
+  if action.doubt or action.deferred or is_second_try then
     return 'An earlier attempt may have taken effect with these arguments, so they cannot be changed. Approve or deny the call as it is.'
   end
   local tool = lanes.tool_of(action)
