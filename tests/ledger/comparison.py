@@ -182,4 +182,5 @@ def compare_retention(rig, model):
         rig.join(worker_with(replace(model.release, keys_lapse=True)))
         for _ in range(3):
             rig.pass_time(31 * DAY)
+    rig.pass_time(DAY)  # a run's list of unsettled writes is swept daily, and the last of them may only just have gone
     assert rig.leaks() == [], (rig.leaks(), [view["action"] for view in rig.read(model.actions) if view])
