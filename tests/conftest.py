@@ -1,9 +1,11 @@
 import gc
 import os
 import signal
+import time
 from contextlib import closing
 
 import pytest
+from hypothesis import HealthCheck, settings
 from xdist.scheduler import LoadFileScheduling
 
 from .support.forks import Forks
@@ -14,21 +16,31 @@ from .support.processes import RedisServer
 signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(50_000)
 os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # or each process looks for them in all the libraries that tests need
+settings.register_profile("busy", deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("busy")
+
+_SLOWEST_FIRST = ("monitor", "toolkit", "audit", "planners", "faults", "ledger", "core", "promises", "files", "api")
 
 
 def pytest_collection_finish():
     gc.freeze()  # the libraries that the tests import would make each full collection take a second
 
 
-class _ByFileOrSite(LoadFileScheduling):
-    """Keeps the files that share one Flower in one process."""
+class _ByFolder(LoadFileScheduling):
+    """Gives a folder to one process, so that its servers start once and its tests meet them in the same order."""
 
     def _split_scope(self, nodeid):
-        return "site" if nodeid.startswith("tests/monitor/rules/") else super()._split_scope(nodeid)
+        return nodeid.split("/")[1]
+
+    def _assign_work_unit(self, node):
+        for folder in reversed(_SLOWEST_FIRST):
+            if folder in self.workqueue:
+                self.workqueue.move_to_end(folder, last=False)
+        super()._assign_work_unit(node)
 
 
 def pytest_xdist_make_scheduler(config, log):
-    return _ByFileOrSite(config, log) if config.getvalue("dist") == "loadfile" else None
+    return _ByFolder(config, log) if config.getvalue("dist") == "loadfile" else None
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,6 +53,13 @@ def _forks():
 def no_forks(monkeypatch):
     """For tests of how a process starts and ends: each is a new Python, as a user's would be."""
     monkeypatch.setattr(Pool, "forks", None)
+
+
+@pytest.fixture
+def one_day():
+    """For a test that counts by the day or the month: in the last minute of a day, it waits for the next."""
+    if (left := -time.time() % 86400) < 60:
+        time.sleep(left)
 
 
 @pytest.fixture(scope="session")

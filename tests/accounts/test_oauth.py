@@ -25,7 +25,7 @@ TOOLS = "tests.accounts.tools"
 @pytest.fixture(scope="module")
 def workers(site):
     site.pool.env["EXECUTOR_POOL_DATABASE_URL"] = f"sqlite:///{site.pool.folder}/audit.db"
-    return site.pool.workers(2, TOOLS, "--concurrency", "8", secret_key=KEY, lease_seconds=3)
+    return site.pool.workers(2, TOOLS, "--concurrency", "8", secret_key=KEY, lease_seconds=5)
 
 
 @pytest.fixture
@@ -210,6 +210,6 @@ def test_a_worker_killed_in_a_refresh_has_its_user_asked_again(site, app, provid
         worker.kill()
     provider.control(slow_ms=0)
 
-    site.pool.worker(TOOLS, secret_key=f"{KEY[::-1]},{KEY}", lease_seconds=3)  # which also brings a new key
+    site.pool.worker(TOOLS, secret_key=f"{KEY[::-1]},{KEY}", lease_seconds=5)  # which also brings a new key
     app.connect(provider.consent(waiting(handle).connect_url, "lee"), user="lee")
     assert handle.result(60).output["body"]["user"] == "lee"

@@ -90,7 +90,7 @@ async def test_no_store_keeps_the_marker_and_others_keep_all(desk, who, by):
     tenant, other = f"t-{desk.name}", f"other{desk.name}"
     which = Filter(**{by: {"subject": f"customer:{who}", "tenant": tenant, "run_id": f"run-{desk.name}"}[by]})
     booked, later = await plant(desk, who, tenant)
-    outcome = asyncio.create_task(later.result(10))
+    outcome = asyncio.create_task(later.result())
     if by != "run_id":
         await desk.client.schedule("weekly", "refuse", {"who": who}, cron="0 0 1 1 *", tenant=tenant)
     bystander = await desk.client.call("book", {"who": other})

@@ -16,6 +16,7 @@ from executor_pool.audit.usage_writer import DAY_MS, UsageWriter, Use
 from executor_pool.audit.writer import Batch, Cursor, Writer
 from planner_client import Agent, ConfigError, Delegate, Refused, Reply, Stop, ToolCall
 from planner_client.models import Scripted
+from tests.support.pool import LONG_LEASE
 from tests.support.processes import wait_for
 
 from .conftest import both_databases
@@ -142,7 +143,8 @@ async def test_a_planner_that_is_killed_has_reported_each_request_but_the_one_un
                 await asyncio.sleep(0.01)
             os.kill(os.getpid(), signal.SIGKILL)
 
-        SyncClient(planner={desk.name!r}).run("killed", tenant={tenant!r}).start(Agent(model, lease_seconds=0.5), "Go")
+        agent = Agent(model, lease_seconds={LONG_LEASE})
+        SyncClient(planner={desk.name!r}).run("killed", tenant={tenant!r}).start(agent, "Go")
     """
     await desk.operator.set_budget(tenant, cost=100)
     desk.pool.start(sys.executable, "-c", doomed)
@@ -151,11 +153,12 @@ async def test_a_planner_that_is_killed_has_reported_each_request_but_the_one_un
             await asyncio.sleep(0.02)
     (desk.pool.folder / tenant).touch()
     await asyncio.to_thread(wait_for, lambda: desk.pool.processes[-1].popen.poll() == -9)
+    desk.pool.end_long_leases()
     assert (await desk.client.run("killed", tenant=tenant).resume(Agent(lambda prompt: said("Done.")))).answer
     assert (await used(desk, tenant, "tenant"))[tenant][::2] == (1, 4.25)
 
 
-async def test_a_chat_over_its_budget_stops_unasked_and_goes_on_once_that_is_raised(desk, tenant):
+async def test_a_chat_over_its_budget_stops_unasked_and_goes_on_once_that_is_raised(one_day, desk, tenant):
     asked = []
     agent = Agent(lambda prompt: asked.append(prompt.turn) or (said("", ECHO) if prompt.turn == 1 else said("Done.")))
     await desk.operator.set_budget(tenant, cost=1.25, per="month")
@@ -171,7 +174,7 @@ async def test_a_chat_over_its_budget_stops_unasked_and_goes_on_once_that_is_rai
     assert (await run.resume(agent, "And now?")).answer == "Done."
 
 
-async def test_a_budget_counts_what_was_spent_in_its_period_before_it_was_set(desk, tenant):
+async def test_a_budget_counts_what_was_spent_in_its_period_before_it_was_set(one_day, desk, tenant):
     await desk.record()
     with desk.database.writing() as connection:
         UsageWriter(desk.pool.namespace).add(connection, [Use(1000, tenant, "p", "old", "", 7, 0, 7e6)])
@@ -188,7 +191,7 @@ async def test_a_budget_counts_what_was_spent_in_its_period_before_it_was_set(de
     )
 
 
-async def test_so_does_one_in_the_policy_once_the_recorder_has_read_it(bare, tmp_path):
+async def test_so_does_one_in_the_policy_once_the_recorder_has_read_it(one_day, bare, tmp_path):
     await bare.client.run("chat", tenant="acme").start(Agent(Scripted(said("Done."))), "Go")
     (policy := tmp_path / "policy.toml").write_text('[tenants."*"]\nbudget = { cost = 1, per = "month" }')
     await bare.operator.set_policy(policy)
@@ -218,7 +221,7 @@ async def test_a_wrong_budget_is_refused(desk, tenant, wrong, says):
 
 
 @both_databases
-async def test_the_figures_outlast_pruning_and_erasure_and_the_users_name_does_not(desk, tenant):
+async def test_the_figures_outlast_pruning_and_erasure_and_the_users_name_does_not(one_day, desk, tenant):
     agent = Agent(Scripted(said("", ECHO), said("Done.")), audit=False)
     for user in (f"ann-{tenant}", "bob"):
         await desk.client.run(user[:3], tenant=tenant, user=user).start(agent, "Go")
@@ -295,7 +298,7 @@ async def test_any_span_and_split_adds_up(bare):
         assert found == expected
 
 
-async def test_the_commands_show_usage_and_change_a_budget(desk, tenant):
+async def test_the_commands_show_usage_and_change_a_budget(one_day, desk, tenant):
     await desk.client.run("chat", tenant=tenant, user="ann").start(Agent(Scripted(said("", ECHO), said("Ok."))), "Go")
     await desk.record()
     lines = [line.split() for line in (await desk.cli("usage", "--tenant", tenant, "--by", "user")).splitlines()]

@@ -160,7 +160,8 @@ def test_results_are_utf_8_whatever_the_locale(served):
 
 def test_status_names_the_limit_that_calls_wait_on(cli):
     assert cli("call", "scarce").code == 0
-    assert "rate limit scarce" in cli("call", "scarce", "--timeout", "0.2").err
+    again = ("call", "scarce", "--key", "second", "--timeout", "0.05")
+    wait_for(lambda: "rate limit scarce" in cli(*again).err)  # which shows once a worker has tried to start it
     wait_for(lambda: "scarce: 1 queued; it waits on the rate limit scarce" in cli("status").out)
     assert "1 of 1/h" in cli("status").out
     assert len(json.loads(cli("status", "--json").out)["workers"]) == 1

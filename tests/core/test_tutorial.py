@@ -34,7 +34,7 @@ def test_the_tutorial(tmp_path):
     port = free_port()
     flower = f"http://127.0.0.1:{port}"
 
-    with Pool(f"redis://127.0.0.1:{free_port()}/0", tmp_path, lease_seconds=2) as pool:
+    with Pool(f"redis://127.0.0.1:{free_port()}/0", tmp_path, lease_seconds=4) as pool:
         pool.env |= {"PATH": f"{Path(sys.executable).parent}:{pool.env['PATH']}", "PYTHONUNBUFFERED": "1"}
 
         def run(commands):

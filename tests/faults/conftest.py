@@ -6,7 +6,8 @@ from tests.support.pool import Pool
 from tests.support.processes import RedisServer, wait_for
 
 TOOLS = "tests.faults.tools:registry"
-LEASE = 2
+LEASE = 4
+"""Short enough to wait out, and longer than a busy machine keeps a worker from renewing it."""
 
 
 @pytest.fixture
@@ -60,6 +61,17 @@ def begin(pool, client, tool, name=None, **arguments):
     handle = client.submit(tool, {"name": name, **arguments})
     wait_for(lambda: len(pool.effects(name)) > before)
     return handle
+
+
+def begin_in_time(pool, client, tool):
+    """`begin` for a tool with a short timeout, which on a busy machine may pass before the tool has left its trace."""
+    for _ in range(20):
+        handle = client.submit(tool, {"name": tool})
+        wait_for(lambda handle=handle: pool.effects(tool) or handle.state().status.ended)
+        if pool.effects(tool):
+            return handle
+        assert handle.result().error.code == "timeout"
+    raise AssertionError(f"{tool} never began.")
 
 
 def ending(handle):

@@ -8,7 +8,7 @@ import pytest
 from tests.support.pool import Pool
 from tests.support.processes import wait_for
 
-from .conftest import begin, ending
+from .conftest import begin, begin_in_time, ending
 
 TOOLS = "tests.faults.isolated_tools:registry"
 
@@ -55,7 +55,7 @@ def test_large_outputs_come_through_one_after_another_in_each_process(pool, clie
 
 
 def test_a_tool_that_will_not_stop_is_killed(pool, client):
-    cancelled, timed_out = begin(pool, client, "hog"), begin(pool, client, "brief_hog")
+    cancelled, timed_out = begin(pool, client, "hog"), begin_in_time(pool, client, "brief_hog")
     cancelled.cancel()
     assert ending(cancelled) == ("cancelled", "cancelled", 1)
     assert ending(timed_out) == ("unknown", "timeout", 1)
@@ -68,7 +68,7 @@ def wait_for_its_processes_to_end(pool, name):
 
 @pytest.mark.parametrize("tool", ["spawn", "brief_spawn", "spawn_async"])
 def test_a_stopped_call_leaves_no_process_behind(pool, client, tool):
-    handle = begin(pool, client, tool)
+    handle = begin_in_time(pool, client, tool)
     if tool != "brief_spawn":
         handle.cancel()
     assert ending(handle)[0] == "unknown"

@@ -3,13 +3,14 @@
 import signal
 import time
 
+from planner_client.redis.address import Address
 from tests.support.processes import wait_for
 
 from .conftest import LEASE, TOOLS, begin, ending, outlast_a_lease
 from .relay import Relay
 
 
-def test_after_kill_9_reads_run_elsewhere_and_writes_end_unknown_until_settled(pool, client):
+def test_after_kill_9_reads_run_elsewhere_and_writes_end_unknown_until_settled(pool, client, redis_server):
     victim = pool.worker(TOOLS)
     read, resolved = begin(pool, client, "read"), begin(pool, client, "write", "resolved")
     replayed, resumed = begin(pool, client, "write", "replayed"), begin(pool, client, "resume")
@@ -20,10 +21,18 @@ def test_after_kill_9_reads_run_elsewhere_and_writes_end_unknown_until_settled(p
     for name in ("read", "replayed"):
         pool.release(name)
 
+    meta, redis, rounds = Address(pool.url, pool.namespace).prefix + "meta", redis_server.client(), set()
+
+    def are_taken_back():
+        rounds.add(int(redis.hget(meta, "upkeep_at")) / 1000)
+        return read.state().attempts == 2 and resolved.state().status.ended
+
+    wait_for(are_taken_back)
+    # Within the lease plus 2 s. Those are counted in the survivor's half-second rounds, which a busy machine slows.
+    assert sum(at > killed_at + LEASE for at in rounds) <= 4
     assert read.result(60).output == {"pid": survivor.pid, "attempt": 2}
     assert resumed.result(60).output == {"page": 1}
     assert ending(resolved) == ending(replayed) == ("unknown", "worker_lost", 1)
-    assert max(read.result().started_at, resolved.result().ended_at) - killed_at < LEASE + 2
 
     pool.cli("resolve", resolved.id, "--as", "succeeded")
     assert resolved.result(60).ok

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.support.pool import Pool
+from tests.support.pool import LONG_LEASE, Pool
 from tests.support.processes import eventually, wait_for
 
 from .conftest import TOOLS, begin, ending, outlast_a_lease
@@ -72,7 +72,7 @@ def test_a_worker_leaves_though_redis_is_down(start_redis, tmp_path):
 
 
 async def test_a_rolling_restart_under_load_with_changed_tools_fails_no_call(pool):
-    old = pool.workers(2, TOOLS)
+    old = pool.workers(2, TOOLS, lease_seconds=LONG_LEASE)
     numbers, results, deployed = itertools.count(), [], asyncio.Event()
 
     async def load(tool):
@@ -82,7 +82,7 @@ async def test_a_rolling_restart_under_load_with_changed_tools_fails_no_call(poo
     async with pool.client() as client:
         loads = [asyncio.create_task(load(tool)) for tool in ("append", "changed") * 4]
         for worker in old:
-            await asyncio.to_thread(pool.worker, TOOLS, env={"NEXT_RELEASE": "1"})
+            await asyncio.to_thread(pool.worker, TOOLS, env={"NEXT_RELEASE": "1"}, lease_seconds=LONG_LEASE)
             assert (await client.call("new_tool", timeout=60)).ok
             assert (await client.call("old_tool", timeout=60)).ok
             assert await asyncio.to_thread(worker.stop) == 0

@@ -94,7 +94,7 @@ def cloud(redis_server, tmp_path_factory):
     if not shutil.which("rclone"):
         pytest.skip("rclone is not installed: run .ci/programs")
     keep = {f"keep_{what}_seconds": 2 for what in ("succeeded", "keyed", "failed", "unknown", "closed_run")}
-    settings = {"files_url": "s3://bucket/pool", "lease_seconds": 1, "grace_seconds": 0.1, **keep}
+    settings = {"files_url": "s3://bucket/pool", "lease_seconds": 4, "grace_seconds": 0.1, **keep}
     with (
         Pool(redis_server.url, tmp_path_factory.mktemp("cloud"), **settings) as pool,
         pytest.MonkeyPatch.context() as patch,
@@ -111,8 +111,10 @@ def cloud(redis_server, tmp_path_factory):
 async def test_s3_keeps_files_until_their_action_and_run_are_forgotten(cloud):
     async with cloud.client() as client:
         kept = (await (run := client.run("r")).call("export", {"size": 5})).output
-        large = (await client.call("export", {"size": 20_000_000})).output
+        large = (await (brief := client.run("brief")).call("export", {"size": 20_000_000})).output
         assert await client.read(large) == filling(20_000_000)
+        await brief.close()
+        assert (await client.call("export", {"size": 6})).ok
         await eventually(lambda: len(cloud.s3.objects()) == 1)
         assert await client.read(kept) == filling(5)
         await run.close()

@@ -171,9 +171,11 @@ async def test_what_is_past_a_limit_is_refused_unread(client, tmp_path):
 
 
 async def test_without_a_store_redis_keeps_files_of_a_few_megabytes(redis_server, pool):
-    pool.worker("tests.files.tools", keep_succeeded_seconds=2)
+    pool.worker("tests.files.tools", keep_succeeded_seconds=2, keep_closed_run_seconds=1)
     async with pool.client() as client:
-        assert await client.read((await client.call("export", {"size": 5_000_000})).output) == filling(5_000_000)
+        run = client.run("r")  # which keeps the file for as long as the reading takes
+        assert await client.read((await run.call("export", {"size": 5_000_000})).output) == filling(5_000_000)
+        await run.close()
         assert (await client.call("measure", {"photo": Image(picture(), "image/png")})).unwrap() == [40, 30]
         refused = await client.call("export", {"size": 9_000_000})
         assert (refused.error.code, "EXECUTOR_POOL_FILES_URL" in refused.error.message) == ("output_too_large", True)

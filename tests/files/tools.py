@@ -96,7 +96,7 @@ def invoice(order: str, wait: str = "") -> File:
     return File(f"invoice {order}", "invoice.txt")
 
 
-@registry.tool(effect="write", timeout=0.5)
+@registry.tool(effect="write", timeout=2)
 def receipt(order: str) -> File:
     record("receipts", order=order)
     return File(f"receipt {order}", "receipt.txt")

@@ -118,7 +118,7 @@ class Rig:
     def __init__(self, redis, registry, **settings):
         self.store = BlockingStore(redis, f"t{uuid.uuid4().hex[:10]}")
         self.redis, self.prefix = redis, self.store.prefix
-        self.now = 1_800_000_000_000
+        self.now = 1_547_539_200_000  # 2019-01-15 08:00, long past, so that no real day comes to overtake it
         self.advance(0)
         self._leases, self._has_scheduled = itertools.count(), False
         self.deploy(registry, **settings)

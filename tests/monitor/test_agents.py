@@ -18,9 +18,9 @@ async def test_agents_and_their_limits_are_shown_like_tools_and_their_steps_are_
     site, name = address_of(start_flower(pool)), "<b>desk|1"
     agent = Agent(parrot, name=name, limits=[Limit("model-requests", rate="1/h")])
     async with pool.client("shop") as client, serving(client, agent):
+        await client.run("lost").send("Hi", agent="nobody")
         for number in range(3):
             await client.run(f"r{number}").send("Hi", agent=name)
-        await client.run("lost").send("Hi", agent="nobody")
         await eventually(lambda: scrape(site).get(f"runs {name} shop for_model") == 2)
         found = scrape(site)
     assert (found["ready_runs nobody shop"], found["agent_served nobody shop"], found["open_actions"]) == (1, 0, 0)

@@ -5,6 +5,7 @@ import signal
 import sys
 
 from planner_client import Agent, Reply, SyncClient, ToolCall
+from tests.support.pool import LONG_LEASE
 
 
 def agent(gate, on_ask):
@@ -15,7 +16,7 @@ def agent(gate, on_ask):
         on_ask(prompt.turn)
         return turns[prompt.turn - 1]
 
-    return Agent(model, lease_seconds=0.5)
+    return Agent(model, lease_seconds=LONG_LEASE)
 
 
 if __name__ == "__main__":

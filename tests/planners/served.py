@@ -4,6 +4,7 @@ import sys
 import time
 
 from planner_client import Agent, SyncClient
+from tests.support.pool import LONG_LEASE
 
 
 def model(prompt):
@@ -12,5 +13,5 @@ def model(prompt):
 
 
 if __name__ == "__main__":
-    agent = Agent(model, lease_seconds=float(sys.argv[2]))
+    agent = Agent(model, lease_seconds=LONG_LEASE)
     SyncClient(planner=sys.argv[1]).serve([agent], grace=0.1)

@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from executor_pool import SyncOperator
 from executor_pool.local.servers import free_port, is_listening
 from tests.monitor.browser import open_browser, open_tab, press
 from tests.support.nginx import start_nginx
@@ -24,14 +25,14 @@ HEBREW = "\u05e9\u05dc\u05d5\u05dd"
 @pytest.fixture(scope="module")
 def shop(module_pool, tmp_path_factory):
     pool, port = module_pool, free_port()
-    command = (sys.executable, "-m", "uvicorn", "--app-dir", "examples/chat", "app:app", "--port", str(port))
+    command = (sys.executable, "-m", "tests.planners.chat_server", port)
     locations = (ROOT / "examples/chat/nginx.conf").read_text().replace(":8000", f":{port}")
     shop = SimpleNamespace(start=lambda: pool.start(*command), server=pool.start(*command), pool=pool)
     shop.port = start_nginx(pool, tmp_path_factory.mktemp("nginx"), locations)
     shop.url = f"http://shop.test:{shop.port}/"
     shop.local_url, shop.wallet_port = f"http://127.0.0.1:{shop.port}", free_port()  # OAuth takes no other plain HTTP
     urls = {"SHOP_URL": shop.local_url, "WALLET_URL": f"http://127.0.0.1:{shop.wallet_port}"}
-    pool.worker("examples/chat/tools.py", wait=False, env=urls, secret_key="ab" * 32)
+    pool.worker("examples/chat/tools.py", env=urls, secret_key="ab" * 32)
     flags = ("--host-resolver-rules=MAP shop.test 127.0.0.1", "--no-proxy-server")
     with open_browser(*flags) as browser, open_tab(browser, (shop.url, shop.local_url)) as (shop.page, shop.faults):
         wait_for(lambda: is_listening(port))
@@ -41,10 +42,15 @@ def shop(module_pool, tmp_path_factory):
 @pytest.fixture
 def page(shop):
     """A new chat."""
+    shop.pool.release("answer")
     shop.page.goto(shop.url)
     expect(shop.page.get_by_role("status")).to_be_empty()
     yield shop.page
     assert shop.faults == []
+
+
+def hold_answer(shop):
+    (shop.pool.folder / "answer.go").unlink()
 
 
 def say(page, text):
@@ -54,8 +60,12 @@ def say(page, text):
 
 def test_the_page_streams_and_loses_nothing_while_its_server_is_down(shop, page):
     assert not page.evaluate("isSecureContext")
-    say(page, "Where is <b>order</b> A1?")
-    page.wait_for_function("log.innerText.includes('find_order (order A1): running')")
+    hold_answer(shop)
+    with SyncOperator(shop.pool.url, namespace=shop.pool.namespace) as operator:
+        operator.pause("find_order")
+        say(page, "Where is <b>order</b> A1?")
+        page.wait_for_function("log.innerText.includes('find_order (order A1): running')")
+        operator.resume("find_order")
     page.wait_for_function("log.innerText.includes('Order A1 is')")
     shop.server.kill()
     assert ANSWER not in page.locator("#log").inner_text()
@@ -64,6 +74,7 @@ def test_the_page_streams_and_loses_nothing_while_its_server_is_down(shop, page)
     expect(page.locator(".unsent")).to_contain_text("Not sent yet. The server is out of reach.")
     link = page.url
     page.goto("about:blank")
+    shop.pool.release("answer")
     shop.server = shop.start()
     wait_for(lambda: httpx.get(f"http://127.0.0.1:{shop.port}").is_success)
     page.goto(link)
@@ -73,11 +84,13 @@ def test_the_page_streams_and_loses_nothing_while_its_server_is_down(shop, page)
 
 
 def test_an_open_page_recovers_after_the_proxy_has_answered_502(shop, page):
+    hold_answer(shop)
     say(page, "Where is order A1?")
     page.wait_for_function("log.innerText.includes('Order A1 is')")
     with page.expect_response(lambda reply: "/events" in reply.url and reply.status == 502):
         shop.server.kill()
     expect(page.get_by_role("status")).to_have_text("Reconnecting…")
+    shop.pool.release("answer")
     shop.server = shop.start()
     expect(page.locator(".assistant")).to_have_text(["Let me look.", ANSWER])
 

@@ -80,7 +80,8 @@ async def test_a_run_steps_aside_for_a_delegate_though_another_outcome_waits(ser
 
 
 async def test_the_time_cap_ends_a_wait_that_has_given_up_its_place(served, client, run):
-    agent = Agent(Scripted(calling("slow", gate=run.id), "Out of time."), max_seconds=1)
+    agent = Agent(Scripted(calling("slow", gate=run.id), "Out of time."), max_seconds=3)
+    await run.catalog()  # so that only the call is left to fit into the cap
     async with serving(client, agent, Agent(parrot, name="other"), concurrency=1):
         await run.send("Go")
         await ask(client.run("other"), "Hi", agent="other")

@@ -7,6 +7,7 @@ import pytest
 
 from planner_client import Agent, ConfigError, Delegate, NotFound, Refused, Reply, RunBusy, Stop, ToolCall
 from planner_client.models import Scripted
+from tests.support.pool import LONG_LEASE
 from tests.support.processes import eventually
 
 from . import doomed
@@ -18,6 +19,7 @@ async def test_after_kill_9_another_process_repeats_no_call_and_no_saved_turn(se
     process = served.start(sys.executable, "-m", "tests.planners.doomed", client.planner, run.id, point)
     await eventually(lambda: not process.alive)
     assert process.popen.returncode == -9, process.log
+    served.end_long_leases()
     served.release(run.id)
 
     async with aclosing(client.follow_ready(interval=0.02)) as ready:
@@ -35,7 +37,7 @@ async def test_after_kill_9_another_process_repeats_no_call_and_no_saved_turn(se
 
 
 async def test_two_processes_cannot_drive_one_run(served, client, run, effects):
-    agent = Agent(Scripted(calling("slow", gate=run.id), "Done."), lease_seconds=2)
+    agent = Agent(Scripted(calling("slow", gate=run.id), "Done."))
     first = asyncio.create_task(run.start(agent, "Go"))
     await eventually(effects)
     async with served.client(client.planner) as other:
@@ -48,6 +50,7 @@ async def test_two_processes_cannot_drive_one_run(served, client, run, effects):
 
 async def test_a_driver_that_stalled_past_its_lease_saves_and_calls_nothing(served, client, run, effects):
     def take_over():
+        served.end_long_leases()
         with served.sync_client(client.planner) as other:
             other.run(run.id).resume(Agent(Scripted("Taken over.")))
 
@@ -58,7 +61,7 @@ async def test_a_driver_that_stalled_past_its_lease_saves_and_calls_nothing(serv
         return calling("book", seat="stale")
 
     with pytest.raises(RunBusy, match="stalled"):
-        await run.start(Agent(stall, lease_seconds=0.2), "Go")
+        await run.start(Agent(stall, lease_seconds=LONG_LEASE), "Go")
     assert ((await run.state()).answer, effects()) == ("Taken over.", [])
 
 
@@ -146,7 +149,7 @@ async def test_cancelling_interrupts_a_model(run):
         await run.cancel()
         await asyncio.Future()
 
-    assert (await run.start(Agent(cancel, lease_seconds=1), "Go")).stop is Stop.CANCELLED
+    assert (await run.start(Agent(cancel), "Go")).stop is Stop.CANCELLED
 
 
 async def test_cancelling_a_paused_run_cancels_its_approval(client, run):

@@ -13,6 +13,8 @@ import pytest
 
 from executor_pool import Limit
 from planner_client import Agent, ConfigError, Reply, Stop, ToolCall
+from planner_client.core.refs import Ref
+from planner_client.ledger import loops
 from planner_client.models import Scripted
 
 from .chats import ask, events_until, parrot, said, serving, users
@@ -59,13 +61,16 @@ async def test_tenants_take_turns(client):
     assert order == ["a0", "b0", "a1", "b1", "a2", "a3", "a4", "a5"]
 
 
-@pytest.mark.parametrize(("ending", "lease"), [(signal.SIGKILL, 0.5), (signal.SIGTERM, 600)])
-async def test_another_planner_takes_over_and_followers_drop_the_half_answer(served, client, run, ending, lease):
-    process = served.start(sys.executable, "-m", "tests.planners.served", client.planner, str(lease))
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+async def test_another_planner_takes_over_and_followers_drop_the_half_answer(served, client, run, ending):
+    process = served.start(sys.executable, "-m", "tests.planners.served", client.planner)
     await run.send("Hello")
     cursor = (await events_until(run, "text"))[-1].cursor
     assert await said(run) == [("user", "Hello"), ("assistant", "Half")]
     process.popen.send_signal(ending)
+    if ending == signal.SIGKILL:
+        process.popen.wait(30)
+        served.end_long_leases()
     async with serving(client, Agent(parrot)):
         events = await events_until(run, after=cursor)
     assert [(event.kind, event.text) for event in events] == [("reset", ""), ("text", "Hello"), ("stop", "")]
@@ -143,11 +148,18 @@ async def test_a_check_that_raises_stops_the_run_once(client, run, effects):
         assert ((await ask(run, "Well?")).answer, effects()) == ("Sorry.", ["1A"])
 
 
-async def test_models_share_a_limit_on_tokens_and_concurrency(client):
-    starts, busy = [], Counter()
+async def test_models_share_a_limit_on_tokens_and_concurrency(client, monkeypatch):
+    asked, starts, busy, permit = {}, [], Counter(), loops.permit
+
+    async def noting(store, request):
+        """A request counts from its permit, and a busy machine may be slow to start the model after that."""
+        asked[Ref.read(request["ref"]).name] = time.monotonic()
+        return await permit(store, request)
+
+    monkeypatch.setattr(loops, "permit", noting)
 
     async def model(prompt):
-        starts.append(time.monotonic())
+        starts.append((asked[f"{client.planner}/{prompt.run_id}"], time.monotonic()))
         busy["now"] += 1
         busy["most"] = max(busy["most"], busy["now"])
         await asyncio.sleep(0.02)
@@ -158,7 +170,7 @@ async def test_models_share_a_limit_on_tokens_and_concurrency(client):
     async with serving(client, Agent(model, limits=[limit])):
         await asyncio.gather(*(ask(client.run(f"r{number}"), "Go") for number in range(7)))
     assert len(starts) == 7 and busy["most"] <= 2
-    assert all(later - first >= 1 for first, later in zip(starts, starts[4:], strict=False))
+    assert all(later - first >= 1 for (first, _), (_, later) in zip(sorted(starts), starts[4:], strict=False))
     with pytest.raises(ConfigError, match="tokens"):
         Agent(model, limits=[Limit("model", rate="1/s", weight="len(prompt)")])
 

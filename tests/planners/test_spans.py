@@ -8,6 +8,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from planner_client import Agent, Reply
 from planner_client.models import Scripted
+from tests.support.processes import eventually
 
 from .chats import ask, serving
 from .turns import calling
@@ -35,6 +36,7 @@ async def test_a_message_has_one_trace_across_a_pause(client, run, operator, exp
         await operator.approve(pending)
         await run.wait(30)
         await ask(run, "Private words")
+        await eventually(lambda: [span.name for span in exporter.get_finished_spans()].count("invoke_agent desk") == 3)
     *spans, failed, last = [span for span in exporter.get_finished_spans() if span.name != "request"]
 
     assert [span.name for span in spans] == ["chat", "invoke_agent desk"] * 2

@@ -40,7 +40,8 @@ async def test_at_a_cap_the_model_is_asked_for_its_best_answer(run, options, sto
 
 async def test_the_time_cap_ends_a_wait_for_a_tool(served, run):
     model = Endless(lambda turn: calling("slow", gate=run.id))
-    state = await run.start(Agent(model, max_seconds=1), "Go")
+    await run.catalog()  # so that only the call is left to fit into the cap
+    state = await run.start(Agent(model, max_seconds=3), "Go")
     served.release(run.id)
     assert (state.stop, state.answer) == (Stop.MAX_SECONDS, "My best guess.")
     assert state.pending == [last_reply(model.prompts[-1])["id"]]

@@ -1,7 +1,6 @@
 """A run that has let go of its process goes on whenever one of its calls has news for it."""
 
 import asyncio
-import signal
 import sys
 
 import pytest
@@ -84,11 +83,12 @@ async def test_a_call_that_repeats_a_pending_one_gets_its_result_too(client, run
 
 
 async def test_an_answer_that_a_kill_cut_short_is_written_before_the_follow_up_is_read(served, client, run):
-    process = served.start(sys.executable, "-m", "tests.planners.served", client.planner, "0.5")
+    process = served.start(sys.executable, "-m", "tests.planners.served", client.planner)
     await run.send("one")
     await events_until(run, "text")
     await run.send("two")
-    process.popen.send_signal(signal.SIGKILL)
+    process.kill()
+    served.end_long_leases()
     async with serving(client, Agent(parrot)):
         await run.wait(30)
     assert await said(run) == [("user", "one"), ("assistant", "one"), ("user", "two"), ("assistant", "one two")]

@@ -8,7 +8,7 @@ TOOLS = "tests.programs.tools"
 
 @pytest.fixture(scope="module")
 def served(module_pool):
-    module_pool.worker(TOOLS, "--concurrency", "8", lease_seconds=2)
+    module_pool.worker(TOOLS, "--concurrency", "8")
     return module_pool
 
 

@@ -48,7 +48,7 @@ async def test_it_survives_a_kill_and_a_new_sandbox_with_the_same_results_and_no
     wait_for(lambda: interpreters and not any(map(is_running, interpreters)))
     case.pool.release(case.name)
     await case.operator.approve(asker)
-    case.pool.worker(TOOLS, lease_seconds=2, env={"TEST_SANDBOX_VERSION": "a later one"})
+    case.pool.worker(TOOLS, env={"TEST_SANDBOX_VERSION": "a later one"})
 
     outputs = [(await program.result(60)).unwrap() for program in (waiting, running)]
     marks = [output["value"] for output in outputs]

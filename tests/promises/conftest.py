@@ -18,13 +18,12 @@ from tests.support.pool import Pool
 __all__ = ["start_redis"]
 
 TOOLS = "tests.promises.tools"
-LEASE = 2
 
 
 @contextmanager
 def opened(url, folder, namespace=None, **settings):
     """A pool with its `planner` and its operator, `ops`."""
-    with Pool(url, folder, namespace, **{"lease_seconds": LEASE, **settings}) as pool:
+    with Pool(url, folder, namespace, **settings) as pool:
         operator = SyncOperator(url, namespace=pool.namespace, database_url=settings.get("database_url"))
         with pool.sync_client() as pool.planner, operator as pool.ops:
             yield pool

@@ -27,7 +27,7 @@ AS_APPROVED = {"currency": "USD", "quantities": [1, 2], "days": 30, "account": N
 
 @pytest.fixture(scope="module")
 def pool(redis_server, tmp_path_factory):
-    with opened(redis_server.url, tmp_path_factory.mktemp("pool"), lease_seconds=10) as pool:
+    with opened(redis_server.url, tmp_path_factory.mktemp("pool")) as pool:
         old, submit, ops = pool.worker(TOOLS), pool.planner.submit, pool.ops
         for tool in PAUSED:
             ops.pause(tool)

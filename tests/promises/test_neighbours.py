@@ -92,7 +92,7 @@ async def test_pollers_do_not_each_get_a_copy_of_an_output(start_redis, tmp_path
 
 async def test_large_outputs_stay_within_maxmemory_and_push_no_payment_out_of_the_audit(start_redis, tmp_path):
     server = start_redis("--maxmemory", "40mb")
-    with opened(server.url, tmp_path, database_url=f"sqlite:///{tmp_path}/audit.db", lease_seconds=10) as pool:
+    with opened(server.url, tmp_path, database_url=f"sqlite:///{tmp_path}/audit.db") as pool:
         recorder = pool.start(*CLI, "recorder")
         pool.worker(TOOLS)
         recorder.wait_for_log("ready.")

@@ -63,7 +63,7 @@ async def test_a_failover_behind_a_lagging_replica_repeats_and_loses_no_write(st
 async def test_a_planner_hears_a_writes_outcome_only_once_the_replica_holds_it(start_redis, tmp_path):
     """Or a failover, together with the loss of the worker, would make `unknown` of what was told as `succeeded`."""
     master = start_redis(*QUICK_SYNC)
-    with Lag(master.port) as lag, opened(master.url, tmp_path, lease_seconds=10) as pool:
+    with Lag(master.port) as lag, opened(master.url, tmp_path) as pool:
         replica = follow(start_redis, master, lag.port)
         pool.worker(TOOLS)
         lag.seconds = 0.3
@@ -75,7 +75,7 @@ async def test_a_planner_hears_a_writes_outcome_only_once_the_replica_holds_it(s
 async def test_nobody_hears_that_a_write_never_started_before_the_replica_holds_that(start_redis, tmp_path):
     """Or it would run on the promoted replica."""
     master = start_redis(*QUICK_SYNC)
-    with Lag(master.port) as lag, opened(master.url, tmp_path, lease_seconds=10) as pool:
+    with Lag(master.port) as lag, opened(master.url, tmp_path) as pool:
         replica = follow(start_redis, master, lag.port)
         pool.worker(TOOLS)
         pool.ops.pause("pay")
@@ -90,7 +90,7 @@ async def test_nobody_hears_that_a_write_never_started_before_the_replica_holds_
 async def test_a_master_that_sentinel_has_replaced_takes_no_more_work_though_it_lives(start_redis, tmp_path):
     master = start_redis(*QUICK_SYNC)
     replica, sentinel = follow(start_redis, master), start_redis(sentinel_of=master.port)
-    with opened(f"sentinel://127.0.0.1:{sentinel.port}/main", tmp_path, lease_seconds=10) as pool:
+    with opened(f"sentinel://127.0.0.1:{sentinel.port}/main", tmp_path) as pool:
         pool.worker(TOOLS)
         wait_for(lambda: sentinel.client().sentinel_slaves("main"))
         async with pool.client() as client:

@@ -20,7 +20,7 @@ TOOLS = "tests.promises.validated_tools"
 def pool(redis_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pool")
     places = {"files_url": (folder / "files").as_uri(), "database_url": f"sqlite:///{folder}/audit.db"}
-    with opened(redis_server.url, folder, lease_seconds=10, **places) as pool:
+    with opened(redis_server.url, folder, **places) as pool:
         pool.old = pool.worker(TOOLS)
         yield pool
 

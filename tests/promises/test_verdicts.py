@@ -3,9 +3,18 @@
 import signal
 import time
 
+import pytest
+
+from tests.faults.conftest import LEASE
 from tests.support.processes import wait_for
 
-from .conftest import TOOLS
+from .conftest import TOOLS, opened
+
+
+@pytest.fixture
+def pool(redis_server, tmp_path):
+    with opened(redis_server.url, tmp_path, lease_seconds=LEASE) as pool:
+        yield pool
 
 
 def orders(pool, name):

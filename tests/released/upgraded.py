@@ -14,7 +14,7 @@ def upgraded(release, redis_server, folder, edit=None):
     `edit` is called with the pool before its worker starts.
     """
     database, files = f"sqlite:///{folder}/audit.db", folder / "files"
-    with Pool(redis_server.url, folder, database_url=database, lease_seconds=3, files_url=files.as_uri()) as pool:
+    with Pool(redis_server.url, folder, database_url=database, lease_seconds=4, files_url=files.as_uri()) as pool:
         audit = folder / "audit.db"
         pool.shift = release.load(redis_server.client(), audit, files, namespace=pool.namespace, seconds_ago=700)
         pool.release, manifest = release, release.manifest

@@ -24,7 +24,7 @@ def server(tmp_path):
 
 @pytest.fixture
 async def desk(server, tmp_path):
-    with Pool(server.url, tmp_path, lease_seconds=2) as pool:
+    with Pool(server.url, tmp_path) as pool:
         async with Desk(pool, server.client(), f"sqlite:///{tmp_path}/audit.db") as desk:
             desk.mend()
             yield desk

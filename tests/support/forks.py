@@ -23,7 +23,7 @@ _FOR_SERVERS = """
     executor_pool.audit.reader executor_pool.audit.writer executor_pool.operations.recorder
     alembic.command jsonschema_rs kombu.transport.redis psycopg sqlalchemy.dialects.sqlite uvicorn uvloop
 """
-_SERVERS = {"api", "flower", "mcp", "recorder", "uvicorn", "tests.toolkit.notes_server", "tests.accounts.notes_server"}
+_SERVERS = ("api", "flower", "mcp", "recorder", "uvicorn", "_server")
 _PATCHING = {"celery", "gunicorn"}  # they may patch the standard library, which must come before other imports
 _READ_AT_START = ("PYTHON", "PYDANTIC_", "LANG", "LC_", "TZ", "COLUMNS", "CELERY_", "OTEL_")
 
@@ -44,7 +44,8 @@ class Forks:
         """`streams` are the files for its standard input, output and error. It has a session of its own."""
         ours, theirs = socket.socketpair()
         with theirs, self._lock:
-            _, requests = self._parent(_FOR_SERVERS if _SERVERS.intersection(command[2:4]) else _FOR_WORKERS)
+            is_server = any(word.endswith(_SERVERS) for word in command[2:4])
+            _, requests = self._parent(_FOR_SERVERS if is_server else _FOR_WORKERS)
             socket.send_fds(requests, [b"."], [file.fileno() for file in (theirs, *streams)])
         ours.sendall(json.dumps([command[1:], env, str(cwd)]).encode() + b"\n")
         return Fork(command, ours)

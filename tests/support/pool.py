@@ -4,14 +4,21 @@ import json
 import os
 import signal
 import subprocess
+import time
 import uuid
 from pathlib import Path
 from tempfile import TemporaryFile
 
+import redis
+
 from executor_pool import Operator
 from planner_client import Client, SyncClient
+from planner_client.redis.address import Address
 
 from .processes import CLI, ROOT, Process, launch
+
+LONG_LEASE = 600
+"""Seconds that no stall of a busy machine outlasts."""
 
 
 def common_environment():
@@ -86,6 +93,13 @@ class Pool:
 
     def operator(self):
         return Operator(self.url, namespace=self.namespace, database_url=self.env.get("EXECUTOR_POOL_DATABASE_URL"))
+
+    def end_long_leases(self):
+        """As if the holders of a `LONG_LEASE` had been silent for all of it."""
+        key = Address(self.url, self.namespace).prefix + "leases"
+        with redis.Redis.from_url(self.url, protocol=2) as server:
+            leases = server.zrangebyscore(key, 1000 * (time.time() + LONG_LEASE / 2), "+inf")
+            server.zadd(key, dict.fromkeys(leases, 1), xx=True)
 
     def effects(self, name):
         """What tools wrote with `tests.support.effects.record(name, ...)`, oldest first."""

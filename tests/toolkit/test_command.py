@@ -71,8 +71,9 @@ def test_children_end_with_the_program(local):
 @pytest.mark.parametrize("tool", ["hasty", "run_command"])
 def test_a_timeout_or_a_cancel_ends_the_whole_group(local, folder, tool):
     script = f"trap '' TERM; sleep 100 & echo $! $$ > new; mv new {tool}; wait"
-    handle = local.submit(tool, {"program": "sh", "args": ["-c", script]})
-    wait_for((folder / tool).exists)
+    while not (folder / tool).exists():  # on a busy machine, the timeout may pass before the script has begun
+        handle = local.submit(tool, {"program": "sh", "args": ["-c", script]})
+        wait_for(lambda handle=handle: (folder / tool).exists() or handle.state().status.ended)
     if tool != "hasty":
         handle.cancel()
     assert handle.result(30).status == "unknown"

@@ -13,6 +13,7 @@ from planner_client.judging.schedules import Timetable
 from tests.support.processes import wait_for
 
 HOUR, DAY = 3600, 86400
+OSLO = ZoneInfo("Europe/Oslo")
 
 
 @pytest.fixture
@@ -64,10 +65,11 @@ def test_at_its_timeout_a_deferred_write_is_unknown_and_a_read_has_failed(regist
 
 
 def test_only_the_latest_missed_occurrence_runs_and_an_overlap_is_recorded(registry):
-    registry.schedule("nightly", "clock", cron="0 2 * * *", timezone="Europe/Oslo")
+    later = datetime.now(UTC) + timedelta(hours=12)  # so that no occurrence comes by the real clock
+    registry.schedule("nightly", "clock", cron=f"0 {later.astimezone(OSLO).hour} * * *", timezone=OSLO.key)
     with LocalPool(registry) as pool:
         client = pool.sync_client()
-        client.schedule("jobs", "write_job", cron="@daily")
+        client.schedule("jobs", "write_job", cron=f"0 {later.hour} * * *")
         pool.advance(5 * DAY)
         (about,) = wait_for(lambda: registry.seen)
         due_at = datetime.fromisoformat(about["due_at"])

@@ -30,8 +30,8 @@ async def render(ctx: Context, name: str, job: str | None = None, slow: bool = F
 
 @registry.tool
 def encode(ctx: Context, name: str):
-    record(name, polls=ctx.checkpoint, attempt=ctx.attempt, stop=ctx.should_stop)
-    if ctx.should_stop:
+    record(name, polls=ctx.checkpoint, attempt=ctx.attempt, stop=(stop := ctx.should_stop))
+    if stop:
         raise ToolError("The job was stopped.")
     if released(name):
         return "encoded"

@@ -17,7 +17,7 @@ def said(text="", *calls):
     return Reply(text, calls, input_tokens=1000, output_tokens=200, cost=0.5)
 
 
-def test_usage_is_shown_by_tenant_day_tool_and_user_with_each_budget(site, page):
+def test_usage_is_shown_by_tenant_day_tool_and_user_with_each_budget(one_day, site, page):
     site.operator.set_budget(ODD, cost=1, calls=10, per="month")
     site.operator.set_budget(ODD + " idle", calls=5)
     site.client.run("paid", tenant=ODD + " dearer").start(Agent(Scripted(Reply("Ok.", cost=9))), "Go")
