@@ -9,8 +9,8 @@ from typing import Any
 import griffe
 import typer.main
 
+from executor_pool import cli
 from executor_pool.api.app import make_app
-from executor_pool.cli import app
 
 Json = dict[str, Any]
 ROOT = Path(__file__).parents[1]
@@ -34,7 +34,7 @@ def table(head: list[str], rows: list[list[str]]) -> str:
 
 
 def commands(group: Any = None, words: str = "executor-pool") -> Iterator[str]:
-    for name, command in sorted(getattr(group or typer.main.get_command(app), "commands", {}).items()):
+    for name, command in sorted(getattr(group or typer.main.get_command(cli.make_app()), "commands", {}).items()):
         shown = [each for each in command.params if not each.hidden]
         arguments = [each for each in shown if each.param_type_name == "argument"]
         yield f"##{words.removeprefix('executor-pool')} {name}"

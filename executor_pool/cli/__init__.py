@@ -2,6 +2,8 @@
 
 import io
 import sys
+from collections.abc import Sequence
+from importlib import import_module
 from importlib.metadata import version
 from typing import Annotated
 
@@ -10,57 +12,28 @@ import typer
 from planner_client.core.errors import PoolError
 
 from ..settings import check_environment
-from . import (
-    actions,
-    api,
-    audit,
-    calls,
-    decisions,
-    demo,
-    dev,
-    doctor,
-    flower,
-    mcp,
-    migrate,
-    policy,
-    removal,
-    runs,
-    status,
-    steering,
-    usage,
-    waits,
-    worker,
-)
-from .output import complain
 
-app = typer.Typer(
-    help="Run AI agents' tool calls on a pool of Celery workers.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
+_SERVERS = ("demo", "dev", "worker", "flower", "api", "mcp")
+"""Each of these modules has one command, of its own name."""
+_MODULES = (
+    *_SERVERS,
+    *("calls", "actions", "status", "runs", "waits", "doctor", "migrate"),
+    *("audit", "decisions", "removal", "steering", "usage", "policy"),
 )
-for module in (
-    demo,
-    dev,
-    worker,
-    flower,
-    api,
-    mcp,
-    calls,
-    actions,
-    status,
-    runs,
-    waits,
-    doctor,
-    migrate,
-    audit,
-    decisions,
-    removal,
-    steering,
-    usage,
-    policy,
-):
-    app.add_typer(module.commands)
+
+
+def make_app(modules: Sequence[str] = _MODULES) -> typer.Typer:
+    """The command, with the subcommands of these modules in this order."""
+    app = typer.Typer(
+        help="Run AI agents' tool calls on a pool of Celery workers.",
+        callback=_options,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    for name in modules:
+        app.add_typer(import_module(f".{name}", __name__).commands)
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -69,7 +42,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the release.")] = False,
 ) -> None:
@@ -79,8 +51,11 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # or a locale that lacks a character would cost a result
         sys.stdout.reconfigure(encoding="utf-8")
+    server = [word for word in sys.argv[1:2] if word in _SERVERS]  # which starts sooner without the other commands
     try:
-        app(prog_name="executor-pool")
+        make_app(server or _MODULES)(prog_name="executor-pool")
     except PoolError as error:
+        from .output import complain
+
         complain(str(error))
         sys.exit(1)

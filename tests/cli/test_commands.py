@@ -182,7 +182,7 @@ def test_watch_owns_up_to_an_outage_and_outlasts_it(tmp_path):
 
 def test_the_command_starts_without_its_heavy_libraries():
     heavy = {"celery", "sqlalchemy", "flower", "httpx", "fakeredis"}
-    code = f"import sys, executor_pool.cli; print({heavy} & set(sys.modules))"
+    code = f"import sys, executor_pool.cli as cli; cli.make_app(); print({heavy} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 

@@ -10,9 +10,9 @@ import sys
 import pytest
 import typer.main
 
-from executor_pool.cli import app
 from executor_pool.settings import Settings
 from executor_pool.tools.options import Options, ToolOptions
+from tests.support.command import app
 from tests.support.docs import examples
 from tests.support.processes import ROOT
 

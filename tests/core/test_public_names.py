@@ -6,11 +6,11 @@ from pathlib import Path
 
 import typer.main
 
-from executor_pool.cli import app
 from executor_pool.settings import Settings
 from executor_pool.tools.options import ToolOptions
 from planner_client._scope import RunOptions
 from planner_client.core.calls import CallOptions
+from tests.support.command import app
 
 PINNED = Path(__file__).with_name("public_names.txt")
 MODULES = [

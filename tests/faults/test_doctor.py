@@ -6,13 +6,13 @@ from contextlib import nullcontext
 import pytest
 from typer.testing import CliRunner
 
-from executor_pool.cli import app
 from executor_pool.ledger.connection import connect
 from executor_pool.ledger.fitness import check_redis
 from executor_pool.ledger.redis_files import rewrite_files
 from executor_pool.settings import Settings
 from planner_client import ConfigError, PoolError
 from planner_client.redis.address import Address
+from tests.support.command import app
 from tests.support.pool import Pool
 from tests.support.processes import wait_for
 

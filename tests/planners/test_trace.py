@@ -5,9 +5,9 @@ from urllib.parse import quote
 import pytest
 from typer.testing import CliRunner
 
-from executor_pool.cli import app
 from planner_client import Agent, ConfigError, Delegate, NotFound, Reply, ToolCall
 from planner_client.models import Scripted
+from tests.support.command import app
 from tests.support.processes import eventually
 
 from .turns import calling, repeat_output

@@ -6,10 +6,11 @@ from functools import cache
 import typer.testing
 from typer.testing import CliRunner
 
-from executor_pool.cli import app
+from executor_pool.cli import make_app
 from planner_client.core.errors import PoolError
 
 typer.testing._get_command = cache(typer.main.get_command)  # or every call would build all the commands anew
+app = make_app()
 
 
 def command(*words, code=0, **options):

@@ -10,16 +10,20 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from executor_pool import cli
+
+_COMMANDS = [f"executor_pool.cli.{name}" for name in cli._MODULES]
+
 # Workers have a parent of their own, so that they hold no library that a worker in production lacks.
 _FOR_WORKERS = """
-    executor_pool.cli executor_pool.worker.app executor_pool.worker.node jsonschema_rs uvloop
+    executor_pool.worker.app executor_pool.worker.node jsonschema_rs uvloop
     celery.apps.worker celery.app.amqp celery.app.control celery.app.events celery.app.log celery.backends.base
     celery.concurrency.thread celery.events.state celery.worker.autoscale celery.worker.components
     celery.worker.consumer celery.worker.consumer.delayed_delivery celery.worker.strategy
     billiard.pool kombu.transport.redis
 """
 _FOR_SERVERS = """
-    executor_pool.cli executor_pool.api.app executor_pool.mcp_server.transports executor_pool.monitor.server
+    executor_pool.api.app executor_pool.mcp_server.transports executor_pool.monitor.server
     executor_pool.audit.reader executor_pool.audit.writer executor_pool.operations.recorder
     alembic.command jsonschema_rs kombu.transport.redis psycopg sqlalchemy.dialects.sqlite uvicorn uvloop
 """
@@ -58,7 +62,7 @@ class Forks:
     def _parent(self, modules):
         if modules not in self._parents:
             ours, theirs = socket.socketpair()
-            command = [sys.executable, "-P", Path(__file__).with_name("fork_server.py"), *modules.split()]
+            command = [sys.executable, "-P", Path(__file__).with_name("fork_server.py"), *_COMMANDS, *modules.split()]
             with theirs:
                 streams = {"stdin": theirs, "stdout": subprocess.DEVNULL}
                 parent = subprocess.Popen(command, env=self._env, start_new_session=True, **streams)

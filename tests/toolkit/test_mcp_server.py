@@ -10,9 +10,9 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 from typer.testing import CliRunner
 
-from executor_pool.cli import app
 from executor_pool.mcp_server.hosts import allowed_host, security
 from planner_client import ConfigError, NotFound
+from tests.support.command import app
 
 from ..support.docs import examples
 from ..support.processes import CLI, eventually
