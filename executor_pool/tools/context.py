@@ -142,6 +142,11 @@ class Context:
         self._cost = (self._cost or 0) + _amount("cost", cost)
 
 
+def reported(ctx: Context) -> tuple[dict[str, int] | None, float | None]:
+    """The weights by limit, and the cost, that the tool has reported."""
+    return ctx._usage, ctx._cost
+
+
 def _measure(value: Any) -> float | None:
     """A count that can be shown, or None. A report of progress is not worth failing a call for."""
     try:

@@ -1,4 +1,4 @@
-"""The Celery worker. A call's way through it: node.py, intake.py, engine.py, attempt.py, outcomes.py.
+"""The Celery worker. A call's way through it: node.py, intake.py, engine.py, attempt.py, outcomes.py, reports.py.
 
 - Workers with the same tools share a Celery queue. A wake-up thus never reaches a worker that cannot use it, also in
   the middle of a deploy. A worker asks for one only while it has a free slot.

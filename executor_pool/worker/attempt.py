@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import inspect
 import logging
-import math
 import sys
 import time
 from collections.abc import Awaitable, Callable
@@ -14,9 +13,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from planner_client.core import codec
-from planner_client.core.errors import ConfigError, FilesUnavailable, did_you_mean
+from planner_client.core.errors import FilesUnavailable
 from planner_client.core.files import fetched, ids_in
-from planner_client.core.results import MILLIONTHS
 
 from ..ledger.record import tool_of
 from ..ledger.stowed import has_stowed
@@ -29,7 +27,7 @@ from ..tools.memory import Memory
 from ..tools.registry import Wrappers
 from ..tools.signals import ToolError
 from ..tools.tool import Tool, main_tool
-from . import logs, outcomes, seen
+from . import logs, outcomes, reports, seen
 from .attempt_files import WorkerFiles
 from .claim import Claim
 from .link import InnerCalls, Link
@@ -37,7 +35,7 @@ from .outbox import Turns
 from .outcomes import NotYet, Outcome
 from .program_link import ProgramLink
 from .threads import run_hooked, to_the_end
-from .witness import Witness
+from .witness import Witness, as_verdict
 
 if TYPE_CHECKING:
     from .accounts import Accounts, Credential
@@ -45,31 +43,19 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 _UNWIND_SECONDS = 0.5  # for a tool that was told to stop to clean up before its outcome is reported
-_RETRIED = ("retry", "crashed", "timeout")
 
 
 class _Stale(BaseException):
     """The claim is too old to start, or the attempt was stopped first."""
 
 
-def _memory_report(memory: Memory, assigned: object) -> dict[str, Any]:
-    """`assigned` is what `ctx.memory` is by now."""
-    try:
-        if assigned is not memory:
-            memory.replace(assigned)
-        return codec.present(memory=memory.changes() or None)
-    except ConfigError as error:
-        return {"memory_fault": codec.clean(str(error), 500)}
-
-
 class _Misjudged(_Stale):
     """The tool would get other values than those that were judged, so the call goes back to be judged again."""
 
 
-class Host(Protocol):
+class Host(reports.Sender, Protocol):
     """What an attempt needs of the engine that runs it."""
 
-    loop: asyncio.AbstractEventLoop
     threads: ThreadPoolExecutor
     tools: dict[str, Tool]
     """Those that this worker serves."""
@@ -82,7 +68,6 @@ class Host(Protocol):
     turns: Turns
     accounts: "Accounts | None"
 
-    def send(self, report: Any) -> asyncio.Future[None]: ...
     def lingers(self, attempt: "Attempt", report: Any) -> None: ...
     def ended(self, attempt: "Attempt", report: Any) -> None: ...
 
@@ -120,38 +105,38 @@ class Attempt:
             _note=self._note,
             _link=self._link,
         )
-        self._log = self._new_log()
+        self.log = self._new_log()
         self._begun_at: float | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._called = self._has_returned = self._awaits_turn = self.lingered = self._ended = False
+        self.called = self._has_returned = self._awaits_turn = self.lingered = self._ended = False
         self._was_checked = self._awaits_store = False
         """Its claim was checked before a wait for its files; and the store has yet to send a byte of those."""
         self._storing: asyncio.Task[Outcome] | None = None
         self._witness: Witness | None = None
         self.executor: Executor | None = None
         """Where a sync tool runs, if not on the engine's threads."""
-        self._stopped: str | None = None
-        self._notes: dict[str, str] = {}
+        self.stopped: str | None = None
+        """Why it was told to stop."""
+        self._notes = reports.Notes(engine, self.id, claim.lease)
         self._seen: Seen | None = None
-        self._notes_in_flight = False
         self._task = engine.loop.create_task(self._run(), name=f"{self.tool.name} ({self.id})")
 
     def stop(self, why: str) -> None:
         """`why` is timeout, cancelled, shutdown or lost. Only an async tool can be made to stop."""
-        if self._ended or self.lingered or why == self._stopped or (self._awaits_turn and why == "timeout"):
+        if self._ended or self.lingered or why == self.stopped or (self._awaits_turn and why == "timeout"):
             return
-        self._stopped, self.ctx.should_stop = why, True
+        self.stopped, self.ctx.should_stop = why, True
         self._link.stop(why)
         if self._awaits_turn:  # the tool has returned, and its outcome is moments away
             return
         if self._storing:
             self._stop_storing()
-        elif self._begun_at and (self.tool.is_async or not self._called):
+        elif self._begun_at and (self.tool.is_async or not self.called):
             self._task.cancel()
             self._engine.loop.call_later(_UNWIND_SECONDS, self._report_early)
-        elif self._called and why == "shutdown":  # it may yet save a checkpoint, or vouch that nothing happened
+        elif self.called and why == "shutdown":  # it may yet save a checkpoint, or vouch that nothing happened
             self._engine.loop.call_later(_UNWIND_SECONDS, self._report_early)
-        elif self._called and not (why == "cancelled" and self.is_write):  # a write's real outcome is worth the wait
+        elif self.called and not (why == "cancelled" and self.is_write):  # a write's real outcome is worth the wait
             self._report_early()
 
     def set_timer(self) -> None:
@@ -178,7 +163,7 @@ class Attempt:
 
     async def _run(self) -> None:
         self._begun_at = time.monotonic()
-        logs.current.set(self._log)
+        logs.current.set(self.log)
         failure = None
         try:
             with self._engine.guard(self):
@@ -200,7 +185,7 @@ class Attempt:
             self._seen = seen.returned(self.tool, self._given["arguments"], outcome.output, self._salt)
         if self._engine.files.must_store(outcome):
             outcome = await self._stored(outcome)
-        self._log.close()
+        self.log.close()
         self._ended, self.ctx._note = True, None  # which also spares the garbage collector a cycle
         self._engine.ended(self, self._report(outcome))
 
@@ -217,11 +202,11 @@ class Attempt:
         note_piece()
         if was_stowed:
             self._given["arguments"] = arguments_to_run(self.tool, self._action, self._given)
-        self._log.close()
-        trace_id = self._log.trace_id
-        self._log = self._new_log()  # a large value may hold secrets
-        self._log.trace_id = trace_id
-        logs.current.set(self._log)
+        self.log.close()
+        trace_id = self.log.trace_id
+        self.log = self._new_log()  # a large value may hold secrets
+        self.log.trace_id = trace_id
+        logs.current.set(self.log)
 
     async def _authorize(self, account: Account) -> None:
         accounts = self._engine.accounts
@@ -234,36 +219,34 @@ class Attempt:
                 raise _Stale
         self._credential, self.ctx.credential = credential, credential.grant.token
         for form in credential.forms:
-            self._log.keep_secret(form)
+            self.log.keep_secret(form)
 
     async def _stored(self, outcome: Outcome) -> Outcome:
         """The tool has returned, so its timeout no longer counts."""
         self._storing = asyncio.create_task(self._store(outcome))
-        if self._stopped:
+        if self.stopped:
             self._stop_storing()
         try:
             return await self._storing
         except asyncio.CancelledError:
-            if self._stopped != "shutdown" or self._action["effect"] == "read":
-                return outcomes.cut_short(self.tool, self._stopped or "shutdown")
+            if self.stopped != "shutdown" or self._action["effect"] == "read":
+                return outcomes.cut_short(self.tool, self.stopped or "shutdown")
             # The work is done, and must not be done again for want of its output.
             late = codec.NotJSON("has files, and the worker shut down before it could store them")
-            kept = outcomes.without_files(outcome, late, self._log.mask)
+            kept = outcomes.without_files(outcome, late, self.log.mask)
             return Outcome("returned", output=kept.output, more=kept.more)
         except Exception as error:
-            return outcomes.without_files(outcome, codec.NotJSON(f"could not be stored: {error!r}"), self._log.mask)
+            return outcomes.without_files(outcome, codec.NotJSON(f"could not be stored: {error!r}"), self.log.mask)
 
     async def _store(self, outcome: Outcome) -> Outcome:
         files = (outcome.files or {}).values()
         if self._credential is not None and await asyncio.to_thread(self._credential.is_in, files):
-            return outcomes.without_files(
-                outcome, codec.NotJSON("has a file that holds the credential"), self._log.mask
-            )
-        return await self._engine.files.store(self._action, outcome, self._log)
+            return outcomes.without_files(outcome, codec.NotJSON("has a file that holds the credential"), self.log.mask)
+        return await self._engine.files.store(self._action, outcome, self.log)
 
     def _stop_storing(self) -> None:
         assert self._storing
-        if self._stopped == "shutdown":
+        if self.stopped == "shutdown":
             self._engine.loop.call_later(_UNWIND_SECONDS, self._storing.cancel)
         elif not self.is_write:
             self._storing.cancel()
@@ -271,17 +254,17 @@ class Attempt:
     async def _outlast_helpers(self, error: BaseException) -> None:
         """A thread that an async tool gave up on may yet take effect, so the attempt's code has not ended."""
         is_vouched = outcomes.vouches(self.tool, error) and not (self._witness and self._witness.in_doubt)
-        if self._log.helpers and self._action["effect"] != "read" and not is_vouched:
-            for helper in list(self._log.helpers):
+        if self.log.helpers and self._action["effect"] != "read" and not is_vouched:
+            for helper in list(self.log.helpers):
                 await to_the_end(helper)
 
     async def _returned(self, value: Any) -> Outcome:
-        if Turns.is_needed(value) and not self._stopped:
+        if Turns.is_needed(value) and not self.stopped:
             self._awaits_turn = True
             await self._engine.turns.take(value)
             self._awaits_turn = False
         is_final = self.is_write or bool(self._judges)
-        outcome = outcomes.returned(value, self._log.mask, self._engine.files.most_bytes, is_final=is_final)
+        outcome = outcomes.returned(value, self.log.mask, self._engine.files.most_bytes, is_final=is_final)
         if self._credential and outcome.output:
             outcome.output = self._credential.hidden_in(outcome.output)
         return outcome
@@ -289,31 +272,20 @@ class Attempt:
     def _raised(self, error: BaseException) -> Outcome:
         if isinstance(error, NotYet):
             return error.outcome
-        if isinstance(error, _Stale) and not self._called:
+        if isinstance(error, _Stale) and not self.called:
             return Outcome("unstarted", more={"misjudged": True} if isinstance(error, _Misjudged) else None)
-        in_doubt = self._witness.in_doubt and self._called if self._witness else self._has_returned
+        in_doubt = self._witness.in_doubt and self.called if self._witness else self._has_returned
         in_doubt = in_doubt and self._action["effect"] != "read"
-        return outcomes.raised(self.tool, error, called=self._called, in_doubt=in_doubt)
+        return outcomes.raised(self.tool, error, called=self.called, in_doubt=in_doubt)
 
     def _settled(self, outcome: Outcome, failure: BaseException | None) -> Outcome:
         """Holds a verdict on another call, and a poll, to the function's own word, and lets go of the exceptions."""
         witness, self._witness = self._witness, None
-        own_error = witness.error if witness and self._called else None
-        has_returned = witness is not None and witness.has_returned
-        is_own = {
-            "returned": has_returned,
-            "bad_output": has_returned,
-            "refused": failure is own_error,
-            "crashed": False,
-            "deferred": False,
-            "asks": False,
-        }
-        if self._judges == "webhook" and outcome.kind in ("deferred", "crashed") and failure is own_error:
-            outcome = outcomes.of_callback(outcome)
-        elif self._judges and not is_own.get(outcome.kind, True):
-            outcome = outcomes.no_verdict(outcome, self._judges)
+        own_error = witness.error if witness and self.called else None
+        if judges := self._judges:
+            outcome = as_verdict(outcome, judges, witness, is_own_error=failure is own_error)
         elif outcome.kind == "refused" and "deferred" in self._action and self._action["effect"] != "read":
-            has_refused = isinstance(own_error, ToolError) if witness else self._called
+            has_refused = isinstance(own_error, ToolError) if witness else self.called
             outcome = outcome if has_refused else outcomes.no_word_on_job(outcome)
         for error in (failure, own_error):
             if error is not None:
@@ -344,7 +316,7 @@ class Attempt:
         try:
             return await call()
         finally:
-            await witness.close(cancel=bool(self._stopped))
+            await witness.close(cancel=bool(self.stopped))
 
     async def _invoke(self, bound: Callable[[], Any]) -> Any:
         if self.tool.is_async:
@@ -367,28 +339,28 @@ class Attempt:
             try:
                 once.pop()
             except IndexError:
-                self._called = True
+                self.called = True
             raise
 
     def _enter(self, bound: Callable[[], Any]) -> Any:
         if not (self._engine.middleware.around_attempt or self._was_checked):
             self._check_claim()
-        elif self._stopped:
+        elif self.stopped:
             raise _Stale
         elif "start_by" in self._action and self.claim.is_overdue():
             self._note("late_start", str(self.claim.margin_ms))
-        self._called = True
+        self.called = True
         return bound()
 
     def _check_claim(self) -> None:
-        if self._stopped or not self.claim.is_fresh(rate_limited="start_by" in self._action):
+        if self.stopped or not self.claim.is_fresh(rate_limited="start_by" in self._action):
             raise _Stale
 
     def _in_view_of_stop(self, outcome: Outcome) -> Outcome:
-        if not self._stopped or outcome.kind in ("unstarted", "invalid"):
+        if not self.stopped or outcome.kind in ("unstarted", "invalid"):
             return outcome
-        if not self._called:
-            timed_out = self._stopped == "timeout" and not self._awaits_store
+        if not self.called:
+            timed_out = self.stopped == "timeout" and not self._awaits_store
             return (
                 Outcome("retry", "timeout", "The call timed out before the tool began.")
                 if timed_out
@@ -396,95 +368,36 @@ class Attempt:
             )
         # A repeatable tool that was told to stop may have returned half of its work.
         if outcome.kind == "crashed" or not self.is_write:
-            return outcomes.cut_short(self.tool, self._stopped)
+            return outcomes.cut_short(self.tool, self.stopped)
         return outcome
 
     def _report_early(self) -> None:
-        if self._stopped and not (self._ended or self.lingered or self._storing):
+        if self.stopped and not (self._ended or self.lingered or self._storing):
             self.lingered = True
-            self._engine.lingers(self, self._report(outcomes.cut_short(self.tool, self._stopped)))
+            self._engine.lingers(self, self._report(outcomes.cut_short(self.tool, self.stopped)))
 
     def _report(self, outcome: Outcome) -> dict[str, Any]:
         """The outcome as a `Report`. It must not raise, or the action would run for as long as the worker."""
-        if self._notes:
-            self._send_notes(last=True)
+        self._notes.send(last=True)
+        is_news = not (self.lingered and self._ended)
         try:
-            return self._describe(outcome)
+            report = reports.describe(outcome, self.tool, self.log, is_news=is_news)
+            self._add_effects_on_run(report)
+            if self._credential:
+                self._credential.complete(report)
         except Exception as error:
-            report = {"id": self.id, "lease": self.claim.lease, "kind": "crashed"}
-            self._describe_fault(outcomes.unreadable(error), report)
-            return report
+            report = {"kind": "crashed"}
+            reports.add_fault(report, outcomes.unreadable(error), self.tool, self.log, is_news=is_news)
+        report["id"], report["lease"] = self.id, self.claim.lease
+        return report
 
-    def _describe(self, outcome: Outcome) -> dict[str, Any]:
-        ctx, log = self.ctx, self._log
-        report: dict[str, Any] = {"id": self.id, "lease": self.claim.lease, "kind": outcome.kind}
-        if outcome.output is not None:
-            report["output"] = outcome.output
-            if log.secrets:
-                report["shown_output"] = log.secrets.mask_json(outcome.output)
-        if outcome.code:
-            self._describe_fault(outcome, report)
-        elif log.lines:
-            report["report"] = codec.dumps({"logs": log.lines})
-        if outcome.more:
-            report |= outcome.more
-        if ctx._usage:
-            report["usage"] = {name: weight for name, weight in ctx._usage.items() if self._has_limit(name)}
-        if ctx._cost is not None:
-            report["cost"] = round(ctx._cost * MILLIONTHS)
-        if "run" in self._action and self._ended:  # until then, the tool's thread may be changing it
-            report |= _memory_report(self._memory, ctx.memory)
+    def _add_effects_on_run(self, report: dict[str, Any]) -> None:
+        if "run" in self._action and self._ended:  # until then, the tool's thread may be changing the memory
+            report |= reports.memory_changes(self._memory, self.ctx.memory)
         if "counted" in self._action and "memory" in report:
             self._seen = (self._seen or {}) | seen.remembered(self._given["arguments"], report["memory"], self._salt)
         if self._seen:
             report["seen"] = self._seen
-        if self._credential:
-            self._credential.complete(report)
-        return report
-
-    def _describe_fault(self, outcome: Outcome, report: dict[str, Any]) -> None:
-        log, push_back = self._log, outcome.push_back
-        message = codec.clean(log.mask(outcome.message), 4000)
-        detail = outcome.detail and codec.clean(log.mask(outcome.detail)[-16_000:], 16_000)
-        code = (
-            outcome.code if outcome.kind != "refused" or log.mask(str(outcome.code)) == outcome.code else "tool_error"
-        )
-        report["error"], report["revision"] = {"code": code, "message": message}, self.tool.revision
-        report["report"] = codec.dumps(codec.present(outcome=outcome.kind, detail=detail, logs=log.lines or None))
-        after = (push_back and push_back.after) or 0
-        if outcome.kind in _RETRIED:
-            report["delay"] = math.ceil(1000 * max(after, outcomes.backoff(self.tool, self.ctx.attempt)))
-        if outcome.alone or (push_back and push_back.alone):
-            report["alone"] = True
-        elif push_back and after:
-            named = push_back.limit if push_back.limit and self._has_limit(push_back.limit) else None
-            report.update(codec.present(cool=math.ceil(1000 * after), limit=named))
-        if not self.lingered or not self._ended:
-            level = (
-                logging.INFO if outcome.kind in ("refused", "invalid", "unauthorized") or push_back else logging.WARNING
-            )
-            said = f"{message}\n{detail}" if detail else message
-            _log.log(level, "%s (%s), attempt %d: %s", self.tool.name, self.id, self.ctx.attempt, said)
-
-    def _has_limit(self, name: str) -> bool:
-        if name not in self.tool.limits:
-            _log.warning("%s has no limit named %r.%s", self.tool.name, name, did_you_mean(name, self.tool.limits))
-        return name in self.tool.limits
 
     def _note(self, kind: str, text: str) -> None:
-        """Runs on the tool's thread. Only the latest note of each kind is sent."""
-        waiting = bool(self._notes)
-        self._notes[kind] = self._credential.hidden_in(text) if self._credential and kind == "checkpoint" else text
-        if not waiting:
-            self._engine.loop.call_soon_threadsafe(self._send_notes)
-
-    def _send_notes(self, last: bool = False) -> None:
-        if not self._notes or (self._notes_in_flight and not last):
-            return
-        notes = {kind: self._notes.pop(kind) for kind in list(self._notes)}
-        self._notes_in_flight = True
-        self._engine.send({"id": self.id, "lease": self.claim.lease, **notes}).add_done_callback(self._notes_sent)
-
-    def _notes_sent(self, _: object) -> None:
-        self._notes_in_flight = False
-        self._send_notes()
+        self._notes.add(kind, self._credential.hidden_in(text) if self._credential and kind == "checkpoint" else text)

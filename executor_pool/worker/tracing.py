@@ -37,7 +37,7 @@ def traced(guard: Guard) -> Guard:
             record_exception=False,  # its message may hold a secret argument
             set_status_on_exception=False,
         ) as span:
-            attempt._log.trace_id = trace.format_trace_id(span.get_span_context().trace_id)
+            attempt.log.trace_id = trace.format_trace_id(span.get_span_context().trace_id)
             fault = None
             try:
                 with guard(attempt):
@@ -45,10 +45,10 @@ def traced(guard: Guard) -> Guard:
             except WaitsForCalls:
                 raise
             except BaseException as error:
-                fault = type(error).__name__ if attempt._called or isinstance(error, Exception) else None
+                fault = type(error).__name__ if attempt.called or isinstance(error, Exception) else None
                 raise
             finally:
-                if fault := attempt._stopped or fault:
+                if fault := attempt.stopped or fault:
                     span.set_attribute("error.type", fault)
                     span.set_status(trace.StatusCode.ERROR)
 

@@ -8,6 +8,7 @@ from typing import Any
 from ..tools.signals import OutcomeUnknown
 from ..tools.tool import Tool
 from . import outcomes
+from .outcomes import Outcome
 
 
 class Witness:
@@ -62,3 +63,16 @@ class Witness:
             with suppress(asyncio.CancelledError):
                 await self._run_ended.wait()
                 cancel = False
+
+
+def as_verdict(outcome: Outcome, function: str, witness: Witness | None, *, is_own_error: bool) -> Outcome:
+    """What the attempt of a reconcile or webhook `function` says of another call. Only that function's word counts."""
+    if function == "webhook" and outcome.kind in ("deferred", "crashed") and is_own_error:
+        return outcomes.of_callback(outcome)
+    if outcome.kind in ("returned", "bad_output"):
+        is_own = witness is not None and witness.has_returned
+    elif outcome.kind == "refused":
+        is_own = is_own_error
+    else:
+        is_own = outcome.kind not in ("crashed", "deferred", "asks")
+    return outcome if is_own else outcomes.no_verdict(outcome, function)
