@@ -11,8 +11,7 @@ from typing import Any, Literal, Self, TextIO
 from planner_client import TraceLine
 from planner_client.core.calls import Arguments
 from planner_client.core.codec import encode, loads, present
-from planner_client.core.errors import ConfigError, NotFound, Refused, WaitTimeout, did_you_mean
-from planner_client.core.refs import Ref, meant_tenant
+from planner_client.core.errors import ConfigError, NotFound, Refused, WaitTimeout
 from planner_client.ledger.operations import unschedule
 from planner_client.redis.address import Address
 
@@ -38,18 +37,18 @@ from .finder import FAILURES, OPEN, Finder
 from .removal import RemovalReport, purge
 from .replayer import Replayer, corrected
 from .reports import AuditStatus, Export, ExportFormat, RunSummary, sum_up
-from .tenancy import check_one_tenant
+from .tenancy import check_one_tenant, meant_schedule
 from .trail import Trail
 from .trial import RuleTrial, try_policy
 
-Outcome = Literal["succeeded", "failed"]
+Resolution = Literal["succeeded", "failed"]
 
 _ANY = Filter()
 _MOST_LISTED = 100_000
 
 
 class Operator:
-    """Every change is recorded under `by`, which defaults to the login name, with its `reason`."""
+    """Looks at a pool and steers it. Each change is recorded with its `reason`, under `by` or else the login name."""
 
     def __init__(
         self, url: str | None = None, *, namespace: str | None = None, database_url: str | None = None
@@ -76,13 +75,13 @@ class Operator:
         return await self._ledger.status()
 
     async def show(self, action_id: str) -> ActionRecord:
-        """From Redis, or from the audit once Redis has forgotten it. One that awaits approval is not abridged."""
+        """One action, from Redis or else from the audit. One that awaits approval is not abridged."""
         record = await self._finder.one(action_id)
         is_to_be_read = record.abridged and record.status == "awaiting_approval"
         return await self._ledger.unabridged(record) if is_to_be_read else record
 
     async def wait(self, action_id: str, *, timeout: float | None = None) -> ActionRecord:
-        """The action, once it has ended."""
+        """Waits for an action to end, and returns it."""
         began, pause = time.monotonic(), 0.01
         while not (record := await self._finder.one(action_id)).status.ended:
             if not await self._ledger.read([action_id], brief=True):
@@ -113,7 +112,7 @@ class Operator:
         return await self._grouper.failures(which)
 
     async def recorded(self, which: Filter = _ANY, *, limit: int = 50) -> list[ActionRecord]:
-        """As `actions`, from the audit alone."""
+        """The newest matches in the audit alone."""
         views = await self._trail.ask(lambda audit: audit.newest(which, _counted(limit)))
         return [ActionRecord._of(view) for view in views]
 
@@ -174,7 +173,7 @@ class Operator:
         self, *, before: float, dry_run: bool = False, by: str | None = None, reason: str | None = None
     ) -> int:
         """Deletes from the audit what last changed before this Unix time. Returns how many actions that was."""
-        Filter(until=before)
+        Filter(until=before)  # refuses what is no Unix time
         return await self._trail.prune(before, signed(by, reason), dry_run)
 
     async def replay(
@@ -207,7 +206,7 @@ class Operator:
         reason: str | None = None,
         on_progress: OnProgress | None = None,
     ) -> BulkReport:
-        """`which` is ids or a filter. A filter without a status means failed and unknown. `arguments` needs one id.
+        """Replays actions, by ids or by a filter, which by default means failed and unknown. `arguments` needs one id.
 
         With `skip_repeats`, which is the default for a filter, a write is skipped if the same call has since been made
         again, and of a run's identical failures only the last is replayed.
@@ -230,14 +229,14 @@ class Operator:
         reason: str | None = None,
         on_progress: OnProgress | None = None,
     ) -> BulkReport:
-        """A filter without a status means all that have not ended."""
+        """Cancels actions, by ids or by a filter. A filter without a status means all that have not ended."""
         step = cancelling(self._ledger, signed(by, reason))
         return await in_pages(await self._ids(which, OPEN), step, dry_run, on_progress)
 
     async def resolve_many(
         self,
         which: Filter | Iterable[str],
-        outcome: Outcome,
+        outcome: Resolution,
         *,
         output: Any = None,
         dry_run: bool = False,
@@ -245,7 +244,7 @@ class Operator:
         reason: str | None = None,
         on_progress: OnProgress | None = None,
     ) -> BulkReport:
-        """A filter without a status means unknown, and not replayed."""
+        """Records what really happened to writes. A filter without a status means unknown, and not replayed."""
         step = resolving(self._finder, partial(self._resolve, _checked(outcome), output, signed(by, reason)))
         ids = await self._ids(_unsettled(which), ("unknown",))
         return await in_pages(ids, step, dry_run, on_progress)
@@ -296,15 +295,7 @@ class Operator:
         reason: str | None = None,
     ) -> None:
         """Drops a schedule; `planner` and `tenant` say whose. One that a registry declares comes back with a worker."""
-        known = [
-            each for each in await self.schedules() if planner in (None, each.planner) and tenant in (None, each.tenant)
-        ]
-        named = [each for each in known if each.name == name]
-        if not named:
-            raise NotFound(f"There is no schedule named {name!r}.{did_you_mean(name, (each.name for each in known))}")
-        if len(planners := sorted({each.planner for each in named})) > 1:
-            raise Refused(f"Several planners have a schedule {name!r}: {', '.join(planners)}. Choose with --planner.")
-        ref = Ref(planners[0], name, meant_tenant({each.tenant for each in named}, f"a schedule {name!r}"))
+        ref = meant_schedule(await self.schedules(), name, planner, tenant)
         await unschedule(self._ledger.store, ref, **signed(by, reason))
 
     async def cancel(self, action_id: str, *, by: str | None = None, reason: str | None = None) -> ActionRecord:
@@ -315,7 +306,7 @@ class Operator:
     async def resolve(
         self,
         action_id: str,
-        outcome: Outcome,
+        outcome: Resolution,
         *,
         output: Any = None,
         by: str | None = None,
@@ -348,7 +339,7 @@ class Operator:
         return await self._ledger.decide(action_id, "deny", request, signed(by, reason))
 
     async def pause(self, tool: str, *, by: str | None = None, reason: str | None = None) -> None:
-        """Its calls are still accepted, and wait."""
+        """Starts no more calls of a tool. They are still accepted, and wait."""
         await self._ledger.steer("pause", tool, signed(by, reason))
 
     async def resume(self, tool: str, *, by: str | None = None, reason: str | None = None) -> None:
@@ -370,7 +361,7 @@ class Operator:
         reason: str | None = None,
     ) -> None:
         """Overrides a named limit, or a tool's own, until `reset_limit`. `rate=[]` and `concurrency=0` lift one."""
-        Limit(name, concurrency=concurrency or None)
+        Limit(name, concurrency=concurrency or None)  # refuses a wrong name or figure
         if concurrency not in (None, 1) and (await read_figures(self._ledger.store, name))[1].ordered:
             raise Refused(f"The ordered limit {name} runs one call at a time, so it takes no concurrency.")
         override = present(
@@ -383,7 +374,7 @@ class Operator:
         await self._ledger.steer("limit", name, signed(by, reason), override=override)
 
     async def reset_limit(self, name: str, *, by: str | None = None, reason: str | None = None) -> None:
-        """Goes back to the figures in the tools' code."""
+        """Puts a limit back to the figures in the tools' code."""
         await self._ledger.steer("limit", name, signed(by, reason))
 
     async def budgets(self, tenants: Sequence[str] | None = None) -> list[TenantBudget]:
@@ -405,7 +396,7 @@ class Operator:
         return await self._budgets.change(tenant, figures_of(calls, cost, seconds, per), signed(by, reason))
 
     async def reset_budget(self, tenant: str, *, by: str | None = None, reason: str | None = None) -> TenantBudget:
-        """Goes back to the figures in the policy."""
+        """Puts a tenant's budget back to the figures in the policy."""
         return await self._budgets.change(tenant, None, signed(by, reason))
 
     async def set_policy(self, file: str | Path | None, *, by: str | None = None, reason: str | None = None) -> bool:
@@ -428,7 +419,7 @@ class Operator:
             raise Refused(f"The action was already replayed as {replay.id}.")
         return await self.show(replay.id), replay.is_new
 
-    async def _resolve(self, outcome: Outcome, output: Any, signature: dict[str, str], action_id: str) -> None:
+    async def _resolve(self, outcome: Resolution, output: Any, signature: dict[str, str], action_id: str) -> None:
         try:
             await self._ledger.resolve(action_id, outcome, signature, output)
         except NotFound:
@@ -453,7 +444,7 @@ def _counted(limit: int) -> int:
     return limit
 
 
-def _checked(outcome: Outcome) -> Outcome:
+def _checked(outcome: Resolution) -> Resolution:
     if outcome not in ("succeeded", "failed"):
         raise ConfigError(f"The outcome must be 'succeeded' or 'failed', not {outcome!r}.")
     return outcome

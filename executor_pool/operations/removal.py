@@ -40,12 +40,14 @@ class RemovalReport:
     credentials: list[str] = field(default_factory=list)
     """Each as "<account> of <user> (<tenant>)"."""
 
-    def _note(self, done: list[str], names: Iterable[str], answers: Sequence[str]) -> None:
-        for name, answer in zip(names, answers, strict=True):
-            if answer in _OBSTACLES:
-                self.left[name] = _OBSTACLES[answer]
-            elif answer != "missing":
-                done.append(name)
+
+def note_answers(report: RemovalReport, done: list[str], names: Iterable[str], answers: Sequence[str]) -> None:
+    """By the ledger's answer for each name, adds it to `done` or to what the report has left."""
+    for name, answer in zip(names, answers, strict=True):
+        if answer in _OBSTACLES:
+            report.left[name] = _OBSTACLES[answer]
+        elif answer != "missing":
+            done.append(name)
 
 
 async def purge(
@@ -63,7 +65,7 @@ async def purge(
         except AuditUnavailable as error:
             trail.warn(error)
     if not isinstance(which, Filter):
-        report._note(report.actions, which, await ledger.purge(which, signature, dry_run=dry_run))
+        note_answers(report, report.actions, which, await ledger.purge(which, signature, dry_run=dry_run))
         return report
     await check_one_tenant(finder, which)
     refs = []
@@ -73,10 +75,10 @@ async def purge(
         only_tenant({Ref.read(ref).tenant for ref in refs}, name)
     matches = {match async for ids in keys.names("action") for match in await finder.in_redis(ids, which)}
     ids = [match.id for match in sorted(matches)]
-    report._note(report.actions, ids, await ledger.purge(ids, signature, dry_run=dry_run))
+    note_answers(report, report.actions, ids, await ledger.purge(ids, signature, dry_run=dry_run))
     if refs:
         names = [Ref.read(ref).name for ref in refs]
-        report._note(report.runs, names, await ledger.purge_runs(refs, signature, dry_run=dry_run))
+        note_answers(report, report.runs, names, await ledger.purge_runs(refs, signature, dry_run=dry_run))
     return report
 
 

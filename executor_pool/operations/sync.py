@@ -11,9 +11,9 @@ class SyncOperator(Blocking[Operator], Closing):
     status = blocking(Operator.status)
     """The pool as it is now: its workers, its tools with their backlogs, and its limits."""
     show = blocking(Operator.show)
-    """From Redis, or from the audit once Redis has forgotten it. One that awaits approval is not abridged."""
+    """One action, from Redis or else from the audit. One that awaits approval is not abridged."""
     wait = blocking(Operator.wait)
-    """The action, once it has ended."""
+    """Waits for an action to end, and returns it."""
     actions = blocking(Operator.actions)
     """The newest matches in Redis and the audit. `fields` are a `Filter`'s.
 
@@ -24,7 +24,7 @@ class SyncOperator(Blocking[Operator], Closing):
     failures = blocking(Operator.failures)
     """What is failed or unknown and not replayed or dismissed, by tool and cause, with the largest group first."""
     recorded = blocking(Operator.recorded)
-    """As `actions`, from the audit alone."""
+    """The newest matches in the audit alone."""
     history = blocking(Operator.history)
     """The action's events and attempts so far recorded, in order."""
     run_summary = blocking(Operator.run_summary)
@@ -51,15 +51,15 @@ class SyncOperator(Blocking[Operator], Closing):
     Raises `Refused` if `arguments` are given, and an earlier replay had others.
     """
     replay_many = blocking(Operator.replay_many)
-    """`which` is ids or a filter. A filter without a status means failed and unknown. `arguments` needs one id.
+    """Replays actions, by ids or by a filter, which by default means failed and unknown. `arguments` needs one id.
 
     With `skip_repeats`, which is the default for a filter, a write is skipped if the same call has since been made
     again, and of a run's identical failures only the last is replayed.
     """
     cancel_many = blocking(Operator.cancel_many)
-    """A filter without a status means all that have not ended."""
+    """Cancels actions, by ids or by a filter. A filter without a status means all that have not ended."""
     resolve_many = blocking(Operator.resolve_many)
-    """A filter without a status means unknown, and not replayed."""
+    """Records what really happened to writes. A filter without a status means unknown, and not replayed."""
     dismiss_many = blocking(Operator.dismiss_many)
     """Takes failed actions out of `failures`, and out of replays by filter. A replay by id still works."""
     purge = blocking(Operator.purge)
@@ -83,7 +83,7 @@ class SyncOperator(Blocking[Operator], Closing):
     deny = blocking(Operator.deny)
     """Refuses one of a call's requests for approval, as `approve` grants one. The reason goes to the model."""
     pause = blocking(Operator.pause)
-    """Its calls are still accepted, and wait."""
+    """Starts no more calls of a tool. They are still accepted, and wait."""
     resume = blocking(Operator.resume)
     """Lets a paused tool's calls start again."""
     retire = blocking(Operator.retire)
@@ -91,13 +91,13 @@ class SyncOperator(Blocking[Operator], Closing):
     set_limit = blocking(Operator.set_limit)
     """Overrides a named limit, or a tool's own, until `reset_limit`. `rate=[]` and `concurrency=0` lift one."""
     reset_limit = blocking(Operator.reset_limit)
-    """Goes back to the figures in the tools' code."""
+    """Puts a limit back to the figures in the tools' code."""
     budgets = blocking(Operator.budgets)
     """These tenants' budgets with their spending; by default, of those that the policy or an operator names."""
     set_budget = blocking(Operator.set_budget)
     """Overrides these figures of a tenant's budget at once, until `reset_budget`. `math.inf` lifts one."""
     reset_budget = blocking(Operator.reset_budget)
-    """Goes back to the figures in the policy."""
+    """Puts a tenant's budget back to the figures in the policy."""
     set_policy = blocking(Operator.set_policy)
     """Puts a policy file in force, or lifts the policy. Returns whether that changed anything."""
     try_policy = blocking(Operator.try_policy)

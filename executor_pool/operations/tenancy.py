@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from planner_client.core.refs import Ref, only_tenant
+from planner_client.core.errors import NotFound, Refused, did_you_mean
+from planner_client.core.refs import Ref, meant_tenant, only_tenant
 
 from ..audit.filter import Filter
+from ..ledger.schedules import Schedule
 from .finder import Finder
 
 _TENANTS_OWN = {"run_id": "a run", "subject": "the subject", "user": "a user", "key": "the key"}
@@ -36,3 +38,14 @@ async def check_one_tenant(finder: Finder, which: Filter) -> None:
             elif not (which.run_id or is_notice(record._state)):
                 tenants.add(record.tenant)
     only_tenant(tenants, name)
+
+
+def meant_schedule(schedules: list[Schedule], name: str, planner: str | None, tenant: str | None) -> Ref:
+    """The ref of the one schedule that these words mean. Raises `NotFound` for none, and `Refused` for several."""
+    known = [each for each in schedules if planner in (None, each.planner) and tenant in (None, each.tenant)]
+    named = [each for each in known if each.name == name]
+    if not named:
+        raise NotFound(f"There is no schedule named {name!r}.{did_you_mean(name, (each.name for each in known))}")
+    if len(planners := sorted({each.planner for each in named})) > 1:
+        raise Refused(f"Several planners have a schedule {name!r}: {', '.join(planners)}. Choose with --planner.")
+    return Ref(planners[0], name, meant_tenant({each.tenant for each in named}, f"a schedule {name!r}"))
