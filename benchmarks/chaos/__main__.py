@@ -33,16 +33,17 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--faults", type=int, default=40, help="default: 40")
     add("--deploys", type=int, default=2, help="they change schemas, defaults and approval rules; default: 2")
     add("--failovers", type=int, default=2, help="to a replica that lags; default: 2")
+    add("--moves", type=int, default=4, help="of the slot, in the cluster's run; default: 4, one of each kind")
     add("--no-restore", action="store_true", help="do not end by going back to a copy of Redis from the middle")
     add("--seed", type=int, default=1, help="chooses the calls and the faults; default: 1")
     add("--patience", type=float, default=15, help="seconds of silence after which a run is over; default: 15")
-    add("--systems", nargs="+", choices=SYSTEMS, help="default: pool celery-acks-late")
+    add("--systems", nargs="+", choices=SYSTEMS, help="default: pool cluster celery-acks-late")
     add("--without", nargs="+", choices=GUARDS, default=[], metavar="GUARD", help="run a pool that lacks this guard")
     add("--keep", action="store_true", help="keep the logs even if the pool passes")
     options = parser.parse_args(arguments)
     if (
         min(options.actions, options.seconds, options.patience) <= 0
-        or min(options.faults, options.deploys, options.failovers) < 0
+        or min(options.faults, options.deploys, options.failovers, options.moves) < 0
     ):
         parser.error("--actions, --seconds and --patience must be above 0, and the other numbers at least 0")
     return options
@@ -62,8 +63,8 @@ def table(reports: dict[str, Report]) -> str:
 
 def main(arguments: list[str] | None = None) -> int:
     options = _parse(arguments)
-    systems = options.systems or ([] if options.without else ["pool", "celery-acks-late"])
-    runs = [(system, None) for system in systems] + [("pool", guard) for guard in options.without]
+    systems = options.systems or ([] if options.without else ["pool", "cluster", "celery-acks-late"])
+    runs = [(system, None) for system in systems] + [(GUARDS[guard].system, guard) for guard in options.without]
     folder, reports, failed = Path(tempfile.mkdtemp(prefix="chaos-")), {}, False
     for system, guard in dict.fromkeys(runs):
         title = SYSTEMS[system].title + (f" without `{guard}`" if guard else "")
@@ -79,6 +80,7 @@ def main(arguments: list[str] | None = None) -> int:
             options.deploys,
             options.failovers,
             not options.no_restore,
+            options.moves,
         )
         report = reports[title] = uvloop.run(Trial(setup, folder / (guard or system)).run())
         print(f"  {report.faults.total()} faults: {_listed(report.faults)}; {report.replies_lost} replies lost")
@@ -86,9 +88,9 @@ def main(arguments: list[str] | None = None) -> int:
         if report.crashes:
             print(f"  processes that died by themselves, and were started again: {report.crashes}")
         for count, cases in report.cases.items():
-            for case in cases[: _SHOWN_CASES if system == "pool" else 1]:
+            for case in cases[: _SHOWN_CASES if SYSTEMS[system].is_pool else 1]:
                 print(f"  {count}: {case}")
-        failed |= system == "pool" and bool(report.crashes or any(report.cases.values()))
+        failed |= SYSTEMS[system].is_pool and bool(report.crashes or any(report.cases.values()))
     print(f"\n{table(reports)}")
     if failed or options.keep:
         print(f"\nThe logs are in {folder}")

@@ -37,6 +37,7 @@ _DECK = [
     ("redis", "kill", 0, 1.5 * LEASE_SECONDS),
     ("redis", "freeze", 0.5, 1.5 * LEASE_SECONDS),
 ]
+_MOVES = ["move", "broken move", "atomic move", "planned failover"]  # of a cluster's slot
 RECOVERY_SECONDS = 2  # that a node is left alone after a fault
 _FAULTS_TO_A_KILLED_RECORDER = 10
 
@@ -49,11 +50,11 @@ class Fault:
     seconds: float
 
 
-def schedule(seed: int, seconds: float, count: int, deploys: int, failovers: int) -> list[Fault]:
+def schedule(seed: int, seconds: float, count: int, deploys: int, failovers: int, moves: int = 0) -> list[Fault]:
     """Dealt from a shuffled deck, so that no kind is left out. Faults of different nodes overlap.
 
     Deploys, failovers and kills of the recorder come on top, spread over the run.
-    A failover's seconds are the replica's lag.
+    A failover's seconds are the replica's lag, and a move's how long the slot stays half moved.
     """
     dice, faults = random.Random(f"faults-{seed}"), []
     free_at = {name: 0.0 for names in NODES.values() for name in names}
@@ -76,4 +77,7 @@ def schedule(seed: int, seconds: float, count: int, deploys: int, failovers: int
     for turn in range(math.ceil(count / _FAULTS_TO_A_KILLED_RECORDER)):
         at = seconds * (turn + dice.random()) / math.ceil(count / _FAULTS_TO_A_KILLED_RECORDER)
         faults.append(Fault(at, "recorder", "kill", dice.uniform(0, LEASE_SECONDS)))
+    for turn in range(moves):
+        at = seconds * (turn + dice.uniform(0.1, 0.6)) / moves
+        faults.append(Fault(at, "redis", _MOVES[turn % len(_MOVES)], dice.uniform(0.5, 1.5 * LEASE_SECONDS)))
     return faults

@@ -16,6 +16,7 @@ class Guard:
     text: str
     """It occurs exactly once in the two packages' Lua and Python files."""
     replacement: str
+    system: str = "pool"
 
 
 APPROVED = "ran otherwise than approved"
@@ -87,6 +88,13 @@ GUARDS = {
         "",
     ),
     "inner-key": Guard("a retry joins its inner calls", "repeated writes", "key=call.key or key,", "key=call.key,"),
+    "whole-slot": Guard(
+        "a master that has only half of the slot is not used",
+        "lost actions",
+        "*(_check_has_no_keys(address, master, slot) for master in masters)",
+        "",
+        "cluster",
+    ),
 }
 
 

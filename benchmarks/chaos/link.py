@@ -7,6 +7,11 @@ from contextlib import suppress
 from functools import partial
 
 _LOST_REPLIES = 0.2
+_NAMINGS: list[Callable[[int], bytes]] = [  # of a port: by Sentinel, in a redirection, and in CLUSTER SHARDS
+    lambda port: b"$%d\r\n%d\r\n" % (len(str(port)), port),
+    lambda port: b" 127.0.0.1:%d\r\n" % port,
+    lambda port: b"port\r\n:%d\r\n" % port,
+]
 
 
 class Link:
@@ -63,7 +68,8 @@ class Link:
                 self.replies_lost += 1
                 return False
             for old, new in renamed.items():
-                data = data.replace(_bulk(old), _bulk(new))
+                for form in _NAMINGS:
+                    data = data.replace(form(old), form(new))
             if is_replica and self.lag:
                 late.append(data)
                 asyncio.get_running_loop().call_later(self.lag, lambda: _write(to_client, late.pop(0)))
@@ -101,5 +107,3 @@ def _write(sink: asyncio.StreamWriter, data: bytes) -> bool:
     return is_open
 
 
-def _bulk(port: int) -> bytes:
-    return b"$%d\r\n%d\r\n" % (len(str(port)), port)

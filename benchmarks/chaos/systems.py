@@ -179,11 +179,14 @@ class System:
     caller: Callable[[str, int], Any]
     is_pool: bool
     """Celery has no keys, approvals or concurrency limit, and may overwrite a result, so it is not held to these."""
+    on_cluster: bool = False
 
 
 _CELERY = f"celery -A benchmarks.chaos.celery_tasks worker -P threads -c {SLOTS} --without-mingle --without-gossip"
+_POOL = f"executor_pool worker benchmarks.chaos.pool_tools -c {SLOTS}"
 SYSTEMS = {
-    "pool": System("executor-pool", f"executor_pool worker benchmarks.chaos.pool_tools -c {SLOTS}", PoolCaller, True),
+    "pool": System("executor-pool", _POOL, PoolCaller, True),
+    "cluster": System("executor-pool on a cluster", _POOL, PoolCaller, True, on_cluster=True),
     "celery-acks-late": System("Celery, `acks_late`", _CELERY, CeleryCaller, False),
     "celery": System("Celery, early acks", _CELERY, CeleryCaller, False),
 }

@@ -16,6 +16,7 @@ from executor_pool import Filter, Operator
 from planner_client import Client
 
 from . import checker, faults, guards, records, releases, restore, workload
+from .cluster import ClusterServers
 from .link import Link
 from .node import Node
 from .servers import Servers
@@ -23,7 +24,6 @@ from .systems import STANDING, SYSTEMS
 
 _ROOT = Path(__file__).parents[2]
 _START_SECONDS = 120
-_TO_COPY = "chaos:runs-to-copy"
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Setup:
     failovers: int = 0
     restores: bool = False
     """At the end, Redis goes back to a copy from the middle of the run."""
+    moves: int = 0
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,9 @@ class Trial:
     def __init__(self, setup: Setup, folder: Path) -> None:
         self._setup, self._folder, self._system = setup, folder, SYSTEMS[setup.system]
         self._calls = workload.plan(setup.seed, setup.actions, setup.seconds, is_pool=self._system.is_pool)
-        self._faults = faults.schedule(setup.seed, setup.seconds, setup.faults, setup.deploys, setup.failovers)
-        self._servers = Servers(folder, dict(os.environ))
+        moves = setup.moves if self._system.on_cluster else 0
+        self._faults = faults.schedule(setup.seed, setup.seconds, setup.faults, setup.deploys, setup.failovers, moves)
+        self._servers = (ClusterServers if self._system.on_cluster else Servers)(folder, dict(os.environ))
         self._calm_link = Link("checker")
         self._nodes: dict[str, Node] = {}
 
@@ -232,13 +234,14 @@ class Trial:
     async def _leaked_keys(self) -> list[str]:
         """Keys without an expiry, once upkeep has had time to forget the closed run and reap the last leases."""
         async with Redis(host="127.0.0.1", port=self._servers.master_port, protocol=2, decode_responses=True) as redis:
-            keys = [key for key in await redis.keys() if not _may_stay(key)]
+            prefix = self._servers.prefix
+            keys = [key for key in await redis.keys() if not _may_stay(key.removeprefix(prefix))]
             deadline, before = time.monotonic() + self._setup.patience, math.inf
             while True:
-                if (left := await redis.zcard(_TO_COPY)) < before:  # the recorder is still working off closed runs
+                if (left := await redis.zcard(f"{prefix}runs-to-copy")) < before:  # the recorder is still at work
                     deadline = time.monotonic() + self._setup.patience
                 before = left
-                await _bring_timers_forward(redis)
+                await _bring_timers_forward(redis, prefix)
                 lives = redis.pipeline(transaction=False)
                 for key in keys:
                     lives.pttl(key)
@@ -248,23 +251,24 @@ class Trial:
                 await asyncio.sleep(0.25)
 
 
-async def _bring_timers_forward(redis: Redis) -> None:
+async def _bring_timers_forward(redis: Redis, prefix: str) -> None:
     """Some keys wait for a timer that is far off. A failed call, for one, keeps its inner calls until it expires."""
-    await redis.zrem("chaos:due", "remembered 0")  # callers' keys lapse in a week
-    rules = json.loads(await redis.hget("chaos:rules", "order") or "null")
+    due, to_copy = f"{prefix}due", f"{prefix}runs-to-copy"
+    await redis.zrem(due, "remembered 0")  # callers' keys lapse in a week
+    rules = json.loads(await redis.hget(f"{prefix}rules", "order") or "null")
     if rules:  # one that failed after an inner write stays for as long as its key holds
-        await redis.hset("chaos:rules", "order", json.dumps(rules | {"key_for": 1}))
+        await redis.hset(f"{prefix}rules", "order", json.dumps(rules | {"key_for": 1}))
     for kind in ("duplicate", "unsettled", "outstanding"):  # these look again after hours or days
-        async for timer, _ in redis.zscan_iter("chaos:due", f"{kind} *"):
-            await redis.zadd("chaos:due", {timer: time.time() * 1000}, xx=True)
-    for ref, due_at in await redis.zrange(_TO_COPY, 0, 0, withscores=True):
+        async for timer, _ in redis.zscan_iter(due, f"{kind} *"):
+            await redis.zadd(due, {timer: time.time() * 1000}, xx=True)
+    for ref, due_at in await redis.zrange(to_copy, 0, 0, withscores=True):
         if due_at > time.time() * 1000:  # a copy that met a change is made again in 30 s
-            await redis.zadd(_TO_COPY, {ref: time.time() * 1000}, xx=True)
-    async for timer, _ in redis.zscan_iter("chaos:due", "inner *"):
-        if await redis.pexpire(f"chaos:action:{timer.removeprefix('inner ')}", 1, xx=True):
-            await redis.zadd("chaos:due", {timer: time.time() * 1000 + 50}, xx=True)
+            await redis.zadd(to_copy, {ref: time.time() * 1000}, xx=True)
+    async for timer, _ in redis.zscan_iter(due, "inner *"):
+        if await redis.pexpire(f"{prefix}action:{timer.removeprefix('inner ')}", 1, xx=True):
+            await redis.zadd(due, {timer: time.time() * 1000 + 50}, xx=True)
 
 
-def _may_stay(key: str) -> bool:
-    lasting = ("_kombu.binding", "chaos:remembered", "chaos:journal")  # the recorder's place is kept
-    return key.startswith(lasting) or bool(STANDING.fullmatch(key.removeprefix("chaos:")))
+def _may_stay(name: str) -> bool:
+    lasting = ("_kombu.binding", "remembered", "journal")  # the recorder's place is kept
+    return name.startswith(lasting) or bool(STANDING.fullmatch(name))

@@ -5,16 +5,18 @@ from typing import Any
 
 from flower import command, urls
 from flower.api.control import WorkerShutDown
+from flower.api.tasks import GetQueueLengths
 from flower.app import Flower
 from flower.events import Events
 from flower.options import options
 from flower.views import BaseHandler
+from flower.views.broker import BrokerView
 from flower.views.workers import WorkersView
 from tornado.template import BaseLoader, Template
 
 from .check import require, unsupported
 
-__all__ = ["BaseFlower", "BaseHandler", "Rows", "WorkerShutDown", "WorkersView", "options"]
+__all__ = ["BaseFlower", "BaseHandler", "BrokerView", "GetQueueLengths", "Rows", "WorkerShutDown", "WorkersView", "options"]
 
 PARTS = {
     "flower.api.control:WorkerShutDown": "post is_worker",
@@ -25,7 +27,7 @@ PARTS = {
     "flower.events:PrometheusMetrics": "observe_task observe_worker",
     "flower.events:TaskSearchEngine": "remove",
     "flower.urls": "settings",
-    "flower.views:BaseHandler": "check_xsrf_cookie format_task get_current_user render",
+    "flower.views:BaseHandler": "check_xsrf_cookie format_task get_broker get_current_user render",
 }
 # For Flower's own templates: a piece of each, and what takes its place.
 _PATCHES = {

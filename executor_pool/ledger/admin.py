@@ -215,9 +215,8 @@ class AdminLedger:
         return [Schedule._of(stored, catalog, allowed[stored["planner"]]) for stored in found]
 
     async def stored_schedules(self) -> list[Any]:
-        cursor, stored = b"", dict[bytes, bytes]()
-        while cursor != b"0":
-            cursor, flat = await self.store.command("HSCAN", self.store.key("schedules"), cursor or 0, "COUNT", 200)
+        stored = dict[bytes, bytes]()
+        async for flat in self.store.scan("HSCAN", self.store.key("schedules"), count=200):
             stored.update(zip(flat[::2], flat[1::2], strict=True))
         return [codec.loads(stored[ref]) for ref in sorted(stored)]
 

@@ -168,11 +168,10 @@ class ArchiveLedger:
         return True
 
     async def _read_key(self, name: str) -> Key | None:
-        key, cursor, items = self._store.key(name), b"", dict[str, str]()
+        key, items = self._store.key(name), dict[str, str]()
         if (kind := (await self._store.command("TYPE", key)).decode()) == "none":
             return None
-        while cursor != b"0":
-            cursor, page = await self._store.command(_SCANS[kind], key, cursor or 0, "COUNT", _READ_AT_ONCE)
+        async for page in self._store.scan(_SCANS[kind], key, count=_READ_AT_ONCE):
             texts = [each.decode() for each in page]
             items |= dict.fromkeys(texts, "") if kind == "set" else dict(zip(texts[::2], texts[1::2], strict=True))
         return Key(type=kind, items=items)

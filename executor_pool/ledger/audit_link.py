@@ -114,9 +114,7 @@ class HaltedLedger:
 
     async def fields(self, kind: str) -> AsyncIterator[Sequence[str]]:
         """The names of a kind of standing data that is a hash, a page at a time."""
-        cursor = b""
-        while cursor != b"0":
-            cursor, flat = await self.store.command("HSCAN", self.store.key(kind), cursor or 0, "COUNT", 200)
+        async for flat in self.store.scan("HSCAN", self.store.key(kind), count=200):
             yield [name.decode() for name in flat[::2]]
 
     async def finish(self, audit_id: str, where: str, entry_id: str, saved: int, *, is_new: bool) -> None:

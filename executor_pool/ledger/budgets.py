@@ -99,8 +99,6 @@ async def budgeted_tenants(store: Store) -> list[str]:
 
 
 async def _fields(store: Store, key: str) -> AsyncIterator[str]:
-    cursor = b""
-    while cursor != b"0":
-        cursor, page = await store.command("HSCAN", store.key(key), cursor or 0, "COUNT", 1000)
+    async for page in store.scan("HSCAN", store.key(key), count=1000):
         for field in page[::2]:
             yield field.decode()

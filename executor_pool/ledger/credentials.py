@@ -79,9 +79,7 @@ class CredentialLedger:
 
 async def all_credentials(store: Store) -> AsyncIterator[dict[str, StoredCredential]]:
     """Pages of them, by id. One may come twice."""
-    cursor = b""
-    while cursor != b"0":
-        cursor, flat = await store.command("HSCAN", store.key("credentials"), cursor or 0, "COUNT", _AT_ONCE)
+    async for flat in store.scan("HSCAN", store.key("credentials"), count=_AT_ONCE):
         yield {name.decode(): codec.loads(text) for name, text in zip(flat[::2], flat[1::2], strict=True)}
 
 

@@ -1,14 +1,18 @@
 """Keeps a worker from starting on a Redis that would lose what it is given."""
 
+import asyncio
 import logging
 
-from planner_client.core.errors import ConfigError
+from planner_client.core.errors import ConfigError, PoolError
+from planner_client.redis.cluster import last_master
 from planner_client.redis.store import Store
 
 from ..settings import Settings
 from .checkup import check_keeping
 
 _log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 1
 
 
 async def check_redis(store: Store, settings: Settings) -> None:
@@ -22,3 +26,20 @@ async def check_redis(store: Store, settings: Settings) -> None:
         )
     for warning in said:
         _log.warning("%s", warning)
+
+
+async def check_each_new_master(store: Store, settings: Settings) -> None:
+    """On a cluster, logs where the pool has gone and whether that is safe. Calls go on, as they have nowhere else."""
+    checked = last_master(store.address)
+    while checked:
+        await asyncio.sleep(_LOOK_SECONDS)
+        if (master := last_master(store.address)) == checked:
+            continue
+        try:
+            await check_redis(store, settings)
+        except ConfigError as error:
+            _log.error("%s", error)
+        except PoolError:  # upkeep reports an outage
+            continue
+        _log.warning("The pool's slot is now on %s.", master)
+        checked = master

@@ -1,14 +1,17 @@
 """Routes for programs: metrics, the autoscaler's figure, and Flower's own API where the pool must have a say."""
 
+from collections.abc import Iterable
+from typing import Any, Self
+
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from tornado.web import HTTPError, authenticated
 
 from planner_client.core.errors import NotFound, PoolError, did_you_mean
 
-from ..internals.flower import WorkerShutDown
+from ..internals.flower import BrokerView, GetQueueLengths, WorkerShutDown
 from ..ledger.admin import signed
 from ..ledger.vitals import note_command
-from .handlers import Handler
+from .handlers import Handler, Site
 from .metrics import Metrics
 from .rights import Right
 
@@ -56,6 +59,28 @@ class ShutDown(Handler, WorkerShutDown):  # type: ignore[misc]
         if self.is_worker(name):
             await note_command(self.watch.store, "shutdown", name, signed(self.by, None))
         await super().post(name)
+
+
+class _OwnBroker:
+    """Counts the queued wake-ups through the pool's own way to Redis. Flower's cannot find them on a cluster."""
+
+    application: Site
+
+    def get_broker(self) -> Self:
+        return self
+
+    async def queues(self, names: Iterable[str]) -> list[dict[str, Any]]:
+        store = self.application.watch.store
+        keys = {name: store.key(name.removeprefix(f"{store.address.namespace}:")) for name in names}
+        return [{"name": name, "messages": await store.command("LLEN", key)} for name, key in keys.items()]
+
+
+class Broker(_OwnBroker, BrokerView):  # type: ignore[misc]
+    pass
+
+
+class QueueLengths(_OwnBroker, GetQueueLengths):  # type: ignore[misc]
+    pass
 
 
 class NotForThePool(Handler):

@@ -55,6 +55,8 @@ _ROUTES = {
     r"/pool/many/(dismiss|replay|succeeded|failed)": on_groups.DecideMany,
     r"/pool/schedules/([^/]+)/([^/]+)/drop": on_tools.DropSchedule,
     r"/pool/demand": endpoints.Demand,
+    r"/broker": endpoints.Broker,
+    r"/api/queues/length": endpoints.QueueLengths,
     r"/metrics": endpoints.Scrape,
     r"/api/task/revoke/(.+)": endpoints.Revoke,
     r"/api/worker/shutdown/(.+)": endpoints.ShutDown,
