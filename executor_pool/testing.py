@@ -184,7 +184,8 @@ class _Driver:
             await asyncio.sleep(0 if busy else _POLL_SECONDS)
 
     async def _take_wake_up(self) -> bool:
-        if not (self._engine.occupancy.free > 0 and await self._store.command("RPOP", self._member.queue)):
+        queue = self._store.key(f"wake:{self._member.group}")
+        if not (self._engine.occupancy.free > 0 and await self._store.command("RPOP", queue)):
             return False
         await self._tick(0)
         self._engine.claim()

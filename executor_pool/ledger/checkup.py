@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from planner_client.core.codec import loads
 from planner_client.core.errors import PoolError
+from planner_client.redis.cluster import last_master
 from planner_client.redis.store import Store, will_pass
 
 from ..settings import describe_config
@@ -17,6 +18,7 @@ from .connection import is_older, stored_format
 from .journal import recorder_is_alive
 from .replication import exposure
 from .schedules import Schedule
+from .shards import on_other_masters
 from .snapshot import PoolStatus
 
 Level = Literal["ok", "note", "problem"]
@@ -38,6 +40,8 @@ class Finding:
 async def check_all(store: Store) -> list[Finding]:
     """Raises `RedisUnavailable` if there is nothing to look at."""
     written_in, findings = await stored_format(store), await check_server(store)
+    if store.address.is_cluster:
+        findings.append(await _cluster(store))
     if written_in not in (None, str(FORMAT)):  # no operation would run
         message = f"The ledger is in format {written_in}, and this release reads format {FORMAT}."
         older = "Stop the old workers, then start a new one or run `executor-pool migrate`."
@@ -103,6 +107,19 @@ async def _ask(store: Store, *words: str | int, in_outage: Literal["raise", "pas
         if in_outage == "raise" and will_pass(error.__cause__):
             raise
         return None
+
+
+async def _cluster(store: Store) -> Finding:
+    """Where the pool is, and whether the other masters could take its slot."""
+    slot = await store.command("CLUSTER", "KEYSLOT", store.address.namespace)
+    place, faults = f"The pool is in slot {slot}, on {last_master(store.address)}.", []
+    for node, found in (await on_other_masters(store, check_keeping)).items():
+        said = [each.message for each in found if each.level == "problem"] if isinstance(found, list) else [str(found)]
+        faults += [f"On {node}: {' '.join(said)}"] if said else []
+    if faults:
+        remedy = "Set all masters up alike, since resharding may move the slot to any of them."
+        return Finding("cluster", "problem", " ".join([place, *faults]), remedy)
+    return Finding("cluster", "ok", place)
 
 
 async def _replication(store: Store) -> Finding:

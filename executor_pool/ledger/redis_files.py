@@ -6,13 +6,25 @@ from planner_client.core.errors import PoolError
 from planner_client.redis.store import Store
 
 from .checkup import read_info
+from .shards import on_other_masters
 
 _POLL_SECONDS = 0.02
 _BUSY = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
 
 
 async def rewrite_files(store: Store) -> dict[str, str]:
-    """Has Redis write its append-only file and its snapshot anew. Returns those that it could not, and why."""
+    """Has Redis write its append-only file and its snapshot anew. Returns those that it could not, and why.
+
+    All of a cluster's masters do so, since any of them may have had the pool's slot.
+    """
+    left = await _rewrite_both(store)
+    for node, faults in (await on_other_masters(store, _rewrite_both)).items():
+        found = faults if isinstance(faults, dict) else {"Redis's files": str(faults)}
+        left |= {f"{files} on {node}": fault for files, fault in found.items()}
+    return left
+
+
+async def _rewrite_both(store: Store) -> dict[str, str]:
     try:
         state = await _when_idle(store)
     except PoolError as error:

@@ -242,7 +242,7 @@ class Membership:
 
     @property
     def queue(self) -> str:
-        return f"{self.settings.address.prefix}wake:{self.group}"
+        return f"{self.settings.address.namespace}:wake:{self.group}"
 
 
 @dataclass(frozen=True)
@@ -322,7 +322,8 @@ class WorkLedger:
 
     async def wait_for_wake_up(self, seconds: float, *, spare: bool) -> bool:
         """With `spare`, only a wake-up for a tool that had nothing ready counts."""
-        return bool(await self.store.command("BRPOP", self._member.queue + ":spare" * spare, seconds))
+        queue = self.store.key(f"wake:{self._member.group}" + ":spare" * spare)
+        return bool(await self.store.command("BRPOP", queue, seconds))
 
     async def catalog(self) -> Catalog:
         self._catalog = await Catalog.load(self.store, self._catalog)
@@ -382,8 +383,6 @@ def _due_in(reply: dict[str, Any], sent_at: float) -> float:
 
 async def reopen_gates(store: Store, limit: str) -> None:
     """Has everything that waits on a limit looked at again, after its figures changed."""
-    due, pattern, cursor = store.key("due"), "gate " + re.sub(r"(\W)", r"\\\1", limit) + "|*", b""
-    while cursor != b"0":
-        cursor, found = await store.command("ZSCAN", due, cursor or 0, "MATCH", pattern, "COUNT", 500)
-        if found:
-            await store.command("ZADD", due, "XX", *(word for timer in found[::2] for word in (0, timer)))
+    due, pattern = store.key("due"), "gate " + re.sub(r"(\W)", r"\\\1", limit) + "|*"
+    async for found in store.scan("ZSCAN", due, match=pattern, count=500):
+        await store.command("ZADD", due, "XX", *(word for timer in found[::2] for word in (0, timer)))

@@ -21,7 +21,7 @@ from planner_client.redis.store import Store, will_pass
 from ..internals.celery import exit_if_signalled
 from ..ledger.admin import AdminLedger, signed
 from ..ledger.connection import connect
-from ..ledger.fitness import check_redis
+from ..ledger.fitness import check_each_new_master, check_redis
 from ..ledger.journal import Feed
 from ..ledger.listings import recall_listings
 from ..ledger.migration import OldWorkers
@@ -188,7 +188,7 @@ class Node:
         self._events = EventPublisher(self._app, Feed(store, "events", self.member.name), self.hostname)
         self._keeper = Keeper(self._ledger, self, settings.lease_seconds)
         chores: list[Coroutine[Any, Any, None]] = [self._keeper.run(), self._events.run(), self._halts.run()]
-        chores.append(stay_present(settings.address, self.member.name))
+        chores += [stay_present(settings.address, self.member.name), check_each_new_master(store, settings)]
         if must_inform:
             chores.append(keep_informed(store))
         if self._pool != "prefork":
