@@ -105,5 +105,3 @@ def _write(sink: asyncio.StreamWriter, data: bytes) -> bool:
     if is_open := not sink.is_closing():
         sink.write(data)
     return is_open
-
-

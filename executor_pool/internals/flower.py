@@ -16,7 +16,16 @@ from tornado.template import BaseLoader, Template
 
 from .check import require, unsupported
 
-__all__ = ["BaseFlower", "BaseHandler", "BrokerView", "GetQueueLengths", "Rows", "WorkerShutDown", "WorkersView", "options"]
+__all__ = [
+    "BaseFlower",
+    "BaseHandler",
+    "BrokerView",
+    "GetQueueLengths",
+    "Rows",
+    "WorkerShutDown",
+    "WorkersView",
+    "options",
+]
 
 PARTS = {
     "flower.api.control:WorkerShutDown": "post is_worker",

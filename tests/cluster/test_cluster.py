@@ -58,7 +58,9 @@ def bring_to_the_replicated_shard(cluster, pool):
 def pool(cluster, tmp_path_factory):
     """Its URL names a master that is never killed. Its leases are long, so that none lapses on a busy machine."""
     folder = tmp_path_factory.mktemp("pool")
-    with opened(url_of(cluster.ports[2]), folder, lease_seconds=60, database_url=f"sqlite:///{folder}/audit.db") as pool:
+    with opened(
+        url_of(cluster.ports[2]), folder, lease_seconds=60, database_url=f"sqlite:///{folder}/audit.db"
+    ) as pool:
         pool.start(*CLI, "recorder").wait_for_log(" ready.")
         pool.node = pool.worker(TOOLS)
         yield pool
@@ -171,7 +173,9 @@ def test_a_move_that_is_forgotten_halfway_stops_the_pool_until_it_is_ended(clust
     with nothing_lost_or_repeated(pool, by), pool.sync_client() as idle, ThreadPoolExecutor(1) as thread:
         idle.catalog()
         cluster.begin_move(slot, source, target)
-        cluster.move_keys([key for key in cluster.keys(slot, source) if ":key:" in key or ":remem" in key], source, target)
+        cluster.move_keys(
+            [key for key in cluster.keys(slot, source) if ":key:" in key or ":remem" in key], source, target
+        )
         if by == "a failover":
             cluster.promote(source := replica)
             cluster.wait_until_agreed()

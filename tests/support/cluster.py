@@ -57,7 +57,8 @@ class ClusterAdmin:
 
     def wait_until_agreed(self):
         def view(port):
-            lines = [line.split() for line in self.ask(port, "CLUSTER", "NODES").splitlines()]
+            nodes = self.ask(port, "CLUSTER", "NODES").splitlines()
+            lines = [line.partition("[")[0].split() for line in nodes]  # only a node itself tells of its open moves
             is_well = "cluster_state:ok" in self.ask(port, "CLUSTER", "INFO") and len(lines) == len(self.ports)
             return is_well and frozenset(
                 (name, flags.removeprefix("myself,"), master, *rest[4:]) for name, _, flags, master, *rest in lines
