@@ -34,6 +34,7 @@ nav:
       - Run:
           - workers.md
           - redis.md
+          - cluster.md
           - deploy.md
           - operations.md
           - audit-and-replay.md

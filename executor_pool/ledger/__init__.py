@@ -29,7 +29,7 @@ Why it is built as it is:
   events. So the journal is copied in steps, under the same ids, and swapped in. The audit and Flower follow its
   `erased` events.
 
-The keys, which all start with the namespace. `meta` records the format.
+The keys, which all start with the namespace, in braces on a cluster. `meta` records the format.
 
 - `action:*`, `payload:*`, `key:*`, `joins:*`, `waiters:*`: Actions, their large payloads, and what leads to them.
   Bound: `MAX_OPEN` while open, then the `KEEP_*` settings.
@@ -68,6 +68,7 @@ The keys, which all start with the namespace. `meta` records the format.
   of refreshes. Bound: a day past `APPROVAL_LAPSE`; the open actions; 10 minutes.
 - `reserve`, `server-info`: How much of the memory reserve is used, and `INFO` where scripts may not read it. Bound: a
   day, and an hour.
+- `home`: On a cluster, the master that was last seen to hold all of these. Bound: a week.
 - `listings`: The tools that each mounted MCP server listed last. Bound: replaced when a worker starts.
 """
 
