@@ -7,9 +7,11 @@ the slot counts as a broken connection, from which Celery recovers. All of kombu
 import asyncio
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 import kombu
+from kombu.connection import ConnectionPool
 from kombu.transport import redis as transport
 from redis.backoff import NoBackoff
 from redis.exceptions import ResponseError
@@ -25,6 +27,7 @@ from .check import require
 T = TypeVar("T")
 
 PARTS = {
+    "kombu.connection:ConnectionPool": "new",
     "kombu.transport.redis:Channel": "_connparams _in_listen _q_for_pri maybe_refresh_binding_expiry",
     "kombu.transport.redis:Transport": "_deliver _callbacks",
     "redis.connection:Connection": "_connect",
@@ -42,9 +45,19 @@ def connection_class(address: Address) -> Any:
     if address.sentinels():
         return kombu.Connection
 
+    class Pool(ConnectionPool):  # type: ignore[misc]
+        def new(self) -> Any:
+            """kombu makes these of a class of its own."""
+            connection = super().new()
+            connection.create_transport = partial(_Transport, address, client=connection)
+            return connection
+
     class Connection(kombu.Connection):  # type: ignore[misc]
         def create_transport(self) -> Any:
             return _Transport(address, client=self)
+
+        def Pool(self, limit: int | None = None, **options: Any) -> Any:
+            return Pool(self, limit, **options)
 
     return Connection
 

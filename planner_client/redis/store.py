@@ -64,7 +64,7 @@ class Store:
     """
 
     def __init__(self, address: Address, *, patience: float = 30, timeout: float = SOCKET_TIMEOUT) -> None:
-        self.address = address.on_cluster() if cluster.last_master(address) else address
+        self.address = address
         self._pool = address.connect().connection_pool
         self._prefix = f"{address.namespace}:"
         self.patience, self._timeout = patience, timeout
@@ -181,6 +181,8 @@ class Store:
         return self._connections[-1]
 
     async def _reopen(self, connection: AbstractConnection) -> None:
+        if cluster.last_master(self.address):  # the URL's own node may be gone
+            self.address = self.address.on_cluster()
         if not self.address.is_cluster:
             await self._connect(connection)
             await self._check_server(connection)
