@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 PARTS = {
     "kombu.connection:ConnectionPool": "new",
-    "kombu.transport.redis:Channel": "_connparams _in_listen _q_for_pri maybe_refresh_binding_expiry",
+    "kombu.transport.redis:Channel": "_connparams _in_listen _in_poll _q_for_pri maybe_refresh_binding_expiry",
     "kombu.transport.redis:Transport": "_deliver _callbacks",
     "redis.connection:Connection": "_connect",
 }
@@ -95,9 +95,10 @@ class _ClusterChannel(transport.Channel):  # type: ignore[misc]
         return options
 
     def maybe_refresh_binding_expiry(self) -> None:
-        """kombu calls it about once a second. A subscription is never redirected, so here it follows the slot."""
-        if self._in_listen and self._in_listen.is_left_behind():
-            self._in_listen.disconnect()
+        """kombu calls it before it polls. A subscription is never redirected, so here it follows the slot."""
+        for connection in (self._in_listen, None if self._in_poll else self.client.connection):
+            if connection and connection.is_left_behind():
+                connection.disconnect()
         super().maybe_refresh_binding_expiry()
 
 
