@@ -41,7 +41,9 @@ def _pools(shards: int, has_flower: bool) -> Iterator[Served]:
         if shards:
             stack.callback((cluster := Cluster(folder, options=lambda: _ON_DISK)).kill)
             url, masters = cluster.servers[cluster.ports[0]].url, cluster.masters()[:shards]
-            served = [(Pool(url, folder, cluster.namespace_on(port, "pool")), cluster.servers[port]) for port in masters]
+            served = [
+                (Pool(url, folder, cluster.namespace_on(port, "pool")), cluster.servers[port]) for port in masters
+            ]
         else:
             stack.callback((server := RedisServer(folder, *_ON_DISK)).kill)
             served = [(Pool(server.url, folder), server)]

@@ -26,6 +26,7 @@ from planner_client.judging.catalog import Catalog
 from planner_client.judging.submission import Submission, caller_key
 from planner_client.ledger.operations import completion_token
 from planner_client.redis.address import Address
+from planner_client.redis.store import Store
 
 SECOND, HOUR, DAY = 1000, 3_600_000, 86_400_000
 LEASE = 10 * SECOND
@@ -51,7 +52,8 @@ def complete(coroutine):
 class BlockingStore:
     """A `Store` without an event loop. With `twice`, each operation's first reply is lost."""
 
-    patience = 0
+    patience = breaks = _precautions = _server = 0
+    scan, name_of = Store.scan, Store.name_of
 
     def __init__(self, redis, namespace):
         self.redis, self.address = redis, Address("redis://localhost", namespace)
