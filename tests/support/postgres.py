@@ -32,7 +32,8 @@ class PostgresServer:
     `url` names the database `postgres`, as the superuser `postgres`, who needs no password.
     """
 
-    def __init__(self, port=None):
+    def __init__(self, port=None, settings=()):
+        self._settings = (*_SETTINGS, *settings)
         self.port, self._programs, self._popen = port or free_port(), _programs(), None
         self.url = self._url("postgres")
         # PostgreSQL refuses to run as root, and no other user can enter root's pytest folders.
@@ -62,11 +63,15 @@ class PostgresServer:
         return (self._folder / "log").read_text(errors="replace")
 
     @property
+    def pid(self):
+        return self._popen.pid
+
+    @property
     def alive(self):
         return self._popen is not None and self._popen.poll() is None
 
     def start(self):
-        settings = [f"--{setting}" for setting in (*_SETTINGS, f"port={self.port}")]
+        settings = [f"--{setting}" for setting in (*self._settings, f"port={self.port}")]
         with (self._folder / "log").open("ab") as log:
             command = [self._programs / "postgres", "-D", "data", *settings]
             self._popen = subprocess.Popen(command, stdout=log, **self._options)
