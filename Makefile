@@ -6,7 +6,7 @@ INSTALL := $(if $(shell command -v uv),uv pip install --quiet --python .venv,.ve
 # Tests start hundreds of processes, and without bytecode each would compile all that it imports.
 RUN := PYTHONDONTWRITEBYTECODE= PATH="$(CURDIR)/.venv/bin:$$PATH:$(CURDIR)/.tools/bin"
 
-.PHONY: neighbour help demo test lint docs reference search chaos bench real-model prism image
+.PHONY: neighbour help demo test lint docs reference search chaos bench kills real-model prism image
 
 help:
 	@echo "make demo    see the pool at work, in under 30 s once it is installed"
@@ -16,7 +16,8 @@ help:
 	@echo "make reference   rewrite the references of the commands, routes and Python API from the code"
 	@echo "make search  compare the ledger with its model on fresh random steps, for ten minutes"
 	@echo "make chaos   kill workers and Redis under load, and check that nothing was lost"
-	@echo "make bench   measure speed beside other task queues"
+	@echo "make bench   measure speed beside task queues and durable engines"
+	@echo "make kills   kill the workers of each of those under a write, and count repeats and losses"
 	@echo "make real-model   run the loop on a small model in llama.cpp, whose llama-server must be on PATH"
 	@echo "make neighbour   abuse the pool, and check that another planner does not suffer"
 	@echo "make prism   have Prism judge the requests of tools that are mounted from OpenAPI; it needs npm"
@@ -56,9 +57,13 @@ chaos: .venv/with-bench
 	@sh .ci/programs redis-server
 	$(RUN) python -m benchmarks.chaos $(ARGS)
 
-bench: .venv/with-bench
-	@sh .ci/programs redis-server
+bench: .venv/with-engines
+	@sh .ci/programs redis-server initdb restate-server temporal
 	$(RUN) python -m benchmarks.speed $(ARGS)
+
+kills: .venv/with-engines
+	@sh .ci/programs redis-server initdb restate-server temporal
+	$(RUN) python -m benchmarks.kills $(ARGS)
 
 real-model: .venv/with-real-model
 	@sh .ci/programs redis-server

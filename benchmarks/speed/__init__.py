@@ -1,1 +1,1 @@
-"""Measures the pool beside stock Celery, dramatiq and taskiq, and then by itself."""
+"""Measures the pool beside plain queues, beside durable engines, and then by itself."""

@@ -3,8 +3,8 @@
 python -m benchmarks.speed.driver SYSTEM TOOL PLANNERS IN_FLIGHT SECONDS [PID...]
 
 Each of PLANNERS has IN_FLIGHT callers, and each caller makes its next call when the last has returned,
-and checks the result. The pool's planners have a client each, so that no two share a batch. The peers'
-clients batch nothing, so one serves them all. CPU is given for this process and for each PID.
+and checks the result. The pool's planners have a client each, so that no two share a batch. One client
+of a peer serves them all. CPU is given for this process and for each PID.
 """
 
 import asyncio
@@ -23,25 +23,29 @@ _WARM_UP_SECONDS = 0.7
 
 
 class Meter:
-    def __init__(self, seconds, pids):
+    """A slow system ends its calls in bursts. So the warm-up also lasts a call for each caller, and the count two."""
+
+    def __init__(self, seconds, callers, pids):
+        self._callers, self._counted = callers, 0
         self._processes = [psutil.Process(), *map(psutil.Process, pids)]
         self._seconds, self._warm_at = seconds, None
         self._ends = []
 
     def _cpu(self):
         families = ([self._processes[0]], *([each, *each.children(recursive=True)] for each in self._processes[1:]))
-        return [sum(sum(member.cpu_times()[:2]) for member in family) for family in families]
+        return [sum(sum(member.cpu_times()[:4]) for member in family) for family in families]
 
     def count(self):
         """A call has ended. Reports and exits once the time is up, without waiting for those in flight."""
         now = time.perf_counter()
+        self._counted += 1
         if self._ends:
             self._ends.append(now)
-            if now - self._ends[0] >= self._seconds:
+            if now - self._ends[0] >= self._seconds and len(self._ends) > 2 * self._callers:
                 self._report()
         elif self._warm_at is None:
             self._warm_at = now + _WARM_UP_SECONDS
-        elif now >= self._warm_at:
+        elif now >= self._warm_at and self._counted >= self._callers:
             self._cpu_before = self._cpu()
             self._ends.append(time.perf_counter())
 
@@ -97,7 +101,7 @@ def drive_blocking(peer, in_flight, meter):
 
 def main(system, tool, planners, in_flight, seconds, *pids):
     planners, in_flight = int(planners), int(in_flight)
-    meter = Meter(float(seconds), map(int, pids))
+    meter = Meter(float(seconds), planners * in_flight, map(int, pids))
     peer = None if system in ("pool", "baseline") else importlib.import_module(f"benchmarks.speed.peer_{system}")
     if hasattr(peer, "send"):
         drive_blocking(peer, planners * in_flight, meter)

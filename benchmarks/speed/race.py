@@ -53,10 +53,13 @@ def _figures(samples: Samples, system: str, work: str, name: str) -> list[float]
     return [getattr(sample, name) for sample in samples[system, work]]
 
 
+def spread(figures: list[float], form: str) -> str:
+    return f"**{statistics.median(figures):{form}}** ({min(figures):{form}} to {max(figures):{form}})"
+
+
 def print_tables(samples: Samples) -> None:
-    def spread(system: str, work: str, name: str, form: str) -> str:
-        figures = _figures(samples, system, work, name)
-        return f"**{statistics.median(figures):{form}}** ({min(figures):{form}} to {max(figures):{form}})"
+    def cell(system: str, work: str, name: str, form: str) -> str:
+        return spread(_figures(samples, system, work, name), form)
 
     def cpu(system: str, work: str) -> str:
         parts = zip(*_figures(samples, system, work, "cpu"), strict=True)
@@ -65,7 +68,7 @@ def print_tables(samples: Samples) -> None:
     systems, works, columns = _systems(samples), _works(samples), _columns(samples)
     print_table(
         ["", *(column[0] for column in columns)],
-        ([SYSTEMS[name].title, *(spread(name, *column[1:]) for column in columns)] for name in systems),
+        ([SYSTEMS[name].title, *(cell(name, *column[1:]) for column in columns)] for name in systems),
     )
     print_table(
         ["CPU for each call in µs: planner / Redis / worker", *(TITLES[work] for work in works)],

@@ -33,6 +33,10 @@ SYSTEMS = {
         "taskiq worker benchmarks.speed.peer_taskiq:broker --workers 1 --max-async-tasks 256 --log-level WARNING",
         "",
     ),
+    **{
+        name.lower(): System(name, f"benchmarks.speed.peer_{name.lower()}", "Worker ready.")
+        for name in ("Restate", "Temporal", "docket")
+    },
 }
 
 
@@ -60,7 +64,7 @@ class Sample:
     p50: float
     p99: float
     cpu: list[float]
-    """Microseconds for each call: the planner's, Redis's, then each worker's."""
+    """Microseconds for each call: the planner's, the server's, then each worker's."""
 
 
 def start(pool: Pool, system: str, *flags: object) -> Process:
@@ -70,7 +74,8 @@ def start(pool: Pool, system: str, *flags: object) -> Process:
         root.mkdir()
         for path in (chosen.checkout / "executor_pool", chosen.checkout / "planner_client", ROOT / "benchmarks"):
             (root / path.name).symlink_to(path)
-    pool.env.update(BENCH_URL=pool.url, PYTHONUNBUFFERED="1", PYTHONPATH=str(root))
+    pool.env.setdefault("BENCH_URL", pool.url)
+    pool.env.update(PYTHONUNBUFFERED="1", PYTHONPATH=str(root))
     return pool.start(sys.executable, "-m", *chosen.worker.split(), *flags, cwd=root).wait_for_log(chosen.ready)
 
 
@@ -81,6 +86,10 @@ def run_module(pool: Pool, name: str, *arguments: object, timeout: float) -> byt
 
 
 def measure(pool: Pool, server: RedisServer, system: str, load: Load, seconds: float) -> Sample:
-    pids = [server.process.pid, *(process.pid for process in pool.processes)]
+    return drive(pool, system, load, seconds, [server.process.pid, *(process.pid for process in pool.processes)])
+
+
+def drive(pool: Pool, system: str, load: Load, seconds: float, pids: list[int]) -> Sample:
+    """Puts the load on the system, and counts the CPU of the planner and of each of `pids`."""
     arguments = (system, load.tool, load.planners, load.in_flight, seconds, *pids)
     return Sample(**json.loads(run_module(pool, "driver", *arguments, timeout=seconds + 120)))
