@@ -24,7 +24,7 @@ from ..ledger.record import Record
 _log = logging.getLogger(__name__)
 
 _ENTRIES = 200
-_BUSY_PAUSE, _IDLE_PAUSE = 0.1, 0.5
+_BUSY_PAUSE, _IDLE_PAUSE, _UNHEARD_PAUSE = 0.1, 0.5, 1.0
 _SHOWN = 500
 _LARGE = b'"(large: see the action itself)"'
 _LARGE_INPUT = b'{"arguments":%s}' % _LARGE
@@ -166,7 +166,7 @@ class EventPublisher:
             self._is_heard = await asyncio.to_thread(self._publish, ())
             if not self._is_heard:
                 await self._feed.advance(end)
-        return 0 if self._is_heard else _IDLE_PAUSE
+        return 0 if self._is_heard else _UNHEARD_PAUSE
 
     def _publish(self, entries: Iterable[list[bytes]]) -> bool:
         events = to_json(task_events(entries, self._hostname, self._app.clock.forward()))
