@@ -264,6 +264,8 @@ def change(action: Record, given: Input, arguments: Arguments, catalog: Catalog)
     new = request["action"]
     made: Any = {name: new[name] for name in _CHANGING if name in new}
     made |= codec.present(needs_approval=request.get("needs_approval"), rules=request.get("rules"))
+    if "unjudged" in new and "via" not in action:  # it keeps its share of the budgets until a worker has priced it
+        made |= codec.present(cost=action.get("cost"))
     if "tool_key" in new and "cached" not in new:
         made["tool_keys"] = [new["tool_key"], *request["other_keys"][: request["exact_keys"]]]
         made["other_keys"] = request["other_keys"][request["exact_keys"] :]

@@ -93,6 +93,16 @@ def test_an_approvers_arguments_are_judged_on_their_values(serve):
     assert (leads_to(rig, again), leads_to(rig, freed)) == (moved, freed["asked"])
 
 
+def test_a_changed_call_keeps_its_share_of_the_budget_until_it_is_judged(serve):
+    rig = serve(deploy, approval=True, cost="size")
+    changed = rig.add("tool", {"env": "a", "size": 2}, runs=RUN)
+    judge(rig)
+    rig.approve_with(changed, {"size": 1})
+    assert rig.runs(["agent/run"])[0]["spent"]["cost"] == 200e6
+    judge(rig)
+    assert rig.runs(["agent/run"])[0]["spent"]["cost"] == 100e6
+
+
 def test_a_validator_that_kills_its_worker_is_given_up_and_the_calls_beside_it_are_not(serve):
     def tool(env: Lower): ...
 
