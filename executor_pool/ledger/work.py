@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from .keyring import Keyring
 
 _HALTED_PAUSE_MS = 250
+_LONG_TEXT = 4096
 
 OutcomeKind = Literal[
     "returned",
@@ -90,6 +91,8 @@ class Report(TypedDict, total=False):
     """The attempt's code still runs, and will report again."""
     output: str
     shown_output: str
+    apart: dict[str, int]
+    """For each of those two that is sent beside the request, its number among the texts there, from 1."""
     output_lost: Literal["part", "all"]
     misjudged: bool
     """The tool never began, because its code now gives it other values than those that were judged."""
@@ -312,9 +315,11 @@ class WorkLedger:
 
     async def work(self, reports: list[Report], claim: ClaimRequest | None = None, *, urgent: bool = False) -> Work:
         """Reports, and then claims. `urgent` reports are taken however full Redis is."""
+        texts: list[str] = []
+        reports = [_with_texts_apart(report, texts) for report in reports]
         request = {**self._identity, **codec.present(reports=reports or None, claim=claim, urgent=urgent or None)}
         sent_at = time.monotonic()
-        reply = await self.store.run("work", request)
+        reply = await self.store.run("work", request, *texts)
         claimed = reply.get("claimed", [])
         for item in claimed:
             item["action"], item["salt"] = unpack(item["id"], item["action"]), reply["salt"]
@@ -366,6 +371,19 @@ class WorkLedger:
     async def let_lapse(self, leases: Collection[str], in_ms: int) -> None:
         """Cuts short the leases of a process that is about to exit."""
         await self.store.run("lapse", {"leases": leases, "after": in_ms})
+
+
+def _with_texts_apart(report: Report, texts: list[str]) -> Report:
+    """The report without its long outputs, which are added to `texts`."""
+    if len(report.get("output", "")) <= _LONG_TEXT:
+        return report
+    report = report.copy()
+    texts.append(report.pop("output"))
+    report["apart"] = {"output": len(texts)}
+    if "shown_output" in report:
+        texts.append(report.pop("shown_output"))
+        report["apart"]["shown_output"] = len(texts)
+    return report
 
 
 def _new_salt(settings: Settings) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal
 
 from ..core.calls import check_label
-from ..core.codec import NotJSON, clean, digest_text, encode, present
+from ..core.codec import NotJSON, clean, digest_text, encode, loads, present
 from ..core.errors import ConfigError, NotFound, RedisUnavailable, Refused
 from ..core.refs import Ref
 from ..core.wire import CallRequest, CancelAnswer, Offer, RunSpec, View
@@ -60,8 +60,18 @@ async def watch(store: Store, ids: list[str], waiter: str | None = None) -> list
     """With `waiter`, large outputs come too, and that client's stream gets the results still to come."""
     views: list[View | None] = []
     while rest := ids[len(views) :]:
-        views += await ask(store, "watch", present(ids=rest, waiter=waiter), [None] * len(rest))
+        for view in await ask(store, "watch", present(ids=rest, waiter=waiter), [None] * len(rest)):
+            views.append(await _with_output(store, view, waiter) if waiter and view and "fetch" in view else view)
     return views
+
+
+async def _with_output(store: Store, view: View, waiter: str) -> View | None:
+    """The view with its large output. If that has gone meanwhile, the action as it is now."""
+    action = view["action"]
+    if output := await store.command("HGET", store.key(f"payload:{action['id']}"), "output"):
+        return View(action=action, output=loads(output))
+    views: list[View | None] = await ask(store, "watch", {"ids": [action["id"]], "waiter": waiter}, [None])
+    return views[0]
 
 
 async def cancel(store: Store, ids: Sequence[str], **who: str | None) -> list[CancelAnswer]:

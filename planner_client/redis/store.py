@@ -92,9 +92,9 @@ class Store:
         """The opposite of `key`, for a key in a reply."""
         return key.decode().removeprefix(self.address.prefix)
 
-    async def run(self, operation: str, request: object, *, patience: float | None = None) -> Any:
-        """Calls one of the ledger's operations."""
-        words = (b"0", operation.encode(), _PROTOCOL, to_json(request))
+    async def run(self, operation: str, request: object, *texts: str, patience: float | None = None) -> Any:
+        """Calls one of the ledger's operations. `texts` go beside the request's JSON: see entry.lua."""
+        words = (b"0", operation.encode(), _PROTOCOL, to_json(request), *texts)
         return read_reply(await self._persist(lambda: self._call(words), patience))
 
     async def _call(self, words: tuple[Any, ...]) -> Any:

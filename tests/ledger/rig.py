@@ -24,7 +24,7 @@ from planner_client.core.calls import Call
 from planner_client.core.wire import read_items, read_reply
 from planner_client.judging.catalog import Catalog
 from planner_client.judging.submission import Submission, caller_key
-from planner_client.ledger.operations import completion_token
+from planner_client.ledger.operations import completion_token, watch
 from planner_client.redis.address import Address
 from planner_client.redis.store import Store
 
@@ -64,14 +64,14 @@ class BlockingStore:
     def key(self, name):
         return self.prefix + name
 
-    def send(self, operation, request):
-        self.last = operation, request
+    def send(self, *call):
+        self.last = call
         if self.twice:
-            self.send_once(operation, request)
-        return self.send_once(operation, request)
+            self.send_once(*call)
+        return self.send_once(*call)
 
-    def send_once(self, operation, request):
-        return read_reply(*self.together([self.fcall(operation, request)]))
+    def send_once(self, operation, request, *texts):
+        return read_reply(*self.together([(*self.fcall(operation, request), *texts)]))
 
     def fcall(self, operation, request):
         return "FCALL", self.function, 0, operation, PROTOCOL, codec.dumps(request)
@@ -85,8 +85,8 @@ class BlockingStore:
         finally:
             self.redis.connection_pool.release(connection)
 
-    async def run(self, operation, request, patience=None):
-        return self.send(operation, request)
+    async def run(self, operation, request, *texts, patience=None):
+        return self.send(operation, request, *texts)
 
     async def command(self, *words, patience=None):
         return self.together([words])[0]
@@ -282,7 +282,7 @@ class Rig:
         return self.store.send("complete", {"id": action_id, "signature": signature, "completion": completion})
 
     def watch(self, action_id):
-        return self.store.send("watch", {"ids": [action_id], "waiter": "watcher"})[0]
+        return complete(watch(self.store, [action_id], "watcher"))[0]
 
     def change_run(self, runs, **changes):
         return self.store.send("run", {"runs": runs, **changes})

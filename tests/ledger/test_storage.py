@@ -101,6 +101,34 @@ def test_a_large_payload_is_stored_once_and_reaches_the_journal_and_the_planner(
     assert (news.get("fetch", False), pool.watch(action)["output"]) == (part == "output", output)
 
 
+def test_long_outputs_go_beside_the_request_and_each_reaches_its_own_action(simulate):
+    pool = simulate(**TOOLS)
+    ids = [pool.add("search", {"account": str(number)}) for number in range(3)]
+    lease, _ = pool.claim()
+    outputs = ["é" * 5000, "short", f"secret {LARGE}"]
+    reports = [
+        pool.report(each, lease, "returned", output=f'"{text}"') for each, text in zip(ids, outputs, strict=True)
+    ]
+    reports[2]["shown_output"] = f'"*** {LARGE}"'
+    pool.finish_together(reports)
+
+    assert len(json.dumps(pool.store.last[1])) < 1000 and "output" in reports[0]
+    assert [pool.watch(each)["output"] for each in ids] == outputs
+    assert [view["output"] for view in pool.read(ids)] == [*outputs[:2], f"*** {LARGE}"]
+
+
+def test_a_large_output_that_is_purged_while_it_is_fetched_gives_a_notice(simulate, monkeypatch):
+    pool = simulate(**TOOLS)
+    action, command = ended(pool, "send", output=LARGE, key="k"), pool.store.command
+
+    async def too_late(*words):
+        purge(pool, action)
+        return await command(*words)
+
+    monkeypatch.setattr(pool.store, "command", too_late)
+    assert "no longer kept" in pool.watch(action)["output"]["notice"]
+
+
 def test_large_payloads_push_no_event_out_of_the_journal(simulate):
     pool = simulate(**TOOLS)
     pool.deploy(registry_of(**TOOLS), journal_mb=0.25)

@@ -43,7 +43,10 @@ do
   -- Returns the positions, from 0, of the reports that must be sent again later.
   function reports.take(list, may_put_off)
     local ids, put_off = {}, {}
-    for i, report in ipairs(list) do ids[i] = report.id end
+    for i, report in ipairs(list) do
+      ids[i] = report.id
+      for name, number in next, report.apart or NONE do report[name] = request.texts[number] end
+    end
     actions.prefetch(ids)
     for i, report in ipairs(list) do
       if not take(report, may_put_off) then put_off[#put_off + 1] = i - 1 end
