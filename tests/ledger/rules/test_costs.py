@@ -1,5 +1,9 @@
 """What rules cost the ledger."""
 
+import operator
+from collections import Counter
+from functools import reduce
+
 import pytest
 
 from ...support.processes import RedisServer
@@ -27,8 +31,9 @@ def commands_of_a_refund(pool):
 
 def test_rules_cost_no_request_and_a_few_commands_whatever_the_past_and_the_policy(own_redis):
     def least(pool):
-        """The ledger reads its settings again once a second."""
-        return min((commands_of_a_refund(pool) for _ in range(5)), key=lambda counts: sum(counts.values()))
+        """The ledger reads its settings again once a second, and INFO ten times a second."""
+        tries = [commands_of_a_refund(pool) for _ in range(5)]
+        return reduce(operator.and_, map(Counter, tries)) - Counter(info=tries[0].get("info", 0))
 
     pool = Ruled(own_redis, shop()).policy('[planners."*"]\ntools = ["*"]\n')
     pool.returns("inbox", "hello")

@@ -22,8 +22,8 @@ do
   -- The record as JSON. A field of a later release passes through, under "?" and its code.
   local packed = {}  -- used again and again, since growing a table costs as much as filling it
   function actions.pack(action)
-    for code in pairs(packed) do packed[code] = nil end
-    for name, value in pairs(action) do
+    for code in next, packed do packed[code] = nil end
+    for name, value in next, action do
       local code = CODES[name]
       if code then
         packed[code] = value
@@ -42,23 +42,24 @@ do
     -- Naming the usual fields makes the table large enough at once.
     local action = {id = id, tool = nil, planner = nil, status = nil, order = nil, attempts = nil, submitted_at = nil,
       revision = nil, fingerprint = nil, waiter = nil, worker = nil, lease = nil, effect = nil, started_at = nil,
-      first_started_at = nil, input = input_end > record_end + 1 and sub(text, record_end + 1, input_end - 1) or nil,
+      first_started_at = nil, key = nil, caller_key = nil, idempotency_key = nil,
+      input = input_end > record_end + 1 and sub(text, record_end + 1, input_end - 1) or nil,
       output = #text > input_end and sub(text, input_end + 1) or nil}
-    for code, value in pairs(record) do action[NAMES[code] or '?' .. code] = value end
+    for code, value in next, record do action[NAMES[code] or '?' .. code] = value end
     return action
   end
 
   -- The action, or else the id of the one that this call joined. A call has one table for each action.
   function actions.load_or_joined(id)
     if loaded[id] then return loaded[id] end
-    local text = call('GET', actions.key(id))
+    local text = call('GET', ACTION .. id)
     if not text then return nil end
     if string.byte(text) == 62 then return nil, string.sub(text, 2) end
     loaded[id] = unpack_action(id, text)
     return loaded[id]
   end
 
-  function actions.load(id) return id and (actions.load_or_joined(id)) or nil end
+  function actions.load(id) return id and (loaded[id] or actions.load_or_joined(id)) or nil end
 
   -- The same, without the stub that stands for an action which has gone: see remembered.lua.
   function actions.load_whole(id)
@@ -69,10 +70,11 @@ do
   -- Reads many with one command, for `load` to find.
   function actions.prefetch(ids)
     if #ids < 2 then return end
-    local keys = {}
-    for i, id in ipairs(ids) do keys[i] = actions.key(id) end
-    for i, text in ipairs(call('MGET', unpack(keys))) do
-      local id = ids[i]
+    local keys = roomy()
+    for i = 1, #ids do keys[i] = ACTION .. ids[i] end
+    local texts = call('MGET', unpack(keys))
+    for i = 1, #ids do
+      local id, text = ids[i], texts[i]
       if text and not loaded[id] then loaded[id] = unpack_action(id, text) end
     end
   end
@@ -101,7 +103,7 @@ do
   function actions.save(action)
     local record, left = actions.pack(action), actions.expiry(action)
     local text = record .. '\n' .. (action.input or '') .. '\n' .. (action.output or '')
-    if left then call('SET', actions.key(action.id), text, 'PX', left) else call('SET', actions.key(action.id), text) end
+    if left then call('SET', ACTION .. action.id, text, 'PX', left) else call('SET', ACTION .. action.id, text) end
     loaded[action.id] = action
     if action.followed then follow_ups.announce('saved', action) end
     return record
@@ -113,6 +115,7 @@ do
 
   -- Replaces a payload. The record must be saved afterwards.
   function actions.set_payload(action, name, text)
+    if not (text or action.spilled or action[name]) then return end
     local is_inline = text and UNSTORED[name] and #text <= actions.SMALL and not string.find(text, '\n', 1, true)
     if UNSTORED[name] then action[name] = is_inline and text or nil end
     if text and not is_inline then

@@ -18,9 +18,24 @@ local SECOND, HOUR, DAY = 1000, 3600000, 86400000
 local LONGEST_IN_TRANSIT = 900 * SECOND  -- TCP may deliver a request this long after its sender gave up
 local NONE = {}
 
--- Redis would print a number argument as a float, which is several times slower.
+-- Redis would print a number argument as a float, which is several times slower. Most numbers are printed more than once.
 local format = string.format
-local function whole(number) return format('%d', number) end
+local whole
+do
+  local MOST_KEPT = 256
+  local texts, kept = {}, 0
+  function whole(number)
+    local text = texts[number]
+    if text then return text end
+    if kept == MOST_KEPT then texts, kept = {}, 0 end
+    text, kept = format('%d', number), kept + 1
+    texts[number] = text
+    return text
+  end
+end
+
+-- An empty list with room for 16 values. One that starts as {} is moved five times on its way there.
+local function roomy() return {nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil} end
 
 -- Adds a name and its value to a flat list, unless there is no value.
 local function put(list, name, value)
@@ -53,24 +68,25 @@ end
 
 -- `per_call` remembers what `load` returns until the call ends. `cached` does so across calls, until
 -- the catalog or the policy changes, and for a second at most.
-local per_call, cached
-local generations = {call = 0, cache = 0}
+local per_call, forget_call, cached, forget_cached
 do
-  local function remembering(kind)
-    return function(load)
+  local function remembering()
+    local current = 0
+    local function remember(load)
       local values, generation
       return function(name)
-        if generation ~= generations[kind] then values, generation = {}, generations[kind] end
+        if generation ~= current then values, generation = {}, current end
         local value = values[name]
-        if value == nil then
-          value = load(name) or false
-          values[name] = value
-        end
+        if value then return value elseif value == false then return nil end
+        value = load(name)
+        values[name] = value or false
         return value or nil
       end
     end
+    return remember, function() current = current + 1 end
   end
-  per_call, cached = remembering('call'), remembering('cache')
+  per_call, forget_call = remembering()
+  cached, forget_cached = remembering()
 end
 
 local set_meta, begin, on_begin, on_reply, flush
@@ -86,7 +102,7 @@ do
     fields[name] = call('HGET', META, name)
     return fields[name]
   end}
-  local beginnings, flushes, changes = {}, {}, nil
+  local beginnings, flushes, changes = {}, {}, {}
   local cached_version, cached_at = nil, 0
   local read_config = cached(function() return setmetatable(decode(meta.config) or {}, DEFAULTS) end)
 
@@ -96,7 +112,6 @@ do
   function on_reply(write) flushes[#flushes + 1] = write end
 
   function set_meta(field, value)
-    changes = changes or {}
     meta[field], changes[field] = value, true
   end
 
@@ -105,7 +120,7 @@ do
   local function read_clock()
     local time = call('TIME')
     micros = time[1] * 1000000 + time[2]
-    now = tonumber(meta.clock) or math.floor(micros / 1000)
+    now = meta.clock and tonumber(meta.clock) or (micros - micros % 1000) / 1000
     local skew, behind = (meta.skew or 0) + 0, (meta.upkeep_at or 0) - now
     local is_set_right = skew > 2 * SECOND and behind <= 0
     if (behind > skew or is_set_right) and meta.format == FORMAT then
@@ -117,14 +132,16 @@ do
 
   function begin(text)
     local got = call('HMGET', META, 'format', 'version', 'clock', 'skew', 'upkeep_at', 'order', 'open',
-      'journal_offset', 'journal_mark', 'crowded_till', 'express', 'recorded', 'runs_in', 'noted')
+      'journal_offset', 'journal_mark', 'crowded_till', 'express', 'recorded', 'runs_in', 'noted', 'remembered', 'unjudged')
     meta = setmetatable({format = got[1], version = got[2], clock = got[3], skew = got[4], upkeep_at = got[5],
       order = got[6], open = got[7], journal_offset = got[8], journal_mark = got[9], crowded_till = got[10],
-      express = got[11], recorded = got[12], runs_in = got[13], noted = got[14]}, RARE)
-    request, changes, generations.call = cjson.decode(text), nil, generations.call + 1
+      express = got[11], recorded = got[12], runs_in = got[13], noted = got[14], remembered = got[15], unjudged = got[16]}, RARE)
+    request, changes = cjson.decode(text), {order = nil, open = nil, journal_offset = nil, journal_mark = nil}
+    forget_call()
     read_clock()
-    if meta.version ~= cached_version or math.abs(micros - cached_at) > 1000000 then
-      cached_version, cached_at, generations.cache = meta.version, micros, generations.cache + 1
+    if meta.version ~= cached_version or micros < cached_at or micros > cached_at + 1000000 then
+      cached_version, cached_at = meta.version, micros
+      forget_cached()
     end
     config = read_config('')
     for i = 1, #beginnings do beginnings[i]() end
@@ -132,12 +149,13 @@ do
 
   function flush()
     for i = #flushes, 1, -1 do flushes[i]() end
-    if not changes then return end
-    local fields = meta.format and {} or {'format', FORMAT}
-    for field in pairs(changes) do
+    local fields = roomy()
+    for field in next, changes do
       local value = meta[field]
       put(fields, field, type(value) == 'number' and whole(value) or value)
     end
+    if not fields[1] then return end
+    if not meta.format then put(fields, 'format', FORMAT) end
     call('HSET', META, unpack(fields))
   end
 end
@@ -148,7 +166,7 @@ local setting = cached(function(name) return meta[name] end)
 -- To be called after any change to what `cached` may hold.
 local function new_version()
   set_meta('version', whole(math.max(micros, (meta.version or 0) + 1)))
-  generations.cache = generations.cache + 1
+  forget_cached()
 end
 
 local function reply(value)

@@ -28,8 +28,9 @@ do
 
   -- Returns true as soon as a listener does, which then has dealt with the action itself.
   function follow_ups.announce(moment, action, outcome)
-    for _, listener in ipairs(listeners[moment]) do
-      if listener(action, outcome) then return true end
+    local all = listeners[moment]
+    for i = 1, #all do
+      if all[i](action, outcome) then return true end
     end
   end
 end

@@ -27,7 +27,8 @@ do
   function hooks.choose(item)
     local action, chosen = item.action, nil
     for i = 1, #fields do
-      if item[fields[i]] or action[fields[i]] then
+      local field = fields[i]
+      if item[field] or action[field] then
         chosen = chosen or {}
         chosen[#chosen + 1] = features[i]
       end

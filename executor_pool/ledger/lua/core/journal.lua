@@ -18,20 +18,26 @@ local journal = {}
 do
   local MOST_FIELDS = 4000  -- `unpack` fails at 8,000
   local NAMES_BYTES = 80    -- about what an event takes beside its JSON
+  local NODE_BYTES = 4096   -- Redis drops a stream's entries in nodes of this size
   local JOURNAL, COUNTS = prefix .. 'journal', prefix .. 'counts'
   local UNRECORDED, RELEASED_AT_ONCE = prefix .. 'unrecorded', 100
   local fields, bytes, counts, latest_id, pointed_to
-  on_begin(function() fields, bytes, counts, pointed_to = {}, 0, {}, nil end)
+  on_begin(function() fields, bytes, counts, pointed_to = roomy(), 0, {}, nil end)
 
   local function room()
     local _, most = server.memory()
     return math.min(config.journal_bytes, most > 0 and math.floor(most / 8) or math.huge)
   end
 
-  local function add_entry(offset, mark)
+  -- Only an entry that begins a further node's worth of bytes drops what there is no room for.
+  local function add_entry(offset, ...)
+    if offset % NODE_BYTES >= bytes then return redis.pcall('XADD', JOURNAL, whole(offset), ...) end
     local oldest = math.min(offset - bytes - room(), tonumber(meta.recorded) or math.huge)
-    return redis.pcall('XADD', JOURNAL, 'MINID', '~', whole(math.max(0, oldest)), format('%d-0', offset),
-      'v', FORMAT, 'at', whole(now), 'mark', mark, 'previous', meta.journal_mark or '0', unpack(fields))
+    return redis.pcall('XADD', JOURNAL, 'MINID', '~', whole(math.max(0, oldest)), whole(offset), ...)
+  end
+
+  local function write(offset, mark)
+    return add_entry(offset, 'v', FORMAT, 'at', whole(now), 'mark', mark, 'previous', meta.journal_mark or '0', unpack(fields))
   end
 
   function journal.keep()
@@ -42,18 +48,18 @@ do
   local function append()
     local offset = (tonumber(meta.journal_offset) or micros) + bytes
     local mark = whole(math.max(micros, (tonumber(meta.journal_mark) or 0) + 1))
-    if type(add_entry(offset, mark)) == 'table' then
+    if type(write(offset, mark)) == 'table' then
       -- A stranger's entry is ahead of ours, or the key is no stream: neither may stop the pool.
       local last = redis.pcall('XREVRANGE', JOURNAL, '+', '-', 'COUNT', 1)[1]
       local ahead = last and tonumber(string.match(last[1], '^%d+'))
       if ahead and ahead < 2 ^ 52 then offset = ahead + bytes else call('DEL', JOURNAL) end
-      add_entry(offset, mark)
+      write(offset, mark)
     end
     keep_journal('')
     server.note_stored(2 * bytes)  -- and about as much again in the records
     set_meta('journal_offset', offset)
     set_meta('journal_mark', mark)
-    for id in pairs(pointed_to or NONE) do
+    for id in next, pointed_to or NONE do
       call('ZADD', UNRECORDED, whole(offset), id)
       call('PERSIST', actions.payload_key(id))
     end
@@ -87,8 +93,9 @@ do
 
   -- Adds a member to the latest event. It is JSON, and already masked.
   function journal.attach(name, json)
+    if not json then return end
     put(fields, name, json)
-    bytes = bytes + (json and #json or 0)
+    bytes = bytes + #json
   end
 
   -- Adds a payload that is stored under `field`, or a pointer to it.
@@ -103,7 +110,7 @@ do
 
   -- `record` is the action's JSON.
   function journal.add(kind, action, record)
-    if #fields > MOST_FIELDS then append() end
+    if fields[MOST_FIELDS] then append() end
     local at = #fields
     fields[at + 1], fields[at + 2], bytes, latest_id = 'type', kind, bytes + NAMES_BYTES, action and action.id
     if action then fields[at + 3], fields[at + 4], fields[at + 5], fields[at + 6], bytes = 'id', action.id, 'action', record, bytes + #record end
@@ -115,21 +122,21 @@ do
   end
 
   function journal.count(tool, name, amount)
-    local own = counts[tool] or {}
-    counts[tool], own[name] = own, (own[name] or 0) + amount
+    local own = counts[tool]
+    if own then own[name] = (own[name] or 0) + amount else counts[tool] = {[name] = amount} end
   end
 
-  local function counts_key(tool) return claimants.planner_of(tool) and COUNTS .. ':' .. tool or COUNTS end
+  local counts_key = cached(function(tool) return claimants.planner_of(tool) and COUNTS .. ':' .. tool or COUNTS end)
 
   function journal.counted(tool, name)
     return (call('HGET', counts_key(tool), tool .. ' ' .. name) or 0) + ((counts[tool] or NONE)[name] or 0)
   end
 
   on_reply(function()
-    if #fields > 0 then append() end
-    for tool, own in pairs(counts) do
+    if fields[1] then append() end
+    for tool, own in next, counts do
       local key = counts_key(tool)
-      for name, amount in pairs(own) do
+      for name, amount in next, own do
         if amount ~= 0 then call('HINCRBY', key, tool .. ' ' .. name, whole(amount)) end
       end
       if key ~= COUNTS then call('PEXPIRE', key, whole(config.keep_idle_run + config.approval_lapse + config.keep_unknown)) end

@@ -12,7 +12,8 @@ local keys = {}
 do
   local JOINS_TO_A_STEP, MOST_REPLAYS = 32, 32
 
-  local function key_of(digest) return prefix .. 'key:' .. digest end
+  local KEY = prefix .. 'key:'
+  local function key_of(digest) return KEY .. digest end
   local function joins_of(id) return prefix .. 'joins:' .. id end
 
   local function keep(key, left)
@@ -36,7 +37,7 @@ do
   -- The last of the replays that follow one another from this action, or itself.
   function keys.last_replay(action)
     for _ = 1, MOST_REPLAYS do
-      local replay = replay_of(action)
+      local replay = action and action.replayed_by and replay_of(action)
       if not replay then break end
       action = replay
     end

@@ -19,8 +19,8 @@ do
   end
 
   local function note(changes, index, id, value)
-    local ids = changes[index] or {}
-    changes[index], ids[id] = ids, value
+    local ids = changes[index]
+    if ids then ids[id] = value else changes[index] = {[id] = value} end
   end
 
   function lifecycle.list(index, action)
@@ -91,7 +91,7 @@ do
     if was_open then
       lifecycle.unlist('open', action)
       set_meta('open', meta.open - 1)
-      runs.count_open(action.run, -1)
+      if action.run then runs.count_open(action.run, -1) end
       if not action.first_started_at and not action.internal then budgets.charge(action, -1, -(action.cost or 0), 0) end
     end
     if not action.first_started_at then action.cost = nil end
@@ -119,7 +119,7 @@ do
     if not rejection then
       lifecycle.set_status(action, 'queued')
       set_meta('open', (meta.open or 0) + 1)
-      runs.count_open(action.run, 1)
+      if action.run then runs.count_open(action.run, 1) end
       lifecycle.list('open', action)
       if admit then admit(action) end
       follow_ups.announce('accepted', action)
@@ -171,15 +171,15 @@ do
   end
 
   on_reply(function()
-    for index, ids in pairs(listed) do
-      local key, entries = prefix .. 'index:' .. index, {}
-      for id, score in pairs(ids) do put(entries, score, id) end
+    for index, ids in next, listed do
+      local key, entries = prefix .. 'index:' .. index, roomy()
+      for id, score in next, ids do put(entries, score, id) end
       if #entries > 0 then call('ZADD', key, unpack(entries)) end
       if MOST_LISTED[index] or index == 'failed' then bound(index, key, #entries / 2) end
     end
-    for index, ids in pairs(unlisted) do
+    for index, ids in next, unlisted do
       local members = {}
-      for id in pairs(ids) do members[#members + 1] = id end
+      for id in next, ids do members[#members + 1] = id end
       if #members > 0 then call('ZREM', prefix .. 'index:' .. index, unpack(members)) end
     end
   end)

@@ -160,8 +160,8 @@ do
     if outcome.cool then gates.cool(action, outcome.cool, outcome.limit) end
     journal.count(tool, 'attempts', 1)
     journal.count(tool, 'run_ms', ms)
-    for _, bucket in ipairs(BUCKETS) do
-      if ms <= bucket then return journal.count(tool, 'ms_' .. whole(bucket), 1) end
+    for i = 1, #BUCKETS do
+      if ms <= BUCKETS[i] then return journal.count(tool, 'ms_' .. whole(BUCKETS[i]), 1) end
     end
   end
 

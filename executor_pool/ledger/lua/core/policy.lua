@@ -34,7 +34,7 @@ do
   -- Whether a rule or a tool asks about runs' pasts. Only then are they kept.
   function policy.reads_past() return reads_past('') end
 
-  function policy.weight(planner) return (policy.of(planner) or {}).weight or 1 end
+  function policy.weight(planner) return (policy.of(planner) or NONE).weight or 1 end
 
   -- Plain searches only: a Lua pattern with many stars could hold up Redis for minutes.
   local function fits(pattern, name)
@@ -107,6 +107,7 @@ do
   -- The error that forbids the call, if any. `chain` is the run and its ancestors, nearest first.
   -- A cancelled run may still undo its calls. A program changes nothing by itself, and each of its calls comes here too.
   function policy.refusal(planner, chain, tool, effect, undoes)
+    if not (chain[1] or setting('policy')) then return nil end
     if (catalog.rules(tool) or NONE).program then effect = 'read' end
     local message = planner_refusal(planner, tool, effect)
     for i, run in ipairs(chain) do message = message or run_refusal(run, chain[i + 1], tool, effect, undoes) end

@@ -15,7 +15,8 @@ do
   local replica_left_at = 0
 
   -- Whether Sentinel or a cluster will tell this master if it is replaced. Only a cluster's keys start with a brace.
-  local function is_watched() return config.sentinel or string.sub(prefix, 1, 1) == '{' end
+  local IS_CLUSTER = string.sub(prefix, 1, 1) == '{'
+  local function is_watched() return IS_CLUSTER or config.sentinel end
 
   local function info(section)
     local text = redis.pcall('INFO', section)
@@ -51,7 +52,7 @@ do
   end
 
   local function look()
-    if math.abs(micros - looked_at) < LOOK_EVERY then return end
+    if micros >= looked_at and micros < looked_at + LOOK_EVERY then return end
     local memory = info('memory')
     looked_at, is_hidden = micros, not memory
     if memory then
@@ -105,7 +106,7 @@ do
   -- How many replicas are in step, or nil where Redis does not tell; and how many must hold a write.
   function server.replicas()
     local is_cut_off = server.is_cut_off()
-    return replicas, config.replicas or is_cut_off and 1 or math.min(1, replicas or 0)
+    return replicas, config.replicas or (is_cut_off or (replicas or 0) > 0) and 1 or 0
   end
 
   -- A replica that has just left may have been promoted, and its old master hears of that only later.
@@ -126,7 +127,7 @@ do
   -- if `strictly`, and otherwise as many of those as there are.
   function server.replicate(strictly)
     local online, needed = server.replicas()
-    if online and not (strictly and config.replicas) then needed = math.min(online, needed) end
+    if online and online < needed and not (strictly and config.replicas) then needed = online end
     if needed <= (server.wait_for or 0) then return end
     server.wait_for = needed
     set_meta('replicated_at', now)  -- WAIT covers only a connection's own writes, and a repeat may make none

@@ -169,7 +169,7 @@ do
 
   -- Only a call's standing at the end of an operation counts. A follower that goes on may be followed itself.
   on_reply(function()
-    for id in pairs(progressed or NONE) do announce(id, PROGRESSED) end
+    for id in next, progressed or NONE do announce(id, PROGRESSED) end
     while saved do
       local calls = saved
       saved = nil

@@ -29,7 +29,7 @@ for _, copy in ipairs(request.copies) do
   if archive.has_mail(copy.ref) then set_due('mail', copy.ref, now) end
 end
 if request.known_until then
-  if not meta.archives then generations.cache = generations.cache + 1 end  -- runs.lua reads it as a setting
+  if not meta.archives then forget_cached() end  -- runs.lua reads it as a setting
   set_meta('archives', request.known_until)
 end
 return reply('{}')

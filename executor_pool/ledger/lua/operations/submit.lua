@@ -5,9 +5,6 @@
 --   "queued", an action's view, or with nothing recorded {refused, message}, {tenant} or {compare, input}.
 -- Sent again, it finds each id, also that of a call that joined another, and changes nothing.
 
-local NO_RECORDER = 'the journal is full of events that the audit lacks. Start `executor-pool recorder`, raise '
-  .. 'EXECUTOR_POOL_JOURNAL_MB on the workers, or give the audit up with `executor-pool audit detach`.'
-
 if (setting('catalog') or '') ~= request.catalog then return '{"stale":true}' end
 if server.lacks_replicas() then return redis.error_reply(server.NO_REPLICAS) end
 local is_cut_off = server.is_cut_off()
@@ -23,7 +20,11 @@ local replies = {}
 local backlog = journal.backlog()
 for i, item in ipairs(request.calls) do
   -- Inner calls go on for longer, so that what was accepted can end.
-  local must_wait = backlog > (item.action.parent and 2 or 1) and call('EXISTS', actions.key(item.action.id)) == 0
-  replies[i] = must_wait and admission.refused('full', NO_RECORDER) or admission.submit(item)
+  if backlog > (item.action.parent and 2 or 1) and call('EXISTS', actions.key(item.action.id)) == 0 then
+    replies[i] = admission.refused('full', 'the journal is full of events that the audit lacks. Start `executor-pool recorder`, '
+      .. 'raise EXECUTOR_POOL_JOURNAL_MB on the workers, or give the audit up with `executor-pool audit detach`.')
+  else
+    replies[i] = admission.submit(item)
+  end
 end
 return reply(array(replies))

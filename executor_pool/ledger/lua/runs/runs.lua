@@ -352,7 +352,7 @@ do
   end
 
   on_reply(function()
-    for ref, run in pairs(changed) do
+    for ref, run in next, changed do
       call('SET', prefix .. 'run:' .. ref, encode(stored(run)))
       runs.set_timer(run)
       if meta.recorded and restrictions_of(run) then mirror.note('run', ref) end

@@ -16,7 +16,8 @@ do
   -- `asked` is a worker's `ClaimRequest`: see work.py. A planner's process also names its `ready_set` and the tools
   -- that it `serves`, and has a `consider` of its own.
   function claims.open(asked)
-    claim, pieces, leased, bytes = asked, {',"claimed":['}, {}, 0
+    claim, pieces, leased, bytes = asked, roomy(), {}, 0
+    pieces[1] = ',"claimed":['
     claims.count, claims.steps, claims.ready_set, claims.has_more = 0, 0, asked.ready_set or 'ready', false
   end
 
@@ -50,27 +51,34 @@ do
     return next(memory) and encode(memory)
   end)
 
+  -- Adds a member to the latest item of the reply, unless there is no value.
+  local function add(opening, json)
+    if not json then return end
+    local length = #pieces
+    pieces[length + 1], pieces[length + 2], bytes = opening, json, bytes + #json
+  end
+
+  local function add_for_review(action)
+    put(pieces, ',"review":', 'true')
+    put(pieces, ',"shown_input":', actions.payload(action, 'shown_input'))
+    local others = releases.demands(lanes.tool_of(action))
+    put(pieces, ',"others":', others.terms and '{"terms":' .. encode(others.terms) .. member('specs', others.specs) .. '}')
+    local rival = action.unjudged and actions.load(action.unjudged.rival or action.resumes or action.key_from)
+    add(',"rival":', rival and views.for_pool(rival, member('input', actions.payload(rival, 'input'))))
+  end
+
   local function hand_over(action, record, for_review)
     local source = action.callback_of and webhooks.source_of(action) or action
-    local input, checkpoint = actions.payload(source, 'input'), actions.payload(source, 'checkpoint')
-    local callback = action.callback_of and actions.payload(action, 'callback')
-    local memory = action.run and memory_of(action.run)
-    put(pieces, #pieces == 1 and '{"id":"' or '},{"id":"', action.id)
-    put(pieces, for_review and '","review":true,"action":' or '","action":', record)
-    put(pieces, ',"input":', input)
-    put(pieces, ',"shown_input":', for_review and actions.payload(action, 'shown_input'))
-    local others = for_review and releases.demands(lanes.tool_of(action)) or NONE
-    put(pieces, ',"others":', others.terms and '{"terms":' .. encode(others.terms) .. member('specs', others.specs) .. '}')
-    local rival = for_review and action.unjudged and actions.load(action.unjudged.rival or action.resumes or action.key_from)
-    rival = rival and views.for_pool(rival, member('input', actions.payload(rival, 'input')))
-    put(pieces, ',"rival":', rival)
-    put(pieces, ',"checkpoint":', checkpoint)
-    put(pieces, ',"callback":', callback)
-    put(pieces, ',"memory":', memory)
-    if action.user and not for_review then put(pieces, ',"credential":', credentials.for_attempt(action)) end
-    bytes = bytes + #record + #input + #(checkpoint or '') + #(memory or '') + #(rival or '') + #(callback or '')
+    put(pieces, pieces[2] and '},{"id":"' or '{"id":"', action.id)
+    add('","action":', record)
+    add(',"input":', actions.payload(source, 'input'))
+    if source.spilled then add(',"checkpoint":', actions.payload(source, 'checkpoint')) end
+    if action.callback_of then add(',"callback":', actions.payload(action, 'callback')) end
+    if action.run then add(',"memory":', memory_of(action.run)) end
+    if for_review then return add_for_review(action) end
+    if action.user then put(pieces, ',"credential":', credentials.for_attempt(action)) end
     -- A failover that forgot this start would repeat the write, or overrun the limit.
-    if not for_review and (action.effect ~= 'read' or action.logged or leased[#leased] ~= '') then server.replicate(true) end
+    if action.effect ~= 'read' or action.logged or leased[#leased] ~= '' then server.replicate(true) end
   end
 
   -- Where the catalog and this worker's code disagree, the more careful effect holds.

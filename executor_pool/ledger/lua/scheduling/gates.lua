@@ -265,6 +265,6 @@ do
 
   -- One that passed may have nothing more to start, so the next in line is released.
   on_reply(function()
-    for name in pairs(passed) do gates.open(name) end
+    for name in next, passed do gates.open(name) end
   end)
 end

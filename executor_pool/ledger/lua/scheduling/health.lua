@@ -16,7 +16,7 @@ do
   local HELD_OUTPUT, MEMORY_SHARE_OF_HELD = 65536, 0.9
 
   local function is_keyed(circuit) return string.find(circuit, '|', 1, true) end
-  local function circuit_of(action) return lanes.tool_of(action) .. (action.circuit and '|' .. action.circuit or '') end
+  local function circuit_of(action) return action.circuit and lanes.tool_of(action) .. '|' .. action.circuit or action.via or action.tool end
 
   health.of = per_call(function(circuit)
     return decode(is_keyed(circuit) and call('GET', prefix .. 'breaker:' .. circuit) or call('HGET', prefix .. 'health', circuit)) or {}
@@ -53,7 +53,12 @@ do
     return true
   end
 
-  local is_new = per_call(function(tool) return journal.counted(tool, 'attempts') == 0 end)
+  local have_returned = cached(function() return {} end)
+  local is_new = per_call(function(tool)
+    local known = have_returned('')
+    known[tool] = known[tool] or journal.counted(tool, 'attempts') > 0
+    return not known[tool]
+  end)
 
   -- Whether the outputs of `count` more attempts might not fit. A tool that has yet to return may return the most.
   local function lacks_memory(tool, count)

@@ -157,12 +157,12 @@ do
   -- Takes all arrivals, as stored. Those that do not start must be filed.
   function lanes.take_arrivals() return call('LPOP', ARRIVALS, '1000') or NONE end
 
-  function lanes.id_of(arrival) return string.match(arrival, ' (%S+)') end
+  function lanes.id_of(arrival) return string.match(arrival, '^%S+ ([^ ]+)') end
 
   -- Puts arrivals in their lanes, and brings the indexes of all changed lanes up to date.
   function lanes.file(arrivals)
-    for _, arrival in ipairs(arrivals) do file(string.match(arrival, '^(%S+) (%S+) (.*)')) end
-    for lane in pairs(touched) do lanes.refresh(lane) end
+    for i = 1, #arrivals do file(string.match(arrivals[i], '^(%S+) (%S+) (.*)')) end
+    for lane in next, touched do lanes.refresh(lane) end
   end
 
   local function store_arrivals()
@@ -171,7 +171,7 @@ do
       if action.status == 'queued' then entries[#entries + 1], tools[action.tool] = arrival_of(action), true end
     end
     if #entries > 0 and call('RPUSH', ARRIVALS, unpack(entries)) > MOST_ARRIVALS then return lanes.take_arrivals() end
-    for tool in pairs(tools) do wake.newcomer(tool) end
+    for tool in next, tools do wake.newcomer(tool) end
   end
 
   function lanes.remove(action)

@@ -5,9 +5,10 @@
 local leases = {}
 do
   local released
-  on_begin(function() released = {} end)
+  on_begin(function() released = nil end)
 
   leases.held_by = per_call(function(lease)
+    released = released or {}
     released[lease] = {}
     return hash('lease:' .. lease)
   end)
@@ -53,7 +54,8 @@ do
   end
 
   on_reply(function()
-    for lease, ids in pairs(released) do
+    if not released then return end
+    for lease, ids in next, released do
       if #ids > 0 then call('HDEL', prefix .. 'lease:' .. lease, unpack(ids)) end
       if not next(leases.held_by(lease)) then call('ZREM', prefix .. 'leases', lease) end
     end

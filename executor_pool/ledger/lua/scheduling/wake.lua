@@ -8,16 +8,22 @@
 local wake = {}
 do
   local tools, queues
-  on_begin(function() tools, queues = {}, {} end)
+  on_begin(function() tools, queues = nil, {} end)
 
   function wake.group(group) queues[group] = true end
 
   -- Wakes those who claim the tool's actions, if it is still ready when the call ends.
-  function wake.tool(tool) tools[tool] = true end
+  function wake.tool(tool)
+    tools = tools or {}
+    tools[tool] = true
+  end
 
   function wake.newcomer(tool)
     local is_crowded = (meta.crowded_till or 0) + 0 > now
-    for _, group in ipairs(catalog.groups(tool)) do queues[group], queues[group .. ':spare'] = true, is_crowded or nil end
+    for _, group in ipairs(catalog.groups(tool)) do
+      queues[group] = true
+      if is_crowded then queues[group .. ':spare'] = true end
+    end
   end
 
   local function send(name)
@@ -32,13 +38,13 @@ do
   end
 
   on_reply(function()
-    for tool in pairs(tools) do
+    for tool in next, tools or NONE do
       if call('ZSCORE', prefix .. claimants.ready_set(tool), tool) then
         local planner = claimants.planner_of(tool)
         if planner then results.announce('ready ' .. planner) end
         for _, group in ipairs(planner and NONE or catalog.groups(tool)) do queues[group] = true end
       end
     end
-    for name in pairs(queues) do send(name) end
+    for name in next, queues do send(name) end
   end)
 end

@@ -15,14 +15,17 @@ do
   local KEPT_IDLE = 120 * SECOND
   local ONE_AT_A_TIME = {windows = {}, concurrency = 1}
   local changed
-  on_begin(function() changed, windows.reads = {}, 0 end)
+  on_begin(function() changed, windows.reads = NONE, 0 end)
 
-  function windows.touch(gate) changed[gate.name] = gate end
+  function windows.touch(gate)
+    if changed == NONE then changed = {} end
+    changed[gate.name] = gate
+  end
 
   -- The ms between starts of weight 1; 0 without pacing.
   local function pace_of(limit)
     local interval = 0
-    for _, window in ipairs(limit.pace and limit.windows or {}) do interval = math.max(interval, window.ms / window.count) end
+    for _, window in ipairs(limit.pace and limit.windows or NONE) do interval = math.max(interval, window.ms / window.count) end
     return interval
   end
 
@@ -33,11 +36,12 @@ do
     local limit_name, key = string.match(name, '^([^|]*)|(.*)')
     local limit = limit_name == '' and ONE_AT_A_TIME or catalog.limit(limit_name)
     local gate = {name = name, key = windows.key_of(limit_name, key), limit_name = limit_name, limit_key = key,
-      limit = limit, pace = pace_of(limit), entries = {}}
+      limit = limit, pace = pace_of(limit), entries = {}, state = nil, cursors = nil, line = nil}
     local state = decode(call('HGET', gate.key, 'state')) or {first = 1, last = 0, total = 0, cursors = {}}
     -- After "1/h" is raised to "10/s", the next start must not wait out the hour.
     if state.pace and not state.gap and (state.next_at or 0) > now and gate.pace < 0.999 * state.pace then
-      state.next_at, state.pace, changed[name] = now + (state.next_at - now) * gate.pace / state.pace, gate.pace, gate
+      state.next_at, state.pace = now + (state.next_at - now) * gate.pace / state.pace, gate.pace
+      windows.touch(gate)
     end
     gate.state = state
     return gate
@@ -51,9 +55,10 @@ do
     return gate.entries[number]
   end
 
-  local function write(gate, number)
+  -- Stores an entry, and any further fields of the gate.
+  local function write(gate, number, ...)
     local written = gate.entries[number]
-    call('HSET', gate.key, whole(number), whole(written.start_by) .. ' ' .. whole(written.weight))
+    call('HSET', gate.key, whole(number), whole(written.start_by) .. ' ' .. whole(written.weight), ...)
   end
 
   local function clear_at(gate)
@@ -197,9 +202,10 @@ do
   end
 
   on_reply(function()
-    windows.seal()
+    if changed == NONE then return end
     for _, gate in pairs(changed) do
-      call('HSET', gate.key, 'state', encode(gate.state))
+      local state = encode(gate.state)
+      if gate.has_new_entry then write(gate, gate.state.last, 'state', state) else call('HSET', gate.key, 'state', state) end
       call('PEXPIRE', gate.key, whole(math.max(now, gate.state.next_at or 0, clear_at(gate)) - now + KEPT_IDLE))
     end
   end)
