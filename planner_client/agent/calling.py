@@ -313,8 +313,9 @@ class Calls:
         saved = self._saved
         count = "/".join(f"{number:g}" for number in (progress.done, progress.total) if number is not None)
         text = " ".join(filter(None, (count, progress.message)))
-        if self._progress_told.get(call.id) != text:  # a report can arrive both by the stream and by a look
-            self._progress_told[call.id] = text
-            saved.tell(event("progress", saved.tracer.mask(text), call_id=call.id, tool=call.name))
+        if self._progress_told.get(call.id) == text:  # a report can arrive both by the stream and by a look
+            return
+        self._progress_told[call.id] = text
+        saved.tell(event("progress", saved.tracer.mask(text), call_id=call.id, tool=call.name))
         if self._trace:
             self._trace(saved.tracer.line("PROGRESS", f"{call.name} {text}".strip()))

@@ -1,14 +1,17 @@
 import asyncio
 import json
+import time
 from urllib.parse import quote
 
 import pytest
 from typer.testing import CliRunner
 
+from executor_pool import Context, Registry
+from executor_pool.testing import LocalPool
 from planner_client import Agent, ConfigError, Delegate, NotFound, Reply, ToolCall
 from planner_client.models import Scripted
 from tests.support.command import app
-from tests.support.processes import eventually
+from tests.support.processes import eventually, wait_for
 
 from .turns import calling, repeat_output
 
@@ -107,3 +110,24 @@ async def test_the_command_asks_which_planner_is_meant(served, run, cli):
     with pytest.raises(ConfigError, match="--planner"):
         await cli("trace", run.id)
     assert "Theirs." in await cli("trace", run.id, "--planner", "other", "--follow")
+
+
+def test_a_report_that_arrives_twice_is_traced_once():
+    registry, reports = Registry(), []
+
+    @registry.tool
+    def send(ctx: Context) -> None:
+        ctx.progress("Sending")
+        wait_for(lambda: reports)
+        ctx.progress("Sending")
+        time.sleep(0.2)  # or the next report would replace it
+        ctx.progress("Sent")
+        wait_for(lambda: "send Sent" in reports)
+
+    def trace(line):
+        if line.kind == "PROGRESS":
+            reports.append(line.text)
+
+    with LocalPool(registry) as pool, pool.sync_client() as client:
+        client.run("mail").start(Agent(Scripted(calling("send"), "Done.")), "Go", trace=trace)
+    assert reports == ["send Sending", "send Sent"]
