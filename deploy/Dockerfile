@@ -16,6 +16,8 @@ RUN python -m venv --without-pip /opt/venv \
 FROM $BASE
 RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home pool \
     && install -d -o pool -g pool -m 700 /var/lib/pool-files
+# The base has no bytecode for the standard library, and each health check would compile it again on a read-only root.
+RUN python -m compileall -q -x 'site-packages|/tests?/' "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 COPY --from=build /opt/venv /opt/venv
 COPY --chown=10001:10001 deploy/app /app
 ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1
