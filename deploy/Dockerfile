@@ -10,6 +10,8 @@ COPY pyproject.toml README.md LICENSE ./
 COPY executor_pool executor_pool
 COPY planner_client planner_client
 COPY deploy/app/requirements.txt ./
+# With this set, bytecode is matched to its source by a hash, and not by a time that copying may round. It is 1980.
+ENV SOURCE_DATE_EPOCH=315532800
 RUN python -m venv --without-pip /opt/venv \
     && pip --python /opt/venv/bin/python install --no-cache-dir ".[postgres,accounts,api,mcp,code,files]" -r requirements.txt
 

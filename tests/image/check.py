@@ -6,6 +6,7 @@ This machine's Redis and PostgreSQL stand in for their images. All that a comman
 import asyncio
 import itertools
 import json
+import signal
 import subprocess
 import tomllib
 from collections import Counter
@@ -88,7 +89,8 @@ def command(project, *words):
 
 
 def logged(container):
-    return [json.loads(line) for line in container.process.log.split("\n")[:-1]]
+    """Its log's records, without the plain lines that a command prints as it starts and stops."""
+    return [json.loads(line) for line in container.process.log.split("\n")[:-1] if line.startswith("{")]
 
 
 def test_each_service_is_healthy_without_privileges_on_a_read_only_root(project):
@@ -206,7 +208,8 @@ def test_a_program_runs_and_a_large_file_passes_through_the_volume(call, api, fo
 def test_every_service_stops_cleanly_and_none_has_logged_an_error(project):
     running = [name for name, container in project.containers.items() if container.process.alive]
     assert {"worker-1", "recorder", "flower", "api", "planners"} <= set(running)
-    assert {name: project[name].stop() for name in reversed(running)} == dict.fromkeys(running, 0)
-    assert "Traceback" not in project["planners"].process.log
-    for name in project.containers.keys() - {"planners"}:
-        assert [line for line in logged(project[name]) if line["level"].lower() in ("error", "critical")] == []
+    codes = dict.fromkeys(running, 0) | {"api": 128 + signal.SIGTERM}  # uvicorn raises it again once it has shut down
+    assert {name: project[name].stop() for name in reversed(running)} == codes
+    for container in project.containers.values():
+        assert "Traceback" not in container.process.log
+        assert [line for line in logged(container) if line["level"] in ("error", "critical")] == []
