@@ -22,7 +22,7 @@ from .local.fake_redis import fake_server
 from .operations.sync import SyncOperator
 from .settings import Settings
 from .tools.context import Context
-from .tools.registry import Registry
+from .tools.registry import Registry, check_registry, tools_of
 from .worker.engine import Engine, Hooks
 from .worker.runtime import Runtime
 
@@ -55,7 +55,7 @@ class LocalPool:
     def __init__(self, registry: Registry, *, policy: str | Path | None = None, skip_waits: bool = True) -> None:
         if not isinstance(registry, Registry):
             raise ConfigError(f"LocalPool takes a Registry, not {type(registry).__name__}.")
-        registry._check()
+        check_registry(registry)
         self._registry, self._policy, self._skip_waits = registry, Path(policy) if policy else None, skip_waits
         self._open: _Open | None = None
 
@@ -128,7 +128,7 @@ class _Open:
             files_url=folder.as_uri(),
             secret_key=secrets.token_hex(32),
         )
-        member = Membership("local", registry, dict(registry._tools), settings)
+        member = Membership("local", registry, dict(tools_of(registry)), settings)
         self.runtime = Runtime(member, _SLOTS, Hooks())
         stack.callback(self.runtime.thread.stop, 3)
         stack.callback(self.runtime.close)

@@ -55,7 +55,10 @@ class Approver:
         return await self._operator.deny(action_id, request=request, by=self._identity.name, reason=reason)
 
     async def _newest(self, which: Filter, roles: set[str | None], count: int) -> list[ActionRecord]:
-        """Reads on past the calls of other roles, which must not hide this approver's."""
+        """The newest matches that these roles may decide.
+
+        It reads on past other roles' calls, which must not hide them.
+        """
         found: list[ActionRecord] = []
         size, before = count, None
         while len(found) < count:
@@ -71,7 +74,10 @@ class Approver:
         return {None, *await self._operator.roles(self._identity.name)}
 
     async def _find(self, action_id: str) -> ActionRecord:
-        """Raises the same `NotFound` for another tenant's call as for none."""
+        """The call, if it is this approver's.
+
+        Another tenant's raises the same `NotFound` as one that does not exist.
+        """
         record = next(iter(await self._operator.read([action_id])), None)
         if not (record and self._identity.covers(record.tenant)):
             raise NotFound(_NO_SUCH_APPROVAL)

@@ -18,7 +18,10 @@ class Completer:
     _token: str
 
     async def check(self) -> None:
-        """A provider's job id never passes, since it may be easy to guess and says nothing of whose call it is."""
+        """Raises `NotFound` unless the pool made the token.
+
+        A provider's job id never passes, as it may be easy to guess.
+        """
         if not is_own_token(self._token):
             raise NotFound("This is no completion token. Use the tool's ctx.completion_token, and not a job's id.")
         action_id = self._token.partition("-")[2].partition(".")[0]
@@ -34,7 +37,7 @@ class Completer:
         return await is_judged(self._client._connection.store, self._token)
 
     async def hand_over(self, body: bytes, headers: Mapping[str, str], query: str) -> bool:
-        """Waits for that function's answer."""
+        """Gives a provider's request to the tool's `webhook` function, and waits for its answer."""
         await self.check()
         return await self._client.webhook(self._token, body, headers, query=query, timeout=None)
 

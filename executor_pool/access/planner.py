@@ -65,7 +65,7 @@ class Planner:
         return await self._client.catalog()
 
     async def tools(self, format: Format, strict: bool) -> list[Json]:
-        """All of them, under the names that any run shows a model."""
+        """The definitions of all the planner's tools, under the names that any run shows a model."""
         specs = await self.catalog()
         names = Names((spec.name for spec in specs), BUILT_IN)
         return definitions(format, [replace(spec, name=names.shown(spec.name)) for spec in specs], strict=strict)
@@ -75,7 +75,7 @@ class Planner:
         return next((spec for spec in await self.catalog() if spec.name == tool), None)
 
     async def run(self, run_id: str, **options: Unpack[RunOptions]) -> Run:
-        """A token that is bound to tenants always names one, so it finds no other tenant's run, and none without."""
+        """The planner's run. A token that is bound to tenants always names one, so it finds only their runs."""
         options["tenant"] = self._identity.tenant(options.get("tenant"))
         return self._client.run(run_id, **options)
 
@@ -88,7 +88,7 @@ class Planner:
         from_model: bool = False,
         **options: Unpack[CallOptions],
     ) -> Ticket:
-        """A call `from_model` joins an unsettled write that it repeats, as any call of a run does."""
+        """Submits a call. One `from_model` joins an unsettled write that it repeats, as any call of a run does."""
         tenant = options["tenant"] = self._identity.tenant(options.get("tenant"))
         caller = self._client if run_id is None else await self.run(run_id, tenant=tenant)
         if not _is_cheap([arguments, options]) and not await self.spec(tool):
@@ -104,7 +104,10 @@ class Planner:
         return Ticket(ticket_id, handle)
 
     async def find(self, ticket_id: str, user: str | None = None) -> Ticket:
-        """Raises the same `NotFound` for what is not the planner's, or this user's, as for what does not exist."""
+        """The ticket with this id.
+
+        Another planner's or user's raises the same `NotFound` as one that does not exist.
+        """
         action_id, _, signature = ticket_id.partition(".")
         if not (ticket_id.isascii() and action_id.removesuffix(_UNDO).isalnum() and len(ticket_id) < 200):
             raise NotFound(_NO_SUCH_CALL)
@@ -130,7 +133,10 @@ class Planner:
         user: str,
         reason: str | None,
     ) -> Ticket:
-        """For the call's own user. The call may also be a delegate's, within one of this planner's runs."""
+        """Passes on the verdict of the call's own user.
+
+        The call may be a delegate's, within one of this planner's runs.
+        """
         action_id, tenant, store = (
             ticket_id.partition(".")[0],
             self._identity.tenant(tenant),
@@ -192,7 +198,7 @@ class Planner:
             raise NotFound(_NO_SUCH_CALL) from None
 
     async def _signed(self, action_id: str) -> str:
-        """A tool's key can join a planner to another's action. The signature proves that it did, to any server."""
+        """A ticket's id that proves to any server that a tool's key has joined this planner to another's action."""
         # There is no salt until a worker has been up.
         salt = (await self._client._connection.submitter.catalog(fresh=True)).salt or new_id()
         signature = hmac.new(salt.encode(), f"mcp {self._identity.name} {action_id}".encode(), "sha256")

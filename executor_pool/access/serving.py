@@ -33,7 +33,7 @@ def url_of(listener: socket.socket) -> str:
 
 
 def serve(app: ASGIApp, listener: socket.socket, access: Access, on_leave: Callable[[], None] | None = None) -> None:
-    """Until SIGTERM or SIGINT. Then requests that wait are answered with where their actions stand."""
+    """Serves until SIGTERM or SIGINT. Then requests that wait are answered with where their actions stand."""
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -60,7 +60,7 @@ def serve(app: ASGIApp, listener: socket.socket, access: Access, on_leave: Calla
 
 
 def _allow_many_connections() -> None:
-    """Each wait holds one, and the usual soft limit is 1,024 open files."""
+    """Raises the limit on open files, which is often 1,024. Each request that waits holds one."""
     if sys.platform != "win32":
         import resource
 

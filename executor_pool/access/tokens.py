@@ -64,7 +64,7 @@ class Tokens:
 
 
 def _parse(text: str) -> dict[bytes, Identity]:
-    """Errors count entries and quote nothing, since a token may stand where a name should."""
+    """Each token's identity, by its digest. Errors quote nothing, since a token may stand where a name should."""
     document = tomllib.loads(text)
     tables = document.values()
     if document.keys() - _TABLES.keys() or not (all(isinstance(table, dict) for table in tables) and any(tables)):

@@ -33,7 +33,7 @@ class Trouble:
 
 
 def explain(error: PoolError) -> Trouble:
-    """Other errors name Redis's address and settings, which are for the log and not for callers."""
+    """Words an error for a caller. One that names Redis's address or settings goes only to the log."""
     for kind, code in _TOLD_AS_IT_IS.items():
         if isinstance(error, kind):
             return Trouble(code, str(error), isinstance(error, Lost))

@@ -98,7 +98,7 @@ def answer_errors(app: FastAPI) -> None:
 
 
 def _sentence(fault: dict[str, Any]) -> str:
-    """It never quotes the value, which may be a secret."""
+    """One fault of a request, in words. It never quotes the value, which may be a secret."""
     place = ".".join(clean(str(step), 60) for step in fault["loc"])
     if fault["type"] != "extra_forbidden":
         return f"{place}: {fault['msg']}."

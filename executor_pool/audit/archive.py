@@ -45,7 +45,10 @@ class Archive:
         self._own = _RUN.namespace == namespace
 
     def write(self, copies: Sequence[Copy], now: int) -> set[str]:
-        """Returns the refs of those that it has not kept, since it has a later copy or has erased the run since."""
+        """Stores the copies.
+
+        Returns the refs of those that it refuses, since it has a later copy or has erased the run.
+        """
         refused = set()
         with self._database.writing(durable=True) as connection:  # Redis lets go on the strength of it
             for copy in sorted(copies, key=lambda copy: copy.record["ref"]):
@@ -125,7 +128,7 @@ class Archive:
 
 
 def erase_runs(connection: Connection, namespace: str, erased_at: Mapping[str, int]) -> None:
-    """By ref. A bare row stays for each, which shuts out a copy that a recorder had read before the erasure."""
+    """Erases runs, by ref. A bare row stays for each, which shuts out a copy that a recorder had read earlier."""
     for ref, at in sorted(erased_at.items()):
         if _put(connection, namespace, ref, {"active_at": at, "written_at": at, "record": None, **_NO_CONTENTS}):
             connection.execute(delete(RUN_FILES).where(*_files_of(namespace, [label(ref)])))

@@ -10,7 +10,7 @@ from planner_client.core.codec import dumps
 
 
 def insert_all(connection: Connection, statement: Insert, rows: Sequence[Mapping[str, Any]]) -> None:
-    """The rows have the same columns, and no two have the same key. The statement may have no values of its own."""
+    """Inserts rows in one statement, which has no values of its own. They have the same columns, and distinct keys."""
     if not rows:
         return
     names = list(rows[0])

@@ -21,7 +21,7 @@ _ANY_TEXT = ("UTF8", "SQL_ASCII")
 
 
 class Database:
-    """Blocking, and safe to share between threads."""
+    """The audit's database. It blocks, and is safe to share between threads."""
 
     def __init__(self, location: Location) -> None:
         self.location = location
@@ -38,7 +38,7 @@ class Database:
 
     @contextmanager
     def writing(self, *, durable: bool = False) -> Iterator[Connection]:
-        """A power cut may take back a commit on SQLite, unless it is `durable`."""
+        """A transaction that writes. A power cut may take back its commit on SQLite, unless it is `durable`."""
         if self.location.file and not self.location.file.exists():
             self._engine.dispose()  # its connections would go on writing to a file that nobody can open
             raise AuditUnavailable(f"The audit at {self.location.shown} was moved or deleted.")
@@ -117,7 +117,7 @@ class Database:
     reraise=True,
 )
 def _turn_on_wal(connection: Connection) -> None:
-    """Readers and the recorder then never wait for each other. SQLite does not wait for this statement's lock."""
+    """Keeps readers and the recorder from waiting for each other. It retries, as SQLite does not wait for its lock."""
     connection.exec_driver_sql("PRAGMA journal_mode = WAL")
 
 

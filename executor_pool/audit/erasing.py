@@ -33,7 +33,10 @@ _ITS_USER = "its user"  # in place of the name of a user who decided on their ow
 
 
 def erase(connection: Connection, namespace: str, signatures: Mapping[str, Row]) -> None:
-    """`signatures` says who erased each thing, when and why. See `removal.announce` in the Lua for their ids."""
+    """Erases what `signatures` names, each with who erased it, when and why.
+
+    `removal.announce` in Lua makes the ids.
+    """
     runs = {name.removeprefix("run "): signed["at"] for name, signed in signatures.items() if name.startswith("run ")}
     erase_runs(connection, namespace, runs)
     for name in (name for name in signatures if name.startswith("joiner ")):
@@ -59,7 +62,7 @@ def erase(connection: Connection, namespace: str, signatures: Mapping[str, Row])
 
 
 def _erase_joiner(connection: Connection, namespace: str, name: str) -> None:
-    """The action is another's, and keeps all else."""
+    """Erases the user of a call that joined an action. The action is another's, and keeps all else."""
     events, action_id = EVENTS.c, name.rpartition(" ")[2]
     joins = (events.namespace == namespace, events.action_id == action_id, events.type == "joined")
     for mark, position, text in connection.execute(
@@ -92,7 +95,7 @@ def _erase_actions(connection: Connection, namespace: str, actions: list[Row], s
 
 
 def _erase_events(connection: Connection, namespace: str, users: dict[str, str | None]) -> None:
-    """`users` has each action's user, by its id."""
+    """Strips some actions' events of all that is private. `users` has each action's user, by its id."""
     events, own = EVENTS.c, EVENTS.c.namespace == namespace
     told = (own, events.action_id.in_(users), events.data.is_not(None), events.type != "erased")
     changes = []

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from planner_client.core.codec import clean, dumps
 from planner_client.core.errors import ConfigError, did_you_mean
@@ -115,9 +115,12 @@ class Filter:
         """Empty for any."""
         return (self.status,) if isinstance(self.status, str) else tuple(dict.fromkeys(self.status or ()))
 
-    def _unsettled(self) -> Self:
-        """Without what was replayed or dismissed, unless it asks for that."""
-        return replace(self, replayed=self.replayed or False, dismissed=self.dismissed or False)
 
-    def _or_status(self, *statuses: str) -> Self:
-        return self if self.statuses else replace(self, status=statuses)
+def unsettled(which: Filter) -> Filter:
+    """The filter without what was replayed or dismissed, unless it asks for that."""
+    return replace(which, replayed=which.replayed or False, dismissed=which.dismissed or False)
+
+
+def or_status(which: Filter, statuses: Sequence[str]) -> Filter:
+    """The filter with these statuses, unless it names its own."""
+    return which if which.statuses else replace(which, status=statuses)

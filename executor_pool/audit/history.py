@@ -95,7 +95,7 @@ class Gap:
 
 
 def cause_of_gap(recorded: int, previous: int) -> str:
-    """From the mark last recorded, and the one that the journal goes on from."""
+    """Why there is a gap, from the mark last recorded and the one that the journal goes on from."""
     return "the journal no longer held them when a recorder came to read" if previous > recorded else "Redis lost data"
 
 
@@ -105,7 +105,7 @@ def effect_key(state: dict[str, Any]) -> str | None:
 
 
 def attempts_in(events: Iterable[Event]) -> list[Attempt]:
-    """From one action's events, in order."""
+    """An action's attempts, from its events in order."""
     attempts: list[Attempt] = []
     for event in events:
         if event.type == "started":

@@ -21,7 +21,7 @@ def take_clues(data: Any) -> set[Clue]:
 
 
 def mask_earlier_lines(connection: Connection, namespace: str, run: str, clues: Collection[Clue]) -> None:
-    """`run` is the `action_id` of the conversation's events."""
+    """Masks these secrets in a recorded conversation. `run` is the `action_id` of its events."""
     events = EVENTS.c
     spoken = (events.namespace == namespace, events.action_id == run, events.type == "conversation")
     for row in connection.execute(select(events.mark, events.position, events.data).where(*spoken)).all():

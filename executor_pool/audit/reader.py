@@ -218,7 +218,7 @@ class Reader:
             yield sorted(self.read(ids[start : start + count], brief=True), key=place)
 
     def commands_named(self, name: str, since: float = 0) -> list[Event]:
-        """Oldest first."""
+        """The commands of this name, oldest first."""
         named = self._holds(_E.data, f'"command":"{name}"')
         query = self._events(_E.action_id.is_(None), _E.type == "command", _E.at > round(since * 1000), named)
         return [event for row in self._rows(query.order_by(_E.mark)) if (event := _event(row)).data["command"] == name]
@@ -256,7 +256,7 @@ class Reader:
             onward = [*_after(part.at, part.sequence, place(views[-1])), *part.conditions]
 
     def _ranges(self, which: Filter) -> list[_Range]:
-        """A search reads one index. Any other filter reads one for each status."""
+        """The stretches of indexes that hold the matches: one for a search, and otherwise one for each status."""
         if which.key or which.subject or which.user or which.text:
             return [self._search(which)]
         statuses: Sequence[str | None] = which.statuses or [None]
@@ -323,7 +323,7 @@ class Reader:
         return part
 
     def _unindexed(self, column: ColumnElement[Any]) -> ColumnElement[Any]:
-        """SQLite has no statistics to choose an index by, so a + hides from it the columns that are not to lead."""
+        """Keeps SQLite from choosing this column's index, by a +. It has no statistics to choose by."""
         return UnaryExpression(column, operator=custom_op("+")) if self._database.is_sqlite else column
 
     def _holds(self, column: ColumnElement[str], text: str) -> ColumnElement[bool]:

@@ -18,14 +18,14 @@ _PAGE = 200
 _S = STANDING.c
 
 
-class Identity(NamedTuple):
+class AuditIdentity(NamedTuple):
     id: str
     saved: int
     """The version up to which it has the standing data."""
 
 
 class StandingData:
-    """A deleted field leaves only the digest of its name, by which a restore finds it in an old copy of Redis."""
+    """The audit's copy. A deleted field leaves the digest of its name, by which a restore finds it in an old Redis."""
 
     def __init__(self, database: Database, namespace: str) -> None:
         self._database, self._namespace = database, namespace
@@ -37,20 +37,20 @@ class StandingData:
             where=_S.version < insert.excluded.version,
         )
 
-    def identity(self) -> Identity | None:
+    def identity(self) -> AuditIdentity | None:
         """None until a recorder has made this the audit of a ledger."""
         with self._database.reading() as connection:
             found = connection.execute(select(LINKS.c.id, LINKS.c.saved).where(self._own_link)).first()
-        return Identity(*found) if found else None
+        return AuditIdentity(*found) if found else None
 
     def create_identity(self, audit_id: str | None) -> None:
-        """With the id of the audit that this one replaces, if any."""
+        """Makes this a ledger's audit, under a new id or that of the audit which it replaces."""
         with self._database.writing() as connection:
             row = {"namespace": self._namespace, "id": audit_id or os.urandom(12).hex(), "saved": 0}
             connection.execute(self._database.insert(LINKS).on_conflict_do_nothing(), row)
 
     def save(self, items: Sequence[Standing]) -> None:
-        """`items` are in the order of their versions."""
+        """Stores changes, which are in the order of their versions."""
         kept, gone, version = list[dict[str, Any]](), list[dict[str, Any]](), int(items[-1]["version"])
         for item in items:
             row: dict[str, Any] = {

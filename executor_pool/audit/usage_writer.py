@@ -71,7 +71,10 @@ class UsageWriter:
     def record(
         self, connection: Connection, actions: Mapping[str, Row], requests: Mapping[tuple[int, int], Use]
     ) -> None:
-        """Comes before the batch's other rows are written. `requests` are by the mark and position of their event."""
+        """Adds up a batch, before its other rows are written.
+
+        `requests` are by the mark and position of their event.
+        """
         self.add(connection, [*self._of_actions(connection, actions), *self._unrecorded(connection, requests)])
 
     def add(self, connection: Connection, uses: Collection[Use]) -> None:
@@ -118,7 +121,7 @@ class UsageWriter:
         return {row.id: loads(row.state) for row in rows}
 
     def _unrecorded(self, connection: Connection, requests: Mapping[tuple[int, int], Use]) -> list[Use]:
-        """A journal that has come back from a copy of Redis is read again."""
+        """The requests that have not been counted. A journal that has come back from a copy of Redis is read again."""
         if not requests:
             return []
         events, marks = EVENTS.c, [mark for mark, _ in requests]
@@ -133,7 +136,7 @@ class UsageWriter:
         self._add_to(connection, USAGE, (change(Use(*row)) for row in connection.execute(taken)))
 
     def _add_to(self, connection: Connection, table: Table, uses: Iterable[Use]) -> None:
-        """In the order of the key, so that two transactions never wait for each other's rows."""
+        """Adds the uses to a table, in the order of its key, so that two transactions never wait for each other."""
         names = [column.name for column in table.primary_key if column.name != "namespace"]
         sums: dict[tuple[Any, ...], tuple[Any, ...]] = {}
         for use in uses:

@@ -147,7 +147,7 @@ class Batch:
 
 
 def _whole(value: float, bits: int = 63) -> int:
-    """A number that its column refused would hold up the recorder for good."""
+    """The number as an integer of this many bits. Raises here, since a column's refusal would stop the recorder."""
     if not abs(value) < 1 << bits:
         raise ValueError(value)
     return int(value)
@@ -305,7 +305,7 @@ class Writer:
             self._usage.forget_users(connection, tenant=tenant, user=user, planner=planner)
 
     def _fold_usage(self, before: int) -> None:
-        """A day at a time, which lets the recorder in between."""
+        """Sums old usage into whole days. It takes a day at a time, which lets the recorder in between."""
         reached: int | None = 0
         while reached is not None:
             with self._database.writing() as connection:

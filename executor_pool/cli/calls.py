@@ -96,7 +96,7 @@ def call(
 
 
 def _arguments(words: list[str]) -> Arguments:
-    """Values stay text: the tool's schema says which are numbers or lists, so that zip=01234 keeps its zero."""
+    """Reads name=value pairs or JSON. Values stay text for the tool's schema to read, so zip=01234 keeps its zero."""
     if len(words) == 1 and words[0].lstrip().startswith("{"):
         return words[0]
     arguments: dict[str, str] = {}

@@ -19,7 +19,7 @@ _FLOWER_PORT = 5555
 
 
 class Children:
-    """Their output goes to files in `logs`, or without it to ours."""
+    """Processes that run our commands. Their output goes to files in `logs`, or without it to ours."""
 
     def __init__(self, env: dict[str, str], logs: Path | None = None) -> None:
         self.env, self._logs = env, logs

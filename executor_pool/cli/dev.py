@@ -19,6 +19,7 @@ from planner_client.redis.address import DEFAULT_URL, Address
 
 from ..local.servers import is_listening, local_redis
 from ..settings import Settings
+from ..tools.registry import tools_of
 from .children import Children, children, interruptible
 from .loading import load_registry
 from .options import Namespace, Tools
@@ -48,7 +49,7 @@ def dev(
 ) -> None:
     """Start Redis, a worker, a recorder and Flower on your tools, and reload when a Python file changes."""
     if describe:
-        queues = {name: tool.options.queue for name, tool in load_registry(tools)._tools.items()}
+        queues = {name: tool.options.queue for name, tool in tools_of(load_registry(tools)).items()}
         print(f"\n{json.dumps(queues)}")
         return
     address = Settings.load(redis_url=redis_url, namespace=namespace).address
@@ -95,7 +96,7 @@ def _make_folder() -> None:
 
 
 def _own_secret_key() -> str:
-    """It is kept, so that users stay connected from one start to the next."""
+    """A secret key of this folder's own. It is kept, so that users stay connected from one start to the next."""
     _make_folder()
     if not (file := _FOLDER / "secret-key").exists():
         file.write_text(secrets.token_hex(32))
@@ -170,7 +171,7 @@ def _reload(running: Children, tools: str, changed: list[Path]) -> Queues | None
 
 
 def _retire(address: Address, names: set[str]) -> None:
-    """The catalog would offer a deleted tool for ever, and its calls would wait for a worker."""
+    """Retires deleted tools. The catalog would offer them for ever, and their calls would wait for a worker."""
     for name in sorted(names):
         try:
             operate(lambda operator: operator.retire(name, by="dev"), address.url, address.namespace)  # noqa: B023

@@ -9,11 +9,11 @@ from planner_client.core.errors import ConfigError, did_you_mean
 from planner_client.redis.address import Address
 
 from ..ledger.listings import recall_listings
-from ..tools.registry import Registry
+from ..tools.registry import Registry, check_registry
 
 
 def load_registry(target: str, pool: Address | None = None) -> Registry:
-    """`pool` is asked for the tools of mounted servers that are down."""
+    """Imports and checks a registry. `pool` is asked for the tools of mounted servers that are down."""
     name, _, attribute = target.partition(":")
     sys.path.insert(0, str(Path.cwd()))
     if path := Path(name).resolve() if name.endswith(".py") else None:
@@ -38,7 +38,7 @@ def load_registry(target: str, pool: Address | None = None) -> Registry:
         raise ConfigError(f"{name} has no Registry named {attribute or 'registry'!r}.{hint}")
     if pool:
         recall_listings(pool, registry)
-    registry._check()
+    check_registry(registry)
     return registry
 
 

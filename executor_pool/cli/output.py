@@ -69,7 +69,7 @@ def progress_bar(title: str, *, shown: bool = True) -> Iterator[Callable[[int, i
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> Table:
-    """A column called "id" is never cut, so that it can be copied."""
+    """A table that wraps its cells. A column called "id" is never cut, so that it can be copied."""
     made = Table(title=title, title_justify="left", title_style="bold", box=None, pad_edge=False, header_style="dim")
     for column in columns:
         made.add_column(column, no_wrap=column == "id", overflow="fold")

@@ -16,6 +16,7 @@ from ..operations.showing import counted
 from ..settings import Settings
 from ..tools.budgets import TENANTS, in_words
 from ..tools.policy import APPROVERS, RULES
+from ..tools.registry import tools_of
 from ..tools.rules import check_rules, idle_patterns
 from .filters import moment
 from .loading import load_registry
@@ -56,7 +57,7 @@ def check(file: File, tools: Modules = None, redis_url: RedisUrl = None, namespa
 
 def _specs(tools: list[str] | None, redis_url: str | None, namespace: str | None) -> dict[str, ToolSpec]:
     if tools:
-        return {name: tool.spec for target in tools for name, tool in load_registry(target)._tools.items()}
+        return {name: tool.spec for target in tools for name, tool in tools_of(load_registry(target)).items()}
     remedy = "To check the rules without a pool, name the tools' module with --tools."
     try:
         catalog = on_store(Catalog.load, Settings.load(redis_url=redis_url, namespace=namespace).address)

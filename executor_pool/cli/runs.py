@@ -14,7 +14,7 @@ from planner_client.redis.address import Address
 from planner_client.redis.store import Store
 
 from ..operations.reports import exact
-from ..operations.showing import public_fields, standing
+from ..operations.showing import public_fields, ref_of, standing
 from .options import AsJson, Namespace, RedisUrl
 from .output import console, print_json, say, table, to_json, when
 from .session import on_store
@@ -46,7 +46,7 @@ def runs(
             (
                 run.id,
                 run.planner,
-                _tenant_of(run) or "",
+                ref_of(run).tenant or "",
                 _standing(run),
                 run.turns,
                 f"{run.seconds:.1f} s",
@@ -120,16 +120,12 @@ def interrupt(
 
 async def _planner_of(store: Store, run_id: str, tenant: str | None) -> str:
     states = await list_runs(store, None, run_id=run_id, limit=None)
-    planners = sorted({state.planner for state in states if tenant in (None, _tenant_of(state))})
+    planners = sorted({state.planner for state in states if tenant in (None, ref_of(state).tenant)})
     if not planners:
         raise NotFound(f"No loop was started in a run {run_id!r}, or it has left Redis. Then give --planner.")
     if len(planners) > 1:
         raise ConfigError(f"Several planners have a run {run_id!r}: {', '.join(planners)}. Choose with --planner.")
     return planners[0]
-
-
-def _tenant_of(run: RunState) -> str | None:
-    return Ref.read(run._view["ref"]).tenant
 
 
 def _figures(run: RunState) -> dict[str, object]:

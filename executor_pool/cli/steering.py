@@ -124,7 +124,7 @@ async def _counts(operator: Operator, name: str) -> dict[str, int]:
 
 
 def _count(text: str | None) -> int | None:
-    """0 is refused here: it reads as "stop", but would lift the limit."""
+    """Reads --concurrency. 0 is refused: it reads as "stop", but would lift the limit."""
     if text is None:
         return None
     if text.lower() == _NONE:

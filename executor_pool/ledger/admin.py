@@ -21,7 +21,7 @@ from planner_client.submitting.submitter import Submitter
 from .policy import set_policy
 from .recall import recall
 from .record import Record, declared, run_specs, unpack
-from .records import ActionRecord
+from .records import ActionRecord, record_of, stored_state
 from .review import change
 from .schedules import Schedule
 from .snapshot import PoolStatus
@@ -73,18 +73,18 @@ class AdminLedger:
 
     async def read(self, ids: Sequence[str], *, brief: bool = False) -> list[ActionRecord]:
         """Those of the actions that are still kept. `brief` leaves out arguments, output and logs."""
-        views = await self._in_batches("read", ids, {"brief": brief}, MOST_ITEMS)
-        return [ActionRecord._of(_unpacked(view)) for view in views if view]
+        views = await self.in_batches("read", ids, {"brief": brief}, MOST_ITEMS)
+        return [record_of(_unpacked(view)) for view in views if view]
 
     async def sift(self, ids: Sequence[str], conditions: dict[str, Any]) -> list[Any]:
         """For each id, how it stands to the conditions: see sift.lua."""
-        return await self._in_batches("sift", ids, conditions, MOST_ITEMS if "text" in conditions else _SIFTED_AT_ONCE)
+        return await self.in_batches("sift", ids, conditions, MOST_ITEMS if "text" in conditions else _SIFTED_AT_ONCE)
 
     async def shown_arguments(self, ids: Sequence[str]) -> AsyncGenerator[tuple[str, Any]]:
         """The masked arguments of those actions that still have them. No script copies a large input."""
         for first in range(0, len(ids), MOST_ITEMS):
             request = {"brief": True, "small_input": True}
-            for view in filter(None, await self._in_batches("read", ids[first:][:MOST_ITEMS], request, MOST_ITEMS)):
+            for view in filter(None, await self.in_batches("read", ids[first:][:MOST_ITEMS], request, MOST_ITEMS)):
                 given = view.get("input")
                 if given is None:
                     key = self.store.key(f"payload:{view['id']}")
@@ -145,20 +145,20 @@ class AdminLedger:
                     yield record
 
     async def cancel(self, ids: Sequence[str], signature: dict[str, str]) -> list[CancelAnswer]:
-        return await self._in_batches("cancel", ids, signature, MOST_ITEMS)
+        return await self.in_batches("cancel", ids, signature, MOST_ITEMS)
 
     async def dismiss(self, ids: Sequence[str], signature: dict[str, str]) -> list[bool]:
         """For each id, whether it is a failure that Redis keeps."""
-        return await self._in_batches("dismiss", ids, signature, MOST_ITEMS)
+        return await self.in_batches("dismiss", ids, signature, MOST_ITEMS)
 
     async def purge(self, ids: Sequence[str], signature: dict[str, str], *, dry_run: bool = False) -> list[PurgeAnswer]:
-        return await self._in_batches("purge", ids, {**signature, "dry_run": dry_run}, MOST_ITEMS)
+        return await self.in_batches("purge", ids, {**signature, "dry_run": dry_run}, MOST_ITEMS)
 
     async def purge_runs(
         self, refs: Sequence[str], signature: dict[str, str], *, dry_run: bool = False
     ) -> list[PurgeAnswer]:
         """`refs` are "<planner>/<id>"."""
-        return await self._in_batches("purge_runs", refs, {**signature, "dry_run": dry_run}, MOST_ITEMS)
+        return await self.in_batches("purge_runs", refs, {**signature, "dry_run": dry_run}, MOST_ITEMS)
 
     async def decide(
         self,
@@ -186,11 +186,11 @@ class AdminLedger:
     async def _record_decision(self, action_id: str, verdict: Verdict, details: dict[str, Any]) -> ActionRecord:
         if (view := await decisions.decide(self.store, action_id, verdict, details)) is None:
             raise no_such_action(action_id)
-        return ActionRecord._of(_unpacked(view))
+        return record_of(_unpacked(view))
 
     async def _changing(self, action_id: str, request: int, arguments: Arguments) -> dict[str, Any]:
         """The `number` and `change` of an approval with other arguments."""
-        (view,) = await self._in_batches("read", [action_id], {"unmasked": True}, 1)
+        (view,) = await self.in_batches("read", [action_id], {"unmasked": True}, 1)
         action = view and _unpacked(view)["action"]
         if not action or action["status"] != "awaiting_approval" or action["asked"] != request:
             return {}  # the ledger says why; with a number, it might yet approve the call unchanged
@@ -202,7 +202,7 @@ class AdminLedger:
 
     async def unabridged(self, record: ActionRecord) -> ActionRecord:
         """The record with its large arguments from the file store; as it is, if the store does not give them."""
-        files, owner = self.submitter.files.within(_STORE_SECONDS), owner_of(cast(Record, record._state))
+        files, owner = self.submitter.files.within(_STORE_SECONDS), owner_of(cast(Record, stored_state(record)))
         try:
             whole = {name: await files.unstowed(value, owner) for name, value in record.arguments.items()}
         except (FilesUnavailable, NotFound):
@@ -222,7 +222,7 @@ class AdminLedger:
 
     async def unmasked_input(self, action_id: str) -> Any:
         """The action's `Input`, or None if it is no longer kept."""
-        (view,) = await self._in_batches("read", [action_id], {"unmasked": True}, 1)
+        (view,) = await self.in_batches("read", [action_id], {"unmasked": True}, 1)
         return view and view["input"]
 
     async def replay_of(self, action_id: str) -> str | None:
@@ -283,8 +283,8 @@ class AdminLedger:
     async def set_policy(self, planners: dict[str, dict[str, Any]] | None, signature: dict[str, str]) -> bool:
         return await set_policy(self.store, planners, signature)
 
-    async def _in_batches(self, operation: str, ids: Sequence[str], request: dict[str, Any], size: int) -> list[Any]:
-        """An operation may answer for only the first of the ids."""
+    async def in_batches(self, operation: str, ids: Sequence[str], request: dict[str, Any], size: int) -> list[Any]:
+        """Runs an operation on all the ids, and gives a reply for each. One call may answer for only the first few."""
         replies: list[Any] = []
         while batch := [codec.clean(action_id, 1000) for action_id in ids[len(replies) : len(replies) + size]]:
             replies += await self.store.run(operation, {**request, "ids": batch})
@@ -297,7 +297,7 @@ class AdminLedger:
     async def _refuse_waiting(self, tool: str) -> None:
         ids: list[str] = []
         async for record in self.scan(None):
-            if record._state.get("via", record.tool) == tool:
+            if stored_state(record).get("via", record.tool) == tool:
                 ids.append(record.id)
             if len(ids) == MOST_ITEMS:
                 await self.store.run("refuse", {"ids": ids, "tool": tool})

@@ -23,7 +23,7 @@ class Standing(TypedDict):
 
 
 @dataclass(frozen=True)
-class Link:
+class AuditLink:
     """What the ledger knows of its audit."""
 
     id: str | None
@@ -46,7 +46,7 @@ class Link:
         return cls(audit.get("id"), audit.get("where"), **flags, head=int(state["head"]), saved=saved and int(saved))
 
 
-class Interrupted(PoolError):
+class ComparisonInterrupted(PoolError):
     """The ledger is no longer known to agree with the audit, or somebody else has taken its comparison over."""
 
 
@@ -54,8 +54,8 @@ async def _send(store: Store, command: str, patience: float | None = None, **req
     return await store.run("audit", present(command=command, **request), patience=patience)
 
 
-async def read_link(store: Store, patience: float | None = None) -> Link:
-    return Link._of(await _send(store, "state", patience))
+async def read_link(store: Store, patience: float | None = None) -> AuditLink:
+    return AuditLink._of(await _send(store, "state", patience))
 
 
 async def expect_audit(store: Store) -> None:
@@ -74,7 +74,10 @@ async def detach(store: Store, signature: dict[str, str]) -> bool:
 
 
 async def read_unsaved(store: Store, audit_id: str) -> tuple[list[Standing], bool]:
-    """The oldest changes of standing data, and whether more wait. Raises `Interrupted` if a comparison is due."""
+    """The oldest changes of standing data, and whether more wait.
+
+    Raises `ComparisonInterrupted` if a comparison is due.
+    """
     reply = _checked(await _send(store, "unsaved", id=audit_id))
     return reply["items"], reply["has_more"]
 
@@ -87,9 +90,9 @@ async def acknowledge(store: Store, audit_id: str, *, entry_id: str | None = Non
 
 
 class HaltedLedger:
-    """A ledger that is held still for one comparison. Its methods raise `Interrupted`."""
+    """A ledger that is held still for one comparison. Its methods raise `ComparisonInterrupted`."""
 
-    link: Link
+    link: AuditLink
     """As it was before."""
 
     def __init__(self, store: Store) -> None:
@@ -98,7 +101,7 @@ class HaltedLedger:
     async def begin(self, audit_id: str, *, again: bool) -> bool:
         """False if somebody else compares it, or has done so and it is not to be done `again`."""
         if state := await _send(self.store, "begin", token=self._token, id=audit_id, again=again or None):
-            self.link = Link._of(state)
+            self.link = AuditLink._of(state)
         return bool(state)
 
     async def renew(self) -> None:
@@ -125,5 +128,5 @@ class HaltedLedger:
 
 def _checked(reply: Any) -> Any:
     if not reply:
-        raise Interrupted("The comparison of Redis with the audit was interrupted.")
+        raise ComparisonInterrupted("The comparison of Redis with the audit was interrupted.")
     return reply

@@ -13,7 +13,7 @@ from ..tools.budgets import TENANT, Figures, in_words, period_name
 _AT_ONCE = 200
 
 
-class Standing(TypedDict):
+class BudgetState(TypedDict):
     budget: NotRequired[dict[str, Any]]
     spent: NotRequired[dict[str, int]]
     began_at: int
@@ -55,7 +55,7 @@ class TenantBudget:
     """The budget in words."""
 
     @classmethod
-    def _of(cls, tenant: str, standing: Standing) -> Self:
+    def _of(cls, tenant: str, standing: BudgetState) -> Self:
         most, spent = standing.get("budget", {}), standing.get("spent", {"calls": 0, "cost": 0, "ms": 0})
         shares = [spent[name] / most[name] if most[name] else 1.0 for name in ("calls", "cost", "ms") if name in most]
         return cls(

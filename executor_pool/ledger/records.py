@@ -26,7 +26,7 @@ class Decision:
 
 @dataclass(frozen=True, kw_only=True)
 class ActionRecord:
-    """Secret arguments are masked. Times are Unix seconds."""
+    """An action as an operator sees it. Secret arguments are masked. Times are Unix seconds."""
 
     id: str
     tool: str
@@ -79,64 +79,72 @@ class ActionRecord:
     rulings: list[Ruling] = field(default_factory=list)
     """The rules that it has not passed."""
     _behind: str | None = field(default=None, repr=False, compare=False)
-    """The action ahead of it in an ordered line."""
     _state: dict[str, Any] = field(repr=False, compare=False)
-    """Its `Record`, and under "input" its `Input` as shown."""
 
-    @classmethod
-    def _of(cls, view: dict[str, Any]) -> Self:
-        """From {action, waiting, input, output, report, progress}, of which only `action` is needed."""
-        state, given, report = view["action"], view.get("input") or {}, view.get("report") or {}
-        arguments: Any = given.get("arguments")
-        if ("asked" in state or "judged" in state) and "defaults" in given:
-            arguments = filled(arguments, pinned_for(view["input"], state["tool"]))
-        return cls(
-            id=state["id"],
-            tool=state["tool"],
-            planner=state["planner"],
-            status=Status(state["status"]),
-            attempts=state["attempts"],
-            waiting=describe_wait(view.get("waiting")),
-            error=state.get("error") and Error(state["error"]["code"], state["error"]["message"]),
-            arguments=arguments,
-            masked=given.get("masked", False),
-            output=view.get("output"),
-            tenant=state.get("tenant"),
-            user=state.get("user"),
-            run_id=state.get("run_id"),
-            key=state.get("key"),
-            idempotency_key=state.get("idempotency_key", state["id"]),
-            priority=state.get("priority", 0),
-            metadata=given.get("metadata", {}),
-            cost=state.get("cost", 0) / MILLIONTHS,
-            worker=state.get("worker"),
-            answered_by=state.get("via", state["tool"]) if "first_started_at" in state else None,
-            submitted_at=state["submitted_at"] / 1000,
-            started_at=_seconds(state.get("first_started_at")),
-            ended_at=_seconds(state.get("ended_at")),
-            replay_of=state.get("replay_of"),
-            replayed_by=state.get("replayed_by"),
-            decisions={
-                kind: Decision._of(made)
-                for kind in ("approval", "cancel", "resolution", "replay", "dismissal", "erasure")
-                if (made := state.get(kind))
-            },
-            progress=view.get("progress"),
-            detail=report.get("detail"),
-            logs=report.get("logs", []),
-            subjects=state.get("subjects", []),
-            abridged=isinstance(arguments, dict) and any(map(is_stowed, arguments.values())),
-            request=state.get("asked"),
-            summary=state.get("question", {}).get("summary"),
-            role=(view.get("waiting") or {}).get("role") or state.get("question", {}).get("role"),
-            start_at=_seconds(state.get("start_at")),
-            parent_id=state.get("parent"),
-            undoes=state.get("undoes"),
-            undone_by=state.get("undone_by"),
-            rulings=list(map(Ruling.of, state.get("rulings", ()))),
-            _behind=(view.get("waiting") or {}).get("behind"),
-            _state={**state, "input": given} if given else state,
-        )
+
+def record_of(view: dict[str, Any]) -> ActionRecord:
+    """Reads a view: {action, waiting, input, output, report, progress}, of which only `action` is needed."""
+    state, given, report = view["action"], view.get("input") or {}, view.get("report") or {}
+    arguments: Any = given.get("arguments")
+    if ("asked" in state or "judged" in state) and "defaults" in given:
+        arguments = filled(arguments, pinned_for(view["input"], state["tool"]))
+    return ActionRecord(
+        id=state["id"],
+        tool=state["tool"],
+        planner=state["planner"],
+        status=Status(state["status"]),
+        attempts=state["attempts"],
+        waiting=describe_wait(view.get("waiting")),
+        error=state.get("error") and Error(state["error"]["code"], state["error"]["message"]),
+        arguments=arguments,
+        masked=given.get("masked", False),
+        output=view.get("output"),
+        tenant=state.get("tenant"),
+        user=state.get("user"),
+        run_id=state.get("run_id"),
+        key=state.get("key"),
+        idempotency_key=state.get("idempotency_key", state["id"]),
+        priority=state.get("priority", 0),
+        metadata=given.get("metadata", {}),
+        cost=state.get("cost", 0) / MILLIONTHS,
+        worker=state.get("worker"),
+        answered_by=state.get("via", state["tool"]) if "first_started_at" in state else None,
+        submitted_at=state["submitted_at"] / 1000,
+        started_at=_seconds(state.get("first_started_at")),
+        ended_at=_seconds(state.get("ended_at")),
+        replay_of=state.get("replay_of"),
+        replayed_by=state.get("replayed_by"),
+        decisions={
+            kind: Decision._of(made)
+            for kind in ("approval", "cancel", "resolution", "replay", "dismissal", "erasure")
+            if (made := state.get(kind))
+        },
+        progress=view.get("progress"),
+        detail=report.get("detail"),
+        logs=report.get("logs", []),
+        subjects=state.get("subjects", []),
+        abridged=isinstance(arguments, dict) and any(map(is_stowed, arguments.values())),
+        request=state.get("asked"),
+        summary=state.get("question", {}).get("summary"),
+        role=(view.get("waiting") or {}).get("role") or state.get("question", {}).get("role"),
+        start_at=_seconds(state.get("start_at")),
+        parent_id=state.get("parent"),
+        undoes=state.get("undoes"),
+        undone_by=state.get("undone_by"),
+        rulings=list(map(Ruling.of, state.get("rulings", ()))),
+        _behind=(view.get("waiting") or {}).get("behind"),
+        _state={**state, "input": given} if given else state,
+    )
+
+
+def stored_state(record: ActionRecord) -> dict[str, Any]:
+    """The action's `Record`, with its `Input` as shown under "input". Users' code is not to depend on it."""
+    return record._state
+
+
+def waits_behind(record: ActionRecord) -> str | None:
+    """The id of the action ahead of it in an ordered line."""
+    return record._behind
 
 
 def _seconds(ms: int | None) -> float | None:

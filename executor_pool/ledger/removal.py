@@ -13,6 +13,7 @@ from planner_client.judging.submission import Submission
 
 from .admin import AdminLedger
 from .journal import read_journal
+from .records import stored_state
 
 EraseAnswer = Literal["erased", "open", "unknown", "missing"]
 State = dict[str, Any]
@@ -64,7 +65,7 @@ class RemovalLedger:
                 yield event["action"]
         async for ids in self.names("action"):
             for record in await self._ledger.read(ids, brief=True):
-                yield record._state
+                yield stored_state(record)
 
     async def speakers(self) -> AsyncIterator[State]:
         """For each stretch of a conversation in the journal: its run's planner, id, tenant and so on."""
@@ -114,13 +115,13 @@ class RemovalLedger:
         }
 
     async def erase(self, ids: Sequence[str], private: State, signature: dict[str, str]) -> list[EraseAnswer]:
-        return await self._ledger._in_batches("erase", ids, {"private": private, **signature}, MOST_ITEMS)
+        return await self._ledger.in_batches("erase", ids, {"private": private, **signature}, MOST_ITEMS)
 
     async def erase_runs(
         self, refs: Sequence[str], signature: dict[str, str], *, subjects: bool, records: bool, dry_run: bool
     ) -> list[EraseAnswer]:
         request = {"subjects": subjects, "records": records, "dry_run": dry_run, **signature}
-        return await self._ledger._in_batches("erase_runs", refs, request, MOST_ITEMS)
+        return await self._ledger.in_batches("erase_runs", refs, request, MOST_ITEMS)
 
     async def erase_joiners(
         self, joins: Sequence[tuple[str, State]], private: State, signature: dict[str, str]

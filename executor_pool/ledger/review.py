@@ -36,7 +36,8 @@ from ..tools.reading import Reading
 from ..tools.signals import ToolError
 from ..tools.signature import InvalidArguments
 from ..tools.tool import Tool
-from .record import Record, Seal, run_specs, tool_of
+from .record import Record, run_specs, tool_of
+from .record_parts import Seal
 from .tool_values import Rival, compared_with, defaults_to_keep, merged, replaced, stated
 
 _CHANGING = ("revision", "terms", "uses", "lane", "circuit", "cost", "subjects")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from . import record
+from . import record_parts
 
 _HEADINGS = {"deny": "denied by a rule", "ask": "asked by a rule", "log": "logged by a rule"}
 
@@ -20,7 +20,7 @@ class Ruling:
     """Sentences that say where each value came from, and whether the run had read a stranger's text."""
 
     @classmethod
-    def of(cls, stored: record.Ruling) -> Self:
+    def of(cls, stored: record_parts.Ruling) -> Self:
         facts = [*map(_origin, stored.get("origins", ())), *filter(None, [stored.get("doubt")])]
         if (tool := stored.get("untrusted")) is not None:
             source = f"from {tool}" if tool else "such as an attached file"
@@ -35,7 +35,7 @@ class Ruling:
         return " ".join([f"{self.heading}: {self.rule}.", *self.facts])
 
 
-def _origin(origin: record.Origin) -> str:
+def _origin(origin: record_parts.Origin) -> str:
     sources = ["was said by the user"] if origin.get("said") else []
     if tool := origin.get("trusted"):
         sources.append(f"was returned by {tool}")

@@ -8,7 +8,7 @@ from planner_client.judging.defaults import Defaults, as_accepted, at, filled, l
 from planner_client.judging.secrets import unsealed
 from planner_client.judging.values import canonical
 
-from ..tools.reading import Reader
+from ..tools.reading import ArgumentReader
 from ..tools.signature import InvalidArguments
 from ..tools.tool import RECONCILE_SUFFIX, Tool, main_tool
 from .record import Record
@@ -72,7 +72,7 @@ def compared_with(rival: Rival, tool: Tool, arguments: dict[str, Any], salt: str
     return same, [pair for pair in theirs if at(arguments, pair[0], ...) is ...]
 
 
-def _has_values_of(held: Input, tool: Tool, reader: Reader, arguments: dict[str, Any]) -> bool:
+def _has_values_of(held: Input, tool: Tool, reader: ArgumentReader, arguments: dict[str, Any]) -> bool:
     """Both calls get the defaults that were made for the earlier one, or no two calls would ever be equal."""
     if not isinstance(held["arguments"], dict):
         return False

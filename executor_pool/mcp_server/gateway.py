@@ -156,7 +156,10 @@ async def _exact_arguments(request: Request) -> Any:
 
 
 def _was_told_to_cancel(request: Request) -> bool:
-    """As opposed to a closed connection or session. The SDK interrupts a handler alike for both."""
+    """Whether the client cancelled the request, and did not merely leave.
+
+    The SDK interrupts a handler alike for both.
+    """
     return request.session._request_outbound.cancel_requested.is_set()
 
 
@@ -170,7 +173,7 @@ async def _goes_on(planner: Planner, handle: Handle, tool: str, options: Mapping
 
 
 def _options(meta: Mapping[str, Any]) -> dict[str, Any]:
-    """A misspelt key is refused, since without it a retry would repeat the effect."""
+    """A call's options, from `_meta`. A misspelt key is refused, since without it a retry would repeat the effect."""
     options = {name.removeprefix(_META): value for name, value in meta.items() if name.startswith(_META)}
     for name in options.keys() - set(_OPTIONS):
         shown = codec.clean(name, 100)

@@ -58,7 +58,7 @@ async def ended(ticket: str, result: Result, handle: Handle) -> types.CallToolRe
 
 
 def pending(ticket: str, state: ActionState) -> types.CallToolResult:
-    """No error, because a model answers an error by calling again."""
+    """The reply for a call that has not ended. It is no error, because a model answers an error by calling again."""
     why = state.waiting
     step = f'Do not repeat it. Call {RESULT.name} with {{"id": "{ticket}"}} to wait.'
     facts = {"id": ticket, "status": state.status.value, "waiting": why, "next": f"The call has not ended. {step}"}
@@ -70,7 +70,7 @@ def pending(ticket: str, state: ActionState) -> types.CallToolResult:
 
 
 def tell_changes(reply: types.CallToolResult, changed: dict[str, Any]) -> None:
-    """Or the model would take the outcome for that of the arguments which it gave."""
+    """Adds what an approver changed, or the model would take the outcome for that of its own arguments."""
     said = f"An approver changed these arguments before the call ran: {codec.dumps(changed)}"
     reply.content.append(types.TextContent(text=said))
     reply.structured_content = {**(reply.structured_content or {}), "changed_arguments": changed}

@@ -60,7 +60,7 @@ def load_options(host: str | None, port: int | None, url_prefix: str | None) -> 
 
 
 def _refuse_near_misses(options: Any) -> None:
-    """Flower passes over a name that it does not know, and would then run without its login or its restriction."""
+    """Refuses a misspelt setting. Flower would pass over it, and run without its login or its restriction."""
     known = {name.replace("-", "_") for name in options.as_dict()}
     for variable in os.environ:
         name = variable.lower().removeprefix("flower_")

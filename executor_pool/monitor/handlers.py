@@ -73,7 +73,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
         super().check_xsrf_cookie()
 
     def refuse_other_sites(self) -> None:
-        """Flower does so only when there is a login, but any page that an operator opens can reach loopback."""
+        """Refuses a request from another site. Flower does so only with a login, but any page can reach loopback."""
         site, origin = self.request.headers.get("Sec-Fetch-Site"), self.request.headers.get("Origin")
         if site != "same-origin" if site else origin and urlsplit(origin).netloc != self.request.host:
             raise HTTPError(403, "A request from another site is refused.")

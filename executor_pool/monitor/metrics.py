@@ -11,7 +11,7 @@ from planner_client.core.results import Status
 
 from ..ledger.snapshot import AgentStatus, LimitStatus, ToolStatus
 from .trends import LATENCY_BUCKETS_MS
-from .watch import Reading, Watch
+from .watch import PoolReading, Watch
 
 _PREFIX = "executor_pool_"
 
@@ -21,7 +21,7 @@ Sample = tuple[Iterable[str], float]
 class Metrics(Collector):
     """`reading` is None while Redis is out of reach."""
 
-    def __init__(self, watch: Watch, reading: Reading | None) -> None:
+    def __init__(self, watch: Watch, reading: PoolReading | None) -> None:
         self._watch, self._reading = watch, reading
 
     def text(self) -> bytes:
@@ -37,7 +37,7 @@ class Metrics(Collector):
             yield from _upkeep(self._watch)
 
 
-def _pool(reading: Reading) -> Iterator[Metric]:
+def _pool(reading: PoolReading) -> Iterator[Metric]:
     status, vitals, demand = reading.status, reading.vitals, reading.demand()
     yield _single("workers", "Live worker nodes.", len(status.workers))
     yield _single(

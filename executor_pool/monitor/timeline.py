@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..audit.history import Attempt, Event, approvals_in, attempts_in
-from ..ledger.records import ActionRecord
+from ..ledger.records import ActionRecord, stored_state
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def stretches(record: ActionRecord, events: Sequence[Event], now: float) -> list
 
 
 def _wait_after(earlier: list[Stretch], record: ActionRecord, at: float) -> str:
-    if "steps" in record._state:
+    if "steps" in stored_state(record):
         return "Queue and its calls"
     if earlier and earlier[-1].attempt:
         return "Deferred" if earlier[-1].kind == "deferred" else "Backoff and queue"

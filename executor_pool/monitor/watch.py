@@ -25,7 +25,7 @@ _FRESH_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Reading:
+class PoolReading:
     status: PoolStatus
     vitals: Vitals
 
@@ -44,15 +44,15 @@ class Watch:
     def __init__(self, store: Store, operator: Operator) -> None:
         self.store, self._operator = store, operator
         self.trends = Trends()
-        self.latest: Reading | None = None
+        self.latest: PoolReading | None = None
         self.audit: AuditStatus | None = None
         """None while there is no audit, or it does not answer."""
         self.has_checked = False
         self.findings: list[Finding] = []
-        self._asking: asyncio.Task[Reading] | None = None
+        self._asking: asyncio.Task[PoolReading] | None = None
         self._asked_at = 0.0
 
-    async def read(self) -> Reading:
+    async def read(self) -> PoolReading:
         """Callers that come close together share one answer, or one error."""
         if self._asking is None or (self._asking.done() and time.monotonic() - self._asked_at > _FRESH_SECONDS):
             self._asking, self._asked_at = asyncio.create_task(self._ask()), time.monotonic()
@@ -65,8 +65,8 @@ class Watch:
     async def run(self) -> None:
         await asyncio.gather(self._sample(), self._check())
 
-    async def _ask(self) -> Reading:
-        self.latest = Reading(await AdminLedger(self.store).status(), await read_vitals(self.store))
+    async def _ask(self) -> PoolReading:
+        self.latest = PoolReading(await AdminLedger(self.store).status(), await read_vitals(self.store))
         return self.latest
 
     async def _sample(self) -> None:

@@ -27,7 +27,7 @@ class Masked(NamedTuple):
 
 
 def masked(keys: dict[str, Key], record: RunRecord) -> Masked | None:
-    """Without the secrets that the run's calls have held. None if the audit may not have its contents.
+    """The run's keys without the secrets that its calls have held. None if the audit may not have its contents.
 
     Only a loop's steps say what the secrets are. Without those, a memory that may hold one cannot be masked.
     """
@@ -57,7 +57,7 @@ def masked(keys: dict[str, Key], record: RunRecord) -> Masked | None:
 
 
 def with_new_epoch(keys: dict[str, Key]) -> dict[str, Key]:
-    """For a copy that later turns may have followed, so that no new turn joins the calls of one of those."""
+    """Gives an old copy of a run a new epoch, so that no new turn joins the calls of a turn that the copy lacks."""
     loop = keys[_LOOP]["items"] if _LOOP in keys else {}
     if "listed" not in loop or any(call["name"] != ASK_USER.name for call in _open_calls(_steps_of(loop))):
         return keys  # a delegate has its parent's epoch, and a paused turn must find its own calls
@@ -100,13 +100,13 @@ def _masked_call(call: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
 
 
 def _masked_outcome(seen: dict[str, Any], secrets: Secrets, signatures_tell: bool) -> dict[str, Any]:
-    """A short secret could be found again from a digest of the call that held it."""
+    """Masks a call's outcome. With `signatures_tell` its digests go too, since a short secret can be found from one."""
     shown = _masked_words(seen, secrets) | {"text": _masked_json(seen["text"], secrets)}
     return shown | {"call": seen["id"], "outcome": None} if signatures_tell else shown
 
 
 def _masked_json(text: str, secrets: Secrets) -> str:
-    """It stays JSON if it was, and stays as it was if it holds no secret."""
+    """Masks a text. It stays JSON if it was, and stays as it was if it holds no secret."""
     try:
         value = loads(text)
     except ValueError:
@@ -117,7 +117,7 @@ def _masked_json(text: str, secrets: Secrets) -> str:
 
 
 def _masked_field(name: str, value: str, secrets: Secrets, telling: set[str]) -> tuple[str, str]:
-    """Of the hash that loops.lua describes. `telling` are the digests of the texts that held a secret."""
+    """Masks one field of the hash that loops.lua describes. `telling` are the digests of texts that held a secret."""
     kind, _, rest = name.partition(" ")
     if kind == "message":
         return name, dumps(_masked_words(loads(value), secrets))

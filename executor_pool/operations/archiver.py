@@ -85,7 +85,7 @@ class Archiver:
         await asyncio.to_thread(self._archive.prune, await self._ledger.prune(refs, before), before)
 
     async def _read(self, run: DueRun, due: Due) -> tuple[Copy, Copied] | None:
-        """None if the run has changed meanwhile."""
+        """A masked copy of the run, and what the ledger is to be told of it. None if the run has changed meanwhile."""
         ref = run["record"]["ref"]
         record: RunRecord = run["record"] | {"subjects": await self._ledger.all_subjects(run["record"])}
         copy = Copy(record)

@@ -28,7 +28,7 @@ class Budgeting:
         return await read_budgets(self.store, await budgeted_tenants(self.store) if names is None else names)
 
     async def change(self, tenant: str, figures: Figures | None, signature: dict[str, str]) -> TenantBudget:
-        """Without figures, it goes back to the policy's."""
+        """Overrides a tenant's budget. Without figures, it goes back to the policy's."""
         (before,) = await self.read([tenant])
         if figures == {}:
             raise ConfigError("Give calls, cost, seconds or a period to set.")

@@ -9,7 +9,7 @@ from planner_client.core.errors import PoolError
 from planner_client.redis.store import Store
 
 from ..audit.database import Database
-from ..audit.standing import Identity, StandingData
+from ..audit.standing import AuditIdentity, StandingData
 from ..ledger.audit_link import HaltedLedger
 from .archiver import Archiver
 from .following import Follower
@@ -19,7 +19,7 @@ _RENEW_SECONDS = 2
 
 
 async def compare(
-    store: Store, database: Database, identity: Identity, in_thread: Callable[..., Awaitable[Any]], *, again: bool
+    store: Store, database: Database, identity: AuditIdentity, in_thread: Callable[..., Awaitable[Any]], *, again: bool
 ) -> bool:
     """Restores what Redis has lost, and lets the ledger go on with this audit. False if somebody else is at it."""
     ledger = HaltedLedger(store)

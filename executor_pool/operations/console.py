@@ -19,7 +19,7 @@ from ..audit.history import Event
 from ..ledger.admin import signed
 from ..ledger.budgets import budgeted_tenants
 from ..ledger.figures import Figures, read_figures
-from ..ledger.records import ActionRecord
+from ..ledger.records import ActionRecord, stored_state
 from ..settings import Settings
 from .failures import Failure
 from .operator import Operator
@@ -38,7 +38,7 @@ class Outlook:
 
 
 class Console(Operator):
-    """Goes on with what Redis holds when the audit is down, or slow to answer."""
+    """An `Operator` for servers. It goes on with what Redis holds when the audit is down, or slow to answer."""
 
     def __init__(self, settings: Settings) -> None:
         address = settings.address
@@ -77,20 +77,22 @@ class Console(Operator):
         return sorted(found)[:limit]
 
     async def inner_calls(self, action: ActionRecord, most: int) -> list[str]:
-        if not action._state.get("has_inner"):
+        if not stored_state(action).get("has_inner"):
             return []
         recorded = await self._trail.try_ask(lambda audit: audit.made_of([action.id])) or []
         made = [view["action"] for view in recorded if view["action"].get("parent") == action.id]
         places = {state["id"]: (state["submitted_at"], state["order"]) for state in made}
         unrecorded = [each for each in await self._ledger.inner_calls(action.id, most) if each not in places]
         for record in await self._ledger.read(unrecorded, brief=True):
-            places[record.id] = (record._state["submitted_at"], record._state["order"])
+            places[record.id] = (stored_state(record)["submitted_at"], stored_state(record)["order"])
         return sorted(places, key=places.__getitem__)[:most]
 
     async def programs(self, actions: Sequence[ActionRecord]) -> dict[str, str]:
         """The code of those actions that are programs, and of the programs that made the others, by their ids."""
-        outer = await self.read(list({action._state["parent"] for action in actions if "of_program" in action._state}))
-        given = {action.id: action.arguments for action in (*actions, *outer) if "program" in action._state}
+        outer = await self.read(
+            list({stored_state(action)["parent"] for action in actions if "of_program" in stored_state(action)})
+        )
+        given = {action.id: action.arguments for action in (*actions, *outer) if "program" in stored_state(action)}
         return {each: arguments["code"] for each, arguments in given.items() if arguments and "code" in arguments}
 
     async def roles(self, login: str | None) -> set[str]:
@@ -144,7 +146,7 @@ class Console(Operator):
         return Outlook([action_id for action_id in forced.done if action_id in refused], forced.skipped)
 
     async def is_lost(self, action: ActionRecord) -> bool:
-        """Whether only the audit has it, and there it has no end."""
+        """Whether Redis has lost the action, and the audit does not say how it ended."""
         return not (action.status.ended or await self._ledger.read([action.id], brief=True))
 
     async def kept_files(self, actions: list[ActionRecord]) -> set[str]:
@@ -169,7 +171,7 @@ class Console(Operator):
         is_weighed = any(use["name"] == limit and "weight" in use for spec in specs for use in spec.limits)
         if not (is_weighed and new.heaviest and new.heaviest < (old.heaviest or math.inf)):
             return 0
-        waiting = [action._state async for action in self._ledger.scan(None) if action.status != "running"]
+        waiting = [stored_state(action) async for action in self._ledger.scan(None) if action.status != "running"]
         return sum(state.get("uses", {}).get(limit, {}).get("weight", 1) > new.heaviest for state in waiting)
 
     async def spec(self, tool: str) -> ToolSpec:
@@ -189,7 +191,7 @@ class Console(Operator):
         return await list_runs(self._ledger.store, planner, run_id=run_id, limit=limit)
 
     async def runs_that_spoke(self, run_id: str) -> set[Ref]:
-        """Those of this id whose conversation the audit has."""
+        """The runs of this id whose conversation the audit has."""
         return await self._trail.try_ask(lambda audit: audit.runs_that_spoke(run_id)) or set()
 
     async def story(self, planner: str, run_id: str, tenant: str | None) -> Story:

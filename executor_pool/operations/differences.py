@@ -6,7 +6,7 @@ from typing import Any
 
 from planner_client.core import codec
 
-from ..ledger.records import ActionRecord
+from ..ledger.records import ActionRecord, stored_state
 
 _ABSENT = object()
 _SHOWN_CHARACTERS, _LEAD_IN = 200, 40
@@ -25,10 +25,10 @@ def differences(old: Any, new: Any, defaults: dict[str, Any] | None = None) -> l
 
 def changed_by_approver(action: ActionRecord) -> list[str]:
     """How the arguments that the call has differ from those that its planner sent."""
-    sent = action._state.get("input", {}).get("submitted")
+    sent = stored_state(action).get("input", {}).get("submitted")
     if sent is None or not isinstance(action.arguments, dict):
         return []
-    names = codec.loads(action._state.get("changed", "{}"))
+    names = codec.loads(stored_state(action).get("changed", "{}"))
     old, new = ({name: each[name] for name in names if name in each} for each in (sent, action.arguments))
     return differences(old, new) or [f"{name}: a secret was changed" for name in names]
 
@@ -42,7 +42,7 @@ def _changed(old: Any, new: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[
 
 
 def _from_to(old: Any, new: Any) -> str:
-    """Long values are shown from shortly before where they part."""
+    """Writes "old → new". Long values are shown from shortly before where they part."""
     texts = [_written(old), _written(new)]
     alike = next((at for at, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), min(map(len, texts)))
     start = max(0, alike - _LEAD_IN) if max(map(len, texts)) > _SHOWN_CHARACTERS else 0

@@ -17,7 +17,7 @@ from ..audit.filter import Filter, source_of
 from ..audit.history import PRIVATE
 from ..ledger.admin import AdminLedger
 from ..ledger.credentials import erase_credentials
-from ..ledger.records import ActionRecord
+from ..ledger.records import ActionRecord, stored_state
 from ..ledger.redis_files import rewrite_files
 from ..ledger.removal import RemovalLedger
 from ..ledger.sweeper import Sweeper
@@ -125,7 +125,7 @@ class Eraser:
         """Cancels the calls that only wait. One that runs would be left in doubt, and undos and reconciles must run."""
         waiting = []
         for record in await self._ledger.read(list(self._found.actions), brief=True):
-            self._found.actions[record.id] = record._state
+            self._found.actions[record.id] = stored_state(record)
             if record.status == "unknown":
                 note_answers(self._report, [], [record.id], ["unknown"])
             elif record.status.ended:
@@ -189,4 +189,4 @@ def _place(state: State) -> tuple[int, int]:
 
 
 def _only_waits(record: ActionRecord) -> bool:
-    return record.status != "running" and not record._state.keys() & {"deferred", "undoes", "reconciles"}
+    return record.status != "running" and not stored_state(record).keys() & {"deferred", "undoes", "reconciles"}

@@ -14,6 +14,7 @@ from planner_client.judging.catalog import ToolSpec
 from ..audit.filter import Filter, runs_of, source_of
 from ..ledger.admin import AdminLedger
 from ..ledger.credentials import all_credentials
+from ..ledger.records import stored_state
 from ..ledger.removal import RemovalLedger
 from .tenancy import is_notice, own_name
 from .trail import Trail
@@ -167,7 +168,9 @@ class ErasureSearch:
             self.in_audit = {state["id"]: state for state in await self._trail.ask(self._recorded)}
             self.actions |= self.in_audit
         kept = {action_id for ref in self.runs for action_id in await self._redis.actions_of(ref)}
-        self.actions |= {r.id: r._state for r in await self._ledger.read(list(kept - self.actions.keys()), brief=True)}
+        self.actions |= {
+            r.id: stored_state(r) for r in await self._ledger.read(list(kept - self.actions.keys()), brief=True)
+        }
         self.shared = {action_id for action_id, state in self.actions.items() if not self._is_own(state)}
         sources = list(self.actions)
         while sources:

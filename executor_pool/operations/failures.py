@@ -9,7 +9,7 @@ from typing import NamedTuple
 from planner_client.core.codec import digest
 from planner_client.core.results import Status
 
-from ..audit.filter import Filter, Match
+from ..audit.filter import Filter, Match, or_status, unsettled
 from ..ledger.records import ActionRecord
 from .causes import exceptions_in, may_quote_arguments, pattern
 from .finder import FAILURES, READ_AT_ONCE, Finder
@@ -52,6 +52,11 @@ class _Cause(NamedTuple):
     exception: str | None
 
 
+def matches_in(groups: list[Failure]) -> list[Match]:
+    """The actions of all these groups, oldest first."""
+    return sorted(match for group in groups for match in group._matches)
+
+
 def raised_by(record: ActionRecord) -> str | None:
     """The exception that ended the last attempt, if there was one."""
     has_traceback = record.error and record.error.code != "resolved" and "\n  " in (record.detail or "")
@@ -72,21 +77,21 @@ def _cause(record: ActionRecord) -> _Cause:
 
 
 def _kept(text: str) -> str:
-    """Many failures share a text, so it is held once. A long one loses its middle."""
+    """The text as a group holds it: once for all failures that share it, and without its middle if it is long."""
     half = _KEPT_CHARACTERS // 2
     return sys.intern(text if len(text) <= _KEPT_CHARACTERS else f"{text[:half]} … {text[-half:]}")
 
 
 class Grouper:
-    """Remembers each failure's cause, so that a page that stays open reads only the new ones."""
+    """Groups failures. It remembers each one's cause, so that a page that stays open reads only the new ones."""
 
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
         self._known: dict[Match, _Cause] = {}
 
     async def failures(self, which: Filter, words: str | None = None, ids: Set[str] | None = None) -> list[Failure]:
-        """With `words`, only the actions whose tool, code, message or exception has them. With `ids`, only those."""
-        matches = await self._finder.matches(which._or_status(*FAILURES)._unsettled())
+        """The groups, largest first. `words` keeps the actions whose tool or error has them, and `ids` only those."""
+        matches = await self._finder.matches(unsettled(or_status(which, FAILURES)))
         matches = matches if ids is None else [match for match in matches if match.id in ids]
         known = self._known = self._known if len(self._known) < len(matches) + _MOST_REMEMBERED else {}
         known.update(await self._causes([match for match in matches if match not in known]))

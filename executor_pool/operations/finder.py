@@ -12,7 +12,7 @@ from planner_client.core.results import Status
 
 from ..audit.filter import TEXT_FIELDS, Filter, Match, Place, needle, searchable
 from ..ledger.admin import AdminLedger, no_such_action
-from ..ledger.records import ActionRecord
+from ..ledger.records import ActionRecord, record_of, stored_state
 from .trail import NoAudit, Trail
 
 OPEN = tuple(status.value for status in Status if not status.ended)
@@ -35,27 +35,27 @@ class Finder:
             views = []
         if not views:
             raise no_such_action(action_id)
-        return ActionRecord._of(views[0])
+        return record_of(views[0])
 
     async def read(self, ids: Sequence[str], *, brief: bool = False) -> dict[str, ActionRecord]:
         records = await self._ledger.read(ids, brief=brief)
         found = {record.id: record for record in records} if brief else await self._unpurged(records)
         if missing := [action_id for action_id in ids if action_id not in found]:
             views = await self._trail.try_ask(lambda audit: audit.read(missing, brief=brief)) or []
-            found.update((record.id, record) for record in map(ActionRecord._of, views))
+            found.update((record.id, record) for record in map(record_of, views))
         return found
 
     async def _unpurged(self, records: list[ActionRecord]) -> dict[str, ActionRecord]:
-        """What was purged gets its arguments, output and logs back from the audit."""
+        """The records by id. Those that were purged get their arguments, output and logs back from the audit."""
         found = {record.id: record for record in records}
-        if purged := [r.id for r in records if "purged" in r._state and "erasure" not in r._state]:
+        if purged := [r.id for r in records if "purged" in stored_state(r) and "erasure" not in stored_state(r)]:
             for view in await self._trail.try_ask(lambda audit: audit.read(purged)) or []:
                 action_id = view["action"]["id"]
-                found[action_id] = ActionRecord._of({**view, "action": found[action_id]._state})
+                found[action_id] = record_of({**view, "action": stored_state(found[action_id])})
         return found
 
     async def newest(self, which: Filter, limit: int, before: Place | None = None) -> list[ActionRecord]:
-        """Brief records. With `before`, they go on from the last of an earlier answer."""
+        """Brief records of the newest matches. With `before`, they go on from the last of an earlier answer."""
         recorded_until = await self._recorded_until() if _is_search(which) or which.run_id else None
         recorded = await self._newest_recorded(which, limit, before)
         matches = {match.id: match for match in recorded or ()}
@@ -78,7 +78,10 @@ class Finder:
         return found
 
     async def matches(self, which: Filter) -> list[Match]:
-        """Oldest first. An ended action that both list under the same status is not read from Redis again."""
+        """All matches, oldest first.
+
+        An ended action that both list under the same status is not read from Redis again.
+        """
         # Asked first: an action recorded between the two questions must not count as judged and unmatched.
         judged = {index: await self._judged(index, which) for index in _indexes(which)}
         recorded = {match.id: match for match in await self._trail.try_ask(lambda audit: audit.matches(which)) or []}
@@ -126,7 +129,7 @@ class Finder:
         return until if until and since < time.time() - _KEPT_SECONDS else None
 
     async def _newest_recorded(self, which: Filter, limit: int, before: Place | None) -> list[Match] | None:
-        """Reads on past those that Redis contradicts, or a page would end early. None without an audit."""
+        """The audit's newest matches, or None without an audit. It reads on past those that Redis contradicts."""
         confirmed: list[Match] = []
         while len(confirmed) < limit:
             views = await self._trail.try_ask(methodcaller("newest", which, limit, before))
@@ -211,7 +214,7 @@ def _indexes(which: Filter) -> list[str]:
 
 
 def _request(which: Filter) -> dict[str, Any]:
-    """Without the key, subject and text, by which the audit also finds joiners and what was purged."""
+    """The filter as sift.lua takes it, but for key, subject and text. By those the audit finds more than Redis does."""
     return codec.present(
         **{name: _text(getattr(which, name)) for name in TEXT_FIELDS},
         statuses=dict.fromkeys(which.statuses, True) or None,
@@ -236,4 +239,4 @@ def _is_search(which: Filter) -> bool:
 
 
 def place_of(record: ActionRecord) -> Place:
-    return record._state["submitted_at"], record._state["order"]
+    return stored_state(record)["submitted_at"], stored_state(record)["order"]

@@ -25,7 +25,7 @@ Check = Callable[[], Awaitable[None]]
 """Raises if what has just been read from Redis must not be recorded."""
 
 
-class Progress(NamedTuple):
+class Headway(NamedTuple):
     head: int
     """The mark of the journal's last entry when a step began."""
     reached: int = -1
@@ -43,7 +43,10 @@ class _Stretch(NamedTuple):
 
 
 class Follower:
-    """Any number may run at once: they race to move the cursor, and only the winner's rows are kept."""
+    """Records the journal.
+
+    Several may run at once: they race to move the cursor, and only the winner's rows are kept.
+    """
 
     def __init__(self, store: Store, database: Database, in_thread: Callable[..., Awaitable[Any]]) -> None:
         self._store, self._in_thread = store, in_thread
@@ -54,7 +57,7 @@ class Follower:
         cursor: Cursor = await self._in_thread(self._writer.cursor)
         return cursor
 
-    async def follow(self, cursor: Cursor, check: Check, wait_ms: int | None = None) -> Progress:
+    async def follow(self, cursor: Cursor, check: Check, wait_ms: int | None = None) -> Headway:
         """Records what comes next in the journal."""
         # Read before the entries: if there are none, a different mark here cannot be one that was just written.
         head = await last_mark(self._store)
@@ -62,7 +65,7 @@ class Follower:
         genuine = [entry for entry in entries if entry.version]
         if not entries and head == cursor.mark:
             await check()
-            return Progress(head, head)
+            return Headway(head, head)
         goes_on = bool(genuine) and genuine[0].previous == cursor.mark
         if not goes_on and (genuine or not entries):
             entries, after = await self._first_unrecorded()
@@ -73,7 +76,7 @@ class Follower:
             causes = [] if head == cursor.mark else [_add_gap(batch, cursor, now, now // 1000, head)]
             stretch = _Stretch(batch, cursor, Cursor(after, head, now // 1000), causes)
         moved = await self._write_on(stretch, head if goes_on else 0, check)
-        return Progress(head, moved.mark if goes_on else -1, moved.entry_id if moved != cursor else None)
+        return Headway(head, moved.mark if goes_on else -1, moved.entry_id if moved != cursor else None)
 
     async def _write_on(self, stretch: _Stretch, head: int, check: Check) -> Cursor:
         """Writes the stretch, and some that follow it up to `head`. Each is read while the database takes the last."""
@@ -127,7 +130,7 @@ class Follower:
         return at / 1000 or None
 
     async def _first_unrecorded(self) -> tuple[list[Entry], str]:
-        """Such entries, or none and the journal's last id. Ids can repeat or go back, so only marks say what is new."""
+        """The first entries that the audit lacks, and the id before them. Ids can repeat, so marks say what is new."""
         after = "0"
         while entries := await read_stretch(self._store, after):
             known = await self._in_thread(self._writer.recorded, [(entry.mark, entry.at) for entry in entries])
@@ -138,7 +141,7 @@ class Follower:
 
 
 def _add_entries(batch: Batch, entries: list[Entry], cursor: Cursor) -> tuple[Cursor, list[str]]:
-    """Returns the cursor after them, and the cause of each gap."""
+    """Adds the entries' events to the batch. Returns the cursor after them, and the cause of each gap."""
     causes = []
     for entry in entries:
         if not entry.version:

@@ -15,7 +15,7 @@ from planner_client.core.errors import ConfigError, NotFound, Refused, WaitTimeo
 from planner_client.ledger.operations import unschedule
 from planner_client.redis.address import Address
 
-from ..audit.filter import Filter
+from ..audit.filter import Filter, or_status, unsettled
 from ..audit.history import Event, Gap, History, attempts_in
 from ..audit.usage import Usage, groupings
 from ..ledger.admin import AdminLedger, signed
@@ -24,7 +24,7 @@ from ..ledger.budgets import TenantBudget
 from ..ledger.connection import connect
 from ..ledger.figures import read_figures
 from ..ledger.policy import read_policy
-from ..ledger.records import ActionRecord
+from ..ledger.records import ActionRecord, record_of
 from ..ledger.schedules import Schedule
 from ..ledger.snapshot import PoolStatus
 from ..tools.budgets import figures_of
@@ -114,7 +114,7 @@ class Operator:
     async def recorded(self, which: Filter = _ANY, *, limit: int = 50) -> list[ActionRecord]:
         """The newest matches in the audit alone."""
         views = await self._trail.ask(lambda audit: audit.newest(which, _counted(limit)))
-        return [ActionRecord._of(view) for view in views]
+        return [record_of(view) for view in views]
 
     async def history(self, action_id: str) -> History:
         """The action's events and attempts so far recorded, in order."""
@@ -211,7 +211,7 @@ class Operator:
         With `skip_repeats`, which is the default for a filter, a write is skipped if the same call has since been made
         again, and of a run's identical failures only the last is replayed.
         """
-        ids = await self._ids(_unsettled(which), FAILURES)
+        ids = await self._ids(_to_decide_on(which), FAILURES)
         if arguments is not None and (isinstance(which, Filter) or len(ids) != 1):
             raise ConfigError("Corrected arguments are for a single action. Give just its id.")
         signature = signed(by, reason)
@@ -246,7 +246,7 @@ class Operator:
     ) -> BulkReport:
         """Records what really happened to writes. A filter without a status means unknown, and not replayed."""
         step = resolving(self._finder, partial(self._resolve, _checked(outcome), output, signed(by, reason)))
-        ids = await self._ids(_unsettled(which), ("unknown",))
+        ids = await self._ids(_to_decide_on(which), ("unknown",))
         return await in_pages(ids, step, dry_run, on_progress)
 
     async def dismiss_many(
@@ -260,7 +260,7 @@ class Operator:
     ) -> BulkReport:
         """Takes failed actions out of `failures`, and out of replays by filter. A replay by id still works."""
         step = dismissing(self._ledger, self._finder, self._trail, signed(by, reason))
-        return await in_pages(await self._ids(_unsettled(which), ("failed",)), step, dry_run, on_progress)
+        return await in_pages(await self._ids(_to_decide_on(which), ("failed",)), step, dry_run, on_progress)
 
     async def purge(
         self, which: Filter | Iterable[str], *, dry_run: bool = False, by: str | None = None, reason: str | None = None
@@ -430,12 +430,12 @@ class Operator:
     async def _ids(self, which: Filter | Iterable[str], statuses: tuple[str, ...]) -> list[str]:
         if isinstance(which, Filter):
             await check_one_tenant(self._finder, which)
-            return await self.select(which._or_status(*statuses))
+            return await self.select(or_status(which, statuses))
         return [which] if isinstance(which, str) else list(dict.fromkeys(which))
 
 
-def _unsettled(which: Filter | Iterable[str]) -> Filter | Iterable[str]:
-    return replace(which._unsettled(), replayed=False) if isinstance(which, Filter) else which
+def _to_decide_on(which: Filter | Iterable[str]) -> Filter | Iterable[str]:
+    return replace(unsettled(which), replayed=False) if isinstance(which, Filter) else which
 
 
 def _counted(limit: int) -> int:

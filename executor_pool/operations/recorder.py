@@ -17,13 +17,13 @@ from planner_client.redis.store import Store
 
 from ..audit.database import Database
 from ..audit.location import AuditUnavailable, another_audit
-from ..audit.standing import Identity, StandingData
-from ..ledger.audit_link import Interrupted, Link, Standing, acknowledge, read_link, read_unsaved
+from ..audit.standing import AuditIdentity, StandingData
+from ..ledger.audit_link import AuditLink, ComparisonInterrupted, Standing, acknowledge, read_link, read_unsaved
 from ..ledger.journal import say_recorder_is_alive
 from ..ledger.migration import migrate
 from .archiver import Archiver
 from .comparison import compare
-from .following import Follower, Progress
+from .following import Follower, Headway
 
 _log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _MOST_PAGES = 20  # of standing data between two stretches of the journal
 
 
 class Recorder:
-    """Any number may run at once. One that `adopts` makes its database the audit of a ledger that has none."""
+    """Fills the audit. Several may run at once. One that `adopts` becomes the audit of a ledger that has none."""
 
     def __init__(
         self,
@@ -112,20 +112,23 @@ class Recorder:
     def _where(self) -> str:
         return self._database.location.shown
 
-    async def _step(self, wait_ms: int | None = None) -> Progress:
+    async def _step(self, wait_ms: int | None = None) -> Headway:
         while True:
             link = await read_link(self._store)
             identity = await self._identity(link)
             try:
                 if not identity or await self._agree(link, identity):
                     return await self._record(identity, wait_ms)
-            except Interrupted:
+            except ComparisonInterrupted:
                 pass
             await asyncio.sleep(_GATHER_SECONDS)
 
-    async def _identity(self, link: Link) -> Identity | None:
-        """None if the ledger has no audit, and is not to get this one. Raises if it has another."""
-        identity: Identity | None = await self._in_thread(self._standing.identity)
+    async def _identity(self, link: AuditLink) -> AuditIdentity | None:
+        """This audit's identity.
+
+        None if the ledger has no audit and is not to get this one. Raises if it has another.
+        """
+        identity: AuditIdentity | None = await self._in_thread(self._standing.identity)
         takes_its_place = self._adopts and not identity and link.where == self._where
         if link.id and not takes_its_place and link.id != (identity and identity.id):
             raise (ConfigError if self._adopts else AuditUnavailable)(another_audit(str(link.where), self._where))
@@ -136,7 +139,7 @@ class Recorder:
             identity = await self._in_thread(self._standing.identity)
         return identity
 
-    async def _agree(self, link: Link, identity: Identity) -> bool:
+    async def _agree(self, link: AuditLink, identity: AuditIdentity) -> bool:
         """Compares the two if that is due. False while somebody else does."""
         has_moved, self._has_told_where = not self._has_told_where and link.where != self._where, True
         again = link.is_compared and (has_moved or (link.saved or 0) > identity.saved)
@@ -144,7 +147,7 @@ class Recorder:
             return True
         return await compare(self._store, self._database, identity, self._in_thread, again=again)
 
-    async def _record(self, identity: Identity | None, wait_ms: int | None) -> Progress:
+    async def _record(self, identity: AuditIdentity | None, wait_ms: int | None) -> Headway:
         cursor = await self._follower.cursor()
         progress = await self._follower.follow(cursor, partial(self._save_standing, identity), wait_ms)
         await self._follower.update_budgets()
@@ -157,8 +160,8 @@ class Recorder:
             self._tidied_at = time.monotonic()
         return progress
 
-    async def _save_standing(self, identity: Identity | None) -> None:
-        """It goes ahead of the events, so a command that is on record has its effect saved. Raises `Interrupted`."""
+    async def _save_standing(self, identity: AuditIdentity | None) -> None:
+        """Saves changed standing data. It goes ahead of the events, so a recorded command has its effect saved."""
         for _ in range(_MOST_PAGES if identity else 0):
             assert identity
             items, has_more = await read_unsaved(self._store, identity.id)
@@ -169,7 +172,7 @@ class Recorder:
                 return
 
     async def _without_secrets(self, items: list[Standing]) -> list[Standing]:
-        """A schedule whose arguments hold a secret is saved without its call."""
+        """The items, but a schedule whose arguments hold a secret comes without its call."""
         if schedules := [item for item in items if item["kind"] == "schedules" and "value" in item]:
             catalog = self._catalog = await Catalog.load(self._store, self._catalog)
         for item in schedules:

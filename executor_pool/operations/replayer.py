@@ -18,7 +18,7 @@ from planner_client.judging.submission import Submission
 from ..audit.history import effect_key
 from ..audit.location import AuditUnavailable
 from ..ledger.admin import AdminLedger, no_such_action
-from ..ledger.records import ActionRecord
+from ..ledger.records import ActionRecord, record_of, stored_state
 from .finder import OPEN, Finder
 from .inner_calls import View, recorded_inner_calls
 from .trail import NoAudit, Trail
@@ -109,7 +109,7 @@ class Replayer:
 
         def query(audit: "Reader") -> _Recorded:
             views = {view["action"]["id"]: view for view in audit.read(ids)}
-            states = [*(view["action"] for view in views.values()), *(record._state for record in kept.values())]
+            states = [*(view["action"] for view in views.values()), *(stored_state(record) for record in kept.values())]
             keys = set(filter(None, map(effect_key, states)))
             outers = [view["action"] for view in views.values() if "has_inner" in view["action"]]
             inner = {state["id"]: recorded_inner_calls(audit, state) for state in outers if state["id"] not in kept}
@@ -120,10 +120,10 @@ class Replayer:
 
     async def _plan(self, action_id: str, kept: ActionRecord | None, recorded: _Recorded) -> _Plan | Replay:
         view = recorded.views.get(action_id)
-        original = kept or ActionRecord._of(recorded.views[action_id])
-        if kept and view and "purged" in kept._state:
-            original = ActionRecord._of({**view, "action": kept._state})
-        state = original._state
+        original = kept or record_of(recorded.views[action_id])
+        if kept and view and "purged" in stored_state(kept):
+            original = record_of({**view, "action": stored_state(kept)})
+        state = stored_state(original)
         earlier = original.replayed_by or (view and view["action"].get("replayed_by"))
         if earlier := earlier or await self.ledger.replay_of(action_id):
             return Replay(earlier, is_new=False)
@@ -170,7 +170,7 @@ class Replayer:
         return Replay(made["id"], is_new, made["error"]["message"] if made["status"] == "rejected" else None)
 
     async def _foreseen_rejection(self, call: Call, planner: str) -> str | None:
-        """By today's schemas and policy. Budgets, keys and a run's own rules are judged only by a real submit."""
+        """Why today's schemas or policy would reject the call. Budgets, keys and a run's rules need a real submit."""
         if rejection := Submission(call, planner).prepare(await self.ledger.submitter.catalog()).get("rejection"):
             return str(rejection["message"])
         if planner not in self._allowed:
@@ -180,7 +180,7 @@ class Replayer:
     async def _check(self, original: ActionRecord, status: str, recorded: _Recorded) -> None:
         if "erasure" in original.decisions:
             raise Refused("It was erased, so there is nothing to replay.")
-        if original._state.get("internal") and not original.undoes:
+        if stored_state(original).get("internal") and not original.undoes:
             raise Refused(
                 "The pool made this call itself, to notify, to reconcile or for a webhook; it cannot be replayed."
             )
@@ -191,8 +191,8 @@ class Replayer:
                 "Its outcome is unknown: it may have taken effect. "
                 f"Check with the provider, then resolve it, or {_FLAG}."
             )
-        at, twin = recorded.successes.get(effect_key(original._state) or "", (0, ""))
-        if self.arguments is None and at >= original._state["submitted_at"]:
+        at, twin = recorded.successes.get(effect_key(stored_state(original)) or "", (0, ""))
+        if self.arguments is None and at >= stored_state(original)["submitted_at"]:
             raise Refused(f"A call under the same key has since succeeded as {twin}.")
         if original.replay_of and status == "rejected":
             # A replay that was rejected at once left its original open to replay, and only one of them may run.
@@ -201,10 +201,10 @@ class Replayer:
                 raise Refused(f"It is a replay that was rejected. Replay its original, {original.replay_of}.")
 
     def _call(self, original: ActionRecord, given: Any) -> Call:
-        """`given` is the unmasked input of one that has secrets."""
+        """The call that the replay makes. `given` is the unmasked input of an original that has secrets."""
         if self.arguments is not None:
             arguments = corrected(self.arguments, original)
-        elif "purged" in original._state and original.arguments is None:
+        elif "purged" in stored_state(original) and original.arguments is None:
             raise Refused("It was purged, and no audit has its arguments. Replay it alone, and give them again.")
         elif original.masked and (given is None or given.get("masked")):
             raise Refused("Its secret arguments are no longer kept. Replay it alone, and give the arguments again.")

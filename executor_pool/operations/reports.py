@@ -17,7 +17,7 @@ from planner_client.core.errors import ConfigError, NotFound
 from ..audit.filter import Filter
 from ..audit.history import Gap, RecordedRun
 from ..audit.restores import Restore
-from ..ledger.records import ActionRecord
+from ..ledger.records import ActionRecord, record_of, stored_state
 from .showing import public_fields
 
 if TYPE_CHECKING:
@@ -85,11 +85,11 @@ def sum_up(audit: "Reader", run_id: str, planner: str | None, tenant: str | None
     recorded = audit.run(run_id, planner, tenant)
     if not recorded.views:
         raise NotFound(f"The audit has no action of a run {run_id!r}. Check the id, and that a recorder runs.")
-    return summary_of(run_id, [ActionRecord._of(view) for view in recorded.views], recorded)
+    return summary_of(run_id, [record_of(view) for view in recorded.views], recorded)
 
 
 def summary_of(run_id: str, actions: list[ActionRecord], recorded: RecordedRun | None) -> RunSummary:
-    """`actions` may be more, and more recent, than what was recorded."""
+    """Sums up a run's actions. They may be more, and more recent, than what was `recorded`."""
     recorded = recorded or RecordedRun([], {}, {})
     joined = recorded.joined
     own = [action for action in actions if action.id not in joined]
@@ -119,12 +119,12 @@ def summary_of(run_id: str, actions: list[ActionRecord], recorded: RecordedRun |
 
 
 def _span_of_attempts(action: ActionRecord) -> float:
-    """Only a lone attempt's time can be told from the record."""
+    """The seconds that the tool ran, as the record alone tells them: 0 unless there was one attempt."""
     return action.ended_at - action.started_at if action.attempts == 1 and action.started_at and action.ended_at else 0
 
 
 def _wait_for_approval(action: ActionRecord, recorded: float | None) -> float:
-    """The record alone tells only of a wait that began with the submission."""
+    """The seconds that the action waited for a person. Without `recorded`, they count from its submission."""
     if recorded and action.status != "awaiting_approval":
         return recorded
     if verdict := action.decisions.get("approval"):
@@ -132,7 +132,7 @@ def _wait_for_approval(action: ActionRecord, recorded: float | None) -> float:
     elif action.status == "awaiting_approval":
         until = time.time()
     else:  # it may have lapsed, or been cancelled, as it waited
-        until = action.ended_at if action._state.keys() & {"asked", "needs_approval"} else None
+        until = action.ended_at if stored_state(action).keys() & {"asked", "needs_approval"} else None
     return max(0, until - action.submitted_at) if until else 0
 
 
@@ -148,9 +148,9 @@ class Export:
         self.count = 0
 
     def write_page(self, audit: "Reader") -> bool:
-        """Returns whether there may be more."""
+        """Writes the next page, and returns whether there may be more."""
         self._views = self._views or audit.oldest_first(self._which)
-        records = [ActionRecord._of(view) for view in islice(self._views, _PAGE)]
+        records = [record_of(view) for view in islice(self._views, _PAGE)]
         if self._csv:
             self._csv.writerows([*([] if self.count else [_CSV_COLUMNS]), *map(_csv_row, records)])
         else:
@@ -176,6 +176,6 @@ def _csv_row(record: ActionRecord) -> list[object]:
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet shows a cell that starts with an apostrophe, and does not work it out."""
+    """A cell that a spreadsheet shows as text. What looks like a formula gets an apostrophe in front."""
     shown = clean(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", cell), _LONGEST_CELL)
     return "'" + shown if _FORMULA.match(shown) else shown

@@ -46,7 +46,7 @@ class Recorded(TypedDict):
 
 
 class Restorer:
-    """Each step can be made again, so a restore that is cut short starts over."""
+    """Makes one restore. Each step can be made again, so a restore that is cut short starts over."""
 
     def __init__(self, ledger: HaltedLedger, database: Database, in_thread: Callable[..., Awaitable[Any]]) -> None:
         namespace = ledger.store.address.namespace
@@ -58,7 +58,7 @@ class Restorer:
         self._until, self._effect_of = 0, cache(self._last_effect)
 
     async def restore_standing(self, after: int, *, was_emptied: bool) -> None:
-        """The standing data that has changed after this version."""
+        """Puts back the standing data that has changed after this version."""
         version = after
         while items := await self._in_thread(self._standing.values_after, version):
             await self._ledger.restore(standing=items, was_emptied=was_emptied)
@@ -74,7 +74,7 @@ class Restorer:
                     await self._ledger.restore(standing=gone, was_emptied=was_emptied)
 
     async def restore_actions(self, after: int, until: int) -> None:
-        """The actions that have changed after this mark, oldest first. The audit knows of no call after `until`."""
+        """Puts back the actions that have changed after this mark. The audit knows of no call after `until`."""
         self._until = until
         pages = self._audit.changed_after(after, _AT_ONCE)
         while views := await self._in_thread(next, pages, None):
@@ -112,7 +112,7 @@ class Restorer:
                 self._ids[verdict].append(recorded["action"]["id"])
 
     def _prepare(self, views: list[View], may_be_in_redis: bool) -> list[tuple[Recorded, list[View]]]:
-        """Each with the inner calls that must come back with it."""
+        """What the ledger is to be told of each action, with the inner calls that must come back with it."""
         states = [view["action"] for view in views if not view["action"].keys() & {"step_of", "remembered"}]
         if not may_be_in_redis:
             states = [state for state in states if _is_needed(state) or _has_keys(state) or _concerns_undo(state)]

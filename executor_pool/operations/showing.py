@@ -49,7 +49,7 @@ def month_span(month: str) -> tuple[datetime, datetime]:
 
 
 def spent_in_words(budget: TenantBudget) -> str:
-    """Of each figure that the budget limits. "*" spends nothing itself."""
+    """What the tenant has spent of each figure that its budget limits. "*" spends nothing itself."""
     parts = (
         (budget.calls, counted(budget.spent_calls, "call")),
         (budget.cost, f"{budget.spent_cost:,.14g} in cost"),

@@ -17,7 +17,7 @@ from planner_client.ledger.operations import RunAway
 
 from ..audit.filter import Filter, runs_of
 from ..ledger.admin import AdminLedger
-from ..ledger.records import ActionRecord
+from ..ledger.records import ActionRecord, record_of, stored_state
 from .finder import Finder, place_of
 from .reports import RunSummary, summary_of
 from .showing import ref_of
@@ -59,7 +59,7 @@ class Story:
 
     @property
     def parent(self) -> Ref | None:
-        return next((Ref.read(ref) for action in self.own_calls for ref in runs_of(action._state)[1:]), None)
+        return next((Ref.read(ref) for action in self.own_calls for ref in runs_of(stored_state(action))[1:]), None)
 
     @property
     def users(self) -> list[str]:
@@ -76,11 +76,11 @@ class Story:
 
     def has_made(self, action: ActionRecord) -> bool:
         """Whether the call is this run's or a sub-run's, and was not merely joined."""
-        return str(self.run) in runs_of(action._state)
+        return str(self.run) in runs_of(stored_state(action))
 
 
 def run_of(action: ActionRecord) -> Ref | None:
-    return next(map(Ref.read, runs_of(action._state)), None)
+    return next(map(Ref.read, runs_of(stored_state(action))), None)
 
 
 @dataclass(frozen=True)
@@ -90,14 +90,14 @@ class Storyteller:
     finder: Finder
 
     async def tell(self, planner: str, run_id: str, tenant: str | None) -> Story:
-        """Without a tenant: the run that has none, or else the only tenant's. Raises `Refused` if several have one."""
+        """The run's story. Without a tenant, that of the run that has none, or else of the only tenant that has one."""
         run = Ref(planner, run_id, tenant)
         state, trace = await self._kept_trace(run)
         if state:
             run = ref_of(state)
         calls = await self._calls(run, is_exact=bool(state))
         if not (state or tenant) and calls:
-            refs = {Ref.read(ref) for action in calls.actions for ref in runs_of(action._state)}
+            refs = {Ref.read(ref) for action in calls.actions for ref in runs_of(stored_state(action))}
             run = run._replace(tenant=meant_tenant({r.tenant for r in refs if r.name == run.name}, f"a run {run_id!r}"))
         elif not (state or tenant):
             run = run._replace(tenant=await self.trail.try_ask(lambda audit: audit.speaking_tenant(run)))
@@ -111,7 +111,7 @@ class Storyteller:
         return Story(run, state, list(_lines(trace)), calls, totals and Used(*totals))
 
     async def _kept_trace(self, run: Ref) -> tuple[RunState | None, list[TraceLine]]:
-        """What Redis holds. The messages that the agent has yet to read come last, as UNREAD lines."""
+        """The run's state and trace in Redis. Messages that the agent has yet to read come last, as UNREAD lines."""
         stored = StoredRun(self.ledger.store, [run.spec if run.tenant else {"planner": run.planner, "id": run.id}])
         with suppress(NotFound, RunAway):
             state, tracer = await state_of(stored), Tracer(run.id)
@@ -122,10 +122,10 @@ class Storyteller:
         return None, []
 
     async def _calls(self, run: Ref, *, is_exact: bool) -> RunSummary | None:
-        """From the audit, with its open actions as Redis has them now; failing that, from Redis alone."""
+        """The run's calls from the audit, with the open ones as Redis has them now; failing that, from Redis alone."""
         tenant = run.tenant or ("" if is_exact else None)
         recorded = await self.trail.try_ask(lambda audit: audit.run(run.id, run.planner, tenant))
-        actions = {view["action"]["id"]: ActionRecord._of(view) for view in recorded.views} if recorded else {}
+        actions = {view["action"]["id"]: record_of(view) for view in recorded.views} if recorded else {}
         asked = [action.id for action in actions.values() if action.status == "unknown" or not action.status.ended]
         recent = await self.finder.unrecorded(Filter(planner=run.planner, run_id=run.id, tenant=run.tenant))
         for action in await self.ledger.read([*asked, *(match.id for match in recent)], brief=True):
@@ -147,7 +147,7 @@ def _lines(trace: Iterable[TraceLine]) -> Iterator[Line]:
 
 
 def _split_files(message: str) -> tuple[str, list[Reference]]:
-    """Each file of a message is its reference, on a line of its own."""
+    """A message's words and its files. Each file stands in it as a reference, on a line of its own."""
     words, files = [], []
     for line in message.split("\n"):
         try:

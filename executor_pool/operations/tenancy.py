@@ -6,6 +6,7 @@ from planner_client.core.errors import NotFound, Refused, did_you_mean
 from planner_client.core.refs import Ref, meant_tenant, only_tenant
 
 from ..audit.filter import Filter
+from ..ledger.records import stored_state
 from ..ledger.schedules import Schedule
 from .finder import Finder
 
@@ -20,7 +21,7 @@ def own_name(which: Filter) -> str | None:
 
 
 def is_notice(state: dict[str, Any]) -> bool:
-    """A notice has the subjects of the call that it tells of, and not that call's tenant."""
+    """Whether the action is a notifier's. That has the subjects of the call that it tells of, and not its tenant."""
     return "internal" in state and state.get("planner") == "executor-pool"
 
 
@@ -33,9 +34,9 @@ async def check_one_tenant(finder: Finder, which: Filter) -> None:
     tenants = set[str | None]()
     for start in range(0, len(ids), _READ_AT_ONCE):
         for record in (await finder.read(ids[start : start + _READ_AT_ONCE], brief=True)).values():
-            if which.run_id and "run" in record._state:
-                tenants.add(Ref.read(record._state["run"]).tenant)
-            elif not (which.run_id or is_notice(record._state)):
+            if which.run_id and "run" in stored_state(record):
+                tenants.add(Ref.read(stored_state(record)["run"]).tenant)
+            elif not (which.run_id or is_notice(stored_state(record))):
                 tenants.add(record.tenant)
     only_tenant(tenants, name)
 

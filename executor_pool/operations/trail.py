@@ -70,7 +70,7 @@ class Trail:
         return await self._in_thread(answer)
 
     async def try_ask(self, query: Callable[["Reader"], T]) -> T | None:
-        """None without an audit, for what must work from Redis alone. One that is there but fails gets a warning."""
+        """As `ask`, but None without an audit, for what must work from Redis alone. One that fails gets a warning."""
         try:
             answer = await self.ask(query)
         except AuditUnavailable as error:
@@ -125,7 +125,7 @@ class Trail:
                 self.location = named
 
     async def resolve(self, action_id: str, outcome: str, output: Any, signature: dict[str, str]) -> bool:
-        """For an `unknown` action that Redis has forgotten. False if the audit has it in another status."""
+        """Settles an `unknown` action that Redis has forgotten. False if the audit has it in another status."""
         await self.catch_up()
         from ..audit.writer import Writer
 
@@ -133,7 +133,7 @@ class Trail:
         return await asyncio.to_thread(writer.resolve, action_id, outcome, output, signature)
 
     async def dismiss(self, action_id: str, signature: dict[str, str]) -> bool:
-        """For a `failed` action that Redis has forgotten."""
+        """Dismisses a `failed` action that Redis has forgotten. False if the audit has it in another status."""
         from ..audit.writer import Writer
 
         writer = Writer(await self._in_thread(self._open), self._namespace)
@@ -179,7 +179,10 @@ class Trail:
         )
 
     async def _in_thread(self, work: Callable[..., T], *arguments: Any) -> T:
-        """With `patience`, a database that hangs holds a few threads of its own, and cannot keep the process alive."""
+        """Runs blocking work.
+
+        With `patience` it gets a daemon thread, so a database that hangs keeps no process alive.
+        """
         if self.patience is None:
             return await asyncio.to_thread(work, *arguments)
         late = AuditUnavailable(f"The audit at {self.location.shown} did not answer within {self.patience:g} s.")

@@ -74,7 +74,7 @@ class _Trial:
         self._of_planners: dict[str, RuleTrial] = {}
 
     def run(self, audit: "Reader") -> list[RuleTrial]:
-        """A run that began before `since` is followed from its start, and only its later calls are counted."""
+        """Judges the calls. A run that began before `since` is followed from its start, but only later calls count."""
         owners: dict[Ref, None] = {}
         for view in audit.oldest_first(Filter(since=self._since)):
             if self._catalog.rules.reads_past and (refs := list(map(Ref.read, runs_of(view["action"])))):

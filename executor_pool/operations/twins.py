@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Hashable, Sequence
 from planner_client.core import codec
 
 from ..audit.filter import Filter
-from ..ledger.records import ActionRecord
+from ..ledger.records import ActionRecord, stored_state
 from .finder import OPEN, READ_AT_ONCE, Finder, place_of
 
 _MAY_TAKE_EFFECT = ("succeeded", "unknown", *OPEN)
@@ -20,7 +20,7 @@ async def superseded(finder: Finder, ids: Sequence[str], reads: set[str]) -> dic
     """
     by_tool: dict[str, list[ActionRecord]] = {}
     async for record in _read(finder, ids, brief=True):
-        if record.tool not in reads and not record._state.keys() & {"tool_key", "internal", "parent"}:
+        if record.tool not in reads and not stored_state(record).keys() & {"tool_key", "internal", "parent"}:
             by_tool.setdefault(record.tool, []).append(record)
     reasons: dict[str, str] = {}
     for failures in by_tool.values():
@@ -43,22 +43,27 @@ async def _later_calls(finder: Finder, failures: list[ActionRecord]) -> list[Act
     """The tool's calls since the first of these that may have taken effect, and may be the same as one of them."""
     which = Filter(tool=failures[0].tool, status=_MAY_TAKE_EFFECT, since=min(each.submitted_at for each in failures))
     chosen, callers = {each.id for each in failures}, set(map(_caller, failures))
-    fingerprints, revisions = ({each._state.get(name) for each in failures} for name in ("fingerprint", "revision"))
+    fingerprints, revisions = (
+        {stored_state(each).get(name) for each in failures} for name in ("fingerprint", "revision")
+    )
     ids = [match.id for match in await finder.matches(which) if match.id not in chosen]
     return [
         record
         async for record in _read(finder, ids, brief=True)
         if _caller(record) in callers
-        and (record._state.get("fingerprint") in fingerprints or revisions != {record._state.get("revision")})
+        and (
+            stored_state(record).get("fingerprint") in fingerprints
+            or revisions != {stored_state(record).get("revision")}
+        )
     ]
 
 
 def _names(record: ActionRecord) -> tuple[list[_Name], list[_Name]]:
     """What the action shares with the same call: in its own run, and anywhere that has the same metadata."""
-    spellings = [record._state.get("fingerprint")]
+    spellings = [stored_state(record).get("fingerprint")]
     if record.arguments is not None and not record.masked:  # a deploy may change the fingerprint
         spellings.append(codec.digest(record.arguments))
-    run, metadata = record._state.get("run"), codec.digest(record.metadata)
+    run, metadata = stored_state(record).get("run"), codec.digest(record.metadata)
     in_run: list[_Name] = [("run", run, _caller(record), each) for each in spellings if run]
     return in_run, [("metadata", metadata, _caller(record), each) for each in spellings]
 

@@ -4,7 +4,7 @@ from typing import Any, Unpack
 
 from planner_client.core.errors import ConfigError
 
-from ..tools.context import Context
+from ..tools.context import Context, link_of
 from ..tools.options import ToolOptions
 from ..tools.programs import ProgramLink
 from ..tools.registry import Registry
@@ -41,17 +41,17 @@ def run_code(
 ) -> None:
     """Adds a tool that runs a Python program, in which each tool that the caller may use is an async function."""
     require("pydantic_monty", "code")
-    from ._code_interpreter import Interpreters, Limits
+    from ._code_interpreter import Interpreters, ProgramLimits
     from ._code_program import Program
 
     figures = {"max_calls": max_calls, "cpu_seconds": cpu_seconds, "memory_mb": memory_mb, "max_bytes": max_bytes}
     check_positive(**figures)
     if refused := [name for name in _NOT_FOR_PROGRAMS if name in options]:
         raise ConfigError(f"run_code takes no {refused[0]}=. Each call of a program has its own tool's.")
-    interpreters = Interpreters(Limits(max_calls, cpu_seconds, memory_mb, max_bytes))
+    interpreters = Interpreters(ProgramLimits(max_calls, cpu_seconds, memory_mb, max_bytes))
 
     async def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
-        link = ctx._linked()
+        link = link_of(ctx)
         assert isinstance(link, ProgramLink)
         with link.without_slot():
             return await Program(ctx, link, interpreters, arguments["code"]).run()

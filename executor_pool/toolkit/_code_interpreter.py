@@ -36,14 +36,14 @@ def asyncio_gather(*calls, return_exceptions=False):
 """
 
 
-class Limits(NamedTuple):
+class ProgramLimits(NamedTuple):
     max_calls: int
     cpu_seconds: float
     memory_mb: int
     max_bytes: int
 
 
-class Failure(Exception):
+class ProgramFailure(Exception):
     """The program cannot go on."""
 
     def __init__(self, code: str, message: str) -> None:
@@ -88,7 +88,7 @@ class Stretch:
 class Interpreters:
     """The processes of one worker. They start when they are first needed."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: ProgramLimits) -> None:
         self.limits = limits
         self._wanted = 0
 
@@ -137,9 +137,9 @@ class Interpreters:
 
 
 class Interpreter:
-    """Its methods raise `Failure`, or `MontyCrashedError` if the process was lost."""
+    """Its methods raise `ProgramFailure`, or `MontyCrashedError` if the process was lost."""
 
-    def __init__(self, session: monty.AsyncMontySession, code: str, limits: Limits) -> None:
+    def __init__(self, session: monty.AsyncMontySession, code: str, limits: ProgramLimits) -> None:
         self._session, self._code, self._limits = session, code, limits
         self._paused: monty.AsyncFutureSnapshot | None = None
         self.printed = Printed()
@@ -192,31 +192,37 @@ class Interpreter:
             return stretch
         if stretch.requests:
             name = stretch.requests[0].function or "asyncio.sleep"
-            raise Failure("program_error", f"The program ended without awaiting {name}(), so that call was not made.")
+            raise ProgramFailure(
+                "program_error", f"The program ended without awaiting {name}(), so that call was not made."
+            )
         try:
             return Stretch(has_ended=True, value=codec.loads(_json(at.output, self._limits.max_bytes)))
         except codec.NotJSON as error:
-            raise Failure("program_error", f"The program ran to its end, but its value {error}.") from None
+            raise ProgramFailure("program_error", f"The program ran to its end, but its value {error}.") from None
 
-    def _out_of_time(self) -> Failure:
-        return Failure("program_limit", f"The program used up its {self._limits.cpu_seconds:g} s of computing.")
+    def _out_of_time(self) -> ProgramFailure:
+        return ProgramFailure("program_limit", f"The program used up its {self._limits.cpu_seconds:g} s of computing.")
 
-    def _failure(self, error: monty.MontyRuntimeError | monty.MontySyntaxError) -> Failure:
+    def _failure(self, error: monty.MontyRuntimeError | monty.MontySyntaxError) -> ProgramFailure:
         said = error.display("type-msg")
         if said.startswith("TimeoutError: feed time limit"):
             return self._out_of_time()
         lines = [frame.line for frame in error.traceback() if frame.filename == _PROGRAM]
         where = place(self._code, lines[-1]) if lines else ""
         if said.startswith("MemoryError"):
-            return Failure("program_limit", f"{where}The program used up its {self._limits.memory_mb} MB of memory.")
-        return Failure("program_error", where + codec.clean(said, 600))
+            return ProgramFailure(
+                "program_limit", f"{where}The program used up its {self._limits.memory_mb} MB of memory."
+            )
+        return ProgramFailure("program_error", where + codec.clean(said, 600))
 
 
-def check_calls(limits: Limits, count: int, open_bytes: int) -> None:
+def check_calls(limits: ProgramLimits, count: int, open_bytes: int) -> None:
     if count > limits.max_calls:
-        raise Failure("program_limit", f"The program tried to make more than {limits.max_calls:,} calls.")
+        raise ProgramFailure("program_limit", f"The program tried to make more than {limits.max_calls:,} calls.")
     if open_bytes > limits.memory_mb << 20:
-        raise Failure("program_limit", f"The arguments of the program's open calls take over {limits.memory_mb} MB.")
+        raise ProgramFailure(
+            "program_limit", f"The arguments of the program's open calls take over {limits.memory_mb} MB."
+        )
 
 
 def as_typed(code: str) -> str:

@@ -27,7 +27,7 @@ from planner_client.turns.turn import together
 from ..tools.context import Context
 from ..tools.programs import Answer, ProgramLink, Step
 from ..tools.signals import RetryLater, ToolError, WaitsForCalls
-from ._code_interpreter import VERSION, Failure, Interpreters, Printed, Request, as_typed, check_calls
+from ._code_interpreter import VERSION, Interpreters, Printed, ProgramFailure, Request, as_typed, check_calls
 from ._code_writes import account_of
 
 _log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ _STINT_SECONDS, _FULL_POOL_SECONDS, _TO_A_TURN = 10, 30, 32
 _MOST_SLEEP = 7 * 86400
 _MOST_SNAPSHOT_BYTES = 4 << 20
 _MOST_NOTES, _MESSAGE_CHARACTERS, _LAST_WRITES_SECONDS = 20, 3800, 5
-_REMOVED = Failure("program_diverged", "The result of one of the program's calls has been erased.")
+_REMOVED = ProgramFailure("program_diverged", "The result of one of the program's calls has been erased.")
 
 
 class OpenCall(TypedDict):
@@ -96,8 +96,8 @@ class Program:
             return await self._run_from(None)
         except MontyCrashedError:
             raise RetryLater("The program's interpreter was lost.", alone=True) from None
-        except (Failure, NotFound) as error:
-            failure = error if isinstance(error, Failure) else _REMOVED
+        except (ProgramFailure, NotFound) as error:
+            failure = error if isinstance(error, ProgramFailure) else _REMOVED
             printed = self._output()["printed"]
             message = failure.message + (f"\nIt printed last: {printed[-400:].strip()}" if printed else "")
             raise ToolError(await self._with_writes(message), code=failure.code) from None
@@ -146,10 +146,10 @@ class Program:
                 raise RetryLater("The program was interrupted.", alone=True)
             for step in steps:
                 if "failure" in step:
-                    raise Failure(*step["failure"])
+                    raise ProgramFailure(*step["failure"])
                 outputs = await together(map(self._output_again, step.get("answers", ())))
                 if await self._apply(step, dict(outputs)) != step["made"]:
-                    raise Failure("program_diverged", "Run again after a restart, the program made other calls.")
+                    raise ProgramFailure("program_diverged", "Run again after a restart, the program made other calls.")
 
     async def _output_again(self, answer: Answer) -> tuple[int, Any]:
         if "digest" not in answer:
@@ -164,9 +164,9 @@ class Program:
         number, step["at"] = self._state.steps + 1, self._link.now()
         try:
             if "failure" in step:
-                raise Failure(*step["failure"])
+                raise ProgramFailure(*step["failure"])
             step["made"] = await self._apply(step, outputs)
-        except Failure as failure:
+        except ProgramFailure as failure:
             await self._link.record(number, Step(failure=[failure.code, failure.message]))
             raise
         if self._state.open:  # otherwise nothing follows from it but the program's result
@@ -192,7 +192,7 @@ class Program:
             state.has_ended, state.value = True, stretch.value
             state.open = {number: call for number, call in state.open.items() if "tool" in call}
         elif not state.open:
-            raise Failure("program_error", "The program waits for something that cannot happen.")
+            raise ProgramFailure("program_error", "The program waits for something that cannot happen.")
         return codec.digest(made)
 
     def _open(self, request: Request, at: float) -> str:
@@ -201,7 +201,9 @@ class Program:
         if request.function is None:
             state.slept += (seconds := max(0.0, request.arguments["seconds"]))
             if state.slept > _MOST_SLEEP:
-                raise Failure("program_limit", f"The program tried to sleep for over {_MOST_SLEEP // 86400} days.")
+                raise ProgramFailure(
+                    "program_limit", f"The program tried to sleep for over {_MOST_SLEEP // 86400} days."
+                )
             call["due"] = at + seconds
         elif request.function in state.functions:
             state.alike[what] = state.alike.get(what, 0) + 1
@@ -211,7 +213,7 @@ class Program:
                 "nth": state.alike[what],
             }
         else:
-            raise Failure("program_error", f"NameError: name {request.function!r} is not defined")
+            raise ProgramFailure("program_error", f"NameError: name {request.function!r} is not defined")
         state.made += 1
         state.open[state.made] = call
         return what
@@ -235,7 +237,7 @@ class Program:
                 call["id"] = await self._link.start(call["tool"], call["arguments"], call["nth"])
             except PoolFull as error:
                 if time.monotonic() > deadline:
-                    raise Failure("pool_full", f"The program could make no more calls. {error}") from None
+                    raise ProgramFailure("pool_full", f"The program could make no more calls. {error}") from None
                 await asyncio.sleep(_FULL_POOL_SECONDS / 100)
         del call["arguments"]
 

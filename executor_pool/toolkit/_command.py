@@ -130,7 +130,10 @@ def _dismiss(launcher: socket.socket) -> None:
 def _watch(
     ctx: Context, process: "subprocess.Popen[bytes]", launcher: socket.socket, most: int, secrets: GivenSecrets
 ) -> dict[str, Any]:
-    """Output past the limit is read and dropped, so that the program is not cut off halfway through its work."""
+    """Collects the program's output until it ends.
+
+    What is past the limit is read and dropped, so that it can finish.
+    """
     assert process.stdout and process.stderr
     stdout, stderr, verdict = bytearray(), bytearray(), bytearray()
     with selectors.DefaultSelector() as selector:

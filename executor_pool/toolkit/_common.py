@@ -19,7 +19,7 @@ def register(
     defaults: ToolOptions,
     schema: dict[str, Any] | None = None,
 ) -> None:
-    """What these tools return comes from outside, so each is untrusted unless it or its user says otherwise."""
+    """Adds a ready-made tool. Its output comes from outside, so it is untrusted unless an option says otherwise."""
     options: ToolOptions = {"untrusted": True, **defaults, **given}
     registry.add(function, schema=schema, **options)
 

@@ -114,7 +114,7 @@ class _Recipients:
 
 
 def _one_line(what: str, text: str) -> str:
-    """The email package decodes an encoded word, and may write the line breaks in it as they are."""
+    """Refuses a text that could add a header. The email package decodes an encoded word, with any line breaks in it."""
     if text.splitlines() not in ([], [text]) or "\0" in text or _ENCODED_WORD.search(text):
         raise ToolError(f"{what} must be one line of plain text.", code="invalid_arguments")
     return text

@@ -153,7 +153,7 @@ def for_a_header(credential: str) -> str:
 
 
 def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """httpx would refuse these only when it sends them, and would quote the value."""
+    """The headers, stripped. httpx would refuse a wrong one only when it sends it, and would quote the value."""
     for name, value in headers.items():
         if not _HEADER_NAME.fullmatch(name):
             raise ConfigError("A header's name may have letters, digits and dashes, but no space or colon.")

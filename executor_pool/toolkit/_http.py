@@ -15,7 +15,7 @@ from planner_client.core.files import File
 
 from ..tools.context import Context
 from ..tools.options import ToolOptions
-from ..tools.registry import Registry
+from ..tools.registry import Registry, add_resource
 from ..tools.signals import CredentialRefused, OutcomeUnknown, RetryLater, ToolError
 from ._common import MAX_BYTES, check_positive, register
 from ._hosts import Credentials, Hosts
@@ -58,7 +58,7 @@ def http_get(
 
     about = f"Fetch a URL with GET. It reaches only {sender.hosts.shown}."
     register(registry, get, options, {"name": "http_get", "description": about, "effect": "read", **sender.defaults})
-    registry._resources.append(session.open)
+    add_resource(registry, session.open)
 
 
 def http_send(
@@ -101,7 +101,7 @@ def http_send(
 
     about = f"Send a POST, PUT, PATCH or DELETE request. It reaches only {sender.hosts.shown}."
     register(registry, send, options, {"name": "http_send", "description": about, "effect": "write", **sender.defaults})
-    registry._resources.append(session.open)
+    add_resource(registry, session.open)
 
 
 def push_back(status: int, headers: Mapping[str, str]) -> RetryLater | None:

@@ -61,7 +61,7 @@ async def download(reply: httpx.Response, start: bytes, rest: AsyncIterator[byte
 
 
 def name_of(reply: httpx.Response) -> str:
-    """A server gives `filename*` for the real name, and `filename` beside it for old clients."""
+    """The name of a downloaded file. A server gives it as `filename*`, with `filename` beside it for old clients."""
     headers = Message()
     headers["Content-Disposition"] = reply.headers.get("content-disposition", "")
     names = [value for name, value in headers.get_params([], "content-disposition") if name == "filename"]

@@ -17,7 +17,7 @@ from planner_client.judging.catalog import Effect
 from ..tools.account import Account
 from ..tools.context import Context
 from ..tools.options import ToolOptions
-from ..tools.registry import Registry
+from ..tools.registry import Registry, add_resource, is_taken
 from ..tools.signals import OutcomeUnknown, ToolError
 from ._common import MAX_BYTES, check_positive, listed, register, require
 from ._mcp_config import Endpoint, read_servers
@@ -30,7 +30,7 @@ from ._secrets import secrets_among
 if TYPE_CHECKING:
     from mcp_types import Tool
 
-    from ._mcp_link import Link
+    from ._mcp_link import ServerLink
     from ._mcp_listing import Listing
 
 _log = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ def mount_mcp_file(
 
 def _mount(registry: Registry, servers: dict[str, Endpoint], options: MountOptions) -> None:
     require("mcp", "mcp")
-    from ._mcp_link import Link, ServerDown
+    from ._mcp_link import ServerDown, ServerLink
 
     check_options(options, MountOptions.__annotations__)
     if options.get("account") and servers:
@@ -94,7 +94,7 @@ def _mount(registry: Registry, servers: dict[str, Endpoint], options: MountOptio
         raise ConfigError("sandbox confines a server that the worker starts, so it needs a command and not a url.")
     programs = filter(None, (endpoint.program() for endpoint in servers.values()))
     sandbox = sandbox_if(options.get("sandbox", False), programs, options.get("read", ()), options.get("network"))
-    links = [Link(name, endpoint, start_timeout, sandbox) for name, endpoint in servers.items()]
+    links = [ServerLink(name, endpoint, start_timeout, sandbox) for name, endpoint in servers.items()]
     with ThreadPoolExecutor(8) as threads:  # also because this thread may be running a loop
         listings = [threads.submit(asyncio.run, link.list_tools()) for link in links]
     for link, listing in zip(links, listings, strict=True):
@@ -104,7 +104,7 @@ def _mount(registry: Registry, servers: dict[str, Endpoint], options: MountOptio
         except ServerDown as error:
             registry.listings.missing.append(partial(_add_as_before, registry, link, options, str(error), add))
         if not options.get("account"):
-            registry._resources.append(link.open)
+            add_resource(registry, link.open)
 
 
 def _account_for(servers: dict[str, Endpoint], account: Account | None) -> Account | None:
@@ -115,7 +115,7 @@ def _account_for(servers: dict[str, Endpoint], account: Account | None) -> Accou
     return replace(account, server_url=endpoint.url) if account and is_discovered else account
 
 
-def _listing_from(ask: Callable[[], "Listing"], link: "Link", options: MountOptions) -> "Listing":
+def _listing_from(ask: Callable[[], "Listing"], link: "ServerLink", options: MountOptions) -> "Listing":
     """What the server answers to `ask`. Raises `ServerDown`, or `ConfigError` if the server refuses."""
     from ._mcp_link import LoginNeeded, ServerDown
     from ._mcp_listing import Listing
@@ -133,7 +133,7 @@ def _listing_from(ask: Callable[[], "Listing"], link: "Link", options: MountOpti
 
 def _add_as_before(
     registry: Registry,
-    link: "Link",
+    link: "ServerLink",
     options: MountOptions,
     trouble: str,
     add: Callable[["Listing"], None],
@@ -153,7 +153,7 @@ def _add_as_before(
             registry.listings.awaited_accounts.append(account)
 
 
-def _add_if_up(link: "Link", options: MountOptions, add: Callable[["Listing"], None]) -> bool:
+def _add_if_up(link: "ServerLink", options: MountOptions, add: Callable[["Listing"], None]) -> bool:
     with suppress(ConnectionError):
         if link.is_up or options.get("account"):  # no connection is kept to a server that has an account
             add(_listing_from(lambda: asyncio.run(link.list_tools()), link, options))
@@ -162,7 +162,7 @@ def _add_if_up(link: "Link", options: MountOptions, add: Callable[["Listing"], N
 
 
 def _add_server(
-    registry: Registry, link: "Link", allowed: ToolFilter, options: MountOptions, listing: "Listing"
+    registry: Registry, link: "ServerLink", allowed: ToolFilter, options: MountOptions, listing: "Listing"
 ) -> None:
     try:
         if listing.needs_login:
@@ -174,7 +174,9 @@ def _add_server(
     registry.listings.given[link.name] = listing.as_text(link.origin)
 
 
-def _add_all(registry: Registry, link: "Link", listing: "Listing", allowed: ToolFilter, options: MountOptions) -> None:
+def _add_all(
+    registry: Registry, link: "ServerLink", listing: "Listing", allowed: ToolFilter, options: MountOptions
+) -> None:
     known = allowed.apply(link.name, (*listing.tools, *listing.faults))
     overrides = options.get("overrides", {})
     chosen = listed("only", options["only"], "search") if "only" in options else known
@@ -187,7 +189,7 @@ def _add_all(registry: Registry, link: "Link", listing: "Listing", allowed: Tool
     common = for_each_tool(f"mcp.{link.name}", options)
     for name in chosen:
         fault = listing.faults.get(name)
-        if not fault and names.get(name) in registry._limits:  # which has an entry for each tool too
+        if not fault and is_taken(registry, names.get(name)):
             fault = f"The name {names[name]} is taken. Give it another in overrides=."
         if fault:
             shown = link.secrets.mask(f"its tool {codec.clean(name, LONGEST_NAME)!r} is left out. {fault}")
@@ -203,7 +205,7 @@ def _add_all(registry: Registry, link: "Link", listing: "Listing", allowed: Tool
         register(registry, _handler(link, name, given, options), given, {}, tool.input_schema)
 
 
-def _add_users_own(registry: Registry, link: "Link", allowed: ToolFilter, options: MountOptions) -> None:
+def _add_users_own(registry: Registry, link: "ServerLink", allowed: ToolFilter, options: MountOptions) -> None:
     """Adds two tools, through which a model sees and calls those that the server offers its user."""
     from ._mcp_users import UserLink
 
@@ -238,7 +240,7 @@ def _hinted_effect(tool: "Tool") -> Effect:
     return "read" if hints and hints.read_only_hint else "idempotent" if hints and hints.idempotent_hint else "write"
 
 
-def _handler(link: "Link", tool: str, given: ToolOptions, options: MountOptions) -> Any:
+def _handler(link: "ServerLink", tool: str, given: ToolOptions, options: MountOptions) -> Any:
     from ._mcp_users import UserLink
 
     is_rated = bool(given.get("rate") or any(getattr(limit, "rate", None) for limit in given["limits"]))

@@ -57,7 +57,7 @@ class LoginNeeded(ConnectionError):
     """The server lists its tools only to somebody who is logged in."""
 
 
-class Link:
+class ServerLink:
     def __init__(self, name: str, endpoint: Endpoint, start_timeout: float, sandbox: Sandbox | None) -> None:
         self.name, self.endpoint, self.start_timeout, self._sandbox = name, endpoint, start_timeout, sandbox
         self.secrets = GivenSecrets(endpoint.secrets())

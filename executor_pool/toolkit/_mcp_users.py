@@ -15,17 +15,17 @@ from planner_client.core.errors import PoolError
 from ..tools.context import Context
 from ..tools.signals import CredentialRefused, RetryLater, ToolError, Unreachable
 from ._http import push_back
-from ._mcp_link import Link, collect_replies
+from ._mcp_link import ServerLink, collect_replies
 from ._mcp_listing import Listing
 from ._secrets import secrets_among
 
 T = TypeVar("T")
 
 
-class UserLink(Link):
+class UserLink(ServerLink):
     """One call's connection, with its user's credential. No session is shared, so no user sees another's."""
 
-    def __init__(self, mounted: Link, ctx: Context) -> None:
+    def __init__(self, mounted: ServerLink, ctx: Context) -> None:
         """`mounted` is the link through which the tools were listed. Its own credentials are not sent."""
         given = mounted.endpoint.headers or {}
         headers = {name: value for name, value in given.items() if not any(secrets_among({name: value}))}

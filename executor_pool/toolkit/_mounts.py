@@ -44,7 +44,7 @@ def _many(limits: Limit | Sequence[Limit]) -> Sequence[Limit]:
 
 
 def tool_names(prefix: str, tools: list[str]) -> dict[str, str]:
-    """No name depends on the order of the list, or two workers could mean different tools by it."""
+    """The pool's name for each tool. None depends on the list's order, or two workers could mean different tools."""
     names = {tool: as_name(prefix + tool) for tool in tools}
     uses = Counter(names.values())
     for tool, name in names.items():

@@ -137,7 +137,7 @@ class Folders:
 
 
 def _folder_name(tenant: str) -> str:
-    """Capitals are escaped too, since some file systems take Acme and acme for one name."""
+    """A tenant's name as a folder's. Capitals are escaped too, since some file systems take Acme for acme."""
     name = re.sub(r"[^a-z0-9_@.-]|^\.|\.$", lambda found: "%" + found[0].encode().hex("%"), tenant)
     return name if len(name) <= _LONGEST_NAME else f"{name[:100]}~{codec.digest(tenant)}"
 

@@ -41,7 +41,7 @@ class GivenSecrets(Secrets):
         return False
 
     def are_in(self, file: File) -> bool:
-        """A file cannot be masked, since that would damage it."""
+        """Whether the file holds one of the credentials. A file cannot be masked, since that would damage it."""
         spellings = [spelling.encode(errors="replace") for spelling in self._spellings]
         pieces = (file._read(start, PIECE + PAST_THE_CUT) for start in range(0, file.size if spellings else 0, PIECE))
         return any(spelling in piece for piece in pieces for spelling in spellings)

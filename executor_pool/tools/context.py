@@ -27,7 +27,7 @@ def _encode(what: str, value: object) -> str:
         raise ConfigError(f"{what} {error}.") from None
 
 
-class Link(Protocol):
+class PoolLink(Protocol):
     """An attempt's way to the pool. A context that a test has made has none."""
 
     def completion_token(self) -> str: ...
@@ -69,7 +69,7 @@ class Context:
     """The call was cancelled or timed out, or its worker is leaving. A sync tool should end soon."""
     _note: Callable[[str, str], None] | None = field(default=None, repr=False)
     _mask: Callable[[str], str] = field(default=str, repr=False)
-    _link: Link | None = field(default=None, repr=False)
+    _link: PoolLink | None = field(default=None, repr=False)
     _usage: dict[str, int] | None = field(default=None, repr=False)
     _cost: float | None = field(default=None, repr=False)
 
@@ -108,16 +108,11 @@ class Context:
 
         The inner call has this one's planner, tenant, user and run, and a retry of this call joins it.
         """
-        return self._linked().call(Call(tool, arguments, **options), timeout)
+        return link_of(self).call(Call(tool, arguments, **options), timeout)
 
     def submit(self, tool: str, arguments: Arguments = None, **options: Unpack[CallOptions]) -> Any:
         """As `call`, but it gives at once a handle with `id`, `duplicate` and `result()`."""
-        return self._linked().submit(Call(tool, arguments, **options))
-
-    def _linked(self) -> Link:
-        if self._link is None:
-            raise ConfigError("A tool can call other tools only in a pool. Test it with LocalPool.")
-        return self._link
+        return link_of(self).submit(Call(tool, arguments, **options))
 
     def save_checkpoint(self, value: Any) -> None:
         """Keeps up to 64 KiB of JSON for the next attempt. It is sent at once, in the background."""
@@ -140,6 +135,13 @@ class Context:
     def report_cost(self, cost: float) -> None:
         """Adds to what the call has cost. What is reported replaces the tool's declared `cost`."""
         self._cost = (self._cost or 0) + _amount("cost", cost)
+
+
+def link_of(ctx: Context) -> PoolLink:
+    """The context's way to the pool. Raises `ConfigError` for one that a test has made."""
+    if ctx._link is None:
+        raise ConfigError("A tool can call other tools only in a pool. Test it with LocalPool.")
+    return ctx._link
 
 
 def reported(ctx: Context) -> tuple[dict[str, int] | None, float | None]:

@@ -35,7 +35,7 @@ class Reading:
         return codec.digest(canonical(at(self.values, way))) == codec.digest(canonical(at(other.values, way)))
 
 
-class Reader:
+class ArgumentReader:
     """Runs a tool's validators and default factories. Its methods raise `InvalidArguments`, or what those raise."""
 
     def __init__(self, core: CoreSchema, validate: Validator, schema: Schema) -> None:

@@ -1,13 +1,10 @@
 """The tools that a worker serves."""
 
-import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
-    AsyncExitStack,
-    asynccontextmanager,
     contextmanager,
 )
 from dataclasses import dataclass, field, fields, replace
@@ -23,10 +20,11 @@ from planner_client.judging.defaults import filled
 from planner_client.judging.program_secrets import secret_names
 from planner_client.judging.schedules import ScheduleOptions, StoredSchedule, check_schedule, ref_of, schedule_of
 
-from . import celery_tasks, django_connections
+from . import celery_tasks, lifespans
 from .account import CONNECT_SUFFIX, Account
-from .context import Context
-from .limits import Limit
+from .context import Context, link_of
+from .lifespans import Lifespan
+from .limits import Limit, limit_figures
 from .options import ToolOptions
 from .programs import output_schema
 from .rules import check_approval
@@ -35,7 +33,6 @@ from .tool import RECONCILE_SUFFIX, UNDO_SUFFIX, WEBHOOK_SUFFIX, Tool
 from .webhook import WebhookRequest
 
 F = TypeVar("F", bound=Callable[..., Any])
-Lifespan = Callable[[], AbstractAsyncContextManager[Any] | AbstractContextManager[Any]]
 Middleware = Callable[[Context, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 ThreadHook = Callable[[Context], AbstractContextManager[Any]]
 
@@ -94,8 +91,9 @@ class Listings:
 
 
 class Registry:
-    """`lifespan` is entered once in each worker process, before its first claim; tools get what it
-    yields as `ctx.state`.
+    """Holds the tools that a worker serves.
+
+    `lifespan` is entered once in each worker process, before its first claim. Tools get what it yields as `ctx.state`.
     """
 
     def __init__(self, *, lifespan: Lifespan | None = None) -> None:
@@ -231,7 +229,7 @@ class Registry:
 
         def register(function: F) -> F:
             def tell(ctx: Context, arguments: dict[str, Any]) -> Any:
-                return function(ctx, ctx._linked().ended_call())
+                return function(ctx, link_of(ctx).ended_call())
 
             _check_parameters(function, "An on_end function", "ctx", "result")
             given = {"name": getattr(function, "__name__", "on_end"), **_FOR_ON_END, **options}
@@ -259,7 +257,7 @@ class Registry:
         _check_parameters(function, f"Tool {tool.name}: its webhook function", "ctx", "request")
 
         def judge(ctx: Context, arguments: dict[str, Any]) -> Any:
-            return function(ctx, WebhookRequest._of(ctx._linked().callback()))
+            return function(ctx, WebhookRequest._of(link_of(ctx).callback()))
 
         kept = {name: getattr(tool.options, name) for name in _KEPT_FOR_RECONCILE}
         given = {**kept, "name": tool.name + WEBHOOK_SUFFIX, "effect": "read", "breaker": None}
@@ -269,7 +267,7 @@ class Registry:
         _check_parameters(function, f"Tool {tool.name}: its undo function", "ctx", "arguments", "output")
 
         def undo(ctx: Context, arguments: dict[str, Any]) -> Any:
-            return function(ctx, arguments, ctx._linked().undone_output())
+            return function(ctx, arguments, link_of(ctx).undone_output())
 
         kept = {name: getattr(tool.options, name) for name in (*_KEPT_FOR_RECONCILE, "max_attempts")}
         undoer = self._add(_like(function, undo), {**kept, "name": tool.name + UNDO_SUFFIX}, _ANY_OBJECT, hidden=True)
@@ -290,7 +288,7 @@ class Registry:
             for name, limit in tool.limits.items():
                 if name in self._limits and (name in (tool.name, *self._tools)):
                     raise ConfigError(f"{name!r} names both a tool and a limit. Rename the limit.")
-                if self._limits.get(name, limit)._figures() != limit._figures():
+                if limit_figures(self._limits.get(name, limit)) != limit_figures(limit):
                     raise ConfigError(f"Another tool gives the limit {name!r} other figures. Share one Limit.")
         except ConfigError as error:
             raise ConfigError(f"Tool {given['name'] or function!r}: {error}") from None
@@ -303,7 +301,7 @@ class Registry:
 
     def _add_account(self, account: Account, queue: str) -> None:
         async def connect(ctx: Context, arguments: dict[str, Any]) -> Any:
-            return await ctx._linked().finish_connecting(account, arguments["sealed"])
+            return await link_of(ctx).finish_connecting(account, arguments["sealed"])
 
         self._accounts[account.name] = account
         if account.uses_oauth:
@@ -311,7 +309,6 @@ class Registry:
             self._add(connect, {**given, "queue": queue, "account": account}, _ANY_OBJECT, hidden=True)
 
     def _check(self) -> None:
-        """What can be checked only once every tool is in."""
         self.listings.fill_in(None)
         self._describe_to_programs()
         for tool in self._tools.values():
@@ -329,21 +326,53 @@ class Registry:
         for schedule in self._schedules.values():
             check_schedule(schedule, catalog)
 
-    @asynccontextmanager
-    async def _open(self) -> AsyncIterator[Any]:
-        """Enters the toolkit's resources and the user's lifespan, and yields the lifespan's value."""
-        async with AsyncExitStack() as stack:
-            state = None
-            for lifespan in filter(None, (*self._resources, self._lifespan)):
-                manager: Any = lifespan()
-                if inspect.isasyncgen(manager) or inspect.isgenerator(manager):
-                    raise ConfigError("The lifespan must be a context manager: decorate it with @asynccontextmanager.")
-                if isinstance(manager, AbstractAsyncContextManager):
-                    value = await stack.enter_async_context(manager)
-                else:
-                    value = _enter_sync(stack, manager, lifespan)
-                state = value if lifespan is self._lifespan else state
-            yield state
+
+# What the pool's own packages need of a registry. These are functions, so that they stay out of its public names.
+
+
+def tools_of(registry: Registry) -> dict[str, Tool]:
+    """All its tools by name, the hidden ones too."""
+    return registry._tools
+
+
+def wrappers_of(registry: Registry) -> Wrappers:
+    return registry._middleware
+
+
+def schedules_of(registry: Registry) -> list[StoredSchedule]:
+    return list(registry._schedules.values())
+
+
+def publication_of(registry: Registry) -> dict[str, Any]:
+    """The whole registry, as the ledger takes it."""
+    tools, notifier = registry._tools, registry._notifier
+    return {
+        "tools": {name: tool.published(notifier) for name, tool in tools.items()},
+        "rules": {name: tool.rules(notifier) for name, tool in tools.items()},
+        "asking": {name: True for name, tool in tools.items() if tool.spec.approval},
+        "limits": {name: codec.dumps(limit_figures(limit)) for name, limit in registry._limits.items()},
+        "schedules": schedules_of(registry),
+    }
+
+
+def is_taken(registry: Registry, name: str | None) -> bool:
+    """Whether a tool or a limit has this name. Each tool has a limit under its own."""
+    return name in registry._limits
+
+
+def add_resource(registry: Registry, resource: Lifespan) -> None:
+    """Has each worker process enter a context manager that some tools need, ahead of the lifespan."""
+    registry._resources.append(resource)
+
+
+def check_registry(registry: Registry) -> None:
+    """Raises `ConfigError` for what can be checked only once every tool is in."""
+    registry._check()
+
+
+def open_registry(registry: Registry) -> AbstractAsyncContextManager[Any]:
+    """Enters the toolkit's resources and the user's lifespan, and yields the lifespan's value."""
+    return lifespans.entered(registry._resources, registry._lifespan)
 
 
 def _check_parameters(function: Callable[..., Any], called: str, *names: str) -> None:
@@ -360,36 +389,3 @@ def _like(function: Callable[..., Any], handler: Callable[[Context, dict[str, An
         return await handler(ctx, arguments)
 
     return awaiting if inspect.iscoroutinefunction(function) else handler
-
-
-def _enter_sync(stack: AsyncExitStack, manager: Any, lifespan: Callable[[], Any]) -> Any:
-    """Enters a sync lifespan as plain sync code, which may use Django's ORM or `asyncio.run`.
-
-    It stays on the loop's thread, so that async tools can use what it opens, such as a SQLite connection.
-    """
-    try:
-        with _as_sync_code():
-            value = manager.__enter__()
-    except RuntimeError as error:
-        if str(error) != "no running event loop":
-            raise
-        return stack.enter_context(lifespan())  # it makes something that needs the loop, such as an aiohttp session
-
-    def leave(*exc_info: Any) -> Any:
-        with _as_sync_code():
-            return manager.__exit__(*exc_info)
-
-    stack.push(leave)
-    return value
-
-
-@contextmanager
-def _as_sync_code() -> Iterator[None]:
-    loop = asyncio.get_running_loop()
-    asyncio._set_running_loop(None)
-    try:
-        yield
-    finally:
-        django_connections.close()
-        asyncio._set_running_loop(loop)
-        asyncio.set_event_loop(loop)

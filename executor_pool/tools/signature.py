@@ -20,7 +20,7 @@ from planner_client.judging.values import DECIMAL_PATTERN
 from .context import Context
 from .core_schemas import EMPTY_FACTORIES, CoreSchema
 from .docstrings import read_docstring
-from .reading import Reader
+from .reading import ArgumentReader
 from .validation import InvalidArguments, Validator
 
 __all__ = ["InvalidArguments", "Signature", "innermost", "publishable"]
@@ -95,8 +95,8 @@ class Signature:
         """The arguments whose values only the tool's own code can tell."""
         self.has_factories = bool(self._core.made())
 
-    def reader(self, schema: Schema) -> Reader:
-        return Reader(self._core, self._validate, schema)
+    def reader(self, schema: Schema) -> ArgumentReader:
+        return ArgumentReader(self._core, self._validate, schema)
 
     def bind(self, ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
         keywords = dict(zip(self.names, vars(self._validate(arguments)).values(), strict=True))
@@ -167,7 +167,10 @@ def _open_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def _hint(parameter: inspect.Parameter, function: Any) -> Any:
-    """Each hint is resolved by itself, so those of the return value and of bound parameters need not resolve."""
+    """A parameter's type.
+
+    Each is resolved by itself, so those of the result and of bound parameters need not resolve.
+    """
     if parameter.annotation is parameter.empty or parameter.name == "ctx":
         return Any
     code = inspect.unwrap(function if inspect.isroutine(function) or inspect.isclass(function) else function.__call__)

@@ -17,9 +17,9 @@ from planner_client.judging.expressions import CONTEXT_FIELDS
 from planner_client.judging.values import canonical
 
 from .context import Context
-from .limits import Limit
+from .limits import Limit, limit_use
 from .options import Options
-from .reading import Reader, Reading
+from .reading import ArgumentReader, Reading
 from .signature import InvalidArguments, Signature
 
 RECONCILE_SUFFIX = ".reconcile"
@@ -68,7 +68,7 @@ class Tool:
             effect=options.effect,
             queue=options.queue,
             key=options.key,
-            limits=[limit._use() for limit in options.limits if limit.per or limit.weight is not None],
+            limits=[limit_use(limit) for limit in options.limits if limit.per or limit.weight is not None],
             cost=None if options.cost is None else str(options.cost),
             approval=str(options.approval) if options.approval else None,
             fallback=options.fallback,
@@ -90,7 +90,7 @@ class Tool:
             self.spec = replace(self.spec, interpreted=interpreted or None, by_worker=by_worker or None)
 
     @cached_property
-    def reader(self) -> Reader | None:
+    def reader(self) -> ArgumentReader | None:
         """None for a tool with a schema of its own, which gets its arguments as they were sent."""
         return self._signature.reader(self.spec.parsed.schema) if self._signature else None
 

@@ -43,11 +43,14 @@ class Credential:
         return with_base64(self.grant.token)
 
     def hidden_in(self, json: str) -> str:
-        """Other secrets are masked only in what is shown. This one is taken out of what is stored too."""
+        """The JSON without this credential.
+
+        Other secrets are masked only in what is shown, and this also where it is stored.
+        """
         return Secrets(self.forms).mask_json(json)
 
     def is_in(self, files: Iterable[File]) -> bool:
-        """A file cannot be masked."""
+        """Whether any of the files holds this credential. A file cannot be masked."""
         return any(map(GivenSecrets(self.forms).are_in, files))
 
     def complete(self, report: dict[str, Any]) -> None:
@@ -137,7 +140,7 @@ class Accounts:
         return {"account": account.name, "connected": True}
 
     def _open(self, account: Account, whose: UserAccount, record: StoredCredential | None) -> Grant | None:
-        """None also for tokens that were granted for another provider, or before the account had all its scopes."""
+        """The stored grant. None if it is unreadable, is for another provider, or lacks one of the account's scopes."""
         try:
             text, is_by_worker = self._keyring.open(record["sealed"] if record else "", str(whose))
         except Unreadable:
@@ -151,7 +154,7 @@ class Accounts:
         return self._keyring.seal(grant.as_text(), str(whose))
 
     def _is_for_newer_workers(self, record: StoredCredential, public_key: str | None) -> bool:
-        """In the middle of a deploy that brings a new secret key."""
+        """Whether the credential is sealed with a secret key that a deploy is bringing, and this worker lacks."""
         sealed_by = record["sealed"].partition(".")[0]
         return sealed_by not in self._keyring.ids and sealed_by == key_id(public_key or "")
 

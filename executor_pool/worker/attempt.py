@@ -30,10 +30,10 @@ from ..tools.tool import Tool, main_tool
 from . import logs, outcomes, reports, seen
 from .attempt_files import WorkerFiles
 from .claim import Claim
-from .link import InnerCalls, Link
+from .link import AttemptLink, InnerCalls
 from .outbox import Turns
 from .outcomes import NotYet, Outcome
-from .program_link import ProgramLink
+from .program_link import ProgramAttemptLink
 from .threads import run_hooked, to_the_end
 from .witness import Witness, as_verdict
 
@@ -86,7 +86,9 @@ class Attempt:
         self._credential: Credential | None = None
         if "defaults" in given and not has_stowed(given):
             given["arguments"] = arguments_to_run(self.tool, action, given)
-        self._link = (Link if self.tool.spec.program is None else ProgramLink)(engine.inner_calls, claimed)
+        self._link = (AttemptLink if self.tool.spec.program is None else ProgramAttemptLink)(
+            engine.inner_calls, claimed
+        )
         self._memory = Memory(claimed.get("memory"))
         self.ctx = Context(
             action_id=self.id,
@@ -222,7 +224,10 @@ class Attempt:
             self.log.keep_secret(form)
 
     async def _stored(self, outcome: Outcome) -> Outcome:
-        """The tool has returned, so its timeout no longer counts."""
+        """Puts the outcome's files and large output in the store.
+
+        The tool has returned, so its timeout no longer counts.
+        """
         self._storing = asyncio.create_task(self._store(outcome))
         if self.stopped:
             self._stop_storing()
@@ -252,7 +257,7 @@ class Attempt:
             self._storing.cancel()
 
     async def _outlast_helpers(self, error: BaseException) -> None:
-        """A thread that an async tool gave up on may yet take effect, so the attempt's code has not ended."""
+        """Waits for the threads that an async tool gave up on, since they may yet take effect."""
         is_vouched = outcomes.vouches(self.tool, error) and not (self._witness and self._witness.in_doubt)
         if self.log.helpers and self._action["effect"] != "read" and not is_vouched:
             for helper in list(self.log.helpers):

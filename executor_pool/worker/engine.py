@@ -22,6 +22,7 @@ from planner_client.core.errors import PoolError
 
 from ..ledger.credentials import CredentialLedger
 from ..ledger.work import Claimed, ClaimRequest, Membership, Report, Work, WorkLedger
+from ..tools.registry import open_registry, tools_of, wrappers_of
 from . import logs
 from .attempt import Attempt
 from .attempt_files import WorkerFiles
@@ -65,8 +66,8 @@ class Engine:
 
     def __init__(self, ledger: WorkLedger, member: Membership, slots: int, hooks: Hooks) -> None:
         self.loop, self.ledger = asyncio.get_running_loop(), ledger
-        self.tools, self.middleware, self.guard = member.tools, member.registry._middleware, hooks.guard
-        self.registered = member.registry._tools
+        self.tools, self.middleware, self.guard = member.tools, wrappers_of(member.registry), hooks.guard
+        self.registered = tools_of(member.registry)
         # Slots bound the threads. One that waits for an inner call has given its slot up.
         self.threads = ThreadPoolExecutor(sys.maxsize, "tool", hooks.prepare_thread)
         self.state: Any = None
@@ -94,7 +95,7 @@ class Engine:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
         logs.install()
-        async with self._member.registry._open() as self.state:
+        async with open_registry(self._member.registry) as self.state:
             self.guard = traced(self._hooks.guard)  # after the lifespan, which may set up tracing
             try:
                 yield

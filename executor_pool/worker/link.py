@@ -47,14 +47,14 @@ class InnerHandle:
     id: str
     duplicate: bool
     _handle: Handle = field(repr=False)
-    _link: "Link" = field(repr=False)
+    _link: "AttemptLink" = field(repr=False)
 
     def result(self, timeout: float | None = None) -> Any:
         """The inner call's `Result`. An async tool awaits this."""
         return self._link.either_way(self._link.wait(self._handle, timeout, is_known=False))
 
 
-class Link:
+class AttemptLink:
     __slots__ = ("_began", "_calls", "_claimed", "_made", "_secrets", "_stopped", "_waits")
 
     def __init__(self, calls: InnerCalls, claimed: Claimed) -> None:
@@ -110,7 +110,7 @@ class Link:
         return asyncio.run_coroutine_threadsafe(work, self._calls.loop).result()
 
     async def wait(self, handle: Handle, timeout: float | None, *, is_known: bool) -> Result:
-        """The attempt gives up its slot meanwhile. `is_known`: the ledger was told of this wait with the call."""
+        """Waits for an inner call, without the slot. `is_known`: the ledger was told of this wait with the call."""
         tool, occupancy = tool_of(self._claimed["action"]), self._calls.occupancy
         if not is_known:
             await self._tell_of_wait(handle)
@@ -164,7 +164,7 @@ class Link:
         )
 
     async def _send(self, call: Call, *, awaited: bool, repeats: str | None = None) -> Handle:
-        """`repeats` names the earlier inner call to which this one gives another chance."""
+        """Submits an inner call. `repeats` names the earlier one to which this gives another chance."""
         action, lineage = self._claimed["action"], lineage_of(self._claimed["action"])
         is_derived = str(call.key).startswith("inner:")
         self._check_running()
@@ -192,7 +192,7 @@ class Link:
         return handle
 
     async def _afresh(self, call: Call) -> Call:
-        """Each poll, callback and run after an approval must see the world as it is now, and joins no older read."""
+        """Gives a read a new key in each poll, callback and run after an approval, so that it joins no older read."""
         action = self._claimed["action"]
         is_look = "deferred" in action or "callback_of" in action
         visit = action["started_at"] if is_look else "question" in action and action["asked"]

@@ -29,7 +29,7 @@ from ..ledger.presence import stay_present
 from ..ledger.server_info import keep_informed, needs_info
 from ..ledger.work import Membership, Upkeep, WorkLedger
 from ..settings import Settings
-from ..tools.registry import Registry
+from ..tools.registry import Registry, check_registry, tools_of
 from ..tools.tool import Tool
 from .departure import Departure
 from .engine import Hooks
@@ -50,12 +50,12 @@ _GONE_MS = 250  # by when a process that is about to exit has done so
 
 
 def select_tools(registry: Registry, queues: list[str], settings: Settings, *, isolated: bool) -> dict[str, Tool]:
-    known = {tool.options.queue for tool in registry._tools.values()}
+    known = {tool.options.queue for tool in tools_of(registry).values()}
     for queue in set(queues) - known - {"default"}:
         raise ConfigError(f"No tool has the queue {queue!r}.{did_you_mean(queue, known)}")
     return {
         name: tool
-        for name, tool in registry._tools.items()
+        for name, tool in tools_of(registry).items()
         if tool.options.queue in queues
         and bool(tool.options.isolation) == isolated
         and (tool.spec.effect == "read" or tool.spec.program is not None or not settings.read_only)
@@ -66,7 +66,7 @@ class Node:
     def __init__(self, app: Celery, hostname: str, pool: str, concurrency: int, queues: list[str]) -> None:
         registry, settings = app.pool_registry, app.pool_settings
         recall_listings(settings.address, registry)
-        registry._check()
+        check_registry(registry)
         tools = select_tools(registry, queues, settings, isolated=pool == "prefork")
         self.member = Membership(worker_name(hostname, has_children=pool == "prefork"), registry, tools, settings)
         _ = self.member.keyring  # refuses a worker that lacks a secret key, before anything is started
@@ -196,7 +196,7 @@ class Node:
         self._chores = [asyncio.create_task(chore) for chore in chores]
 
     def _select_again(self) -> dict[str, Tool]:
-        self.member.registry._check()
+        check_registry(self.member.registry)
         return select_tools(self.member.registry, self._queues, self.member.settings, isolated=False)
 
     def _isolated_tools(self) -> list[str]:

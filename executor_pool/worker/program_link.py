@@ -16,13 +16,13 @@ from ..ledger.record import lineage_of, run_specs, tool_of
 from ..ledger.work import Claimed
 from ..tools.programs import Step, Write
 from ..tools.signals import RetryLater
-from .link import InnerCalls, Link
+from .link import AttemptLink, InnerCalls
 
 _SOON_OVER = ("running", "slot", "concurrency", "rate", "ordered", "review")
 """The reasons to wait that may end at any moment."""
 
 
-class ProgramLink(Link):
+class ProgramAttemptLink(AttemptLink):
     def __init__(self, calls: InnerCalls, claimed: Claimed) -> None:
         super().__init__(calls, claimed)
         self._action = action = claimed["action"]
@@ -36,7 +36,7 @@ class ProgramLink(Link):
 
     @contextmanager
     def without_slot(self) -> Iterator[None]:
-        """A program computes in another process, and its calls need the worker's slots."""
+        """Gives up the slot meanwhile. A program computes in another process, and its calls need the worker's slots."""
         self._calls.occupancy.step_aside(tool_of(self._action))
         try:
             yield

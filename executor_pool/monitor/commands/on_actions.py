@@ -6,7 +6,7 @@ from planner_client.core import codec
 from planner_client.core.errors import ConfigError, Refused
 from planner_client.files.file_store import MOST_STOWED
 
-from ...ledger.records import ActionRecord
+from ...ledger.records import ActionRecord, stored_state
 from ...ledger.review import Whole
 from ...operations.differences import differences
 from ..rights import Right
@@ -96,7 +96,7 @@ class DecideAction(Command):
 
     def _is_write_in_doubt(self, action: ActionRecord) -> bool:
         writes = (tool.name for tool in self.reading.status.tools if tool.effect == "write")
-        return "doubt" in action._state and action.tool in writes
+        return "doubt" in stored_state(action) and action.tool in writes
 
     async def _changes(self, action: ActionRecord, arguments: Whole | None) -> list[str]:
         if arguments is None:

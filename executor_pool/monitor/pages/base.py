@@ -9,7 +9,7 @@ from planner_client.core.codec import digest
 from planner_client.core.errors import ConfigError
 
 from ...audit.filter import Filter, Match, Place
-from ...ledger.records import ActionRecord, Decision
+from ...ledger.records import ActionRecord, Decision, stored_state, waits_behind
 from ...operations.differences import changed_by_approver
 from ...operations.failures import raised_by
 from ...operations.reports import exact
@@ -131,6 +131,8 @@ class Page(Handler):
             "changed_by_approver": changed_by_approver,
             "run_of": run_of,
             "run_link": lambda run: self.link("runs", run.planner, run.id, tenant=run.tenant),
+            "stored_state": stored_state,
+            "waits_behind": waits_behind,
             "raised_by": raised_by,
             "sampled": sampled,
             "may_approve": self.right >= Right.APPROVE,

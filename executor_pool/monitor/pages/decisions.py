@@ -1,6 +1,7 @@
 """The lists that people decide from: approvals and failures."""
 
 from ...audit.filter import Filter
+from ...operations.failures import matches_in
 from ...operations.finder import FAILURES
 from .base import Page
 
@@ -38,7 +39,7 @@ class FailedGroup(Page):
         which = Filter(status=status, tool=tool, error=self.field("error"), text=self.field("filter"))
         groups = await self.operator.failures_saying(which, self.field("says"))
         groups = [group for group in groups if self.field("group") in (None, group.group)]
-        matches = sorted(match for group in groups for match in group._matches)
+        matches = matches_in(groups)
         if self.field("ids"):
             self.finish({"ids": [match.id for match in matches]})
         else:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...audit.filter import Filter
+from ...audit.filter import Filter, unsettled
 from ...internals.flower import WorkersView
 from ...operations.finder import FAILURES
 from ...operations.showing import counted
@@ -26,7 +26,7 @@ class Overview(Page):
     tab = ""
 
     async def get(self) -> None:
-        failures = Counter(m.status for m in await self.operator.matches(Filter(status=FAILURES)._unsettled()))
+        failures = Counter(m.status for m in await self.operator.matches(unsettled(Filter(status=FAILURES))))
         needs = [*self._of_actions(failures), *self._of_tools(self.pauses), *self._of_servers()]
         tools = sorted(self.reading.status.tools, key=lambda tool: -tool.counts["queued"])
         self.show(

@@ -188,7 +188,10 @@ class Endpoint:
         return request
 
     def _filled_path(self, variables: dict[str, str]) -> str:
-        """An empty value, or one such as `..`, would make it the path of another operation."""
+        """The path with its variables filled in.
+
+        An empty value or `..` is refused, as it would lead to another operation.
+        """
         pieces = _VARIABLE.split(self._path)
         pieces[::2] = [quote(literal, safe="/%:@!$&'()*+,;=") for literal in pieces[::2]]
         pieces[1::2] = [variables.get(name, "") for name in pieces[1::2]]

@@ -13,7 +13,7 @@ from planner_client.core.errors import ConfigError, did_you_mean
 
 from ...tools.context import Context
 from ...tools.options import ToolOptions
-from ...tools.registry import Registry
+from ...tools.registry import Registry, add_resource, is_taken
 from ...tools.signals import ToolError
 from .. import _mounts
 from .._common import MAX_BYTES, listed, register
@@ -121,7 +121,7 @@ class _Mount:
         if not added:
             why = "".join(f" {name}: {fault}" for name, fault in list(self._left_out.items())[:3])
             raise ConfigError(f"It has no operation to mount.{why}")
-        self._registry._resources.append(self._session.open)
+        add_resource(self._registry, self._session.open)
         return self._left_out
 
     def _leave_out(self, listed: Listed, fault: str) -> None:
@@ -165,7 +165,7 @@ class _Mount:
             given["effect"] = "read"
         for pattern, own in self._options.get("overrides", {}).items():
             given = _mounts.overridden(given, own) if listed.matches(pattern) else given
-        if given["name"] == name and name in self._registry._limits:  # which has an entry for each tool too
+        if given["name"] == name and is_taken(self._registry, name):
             raise Odd(f"The name {name} is taken. Give it another in overrides=, or give the mount a prefix=.")
         login = self._login(operation)
         max_bytes = self._options.get("max_bytes", MAX_BYTES)

@@ -1,4 +1,4 @@
-"""Rules for the calls that a tool makes. The worker's own `Link` works out what is sent."""
+"""Rules for the calls that a tool makes. The worker's own `AttemptLink` works out what is sent."""
 
 import threading
 from collections import Counter
@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import precondition, rule
 
 from executor_pool.ledger.record import lineage_of
-from executor_pool.worker.link import Link
+from executor_pool.worker.link import AttemptLink
 from planner_client.core.calls import Call
 
 from ..model.action import OPEN, RUNS, Action
@@ -60,7 +60,7 @@ class NestedCalls(ChangedArguments, Undo):
                 submitter=SimpleNamespace(catalog=lambda: _ready(self.rig.catalog)),
             )
             calls = SimpleNamespace(thread=threading.current_thread(), connection=connection)
-            self.links[attempt] = Link(calls, self.claimed[attempt]), Counter()
+            self.links[attempt] = AttemptLink(calls, self.claimed[attempt]), Counter()
         return self.links[attempt]
 
     def _send_inner(self, attempt, submission):

@@ -96,7 +96,7 @@ do
   end
   answers.said, answers.trusted, answers.returned = search, search, search
 
-  -- An `Origin` (see record.py) for some of the values that were found, and for as many that were not.
+  -- An `Origin` (see record_parts.py) for some of the values that were found, and for as many that were not.
   local function kept_origins()
     local kept, totals, numbers, counts = {}, {}, {}, {[true] = 0, [false] = 0}
     for _, each in ipairs(origins) do totals[each[1]] = (totals[each[1]] or 0) + 1 end
@@ -116,7 +116,7 @@ do
     return {code = 'forbidden', message = message .. (ruling.doubt and ' (' .. ruling.doubt .. ')' or '')}
   end
 
-  -- Returns a `Ruling` (see record.py) for each rule that the call does not pass, and the error if one denies it.
+  -- Returns a `Ruling` (see record_parts.py) for each rule that the call does not pass, and the error if one denies it.
   local function weigh(judged, checks)
     if not checks.checks then return nil end
     if judged.run then past.settle(judged.run) end

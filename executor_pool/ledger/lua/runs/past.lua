@@ -111,7 +111,7 @@ do
     return is_said or (kind == 'trusted' and trusted_tool(sources)), sources, is_said
   end
 
-  -- Where a value came from, as in an `Origin` (see record.py).
+  -- Where a value came from, as in an `Origin` (see record_parts.py).
   function past.origin(sources, is_said)
     return {said = is_said and true or nil, trusted = trusted_tool(sources) or nil,
       untrusted = sources and string.match(sources, ' !(%S+)') or nil, stored = has_sign(sources, '~') and true or nil}
