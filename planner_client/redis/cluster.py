@@ -3,8 +3,8 @@
 All of a pool's keys start with one hash tag, so they are in one slot, and that master serves like any single Redis.
 
 Redis can move a slot key by key. Meanwhile the old master refuses a request that names a key which it lacks, and the
-new one refuses all that do not follow an ASKING. So each script names the key `absent`, which never exists, and ASKING
-is never sent: no script runs until the move has ended. A plain command on a key that has yet to move is still right.
+new one refuses all that do not follow an ASKING. So each script names the key `absent`, which never exists, and none
+follows an ASKING: no script runs until the move has ended. A plain command on a key that has yet to move is still right.
 
 A move can also be forgotten halfway, by a failover or by `SETSLOT STABLE`, and Redis then serves half of the keys. So
 the key `home` names the master that was last seen to hold them all, and whoever meets a move deletes it. No script runs
@@ -25,7 +25,14 @@ from .address import Address
 Ask = Callable[..., Awaitable[Any]]
 
 _NODE_SECONDS = 2.0  # the next node is asked only after this
-_HOME_SECONDS = 7 * 86400  # so that a mistyped namespace leaves nothing behind
+# Since 8.4, Redis hides the keys of a slot that it neither owns nor imports. Only DBSIZE still counts them.
+# This gives a slot's keys, and all the hidden ones. Atomic moves hide keys too, so it is not run during one.
+_COUNT_WITH_HIDDEN = """
+local hidden = redis.call('DBSIZE')
+for slot = 0, 16383 do hidden = hidden - redis.call('CLUSTER', 'COUNTKEYSINSLOT', slot) end
+return {redis.call('CLUSTER', 'COUNTKEYSINSLOT', ARGV[1]), hidden}
+"""
+_NO_ATOMIC_MOVE = (b"cluster_slot_migration_active_tasks:0", b"cluster_slot_migration_active_trim_running:0")
 # By class, since redis-py takes the first word off these errors. Its older versions leave it on.
 _REFUSALS = {
     redis_errors.MovedError: "MOVED",
@@ -133,9 +140,14 @@ async def _check_slot(address: Address, node: Node, ask: Ask) -> None:
     _known[address] = [node, *masters, *replicas]
     if last_seen != here:
         slot = await ask("CLUSTER", "KEYSLOT", home)
-        await asyncio.gather(*(_check_has_no_keys(address, master, slot) for master in masters))
+        try:
+            await asyncio.gather(*(_check_has_no_keys(address, master, slot, not last_seen) for master in masters))
+        except Moving:
+            with suppress(redis_errors.ResponseError):
+                await ask("DEL", home)
+            raise
         with suppress(redis_errors.ResponseError):  # on a full Redis, the scripts that still run do without it
-            await ask("SET", home, here, "EX", _HOME_SECONDS)
+            await ask("SET", home, here)
 
 
 async def list_others(address: Address, ask: Ask) -> tuple[list[Node], list[Node]]:
@@ -152,16 +164,28 @@ async def list_others(address: Address, ask: Ask) -> tuple[list[Node], list[Node
     return found[b"master"], found[b"replica"]
 
 
-async def _check_has_no_keys(address: Address, master: Node, slot: int) -> None:
+async def _check_has_no_keys(address: Address, master: Node, slot: int, has_met_move: bool) -> None:
+    """Counting hidden keys takes that master some milliseconds, so a mere failover does without."""
     try:
         async with _asking(address, master) as ask:
-            count = await ask("CLUSTER", "COUNTKEYSINSLOT", slot)
+            count, hidden = await ask("CLUSTER", "COUNTKEYSINSLOT", slot), 0
+            if count:  # `home` may be among them, and they may yet become the master's half
+                with suppress(redis_errors.ResponseError):
+                    await ask("ASKING")
+                    await ask("DEL", f"{address.prefix}home")
+            elif has_met_move and set(_NO_ATOMIC_MOVE) <= set((await ask("CLUSTER", "INFO")).split()):
+                count, hidden = await ask("EVAL_RO", _COUNT_WITH_HIDDEN, 0, slot)
     except redis_errors.ConnectionError as error:
         raise _out_of_reach(master, "one of its masters", error) from None
     if count:
         raise Moving(
             f"a move of the pool's slot, {slot}, was cut short and has left {count:,} keys on {master}. "
             "Bring them together with `redis-cli --cluster fix --cluster-search-multiple-owners`"
+        )
+    if hidden > 0:
+        raise Moving(
+            f"a move that was cut short has left {hidden:,} keys on {master}, which may be the pool's. Have that node "
+            f"show them with `CLUSTER SETSLOT {slot} IMPORTING <the master's id>`, then run `redis-cli --cluster fix`"
         )
 
 

@@ -181,7 +181,8 @@ def test_a_move_that_is_forgotten_halfway_stops_the_pool_until_it_is_ended(clust
             cluster.wait_until_agreed()
         else:
             assert "is being moved" in refusal(pool.url, pool.namespace)
-            cluster.ask(source, "CLUSTER", "SETSLOT", slot, "STABLE")
+            for port in (target, source):  # the target now hides its keys
+                cluster.ask(port, "CLUSTER", "SETSLOT", slot, "STABLE")
         again = thread.submit(idle.call, "append", {"name": f"{by}-keyed"}, key=by, timeout=60)
         assert f"keys on 127.0.0.1:{target}" in refusal(pool.url, pool.namespace)
         cluster.begin_move(slot, source, target)
