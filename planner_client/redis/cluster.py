@@ -4,7 +4,7 @@ All of a pool's keys start with one hash tag, so they are in one slot, and that 
 
 Redis can move a slot key by key. Meanwhile the old master refuses a request that names a key which it lacks, and the
 new one refuses all that do not follow an ASKING. So each script names the key `absent`, which never exists, and none
-follows an ASKING: no script runs until the move has ended. A plain command on a key that has yet to move is still right.
+follows an ASKING: no script runs until the move has ended. A plain command on a key that is still there is right.
 
 A move can also be forgotten halfway, by a failover or by `SETSLOT STABLE`, and Redis then serves half of the keys. So
 the key `home` names the master that was last seen to hold them all, and whoever meets a move deletes it. No script runs
@@ -33,6 +33,7 @@ for slot = 0, 16383 do hidden = hidden - redis.call('CLUSTER', 'COUNTKEYSINSLOT'
 return {redis.call('CLUSTER', 'COUNTKEYSINSLOT', ARGV[1]), hidden}
 """
 _NO_ATOMIC_MOVE = (b"cluster_slot_migration_active_tasks:0", b"cluster_slot_migration_active_trim_running:0")
+_REMEDY = "End the move with SETSLOT and MIGRATE, not with `redis-cli --cluster fix`, which can delete keys"
 # By class, since redis-py takes the first word off these errors. Its older versions leave it on.
 _REFUSALS = {
     redis_errors.MovedError: "MOVED",
@@ -128,9 +129,7 @@ async def _check_slot(address: Address, node: Node, ask: Ask) -> None:
             raise
         with suppress(redis_errors.ResponseError):  # it may have moved already
             await ask("DEL", home)
-        raise Moving(
-            "the pool's slot is being moved. If that move has stopped, end it with `redis-cli --cluster fix`"
-        ) from None
+        raise Moving(f"the pool's slot is being moved. If that has stopped: {_REMEDY}") from None
     # A master's epoch changes whenever it is promoted or is given a slot.
     epoch = (await ask("CLUSTER", "INFO")).partition(b"cluster_my_epoch:")[2].split()[0]
     here = b"%s %s" % (await ask("CLUSTER", "MYID"), epoch)
@@ -178,15 +177,9 @@ async def _check_has_no_keys(address: Address, master: Node, slot: int, has_met_
     except redis_errors.ConnectionError as error:
         raise _out_of_reach(master, "one of its masters", error) from None
     if count:
-        raise Moving(
-            f"a move of the pool's slot, {slot}, was cut short and has left {count:,} keys on {master}. "
-            "Bring them together with `redis-cli --cluster fix --cluster-search-multiple-owners`"
-        )
+        raise Moving(f"a move of the pool's slot, {slot}, has left {count:,} keys on {master}. {_REMEDY}")
     if hidden > 0:
-        raise Moving(
-            f"a move that was cut short has left {hidden:,} keys on {master}, which may be the pool's. Have that node "
-            f"show them with `CLUSTER SETSLOT {slot} IMPORTING <the master's id>`, then run `redis-cli --cluster fix`"
-        )
+        raise Moving(f"a move has left {hidden:,} keys on {master}, maybe of the pool's slot, {slot}. {_REMEDY}")
 
 
 @asynccontextmanager
