@@ -262,6 +262,8 @@ def change(action: Record, given: Input, arguments: Arguments, catalog: Catalog)
         raise ConfigError(request["rejection"]["message"].removesuffix(" Correct them and call it again."))
     if is_same_call(spec, codec.loads(request["input"])["arguments"], {"arguments": before}):
         return None
+    if "via" in action and "tool_key" in action and action["tool"] in catalog.tools:
+        _check_first_key(catalog.tools[action["tool"]], before, wanted)
     new = request["action"]
     made: Any = {name: new[name] for name in _CHANGING if name in new}
     made |= codec.present(needs_approval=request.get("needs_approval"), rules=request.get("rules"))
@@ -291,6 +293,17 @@ def change(action: Record, given: Input, arguments: Arguments, catalog: Catalog)
     made["changed"] = codec.dumps({name: _brief(value) for name, value in changed.items()})
     result: Change = made
     return result
+
+
+def _check_first_key(first: ToolSpec, before: dict[str, Any], wanted: dict[str, Any]) -> None:
+    """A call that has fallen back keeps the key of its first tool, which must go on standing for what it does."""
+    names = sorted(first.parsed.key.arguments) if first.parsed.key else []
+    old, new = ({name: some[name] for name in names if name in some} for some in (before, wanted))
+    if not is_same_call(first, new, {"arguments": old}):
+        raise ConfigError(
+            f"The call has fallen back from {first.name} and keeps that tool's key, so {', '.join(names)} cannot be "
+            "changed. Approve or deny it as it is."
+        )
 
 
 def _brief(value: Any) -> Any:

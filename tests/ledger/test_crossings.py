@@ -88,3 +88,8 @@ def test_a_replay_cannot_be_changed_back_once_its_original_has_succeeded(after):
 
 def test_a_cached_read_is_not_joined_once_a_call_that_it_submitted_asks(after):
     after("submit quote; claim; call_within wire; submit quote; expect running awaiting_approval queued")
+
+
+def test_a_call_that_has_fallen_back_cannot_be_changed_to_what_its_first_key_does_not_stand_for(after):
+    after("submit save; work retry; work retry; work asks; approve_with 2; expect awaiting_approval")
+    after("deploy text; approve_with 1 2; expect queued")

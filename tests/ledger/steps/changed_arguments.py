@@ -49,8 +49,9 @@ class ChangedArguments(Decisions):
         if order is None and action.release.text == model.release.text:
             del arguments["order"]
         self._send(twice)
-        if order == "invalid":
-            with pytest.raises(ConfigError, match="Invalid arguments"):
+        leaves_first_key = action.runs_as != action.tool and action.tool_key and order not in (None, action.order)
+        if order == "invalid" or leaves_first_key:
+            with pytest.raises(ConfigError, match="Invalid arguments" if order == "invalid" else "has fallen back"):
                 rig.approve_with(action.id, arguments)
             return
         wanted = order or action.order, amount or action.amount
