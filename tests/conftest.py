@@ -2,7 +2,8 @@ import gc
 import os
 import signal
 import time
-from contextlib import closing
+from contextlib import closing, suppress
+from importlib import import_module
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,7 +11,7 @@ from xdist.scheduler import LoadFileScheduling
 
 from .support.forks import Forks
 from .support.pool import Pool, common_environment
-from .support.processes import RedisServer
+from .support.processes import ROOT, RedisServer
 
 # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -20,6 +21,17 @@ settings.register_profile("busy", deadline=None, suppress_health_check=[HealthCh
 settings.load_profile("busy")
 
 _SLOWEST_FIRST = ("monitor", "toolkit", "audit", "planners", "faults", "ledger", "core", "promises", "files", "api")
+
+
+def pytest_collection(session):
+    """Has each xdist process begin its imports at another file. In step, they would each compile every module."""
+    worker = getattr(session.config, "workerinput", None)
+    if worker and session.config.args == ["tests"]:
+        files = sorted(ROOT.glob("tests/**/test_*.py"))
+        first = len(files) * int(worker["workerid"].removeprefix("gw")) // worker["workercount"]
+        for file in files[first:] + files[:first]:
+            with suppress(Exception):  # the collection meets it again, and reports it
+                import_module(".".join(file.relative_to(ROOT).with_suffix("").parts))
 
 
 def pytest_collection_finish():

@@ -14,6 +14,7 @@ def shared(redis_server, tmp_path_factory):
         pool.server, pool.api = serve(pool, "--mcp", database_url=f"sqlite:///{pool.folder}/audit.db")
         worker.wait_for_log(" ready.")
         yield pool
+    redis_server.drop(pool.namespace)
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ from executor_pool.operations.operator import Operator
 from executor_pool.operations.recorder import Recorder
 from planner_client.redis.address import Address
 from tests.support.command import command
-from tests.support.pool import Pool
 from tests.support.postgres import PostgresServer
 
 both_databases = pytest.mark.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
@@ -23,11 +22,11 @@ def postgres():
         yield server
 
 
-@pytest.fixture(scope="package")
-def served(redis_server, tmp_path_factory):
-    with Pool(redis_server.url, tmp_path_factory.mktemp("audited")) as pool:
-        pool.worker("tests.audit.tools")
-        yield pool
+@pytest.fixture(scope="module")
+def served(module_pool):
+    """For one module only, since each test's audit reads the journal of all the tests before it."""
+    module_pool.worker("tests.audit.tools")
+    return module_pool
 
 
 @pytest.fixture

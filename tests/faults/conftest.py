@@ -14,6 +14,7 @@ LEASE = 4
 def pool(redis_server, tmp_path):
     with Pool(redis_server.url, tmp_path, lease_seconds=LEASE) as pool:
         yield pool
+    redis_server.drop(pool.namespace)
 
 
 @pytest.fixture

@@ -26,6 +26,9 @@ class Relay:
         """Calls `strike` just before the next claim's reply that holds `marker` is passed on."""
         self._arm(b'"slots"', marker, strike)
 
+    def before_any_reply(self, strike):
+        self._arm(b"", b"", strike)
+
     def lose_reply(self, asked, marker=b""):
         """Hangs up in place of the next reply that holds `marker`, to a request that holds `asked`."""
         self._arm(asked, marker, _hang_up)

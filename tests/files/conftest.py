@@ -23,6 +23,7 @@ def stored(redis_server, tmp_path_factory):
         pool.worker("tests.files.tools", files_url=(folder / "my files").as_uri())
         pool.blobs = lambda: list(contents(folder / "my files" / pool.namespace))
         yield pool
+    redis_server.drop(pool.namespace)
 
 
 @pytest.fixture

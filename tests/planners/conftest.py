@@ -10,6 +10,7 @@ def served(redis_server, tmp_path_factory):
     with Pool(redis_server.url, tmp_path_factory.mktemp("pool")) as pool:
         pool.worker("tests.planners.tools")
         yield pool
+    redis_server.drop(pool.namespace)
 
 
 @pytest.fixture

@@ -33,6 +33,7 @@ def opened(url, folder, namespace=None, **settings):
 def pool(redis_server, tmp_path):
     with opened(redis_server.url, tmp_path) as pool:
         yield pool
+    redis_server.drop(pool.namespace)
 
 
 def ask(pool, *words, code=0):

@@ -14,8 +14,8 @@ from executor_pool.ledger.connection import connect, install
 from executor_pool.ledger.migration import OldWorkers, migrate
 from planner_client import RedisUnavailable
 from planner_client.redis.address import Address
+from tests.faults.relay import Relay
 from tests.promises.conftest import ask, finding, opened, start_redis
-from tests.promises.lag import Lag
 from tests.support.processes import CLI, wait_for
 
 from .load import FORMAT_1, FORMAT_2, RELEASES
@@ -174,10 +174,17 @@ def test_an_upgrade_that_also_changes_a_default_runs_old_calls_as_they_were_acce
 def test_a_migration_goes_on_after_kill_9(pool, server):
     redis, meta = server.client(), f"{pool.namespace}:meta"
     FORMAT_1.multiply(redis, pool.namespace, "digest-3", COPIES)
-    with Lag(server.port, 0.1) as lag:
-        migrator = pool.start(*CLI, "migrate", redis_url=f"redis://127.0.0.1:{lag.port}/0")
-        wait_for(lambda: (redis.hget(meta, "migration") or "0").split()[-1] != "0")
-        migrator.kill()
+    with Relay(server.port) as relay:
+
+        def kill_once_it_has_begun():
+            if (redis.hget(meta, "migration") or "0").split()[-1] == "0":
+                relay.before_any_reply(kill_once_it_has_begun)
+            else:
+                migrator.kill()
+
+        relay.before_any_reply(kill_once_it_has_begun)
+        migrator = pool.start(*CLI, "migrate", redis_url=relay.url)
+        assert migrator.popen.wait(60) == -9
     assert unconverted(server, pool)
     assert finding(pool, "format")[0] == "problem"
 

@@ -21,24 +21,29 @@ ROOT = Path(__file__).parents[2]
 CLI = [sys.executable, "-m", "executor_pool"]
 
 
+def _pause(condition, began, timeout):
+    """It grows, so that a long wait leaves the CPU to what it waits for."""
+    waited = time.monotonic() - began
+    assert waited < timeout, f"never came true: {inspect.getsource(condition).strip()}"
+    return min(0.01 + waited / 10, 0.2)
+
+
 def wait_for(condition, timeout=60):
     """Polls until `condition()` is truthy, and returns that value."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"never came true: {inspect.getsource(condition).strip()}"
-        time.sleep(0.02)
+        time.sleep(_pause(condition, began, timeout))
     return value
 
 
 async def eventually(condition, timeout=60):
     """`wait_for` for async tests; `condition` may be async."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
         value = condition()
         if value := (await value if inspect.isawaitable(value) else value):
             return value
-        assert time.monotonic() < deadline, f"never came true: {inspect.getsource(condition).strip()}"
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(_pause(condition, began, timeout))
 
 
 def launch(command, env, cwd, streams, forks):

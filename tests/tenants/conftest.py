@@ -9,6 +9,7 @@ def served(redis_server, tmp_path_factory):
     with Pool(redis_server.url, tmp_path_factory.mktemp("tenants")) as pool:
         pool.worker("tests.tenants.tools")
         yield pool
+    redis_server.drop(pool.namespace)
 
 
 @pytest.fixture
