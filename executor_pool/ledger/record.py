@@ -11,7 +11,7 @@ from planner_client.core.wire import Fault, RunSpec, StatusName, Use
 from planner_client.judging.catalog import Effect
 
 from .record_parts import Callbacks, Hold, Lineage, Refusals, Ruling, Seal, Signed, Told
-from .record_parts import Question as Question
+from .record_parts import Question
 
 
 class Record(TypedDict, total=False):

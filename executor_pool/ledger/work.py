@@ -19,7 +19,8 @@ from planner_client.submitting.submitter import Submitter
 from ..settings import Settings
 from ..tools.account import Account
 from ..tools.memory import MemoryChange
-from ..tools.registry import Registry
+from ..tools.limits import limit_figures
+from ..tools.registry import Registry, publication_of, schedules_of, tools_of
 from ..tools.tool import Tool
 from . import FORMAT, library
 from .connection import install
@@ -28,7 +29,8 @@ from .file_check import check_file_store
 from .listings import keep_listings
 from .migration import migrate
 from .policy import PolicyFile, log_rules_that_misfit
-from .record import Question, Record, unpack
+from .record import Record, unpack
+from .record_parts import Question
 from .replication import Replication
 from .review import Others, Review
 from .schedules import submit_due
@@ -186,7 +188,7 @@ class Membership:
         """How this worker knows each of its tools. `options` differs where two workers disagree on anything."""
         known = {}
         for name, tool in self.tools.items():
-            figures = [limit._figures() for limit in tool.limits.values()]
+            figures = [limit_figures(limit) for limit in tool.limits.values()]
             options = codec.digest(tool.published(None), tool.rules(None), figures)[:8]
             served_as = {"effect": tool.spec.effect, "revision": tool.revision, "terms": tool.spec.parsed.terms}
             known[name] = codec.dumps(codec.present(**served_as, options=options))
@@ -229,14 +231,7 @@ class Membership:
     @cached_property
     def publication(self) -> dict[str, Any]:
         """The whole registry, so that planners also see tools whose workers are down."""
-        everything, notifier = self.registry._tools, self.registry._notifier
-        return {
-            "tools": {name: tool.published(notifier) for name, tool in everything.items()},
-            "rules": {name: tool.rules(notifier) for name, tool in everything.items()},
-            "asking": {name: True for name, tool in everything.items() if tool.spec.approval},
-            "limits": {name: codec.dumps(limit._figures()) for name, limit in self.registry._limits.items()},
-            "schedules": list(self.registry._schedules.values()),
-        }
+        return publication_of(self.registry)
 
     @cached_property
     def release(self) -> str:
@@ -266,9 +261,9 @@ class WorkLedger:
         self._lease_ms = round(member.settings.lease_seconds * 1000)
         self._identity = {"worker": member.name, "group": member.group, "lease_ms": self._lease_ms}
         path = member.settings.policy
-        specs = {name: tool.spec for name, tool in member.registry._tools.items()}
+        specs = {name: tool.spec for name, tool in tools_of(member.registry).items()}
         self._policy = (
-            PolicyFile(path, store, member.name, member.registry._schedules.values(), specs) if path else None
+            PolicyFile(path, store, member.name, schedules_of(member.registry), specs) if path else None
         )
         self._catalog: Catalog | None = None
         self._copy: str | None = None

@@ -94,9 +94,6 @@ class Limit:
             if text is not None:
                 Expression(str(text))
 
-    def _figures(self) -> dict[str, Any]:
-        return limit_figures(self)
-
 
 def limit_name(limit: Limit | str) -> str:
     return limit.name if isinstance(limit, Limit) else str(limit)
