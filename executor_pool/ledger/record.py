@@ -10,8 +10,7 @@ from planner_client.core.refs import Ref
 from planner_client.core.wire import Fault, RunSpec, StatusName, Use
 from planner_client.judging.catalog import Effect
 
-from .record_parts import Callbacks, Hold, Lineage, Refusals, Ruling, Seal, Signed, Told
-from .record_parts import Question
+from .record_parts import Callbacks, Hold, Lineage, Question, Refusals, Ruling, Seal, Signed, Told
 
 
 class Record(TypedDict, total=False):

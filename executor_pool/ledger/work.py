@@ -18,8 +18,8 @@ from planner_client.submitting.submitter import Submitter
 
 from ..settings import Settings
 from ..tools.account import Account
-from ..tools.memory import MemoryChange
 from ..tools.limits import limit_figures
+from ..tools.memory import MemoryChange
 from ..tools.registry import Registry, publication_of, schedules_of, tools_of
 from ..tools.tool import Tool
 from . import FORMAT, library
@@ -139,7 +139,7 @@ class ClaimRequest(TypedDict):
     """How many of the slots are kept for tools that have next to nothing running here."""
     running: dict[str, int]
     """The worker's attempts, by tool."""
-    shunned: NotRequired[dict[str, bool]]
+    saturated: NotRequired[dict[str, bool]]
     """Tools with so many attempts waiting for inner calls here that the worker takes no more."""
     margin: int
     """It promises to start a rate-limited action within this many milliseconds, or to hand it back."""
@@ -262,9 +262,7 @@ class WorkLedger:
         self._identity = {"worker": member.name, "group": member.group, "lease_ms": self._lease_ms}
         path = member.settings.policy
         specs = {name: tool.spec for name, tool in tools_of(member.registry).items()}
-        self._policy = (
-            PolicyFile(path, store, member.name, schedules_of(member.registry), specs) if path else None
-        )
+        self._policy = PolicyFile(path, store, member.name, schedules_of(member.registry), specs) if path else None
         self._catalog: Catalog | None = None
         self._copy: str | None = None
         """What operators have set, as the ledger last told it, to put back if Redis loses its data."""

@@ -223,8 +223,8 @@ class Engine:
         occupancy, margin = self.occupancy, math.ceil(claim.allowed * 1000) + claim.margin_ms
         spare = max(0, min(slots, slots + occupancy.spare - occupancy.free))
         request = ClaimRequest(lease=claim.lease, slots=slots, spare=spare, running=+occupancy.running, margin=margin)
-        if shunned := occupancy.shunned():
-            request["shunned"] = shunned
+        if saturated := occupancy.saturated():
+            request["saturated"] = saturated
         return request
 
     async def _ask(self, reports: list[Report], claim: ClaimRequest | None) -> Work:

@@ -43,9 +43,10 @@ class Occupancy:
         self.take(tool)
         self._waiting[tool] -= 1
 
-    def shunned(self) -> dict[str, bool]:
+    def saturated(self) -> dict[str, bool]:
+        """The tools with so many attempts waiting for inner calls here that the worker takes no more of them."""
         return {tool: True for tool, count in self._waiting.items() if count >= MOST_WAITING}
 
     def is_crowded(self) -> bool:
         """Whether some tools can get no slot here, though some are free."""
-        return self.free <= self.spare or bool(self.shunned())
+        return self.free <= self.spare or bool(self.saturated())

@@ -38,7 +38,7 @@ do
   -- How many more calls of the tool the worker has slots for.
   function claims.slots_for(tool)
     local free = claim.slots - claims.count
-    if claim.shunned and claim.shunned[tool] then return 0 end
+    if claim.saturated and claim.saturated[tool] then return 0 end
     return math.max(free - claim.spare, math.min(free, SPARE_SHARE - (claim.running[tool] or 0)))
   end
 
@@ -185,7 +185,7 @@ do
       call('HSET', prefix .. 'lease:' .. claim.lease, unpack(leased))
       call('ZADD', prefix .. 'leases', whole(now + request.lease_ms), claim.lease)
     end
-    if (claim.shunned or claim.spare > 0 and claims.count + claim.spare >= claim.slots) and (meta.crowded_till or 0) + 0 < now + SECOND then
+    if (claim.saturated or claim.spare > 0 and claims.count + claim.spare >= claim.slots) and (meta.crowded_till or 0) + 0 < now + SECOND then
       set_meta('crowded_till', now + 2 * SECOND)
     end
     pieces[#pieces + 1] = #pieces > 1 and '}],"salt":"' .. setting('salt') .. (config.files_url and '","has_store":true' or '"') or ']'
