@@ -18,7 +18,6 @@ from planner_client.submitting.submitter import Submitter
 
 from ..settings import Settings
 from ..tools.account import Account
-from ..tools.limits import limit_figures
 from ..tools.memory import MemoryChange
 from ..tools.registry import Registry, publication_of, schedules_of, tools_of
 from ..tools.tool import Tool
@@ -188,7 +187,7 @@ class Membership:
         """How this worker knows each of its tools. `options` differs where two workers disagree on anything."""
         known = {}
         for name, tool in self.tools.items():
-            figures = [limit_figures(limit) for limit in tool.limits.values()]
+            figures = [limit._figures() for limit in tool.limits.values()]
             options = codec.digest(tool.published(None), tool.rules(None), figures)[:8]
             served_as = {"effect": tool.spec.effect, "revision": tool.revision, "terms": tool.spec.parsed.terms}
             known[name] = codec.dumps(codec.present(**served_as, options=options))

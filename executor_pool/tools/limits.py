@@ -94,22 +94,20 @@ class Limit:
             if text is not None:
                 Expression(str(text))
 
+    # planner_client calls these two as well, for a model's limits: see `ModelLimit`.
+
+    def _figures(self) -> dict[str, Any]:
+        return present(
+            windows=parse_rate(self.rate),
+            concurrency=1 if self.ordered else self.concurrency,
+            pace=self.pace,
+            keyed=self.per is not None,
+            ordered=self.ordered or None,
+        )
+
+    def _use(self) -> dict[str, str]:
+        return present(name=self.name, per=self.per, weight=None if self.weight is None else str(self.weight))
+
 
 def limit_name(limit: Limit | str) -> str:
     return limit.name if isinstance(limit, Limit) else str(limit)
-
-
-def limit_figures(limit: Limit) -> dict[str, Any]:
-    """What all tools that share the limit must agree on, as the ledger stores it."""
-    return present(
-        windows=parse_rate(limit.rate),
-        concurrency=1 if limit.ordered else limit.concurrency,
-        pace=limit.pace,
-        keyed=limit.per is not None,
-        ordered=limit.ordered or None,
-    )
-
-
-def limit_use(limit: Limit) -> dict[str, str]:
-    """How one tool keys and weighs its calls under the limit."""
-    return present(name=limit.name, per=limit.per, weight=None if limit.weight is None else str(limit.weight))

@@ -24,7 +24,7 @@ from . import celery_tasks, lifespans
 from .account import CONNECT_SUFFIX, Account
 from .context import Context, link_of
 from .lifespans import Lifespan
-from .limits import Limit, limit_figures
+from .limits import Limit
 from .options import ToolOptions
 from .programs import output_schema
 from .rules import check_approval
@@ -288,7 +288,7 @@ class Registry:
             for name, limit in tool.limits.items():
                 if name in self._limits and (name in (tool.name, *self._tools)):
                     raise ConfigError(f"{name!r} names both a tool and a limit. Rename the limit.")
-                if limit_figures(self._limits.get(name, limit)) != limit_figures(limit):
+                if self._limits.get(name, limit)._figures() != limit._figures():
                     raise ConfigError(f"Another tool gives the limit {name!r} other figures. Share one Limit.")
         except ConfigError as error:
             raise ConfigError(f"Tool {given['name'] or function!r}: {error}") from None
@@ -350,7 +350,7 @@ def publication_of(registry: Registry) -> dict[str, Any]:
         "tools": {name: tool.published(notifier) for name, tool in tools.items()},
         "rules": {name: tool.rules(notifier) for name, tool in tools.items()},
         "asking": {name: True for name, tool in tools.items() if tool.spec.approval},
-        "limits": {name: codec.dumps(limit_figures(limit)) for name, limit in registry._limits.items()},
+        "limits": {name: codec.dumps(limit._figures()) for name, limit in registry._limits.items()},
         "schedules": schedules_of(registry),
     }
 

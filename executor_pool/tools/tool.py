@@ -17,7 +17,7 @@ from planner_client.judging.expressions import CONTEXT_FIELDS
 from planner_client.judging.values import canonical
 
 from .context import Context
-from .limits import Limit, limit_use
+from .limits import Limit
 from .options import Options
 from .reading import ArgumentReader, Reading
 from .signature import InvalidArguments, Signature
@@ -68,7 +68,7 @@ class Tool:
             effect=options.effect,
             queue=options.queue,
             key=options.key,
-            limits=[limit_use(limit) for limit in options.limits if limit.per or limit.weight is not None],
+            limits=[limit._use() for limit in options.limits if limit.per or limit.weight is not None],
             cost=None if options.cost is None else str(options.cost),
             approval=str(options.approval) if options.approval else None,
             fallback=options.fallback,
