@@ -29,7 +29,7 @@ def _parse() -> argparse.Namespace:
     summary = "Kills each system's worker under a write that is not idempotent, and counts repeats and losses."
     parser = argparse.ArgumentParser(prog="python -m benchmarks.kills", description=summary)
     parser.add_argument("--systems", nargs="+", choices=_SYSTEMS, default=list(_SYSTEMS), help="default: all")
-    parser.add_argument("--kills", type=int, default=5, help="of each worker; default: 5")
+    parser.add_argument("--kills", type=int, default=3, help="of each system's worker; default: 3")
     options = parser.parse_args()
     if options.kills < 1:
         parser.error("--kills must be at least 1")

@@ -1,14 +1,17 @@
 """Restate, with the write in `ctx.run`. At its safest an invocation has one attempt, and is then killed."""
 
+from datetime import timedelta
+
 import restate
 
 from ..speed.peer_restate import open_session, serve
-from .write import write_async
+from .write import RECOVERY_SECONDS, write_async
 
 
 async def work(url, safest):
     once = restate.InvocationRetryPolicy(max_attempts=1, on_max_attempts="kill")
-    service = restate.Service("kills", invocation_retry_policy=once if safest else None)
+    soon = restate.InvocationRetryPolicy(max_interval=timedelta(seconds=RECOVERY_SECONDS))  # instead of a minute
+    service = restate.Service("kills", invocation_retry_policy=once if safest else soon)
 
     @service.handler()
     async def write(context: restate.Context, x: int) -> int:

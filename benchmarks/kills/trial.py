@@ -6,7 +6,7 @@ import itertools
 import signal
 import sys
 from collections import Counter
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 
 from tests.support.pool import Pool
@@ -83,8 +83,9 @@ class Trial:
         return task
 
     async def _wait_until_it_is_killed(self, worker: Process) -> None:
-        await eventually(lambda: not worker.alive)
-        assert worker.popen.returncode == -signal.SIGKILL, worker.log
+        with suppress(AssertionError):
+            await eventually(lambda: not worker.alive, timeout=120)
+        assert worker.popen.returncode == -signal.SIGKILL, f"No write killed {self.system}'s worker.\n{worker.log}"
 
     async def _wait_until_it_serves(self, worker: Process) -> None:
         """A probe may fail, or go to the worker that was killed, so more are sent until one succeeds."""

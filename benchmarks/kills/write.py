@@ -1,7 +1,7 @@
 """The write, and the settings that all systems share. A negative number is a probe, which writes nothing.
 
-Calls are sent in waves, and those of a wave take effect one after another. The one in the middle then kills its
-worker. A kill from outside would come later on a busy machine, and so would not hit every system alike.
+Calls are sent in waves, and those of a wave take effect one after another. The first of the second half then
+kills its worker. A kill from outside would come later on a busy machine, and so would not hit every system alike.
 """
 
 import asyncio
@@ -27,10 +27,11 @@ def _waits(x: int) -> tuple[float, float]:
 def _take_effect(x: int) -> None:
     if x < 0:
         return
-    path = Path(os.environ["TEST_FOLDER"]) / "writes.jsonl"
-    with path.open("a") as file:
+    folder, (wave, place) = Path(os.environ["TEST_FOLDER"]), divmod(x, WAVE)
+    with (folder / "writes.jsonl").open("a") as file:
         file.write(f"{x}\n")
-    if x % WAVE == WAVE // 2 and path.read_text().split().count(str(x)) == 1:
+    if place >= WAVE // 2 and not (killed := folder / f"killed-{wave}").exists():
+        killed.touch()
         os.killpg(0, signal.SIGKILL)  # each worker has a process group of its own
 
 
