@@ -39,7 +39,7 @@ class ClusterAdmin:
 
     def form(self, masters, replicas):
         """The masters share the slots evenly. `replicas` gives each replica's master."""
-        for number, port in enumerate(self.ports):
+        for number, port in enumerate([*replicas, *masters]):  # a node whose epoch goes down may be taken for stale
             self.ask(port, "CLUSTER", "SET-CONFIG-EPOCH", number + 1)
         for number, port in enumerate(masters):
             first, end = (SLOTS * edge // len(masters) for edge in (number, number + 1))
