@@ -59,7 +59,7 @@ def test_links_and_named_tests_exist(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", re.sub(r"(?s)```.*?```", "", text)):
         target = page.parent / path if path else page
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
-    tests = "".join(file.read_text() for file in ROOT.glob("tests/*/test_*.py"))
+    tests = "".join(file.read_text() for file in ROOT.glob("tests/**/test_*.py"))
     assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
 
 
