@@ -5,7 +5,6 @@ import shutil
 from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
-from tenacity import retry, retry_if_exception_message, stop_after_attempt, wait_fixed
 
 _PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")  # the first costs least
 # Emulating a GPU, starting a process for each page and drawing every pixel would cost more than all the servers.
@@ -34,9 +33,6 @@ def open_browser(*flags):
 def open_tab(browser, origins, **options):
     """Gives a page, and a list that collects script errors, alerts, broken assets and requests to anywhere else."""
     page, faults = browser.new_page(reduced_motion="reduce", device_scale_factor=0.5, **options), []
-    # On a busy machine, a new Chromium has been seen to fail to resolve even 127.0.0.1.
-    is_unresolved = retry_if_exception_message(match=".*ERR_NAME_NOT_RESOLVED")
-    page.goto = retry(retry=is_unresolved, stop=stop_after_attempt(5), wait=wait_fixed(1))(page.goto)
     page.on("pageerror", faults.append)
     page.on("dialog", lambda box: (faults.append(box.message), box.accept()))
     page.on("request", lambda request: request.url.startswith(origins) or faults.append(request.url))

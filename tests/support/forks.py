@@ -29,7 +29,7 @@ _FOR_SERVERS = """
 """
 _SERVERS = ("api", "flower", "mcp", "recorder", "uvicorn", "_server")
 _PATCHING = {"celery", "gunicorn"}  # they may patch the standard library, which must come before other imports
-_READ_AT_START = ("PYTHON", "PYDANTIC_", "LANG", "LC_", "TZ", "COLUMNS", "CELERY_", "OTEL_")
+_READ_AT_START = ("PYTHON", "PYDANTIC_", "LANG", "LC_", "TZ", "COLUMNS", "CELERY_", "FLOWER_", "OTEL_")
 
 
 class Forks:
