@@ -13,7 +13,7 @@ from planner_client.judging.submission import caller_key
 from .model.action import DAY, HOUR, OPEN, RUNS, TENANT_OF_RUN
 from .releases import worker_with
 
-CALLER_KEYS = list(product(("agent", "billing"), (None, "acme"), ("k1", "k2")))
+CALLER_KEYS = list(product(("agent", "billing"), (None, "acme"), ("k1", "k2"), [None]))
 _STATUSES = (*OPEN, "succeeded", "failed", "rejected", "cancelled", "expired", "unknown")
 _LISTED = ("awaiting_approval", "succeeded", "failed", "unknown")
 _RUN_REFS = [Ref("agent", name, TENANT_OF_RUN.get(name)) for name in RUNS]
@@ -52,10 +52,11 @@ def _compare_actions(views, actions):
             action.output,
         )
         assert view["input"]["arguments"] == action.arguments | ({"order": MASK} if action.has_lost_secrets else {})
-        assert (state.get("parent"), state.get("undoes"), state.get("undone_by")) == tuple(
-            each and each.id for each in (action.outer, action.undoes, action.undone_by)
+        assert (state.get("parent"), state.get("undoes"), state.get("undone_by"), state.get("same_as")) == tuple(
+            each and each.id for each in (action.outer, action.undoes, action.undone_by, action.same_as)
         )
-        assert (state.get("tenant"), state.get("doubt", False)) == (action.tenant, action.doubt)
+        assert (state.get("tenant"), state.get("user")) == (action.tenant, action.user)
+        assert state.get("doubt", False) == action.doubt
         assert state.get("partial", False) == action.partial or action.status == "unknown"
         assert ("ended_at" in state, "first_started_at" in state) == (action.status not in OPEN, action.ran)
         if action.status not in OPEN:
@@ -63,7 +64,9 @@ def _compare_actions(views, actions):
 
 
 def _compare_keys(rig, model, holders):
-    keys = list({*CALLER_KEYS, *(key for action in model.actions.values() for key in action.keys)})
+    keys = list(
+        {*CALLER_KEYS, *(key for each in model.actions.values() for key in (each.caller_key, *each.keys) if key)}
+    )
     found = {key: held for key, held in zip(keys, rig.holders(caller_key(*key) for key in keys), strict=True) if held}
     assert found == {key: action.id for key, action in holders.items()}
 

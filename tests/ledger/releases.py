@@ -1,10 +1,10 @@
 """The tools of the model test, and what a deploy may change about them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from executor_pool import Limit, Registry
 
@@ -28,9 +28,12 @@ TOOLS = {
     "credit": {"effect": "write", "key": "{order}"},
     "quote": {"effect": "read", "cache_for": CACHED_FOR / 1000, "shared": True},
     "step": {"effect": "write", "limits": [Limit("line", ordered=True)]},
+    "book": {"effect": "write", "key": "{order}"},
+    "hold": {"effect": "idempotent", "key": "{order}"},
 }
+BY_WORKER = ("book", "hold")  # `order` has a validator, so only a worker can work out their keys
 GUARDED = ("refund", "save")
-UNDOABLE = ("refund", "save", "send", "credit", "step")
+UNDOABLE = ("refund", "save", "send", "credit", "step", "book")
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,10 @@ class Release:
     def spelling(self):
         return self.secret, self.text
 
+    def of(self, tool):
+        """What the release means for one tool. Those that a worker judges keep the type of `order`."""
+        return replace(self, secret=False, text=False) if tool in BY_WORKER else self
+
     def effect(self, tool):
         if tool == ASKER:
             return "read"
@@ -60,7 +67,7 @@ class Release:
         return "write" if tool == "save" and self.careful else TOOLS[tool]["effect"]
 
     def terms(self, tool):
-        return self.default, self.secret, self.text, self.guarded and tool in GUARDED
+        return self.default, self.of(tool).spelling, self.guarded and tool in GUARDED
 
     def needs_approval(self, tool, amount):
         return tool == "wire" or (self.guarded and tool in GUARDED and amount > 1)
@@ -76,6 +83,8 @@ def registry_of(release):
 
     def tool(order: order_type, amount: int = release.default): ...
 
+    def validated(order: Annotated[int, AfterValidator(abs)], amount: int = release.default): ...
+
     def undo(ctx, arguments, output): ...
 
     registry = Registry()
@@ -89,7 +98,9 @@ def registry_of(release):
             options["key_for"] = 1
         if name in UNDOABLE:
             options["undo"] = undo
-        registry.add(tool, **{**options, "name": name, "effect": release.effect(name)})
+        registry.add(
+            validated if name in BY_WORKER else tool, **{**options, "name": name, "effect": release.effect(name)}
+        )
     return registry
 
 

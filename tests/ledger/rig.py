@@ -185,24 +185,30 @@ class Rig:
             planner=state["planner"],
             key=state.get("key"),
             tenant=state.get("tenant"),
+            user=state.get("user"),
             given=given,
             runs=[dict(zip(("planner", "id"), ref.split("/"), strict=True)) for ref in refs] or None,
             replay={"original": state, "allow_unknown": allow_unknown, "by": "operator"},
         )
 
-    def claim(self, slots=64, spare=0, running=None, margin=20):
-        """A fresh lease, and the records of what it started. What must be judged again is, as by a worker."""
+    def claim(self, slots=64, spare=0, running=None, margin=20, keep_back=()):
+        """A fresh lease, and the records of what it started. What must be judged again is, as by a worker.
+
+        The actions in `keep_back` are not. If the ledger hands them over, they are in `kept_back`.
+        """
         lease = f"lease-{next(self._leases)}"
         self.redis.rpop(f"{self.prefix}wake:{self.group}")
         request = {"lease": lease, "slots": slots, "spare": spare, "running": running or {}, "margin": margin}
         claimed = complete(self._work.work([], request)).claimed
+        self.kept_back = [item for item in claimed if "review" in item and item["id"] in keep_back]
+        claimed = [item for item in claimed if item not in self.kept_back]
         self.handed_over = [item for item in claimed if "review" not in item]
         self.reviewed = [item["action"]["id"] for item in claimed if "review" in item]
-        if reviews := [self._review(item) for item in claimed if "review" in item]:
+        if reviews := [self.review(item) for item in claimed if "review" in item]:
             self.finish_together(reviews)
         return lease, [item["action"] for item in self.handed_over]
 
-    def _review(self, item):
+    def review(self, item):
         action = item["action"]
         tool, other = self.tools[action.get("via", action["tool"])], item.get("rival")
         rival = other and Rival(other["id"], other["input"])

@@ -16,7 +16,7 @@ budgets. After each sequence, every action must end. A month then passes: each a
 its time, and nothing may stay for good.
 
 The model does not say when a rate limit or a breaker lets a call go, and knows no roles or time zones. Those have
-tests of their own.
+tests of their own. It knows users, and calls of which only a worker can work out the key, but only the tours have them.
 
 `make test` tries 25 sequences of one seed. `make search` tries fresh seeds for ten minutes, and prints the seed and
 the steps of any sequence that fails. It takes ARGS="--minutes 60" or ARGS="--seed 7 --shrink". Callbacks and notices
@@ -134,6 +134,14 @@ FEATURE_TOURS = {
     "call_within put awaited=1; claim; expect running running queued running",
     "a call cannot join one that it is part of": "submit refund; claim; call_within refund; expect running rejected",
     "calls nest 8 deep": "submit read; " + "claim; call_within read; " * 9 + "expect" + " running" * 9 + " rejected",
+    "a worker's verdict finds repeats and conflicts": "submit book key=k1; submit book; submit book amount=2; "
+    "submit book 2 key=k1; work returned; expect succeeded rejected rejected rejected",
+    "a worker's verdict moves a changed call's key, or ends it": "submit book; work asks; approve_with 2; submit book; "
+    "work asks; approve_with 2; claim; expect awaiting_approval rejected",
+    "a late success calls off a replay that has yet to be judged": "submit book; work crashed; replay allow_unknown=1; "
+    "decide succeeded; expect succeeded cancelled",
+    "callers' keys and a run's repeats are each user's own": "submit send key=k1 run=other; work crashed; "
+    "submit send key=k1 run=other user=ann; submit send run=other; expect unknown queued",
     "occurrences are skipped, missed and dropped": "schedule send; tick 1000; tick 1000; tick; work returned; "
     "tick 9000; schedule read; work returned; tick 1000; schedule read 10; tick; unschedule; tick 20000; "
     "expect succeeded rejected succeeded queued",

@@ -7,8 +7,9 @@ from .inner_writes import InnerWrites
 from .repeats import Repeats
 from .settling import Settling
 from .undoing import Undoing
+from .verdicts import Verdicts
 from .waits import Waits
 
 
-class Model(Ends, Admission, Attempts, Waits, Settling, InnerWrites, Repeats, Undoing):
+class Model(Ends, Admission, Attempts, Waits, Settling, InnerWrites, Repeats, Undoing, Verdicts):
     pass

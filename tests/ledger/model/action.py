@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from ..releases import APPROVAL_LAPSE, ASKER, TOOLS, UNDOABLE, Release, registry_of
+from ..releases import APPROVAL_LAPSE, ASKER, BY_WORKER, TOOLS, UNDOABLE, Release, registry_of
 
 OPEN = ("awaiting_approval", "queued", "running")
 DOUBTFUL = ("crashed", "timeout", "cancelled", "shutdown", "lost")
@@ -34,6 +34,13 @@ class Action:
     priority: int = 0
     start_at: int = 0
     replay_of: "Action | None" = None
+    user: str | None = None
+    judged_order: int | None = None  # of a tool that a worker judges: the `order` of which it has made the key
+    same_as: "Action | None" = None  # the action of which a worker found it to be a repeat
+    is_hurried: bool = False  # an outer call waits for it through such a repeat
+    awaits_verdict: bool = False
+    puts_off_key: bool = False  # only a worker can tell whether it is the call that has its caller's key
+    pinned: int | None = None  # the default that a worker has given it, which is an earlier call's
     carries_default: bool = False  # `stated` is an earlier call's default, which the caller left out
     asks_about: "Action | None" = None
     undoes: "Action | None" = None
@@ -103,10 +110,17 @@ class Action:
     watchers: set = field(default_factory=set)
     events: list = field(default_factory=list)
 
+    def __post_init__(self):
+        self.release = self.release.of(self.tool)
+
+    @property
+    def is_unjudged(self):
+        return self.tool in BY_WORKER and not self.judged_order
+
     @property
     def amount(self):
         """What it runs with, whatever is deployed later."""
-        return self.stated or self.release.default
+        return self.stated or self.pinned or self.release.default
 
     @property
     def arguments(self):
@@ -159,8 +173,8 @@ class Action:
 
     @property
     def tool_key(self):
-        is_keyed = "key" in TOOLS.get(self.tool, ()) and self.order != "invalid"
-        return (self.tool, self.tenant, self.order) if is_keyed else None
+        is_keyed = "key" in TOOLS.get(self.tool, ()) and self.order != "invalid" and not self.is_unjudged
+        return (self.tool, self.tenant, self.judged_order or self.order) if is_keyed else None
 
     @property
     def fallback_key(self):
@@ -179,7 +193,9 @@ class Action:
 
     @property
     def caller_key(self):
-        return (self.key_owner or self.planner, self.tenant, self.key) if self.key else None
+        if not self.key or self.puts_off_key:
+            return None
+        return self.key_owner or self.planner, self.tenant, self.key, None if self.key_owner else self.user
 
     @property
     def runs_as(self):
@@ -189,8 +205,13 @@ class Action:
     def must_start(self):
         """Nothing but a lack of slots may hold it back. When limits and breakers let a call go is not modelled."""
         held = self.retry_at or self.losses or self.runs_as in ("flaky", "search", "put", "step", ASKER)
-        held = held or self.undoes
+        held = held or self.undoes or self.awaits_verdict
         return self.status == "queued" and not held
+
+    @property
+    def is_charged(self):
+        """What never ran gives its share of a budget back, and what has yet to be judged has taken none."""
+        return self.ran or (self.status in OPEN and (self.tool not in BY_WORKER or "judged" in self.events))
 
     @property
     def lifetime(self):

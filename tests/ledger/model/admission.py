@@ -19,13 +19,9 @@ class Admission:
         original = new.replay_of
         if original and new.is_same_call(original):
             new.run_like(original)
-        holder, conflict = self.holder_of(new.caller_key), False
-        if holder and not self._frees_key(holder, new):
-            spends_no_key = holder.status == "rejected" and not holder.replay_of
-            is_inner_repeat = new.outer and not holder.replay_of
-            if (holder.answers(new) or is_inner_repeat) and (not spends_no_key or new.run in holder.kept_by):
-                return self._join(holder, new)
-            conflict = not spends_no_key
+        holder, conflict = self._by_caller_key(new)
+        if holder:
+            return self._join(holder, new)
         rejected = barred or conflict or new.order == "invalid" or self.is_forbidden(new)
 
         holder, rejected = (None, True) if rejected else self._by_tool_key(new)
@@ -35,22 +31,40 @@ class Admission:
             holder = self._cached(new) or self.repeated(new)
             rejected = holder in new.outers
         if holder and not rejected:
-            self.take_over(original, holder)
-            if new.key and holder.last_replay() is holder:
-                self._hold(new.caller_key, holder)
-            is_open_read = holder.cache_key and holder.status in OPEN
-            holder.shared = holder.shared or bool(is_open_read and not (new.run and new.run == holder.run))
-            return self._join(holder, new)
+            return self._join_another(holder, new)
 
-        is_over_budget = "root" in RUNS.get(new.run, ()) and self.spent("root") >= BUDGET_CALLS
-        is_over_budget = is_over_budget or (new.tenant == "acme" and len(self.charged_to_acme()) >= CALLS_OF_ACME)
-        rejected = rejected or (is_over_budget and not new.cleans_up)
+        rejected = rejected or (self._is_over_budget(new) and not new.is_unjudged)
         self.record(new)
-        if new.key and not conflict and (not rejected or (new.run and not original)):
+        if new.caller_key and not conflict and (not rejected or (new.run and not original)):
             self._hold(new.caller_key, new)
             new.took_key = True
         self.end(new, "rejected") if rejected else self._accept(new)
         return new
+
+    def _by_caller_key(self, new):
+        """The action to join, and whether the key is another call's."""
+        holder = self.holder_of(new.caller_key)
+        if not holder or self._frees_key(holder, new):
+            return None, False
+        spends_no_key = holder.status == "rejected" and not holder.replay_of
+        is_inner_repeat = new.outer and not holder.replay_of
+        if (holder.answers(new) or is_inner_repeat) and (not spends_no_key or new.run in holder.kept_by):
+            return holder, False
+        return None, not spends_no_key
+
+    def _join_another(self, holder, new):
+        """For a call that its own key has not led there."""
+        self.take_over(new.replay_of, holder)
+        if new.caller_key and holder.last_replay() is holder:
+            self._hold(new.caller_key, holder)
+        is_own = new.run and (new.run, new.user) == (holder.run, holder.user)
+        holder.shared = holder.shared or bool(holder.cache_key and holder.status in OPEN and not is_own)
+        return self._join(holder, new)
+
+    def _is_over_budget(self, new):
+        of_run = "root" in RUNS.get(new.run, ()) and self.spent("root") >= BUDGET_CALLS
+        of_tenant = new.tenant == "acme" and len(self.charged_to_acme()) >= CALLS_OF_ACME
+        return (of_run or of_tenant) and not new.cleans_up
 
     def _frees_key(self, holder, new):
         if holder is new.replay_of or self.reads_again(holder, new):
@@ -79,7 +93,7 @@ class Admission:
         if not self._lends_key(holder, new):
             return (holder, False) if holder.answers(new, as_fallback=True) else (None, True)
         new.lender = holder
-        if not new.replay_of:
+        if not (new.replay_of or new.judged_order):
             new.run_like(holder)
         return None, False
 
@@ -89,6 +103,7 @@ class Admission:
             self.cache[new.cache_key], new.is_cached = new, True
         if new.tool_key:
             self.tool_keys[new.tool_key] = new
+        new.awaits_verdict = new.is_unjudged
         new.follows_doubt = bool(earlier or (original and original.may_have_taken_effect))
         new.status, new.terms = "queued", self.release.terms(new.tool)
         new.place = original.place if original and original.holds_line else 0 if new.start_at else new.number

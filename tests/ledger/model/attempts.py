@@ -27,7 +27,7 @@ class Attempts:
         self.leave_cache(action)
         action.terms = self.release.terms(action.runs_as)
         self._ask_if_needed(action)
-        action.events += ["held"] if action.status == "awaiting_approval" else []
+        action.events += ["held"] if action.status == "awaiting_approval" else ["judged"] if action.judged_order else []
         self.note_question(action)
 
     def start(self, action, lease):

@@ -29,13 +29,12 @@ class Ends:
         return [action for action in self.actions.values() if run in RUNS.get(action.run, ())]
 
     def spent(self, run):
-        """What never ran gives its share of the budget back, unless it is an undo."""
-        return sum(action.ran or action.status in OPEN or action.is_internal for action in self.in_run(run))
+        return sum(action.is_charged or action.is_internal for action in self.in_run(run))
 
     def charged_to_acme(self):
         """As for a run, by any planner and in any run or none."""
         own = (each for each in self.actions.values() if each.tenant == "acme")
-        return [each for each in own if each.undoes or (not each.is_internal and (each.ran or each.status in OPEN))]
+        return [each for each in own if each.undoes or (not each.is_internal and each.is_charged)]
 
     def is_forbidden(self, action):
         return not (action.undoes or action.cleans_up or action.shared) and bool(

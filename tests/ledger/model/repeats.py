@@ -44,13 +44,14 @@ class Repeats:
         for earlier in reversed(self.in_run(RUNS[new.run][-1])):
             if (
                 earlier.is_listed
-                and earlier.tenant == new.tenant
+                and (earlier.tenant, earlier.user) == (new.tenant, new.user)
                 and earlier not in new.outers
                 and earlier.answers(new)
             ):
                 if self._must_join(earlier):
                     return earlier
                 if earlier.is_same_call(new):
-                    new.run_like(earlier)
+                    if not new.judged_order:
+                        new.run_like(earlier)
                     newest = newest or earlier
         return newest and self._take_up(new, newest)

@@ -13,7 +13,7 @@ class Settling:
             self._call_off(self.tool_keys.get(key))
             holder = self.tool_keys[key] = self.tool_keys.get(key) or action
             holder.lender = action if holder is not action else holder.lender
-        if replay and replay.tool_key == action.tool_key:
+        if replay and (replay.is_same_call(action) if replay.is_unjudged else replay.tool_key == action.tool_key):
             self._call_off(replay)
         if replay and replay.status not in (*OPEN, "succeeded", "unknown") and replay.is_same_call(action):
             self._lead_to(replay, action)
@@ -30,7 +30,7 @@ class Settling:
         asker_id = action.id + "-r"
         if (action.status, action.tool) == ("unknown", "refund") and not action.replayed_by:
             call = action.order, action.stated, action.planner, action.tenant, None, None, action.release
-            asker = Action(asker_id, ASKER, *call, asks_about=action, status="queued")
+            asker = Action(asker_id, ASKER, *call, user=action.user, asks_about=action, status="queued")
             asker.retry_at = self.now + SHORTEST_PAUSE
             if asker_id not in self.actions:
                 self.record(asker)

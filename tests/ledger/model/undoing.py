@@ -92,7 +92,7 @@ class Undoing:
 
     def begin_undo(self, write, undo_id, **more):
         call = write.order, write.stated, write.planner, write.tenant, None, write.run, write.release
-        undo = Action(undo_id, f"{write.runs_as}.undo", *call, undoes=write, status="queued", **more)
+        undo = Action(undo_id, f"{write.runs_as}.undo", *call, user=write.user, undoes=write, status="queued", **more)
         self.record(undo)
         write.undone_by, original = undo, undo.replay_of
         undo.place = original.place if original and original.holds_line else undo.number

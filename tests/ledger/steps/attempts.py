@@ -50,7 +50,7 @@ class Attempts(Submits):
         rig, model = self.rig, self.model
         queued = [action for action in model.actions.values() if action.status == "queued"]
         self._send(twice)
-        lease, claimed = rig.claim(slots)
+        lease, claimed = rig.claim(slots, keep_back={each.id for each in queued if each.awaits_verdict})
         started = [model.actions[state["id"]] for state in claimed]
         overspent = len(model.charged_to_acme()) - CALLS_OF_ACME  # by undos, which are never refused
         assert len(set(started)) == len(started) <= slots and set(started) <= set(queued)
@@ -58,7 +58,9 @@ class Attempts(Submits):
             state = view["action"]
             if falls_back := action.runs_as == "flaky" and "via" in state:  # the model has no breaker
                 model.fall_back(action)
-            if action.id in rig.reviewed:
+            if action.awaits_verdict and state["status"] == "queued":
+                assert action not in started
+            elif action.id in rig.reviewed:
                 assert model.needs_review(action)
                 model.review(action)
             elif state.get("hold", {}).get("reason") == "review":  # the reply that handed it over was lost
@@ -94,12 +96,32 @@ class Attempts(Submits):
         puts = [each for _, held in self.leases.values() for each in held if each.tool == "put"]
         assert sum(not each.borrows_from for each in puts) <= figures.PUTS_AT_ONCE
         self._after_claim(started)
+        for item in sorted(rig.kept_back, key=lambda item: item["action"]["order"]):
+            self._judge(item)
+
+    def _judge(self, item):
+        """The ledger may want the call compared with another first, which takes a further claim."""
+        action = self.model.actions[item["id"]]
+        self.rig.finish_together([self.rig.review(item)])
+        self.sent.append(self.rig.store.last)
+        if "rival" in item:
+            self.model.compare_with(action, self.model.actions[item["rival"]["id"]])
+        if "unjudged" not in self.rig.state(action.id):
+            self.model.judge(action)
+
+    def await_verdicts(self):
+        """Claims until no more verdicts are asked for."""
+        while any(each.awaits_verdict and each.status == "queued" for each in self.model.actions.values()):
+            self.claim()
+            if not self.rig.kept_back:
+                return
 
     def _check_turn(self, left, started):
         """Among one planner's calls of one tool for one tenant, priority goes first and then age."""
         by_age = list(self.model.actions.values())
         for action in started:
-            if action.must_start and not (action.awaited or left.awaited) and _caller(action) == _caller(left):
+            may_pass = any(each.awaited or each.is_hurried for each in (action, left))
+            if action.must_start and not may_pass and _caller(action) == _caller(left):
                 assert (-action.priority, by_age.index(action)) < (-left.priority, by_age.index(left))
 
     @precondition(lambda self: self.attempts)
@@ -143,6 +165,7 @@ class Attempts(Submits):
 
     @rule(kind=kinds)
     def work(self, kind):
+        self.await_verdicts()
         self.claim()
         self.finish_together([{"kind": kind}] * len(self.attempts))
 

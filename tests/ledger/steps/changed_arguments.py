@@ -20,19 +20,16 @@ def change(model, action, order, amount):
     old, new = (
         (action.tool_key, changed.tool_key) if action.runs_as == action.tool else (action.via_key, changed.via_key)
     )
-    holder, moves_key = model.tool_keys.get(new), old != new
-    may_borrow = holder and holder is action.replay_of and holder.status != "succeeded" and not action.via_key
     is_second_try = (action.lender or action.resumes) and not action.replay_of
-    if action.doubt or action.till or is_second_try or (moves_key and holder and not may_borrow):
+    if action.doubt or action.till or is_second_try or (old != new and not model.may_move_key(action, new)):
         return False
     action.submitted = action.submitted or replace(action)
-    if moves_key and model.tool_keys.get(old) is action:
-        model.tool_keys[old] = action.nearest_lender()
     keeps_default = not action.stated and amount == action.amount == model.release.default
-    action.order, action.stated, action.release = order, None if keeps_default else amount, model.release
-    action.carries_default = False
-    if moves_key:
-        model.tool_keys[new], action.lender = action, holder
+    action.order, action.stated = order, None if keeps_default else amount
+    action.release = model.release.of(action.tool)
+    action.carries_default, action.pinned, action.awaits_verdict = False, None, bool(action.judged_order)
+    if old != new:
+        model.move_key(action, old, new)
     model.leave_cache(action)
     action.terms = model.release.terms(action.runs_as)
     action.approved = model.release.needs_approval(action.runs_as, amount)
@@ -45,8 +42,8 @@ class ChangedArguments(Decisions):
     def approve_with(self, order=None, amount=None, pick=0, twice=False):
         """What is None is left out, and must stay as it was."""
         rig, model, action = self.rig, self.model, self._pick(pick, "awaiting_approval")
-        arguments = model.release.arguments(order or action.order, amount)
-        if order is None and action.release.text == model.release.text:
+        arguments = model.release.of(action.tool).arguments(order or action.order, amount)
+        if order is None and action.release.text == model.release.of(action.tool).text:
             del arguments["order"]
         self._send(twice)
         leaves_first_key = action.runs_as != action.tool and action.tool_key and order not in (None, action.order)

@@ -71,9 +71,10 @@ class NestedCalls(ChangedArguments, Undo):
         known = int(call.arguments["order"]), None, outer.planner, outer.tenant, call.key, run, self.model.release
         new = Action(submission.id, call.tool, *known, priority=outer.priority, outer=outer, awaited=within.awaited)
         new.key_owner, new.repeats = lineage_of(record)["planner"], self.model.actions.get(within.repeats)
-        now = self.rig.state(outer.id)
+        new.user, now = outer.user, self.rig.state(outer.id)
         new.follows_replay = bool(outer.replay_of) and lineage_of(now)["key"] == now.get("idempotency_key")
         (view,) = self.rig.submit_together([submission])
+        new.puts_off_key = bool(submission.rival)
         action = self._compare_submit(view, new, barred=len(new.outers) > DEEPEST)
         if new.status in OPEN and lender_of(new):
             line = [each for each in self.model.actions.values() if each.outer is outer and each.status in OPEN]
@@ -93,7 +94,7 @@ class NestedCalls(ChangedArguments, Undo):
         """Also from an attempt whose lease has gone."""
         attempt = self.attempts[-1 - pick % len(self.attempts)]
         (link, made), record = self._link(attempt), self.claimed[attempt]["action"]
-        call = Call(tool, self.model.release.arguments(order, None))
+        call = Call(tool, self.model.release.of(tool).arguments(order, None))
         self._send(twice)
         action = complete(link._send(link._keyed(call), awaited=awaited)).action
 

@@ -13,13 +13,15 @@ from ..model.action import (
     TENANT_OF_RUN,
     Action,
 )
-from ..releases import TOOLS
+from ..releases import BY_WORKER, TOOLS
 from ..rig import SECOND
 from .base import Base, one_of, picks, specs, twice
 
 calls = st.fixed_dictionaries(
     {
-        "tool": one_of(["refund", "refund", "save", "step", "quote", *TOOLS]),
+        "tool": one_of(
+            ["refund", "refund", "save", "step", "quote", *(name for name in TOOLS if name not in BY_WORKER)]
+        ),
         "order": one_of([1, 1, 1, 2, 2, "invalid"]),
         "amount": one_of([None, None, 1, 2]),
         "tenant": one_of([None, None, None, "acme"]),
@@ -50,7 +52,7 @@ class Submits(Base):
         return answer
 
     def _prepare(self, tool, order=1, amount=None, planner="agent", run=None, **options):
-        release, planner = self.model.release, "agent" if run else planner
+        release, planner = self.model.release.of(tool), "agent" if run else planner
         call = Call(tool, release.arguments(order, amount), **options)
         submission = Submission(call, planner, waiter=planner, runs=specs(run), id=self._new_id())
         tenant, expires_at = (
@@ -58,10 +60,12 @@ class Submits(Base):
             call.expires_in and self.rig.now + (call.expires_in + (call.delay or 0)) * SECOND,
         )
         known = order, amount, planner, tenant, call.key, run, release, expires_at, call.priority
-        return submission, Action(submission.id, tool, *known, self.rig.now + call.delay * SECOND if call.delay else 0)
+        start_at = self.rig.now + call.delay * SECOND if call.delay else 0
+        return submission, Action(submission.id, tool, *known, start_at, user=call.user)
 
     @initialize(batch=st.lists(calls, min_size=1, max_size=6))
     def begin(self, batch):
+        self.rig.age(0)  # Hypothesis's first draw can take so long that the worker's registration lapses
         self.submit_together(batch)
 
     @rule(batch=st.lists(calls, min_size=1, max_size=4), twice=twice)
@@ -70,6 +74,7 @@ class Submits(Base):
         self._send(twice)
         views = self.rig.submit_together(submissions)
         for submission, action in zip(submissions, actions, strict=True):
+            action.puts_off_key = bool(submission.rival)
             if len(batch) > 1 and submission.replayed_input:  # it met an earlier call, whose key a neighbour may borrow
                 action.stated, action.carries_default = action.stated or 3 - action.release.default, not action.stated
         by_id = {action.id: (view, action) for view, action in zip(views, actions, strict=True)}
@@ -90,10 +95,8 @@ class Submits(Base):
         twice=twice,
     )
     def replay(self, pick=0, allow_unknown=False, correction=None, twice=False):
-        old, release = (
-            self._pick(pick, "failed", "unknown", "cancelled", "expired", "rejected", internal=False),
-            self.model.release,
-        )
+        old = self._pick(pick, "failed", "unknown", "cancelled", "expired", "rejected", internal=False)
+        release = self.model.release.of(old.tool)
         order, amount = correction or (old.order, old.stated)
         self._send(twice)
         view = self.rig.replay(old.id, release.arguments(order, amount), allow_unknown=allow_unknown)
@@ -103,7 +106,8 @@ class Submits(Base):
             assert view["refused"] == "not_replayable"
         else:
             new = Action(view["asked"], old.tool, order, amount, old.planner, old.tenant, old.key, old.run, release)
-            new.replay_of, is_same = old, new.is_same_call(old)
+            new.replay_of, new.user, is_same = old, old.user, new.is_same_call(old)
+            new.puts_off_key = "caller_key" in view.get("action", {}).get("unjudged", ())
             new.key_owner = old.key_owner if old.took_key else None
             self._compare_submit(view, new)
             if new.status in OPEN and not (new.lender and new.lender is not old):

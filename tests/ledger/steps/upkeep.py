@@ -52,7 +52,8 @@ class Upkeep(Attempts):
                     model.release_lease(action, lease, is_over=False)
         unended = [action for action in model.actions.values() if action.status in OPEN]
         assert reply.stops == {action.id: action.lease for action in unended if action.stop}
-        assert all(now + round(reply.due_in * SECOND) <= (action.retry_at or action.deadline) for action in unended)
+        due = (action.deadline if action.awaits_verdict else action.retry_at or action.deadline for action in unended)
+        assert all(now + round(reply.due_in * SECOND) <= at for at in due)
         self._after_upkeep()
 
     @precondition(lambda self: self.attempts)
