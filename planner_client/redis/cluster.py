@@ -109,8 +109,8 @@ async def find_master(address: Address) -> Node:
         except redis_errors.ConnectionError as error:
             failures[node] = error
     for node in named & failures.keys():
-        if not isinstance(error := failures[node], Unserved):
-            raise _out_of_reach(node, "the master of the pool's slot", error)
+        if not isinstance(failures[node], Unserved):
+            raise _out_of_reach(node, "the master of the pool's slot", failures[node])
     raise next(iter(failures.values()))
 
 

@@ -17,7 +17,7 @@ def slot_of(namespace):
 
 def node_options(bus_port):
     """No node is given up for being slow, so a failover comes only when it is asked for."""
-    words = f"--cluster-enabled yes --cluster-port {bus_port} --cluster-node-timeout 3600000"
+    words = f"--cluster-enabled yes --cluster-port {bus_port} --cluster-node-timeout 120000"
     words += " --cluster-ping-interval 200 --cluster-replica-validity-factor 0 --cluster-allow-replica-migration no"
     return [*words.split(), "--repl-diskless-sync-delay", "0"]
 
@@ -57,7 +57,7 @@ class ClusterAdmin:
 
     def wait_until_agreed(self):
         def view(port):
-            nodes = self.ask(port, "CLUSTER", "NODES").splitlines()
+            nodes = [line for line in self.ask(port, "CLUSTER", "NODES").splitlines() if "handshake" not in line]
             lines = [line.partition("[")[0].split() for line in nodes]  # only a node itself tells of its open moves
             is_well = "cluster_state:ok" in self.ask(port, "CLUSTER", "INFO") and len(lines) == len(self.ports)
             return is_well and frozenset(
