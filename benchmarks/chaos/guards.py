@@ -91,8 +91,8 @@ GUARDS = {
     "whole-slot": Guard(
         "a master that has only half of the slot is not used",
         "lost actions",
-        "*(_check_has_no_keys(address, master, slot, not last_seen) for master in masters)",
-        "",
+        "[_check_has_no_keys(address, master, slot, fully) for master in masters]",
+        "[]",
         "cluster",
     ),
 }

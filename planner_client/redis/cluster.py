@@ -136,15 +136,20 @@ async def _check_slot(address: Address, node: Node, ask: Ask) -> None:
     if last_seen == here and last_master(address) == node:
         return
     masters, replicas = await list_others(address, ask)
+    is_first = address not in _known  # a move may have come and gone while no process was there to meet it
+    if last_seen != here or is_first:
+        slot, fully = await ask("CLUSTER", "KEYSLOT", home), is_first or not last_seen
+        checks = [_check_has_no_keys(address, master, slot, fully) for master in masters]
+        faults = list(filter(None, await asyncio.gather(*checks, return_exceptions=True)))
+        for fault in faults:
+            if isinstance(fault, Moving):
+                with suppress(redis_errors.ResponseError):
+                    await ask("DEL", home)
+                raise fault
+        if faults and last_seen != here:  # otherwise another shard's trouble keeps no process from starting
+            raise faults[0]
     _known[address] = [node, *masters, *replicas]
     if last_seen != here:
-        slot = await ask("CLUSTER", "KEYSLOT", home)
-        try:
-            await asyncio.gather(*(_check_has_no_keys(address, master, slot, not last_seen) for master in masters))
-        except Moving:
-            with suppress(redis_errors.ResponseError):
-                await ask("DEL", home)
-            raise
         with suppress(redis_errors.ResponseError):  # on a full Redis, the scripts that still run do without it
             await ask("SET", home, here)
 
@@ -163,8 +168,8 @@ async def list_others(address: Address, ask: Ask) -> tuple[list[Node], list[Node
     return found[b"master"], found[b"replica"]
 
 
-async def _check_has_no_keys(address: Address, master: Node, slot: int, has_met_move: bool) -> None:
-    """Counting hidden keys takes that master some milliseconds, so a mere failover does without."""
+async def _check_has_no_keys(address: Address, master: Node, slot: int, fully: bool) -> None:
+    """`fully` also counts hidden keys. That takes the master some milliseconds, so a mere failover does without."""
     try:
         async with _asking(address, master) as ask:
             count, hidden = await ask("CLUSTER", "COUNTKEYSINSLOT", slot), 0
@@ -172,7 +177,7 @@ async def _check_has_no_keys(address: Address, master: Node, slot: int, has_met_
                 with suppress(redis_errors.ResponseError):
                     await ask("ASKING")
                     await ask("DEL", f"{address.prefix}home")
-            elif has_met_move and set(_NO_ATOMIC_MOVE) <= set((await ask("CLUSTER", "INFO")).split()):
+            elif fully and set(_NO_ATOMIC_MOVE) <= set((await ask("CLUSTER", "INFO")).split()):
                 count, hidden = await ask("EVAL_RO", _COUNT_WITH_HIDDEN, 0, slot)
     except redis_errors.ConnectionError as error:
         raise _out_of_reach(master, "one of its masters", error) from None

@@ -190,6 +190,21 @@ def test_a_move_that_is_forgotten_halfway_stops_the_pool_until_it_is_ended(clust
         assert again.result().duplicate
 
 
+async def test_a_new_process_notices_a_move_that_was_given_up_while_none_ran(cluster):
+    store = connect(Address.resolve(url_of(cluster.ports[0]), "unwatched"))
+    await store.command("SET", store.key("moved"), 1)
+    await store.close()
+    slot, source, target = places(cluster, "unwatched")
+    cluster.begin_move(slot, source, target)
+    cluster.move_keys(["{unwatched}:moved"], source, target)
+    for port in (target, source):
+        cluster.ask(port, "CLUSTER", "SETSLOT", slot, "STABLE")
+    try:  # another URL stands for another process
+        assert f"keys on 127.0.0.1:{target}" in await asyncio.to_thread(refusal, url_of(cluster.ports[1]), "unwatched")
+    finally:
+        move(cluster, "unwatched", target)
+
+
 def test_an_atomic_move(cluster, pool):
     with nothing_lost_or_repeated(pool, "atomic"):
         cluster.move_atomically(*places(cluster, pool.namespace))
