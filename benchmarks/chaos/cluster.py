@@ -54,7 +54,9 @@ class ClusterServers(Servers):
             if fault == "failover":
                 await self._fail_over(seconds)
             elif fault == "planned failover":
+                await _give_up_after(SOON_MS, self._ports)  # a node votes on one master only once in two timeouts
                 await asyncio.to_thread(self._admin.promote, self._ports[self._master ^ 1])
+                await _give_up_after(NEVER_MS, self._ports)
                 self._master ^= 1
             elif fault.endswith("move"):
                 await self._move(fault, seconds)
