@@ -7,6 +7,7 @@ or cancelled, and that outlived their worker.
 import asyncio
 import logging
 import os
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -25,6 +26,7 @@ _log = logging.getLogger(__name__)
 
 _ENTRIES = 200
 _BUSY_PAUSE, _IDLE_PAUSE, _UNHEARD_PAUSE = 0.1, 0.5, 1.0
+_RETURN_SECONDS = 30  # for a monitor to come back, as after a failover or a move of a cluster's slot
 _SHOWN = 500
 _LARGE = b'"(large: see the action itself)"'
 _LARGE_INPUT = b'{"arguments":%s}' % _LARGE
@@ -126,7 +128,7 @@ class EventPublisher:
     def __init__(self, app: Celery, feed: Feed, hostname: str) -> None:
         self._app, self._feed, self._hostname = app, feed, hostname
         self._channel: Any = None
-        self._is_heard = False
+        self._is_heard, self._keeps_until = False, 0.0
         self._lock = asyncio.Lock()
 
     async def run(self) -> None:
@@ -155,16 +157,22 @@ class EventPublisher:
         if not entries:
             return _IDLE_PAUSE
         self._is_heard = await asyncio.to_thread(self._publish, entries.values())
+        if not self._is_heard:
+            self._keeps_until = time.monotonic() + _RETURN_SECONDS
+            return _UNHEARD_PAUSE
         await self._feed.advance(next(reversed(entries)))
         return 0 if has_more else _BUSY_PAUSE
 
     async def _skip_unless_heard(self) -> float:
-        """Sends an empty batch. If nobody hears it, what was written before it is older than any monitor."""
+        """Sends an empty batch. If nobody hears it, what was written before it is older than any monitor.
+
+        That is kept all the same for a monitor that has only just gone, whose rows would otherwise stay wrong.
+        """
         entries, _ = await self._feed.read(1)
         if entries:
             end = await self._feed.end()
             self._is_heard = await asyncio.to_thread(self._publish, ())
-            if not self._is_heard:
+            if not self._is_heard and time.monotonic() >= self._keeps_until:
                 await self._feed.advance(end)
         return 0 if self._is_heard else _UNHEARD_PAUSE
 

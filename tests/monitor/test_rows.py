@@ -67,7 +67,9 @@ def test_rows_are_true_however_the_journal_is_cut(redis_server, seed):
     assert {task.name for task in state.tasks.values()} <= {"echo", "doubtful", "refund", "(unknown tool)"}
 
 
-async def test_events_are_made_only_while_a_monitor_listens_and_it_misses_none(redis_server, monkeypatch):
+@pytest.mark.parametrize("is_back_soon", [True, False])
+async def test_events_are_made_only_while_a_monitor_listens_and_it_misses_none(redis_server, monkeypatch, is_back_soon):
+    monkeypatch.setattr("executor_pool.worker.events._RETURN_SECONDS", 3600 * is_back_soon)
     rig, made, heard = Rig(redis_server.client(), registry), [], []
     app = Celery(broker=redis_server.url, set_as_current=False)
     app.conf.event_exchange = rig.prefix + "events"
@@ -108,10 +110,15 @@ async def test_events_are_made_only_while_a_monitor_listens_and_it_misses_none(r
         ids = await submit_and_publish() + await submit_and_publish()
         wait_for(lambda: listen(lambda: len(heard) >= len(ids)))
     assert [event["uuid"] for event in heard] == ids
-    await submit_and_publish()  # which shows that the monitor has gone
+    missed = await submit_and_publish()  # which shows that the monitor has gone
     made.clear()
-    await submit_and_publish()
+    missed += await submit_and_publish()
     assert not made
+    heard.clear()
+    with monitor("#") as listen:
+        ids = missed * is_back_soon + await submit_and_publish()
+        wait_for(lambda: listen(lambda: len(heard) >= len(ids)))
+    assert [event["uuid"] for event in heard] == ids
 
 
 def test_a_burst_keeps_the_newest_rows_and_leaves_none_stale():
