@@ -37,6 +37,8 @@ def _checked_keys(text: str) -> str:
 
 
 class Settings(BaseSettings):
+    """All settings, each from EXECUTOR_POOL_ and its name. docs/reference.md says what they mean."""
+
     model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True)
 
     redis_url: str | None = Field(None, repr=False)

@@ -95,7 +95,8 @@ class LocalPool:
 
     def sync_client(self, planner: str = "test") -> SyncClient:
         """A new blocking client, which is closed with the pool."""
-        return self._stack.enter_context(SyncClient(self.url, planner=planner, namespace=_NAMESPACE))
+        client = SyncClient(self.url, planner=planner, namespace=_NAMESPACE)
+        return self._stack.enter_context(client)
 
     def advance(self, seconds: float) -> None:
         """Moves the pool's clock forward, and acts on what has fallen due: expiries, backoffs, limits, retention."""

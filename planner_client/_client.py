@@ -30,7 +30,7 @@ from .submitting.completed_files import with_stored_files
 
 
 class Client(Caller, RunLister, ForUsers):
-    """Belongs to one event loop, and is meant to be shared by all of its tasks.
+    """Submits tool calls and opens runs. It belongs to one event loop, and all of that loop's tasks can share it.
 
     `url` and `namespace` default to EXECUTOR_POOL_REDIS_URL and EXECUTOR_POOL_NAMESPACE. A submit
     rides out a Redis outage for `patience` seconds; a wait for a result does so for as long as it lasts.
@@ -131,7 +131,7 @@ class Client(Caller, RunLister, ForUsers):
         """Has the pool make this call at each time of the cron line, in place of the tenant's schedule of that name."""
         schedule = schedule_of(self.planner, name, tool, arguments, cron, timezone, options)
         check_schedule(schedule, await self._connection.submitter.catalog(fresh=True))
-        operations.checked(await self._store.run("schedule", {"set": schedule, "by": self.planner}))
+        await operations.set_schedule(self._store, schedule, self.planner)
 
     async def unschedule(self, name: str, *, tenant: str | None = None, user: str | None = None) -> bool:
         """Drops the schedule of that name; False if there is none, or it is not `user`'s. Calls already made go on."""
@@ -180,3 +180,8 @@ class Client(Caller, RunLister, ForUsers):
                 others = {spec.name for spec in await self.catalog()} - {name}
                 return f"No live worker serves {name!r} to this planner.{did_you_mean(name, others)}"
         return None
+
+
+def connection_of(client: Client) -> Connection:
+    """The client's way to the pool, for the pool's own servers and workers."""
+    return client._connection

@@ -19,6 +19,8 @@ from .submitting.submitter import Submitter
 
 
 class Connection:
+    """Sends submits and cancels, and makes the handles that follow their actions."""
+
     def __init__(self, store: Store, planner: str) -> None:
         self.store, self.planner, self._asker = store, planner, Asker(planner)
         self.submitter, self.inbox = Submitter(store), Inbox(store)
@@ -35,7 +37,7 @@ class Connection:
             await part.close()
 
     def handle(self, action_id: str, asker: Asker | None = None) -> Handle:
-        """The handle cancels in the name of `asker`, which by default is the client's own planner."""
+        """A handle on an action. It cancels in the name of `asker`, by default the client's own planner."""
         if not isinstance(action_id, str):  # it would spoil the request that it shares with other handles
             raise ConfigError(f"An action's id is text, not {type(action_id).__name__}.")
         return Handle(self._tracking, clean(action_id, 200), asker or self._asker)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from .core.errors import FilesUnavailable, NotFound, PoolError, WaitTimeout
 from .core.files import is_stowed
 from .core.results import ActionState, Error, Progress, Result, Status
 from .core.wire import CancelAnswer, Summary, View, has_result
-from .files.file_store import FileStore, Owner
+from .files.file_store import FileStore, Found, Owner
 from .judging.prompts import with_prompt
 from .redis.store import FOREVER
 
@@ -182,7 +182,7 @@ class Handle:
                 expected.listeners = tuple(other for other in expected.listeners if other is not on_progress)
 
     async def _large_output(self, view: View, deadline: float | None) -> Any:
-        """A store that is down is waited for, as the result itself was."""
+        """Reads an output from the file store. If that is down, it waits until the deadline."""
         patience = FOREVER if deadline is None else deadline - time.monotonic()
         owner = Owner(view["action"]["planner"], view["action"].get("tenant"))
         try:
@@ -207,3 +207,19 @@ class Handle:
         error = WaitTimeout(f"{what} has not ended after {timeout:g} s: {why}. It stays alive as {self.id}.")
         error.action_id = self.id
         raise error
+
+
+def ended_view(handle: Handle) -> View | None:
+    """The action's view, if the handle knows without asking that it has ended."""
+    return handle._ended
+
+
+async def current_view(handle: Handle) -> View:
+    """The action's view, as the ledger has it now."""
+    return await handle._look()
+
+
+async def files_of(handle: Handle, ids: Sequence[str]) -> tuple[FileStore, dict[str, Found]]:
+    """The file store, and those of these files that the handle's planner may read for the action's tenant."""
+    store = handle._tracking.files
+    return store, await store.find_all(ids, Owner(handle._asker.planner, (await handle.state()).tenant)) if ids else {}

@@ -70,7 +70,7 @@ class Expected:
 
 
 class Inbox:
-    """The stream is only the fast way. After any doubt the inbox asks the ledger itself."""
+    """Hands each result to whoever waits for it. It reads the client's stream, and after any doubt asks the ledger."""
 
     def __init__(self, store: Store) -> None:
         self.name = os.urandom(8).hex()
@@ -242,7 +242,7 @@ class Inbox:
         self._ring_all()
 
     def _take(self, fields: list[bytes]) -> bool:
-        """False for an entry that the pool did not write."""
+        """Acts on one entry of the stream. Returns False if the pool did not write it."""
         items = read_items(fields, b"id")
         try:
             for item in items:

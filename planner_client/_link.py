@@ -24,6 +24,8 @@ Hearing = Callable[[str | None], Heard]
 
 
 class Link:
+    """Carries the requests of a client's runs to the ledger, and keeps their leases renewed."""
+
     def __init__(self, store: Store, inbox: Inbox) -> None:
         self.store, self.name, self._inbox = store, inbox.name, inbox
         self._sends, self._drives = Batcher(partial(loops.send, store)), Batcher(partial(loops.drive, store))
@@ -40,7 +42,7 @@ class Link:
         """The names and figures of the models' limits that the ledger has had from this client."""
 
     async def send(self, request: loops.SendRequest, hearing: Hearing) -> loops.Sent:
-        """If the run is in the audit and slow to come back, the message is stored to wait for it."""
+        """Stores a message for a run. If the run is slow to come back from the audit, the message waits for it."""
         self.check_open()
 
         async def add(heard: Heard) -> Any:
@@ -64,7 +66,7 @@ class Link:
         )
 
     async def _with_words(self, hearing: Hearing, ask: Callable[[Heard], Awaitable[Any]]) -> Any:
-        """A message's words are digested only once the ledger has asked for them, so only where rules read them."""
+        """Makes a request about a message, and again with its words' digests if the ledger's rules need those."""
         while "salt" in (reply := await ask(hearing(self._salt))):
             self._salt = reply["salt"]
         return reply

@@ -42,7 +42,7 @@ class Spent:
 
 
 class Run(Caller):
-    """Made by `Client.run` and `Run.child`. Its rules are kept in the pool, and can only be narrowed."""
+    """A planner's work on one goal, from `Client.run` or `Run.child`. The pool keeps its rules, which only narrow."""
 
     def __init__(self, scope: RunScope) -> None:
         self.id, self.planner = scope.id, scope.planner
@@ -215,3 +215,8 @@ class Run(Caller):
 
     def _files(self, tenant: str | None) -> tuple[FileStore, Owner]:
         return self._scope.files(tenant)
+
+
+def scope_of(run: Run) -> RunScope:
+    """The run's identity and rules, for the adapters and the pool's own servers."""
+    return run._scope

@@ -31,6 +31,8 @@ class RunOptions(TypedDict, total=False):
 
 
 class RunScope:
+    """A run's id, rules and user, with the connection through which its calls are made."""
+
     def __init__(
         self,
         connection: Connection,

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar, Unpack
 
 from ._blocking import Blocking, Closing, Portal, blocking, iterating
 from ._caller import Caller
-from ._client import Client
+from ._client import Client, connection_of
 from ._handle import Handle
 from ._run import Run
 from ._scope import RunOptions
@@ -203,7 +203,7 @@ class SyncClient(_SyncCaller[Client], Closing):
         trace: OnTrace | None = None,
     ) -> None:
         """As `Client.serve`. Only the calling thread can hear SIGTERM, so that is set up here."""
-        server = Server(self._inner._connection, agents, concurrency, grace, trace)
+        server = Server(connection_of(self._inner), agents, concurrency, grace, trace)
         with server.stopped_by_sigterm():
             self._portal.run(server.run())
 

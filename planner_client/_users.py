@@ -9,7 +9,10 @@ from .ledger import accounts, decisions
 
 
 class ForUsers:
-    """The app vouches for `user` and `tenant`. Take them from its session, never from a model or a URL."""
+    """The part of a client that acts for the app's user.
+
+    The app vouches for `user` and `tenant`. Take them from its session, never from a model or a URL.
+    """
 
     planner: str
     _connection: Connection

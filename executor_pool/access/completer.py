@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from planner_client import Client, NotFound
+from planner_client._client import connection_of
 from planner_client.ledger.callbacks import is_judged
 from planner_client.ledger.operations import completion_token, is_own_token
 
@@ -26,7 +27,7 @@ class Completer:
             raise NotFound("This is no completion token. Use the tool's ctx.completion_token, and not a job's id.")
         action_id = self._token.partition("-")[2].partition(".")[0]
         for fresh in (False, True):  # a Redis that has lost its data has another salt
-            salt = (await self._client._connection.submitter.catalog(fresh=fresh)).salt
+            salt = (await connection_of(self._client).submitter.catalog(fresh=fresh)).salt
             if salt and self._token.isascii() and hmac.compare_digest(self._token, completion_token(action_id, salt)):
                 return
         raise NotFound("No call has this completion token, or it is no longer kept.")
@@ -34,7 +35,7 @@ class Completer:
     async def is_judged(self) -> bool:
         """Whether the call's tool has a `webhook` function. The token alone then finishes nothing."""
         await self.check()
-        return await is_judged(self._client._connection.store, self._token)
+        return await is_judged(connection_of(self._client).store, self._token)
 
     async def hand_over(self, body: bytes, headers: Mapping[str, str], query: str) -> bool:
         """Gives a provider's request to the tool's `webhook` function, and waits for its answer."""

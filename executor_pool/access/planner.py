@@ -18,7 +18,9 @@ from planner_client import (
     RunEvent,
     ToolSpec,
 )
+from planner_client._client import connection_of
 from planner_client._handle import Asker
+from planner_client._run import scope_of
 from planner_client._scope import RunOptions
 from planner_client.core import codec
 from planner_client.core.calls import Arguments, Call, CallOptions, check_label
@@ -97,7 +99,7 @@ class Planner:
         with anyio.CancelScope(shield=True):  # a submit cut short could leave an action that nobody can cancel
             if from_model and run_id is None:
                 submission = Submission(Call(tool, arguments, **options), self._identity.name, from_model=True)
-                handle = await self._client._connection.send(submission)
+                handle = await connection_of(self._client).send(submission)
             else:
                 handle = await caller.submit(tool, arguments, **options)
             ticket_id = await self.joined_id(handle.id, options.get("user"), run_id) if handle.duplicate else handle.id
@@ -120,7 +122,7 @@ class Planner:
             raise NotFound(_NO_SUCH_CALL)
         if signature:  # it looks again as a guest, who is not shown what is meant for another user
             return Ticket(
-                ticket_id, self._client._connection.handle(action_id, Asker(self._identity.name, user, None, True))
+                ticket_id, connection_of(self._client).handle(action_id, Asker(self._identity.name, user, None, True))
             )
         return Ticket(ticket_id, self._client.handle(action_id), state)
 
@@ -140,7 +142,7 @@ class Planner:
         action_id, tenant, store = (
             ticket_id.partition(".")[0],
             self._identity.tenant(tenant),
-            self._client._connection.store,
+            connection_of(self._client).store,
         )
         await decisions.decide_as_user(store, action_id, verdict, request, tenant, user, reason, self._identity.name)
         return Ticket(ticket_id, self._client.handle(action_id))
@@ -159,7 +161,7 @@ class Planner:
     def files(self, tenant: str | None) -> Files:
         if (tenant := self._identity.tenant(tenant)) is not None:
             check_label("tenant", tenant)
-        return Files(self._client._connection.submitter.files, Owner(self._identity.name, tenant))
+        return Files(connection_of(self._client).submitter.files, Owner(self._identity.name, tenant))
 
     async def undo(self, run: Run) -> list[tuple[str, str, Ticket | Error]]:
         """For each write of the run, the latest first: its id, its tool, and its undo or why there is none."""
@@ -171,21 +173,21 @@ class Planner:
                 if "undo" in write
                 else Error(**write["error"]),
             )
-            for write in await run._stored.undo()
+            for write in await scope_of(run).stored.undo()
         ]
 
     async def follow(self, run: Run, after: str) -> tuple[list[RunEvent], AsyncGenerator[RunEvent]]:
         """The first page of the run's events, and those to come. What is wrong with the request is raised now."""
         later = run.events(after=after)
         with anyio.move_on_after(_FIRST_PAGE_SECONDS):
-            page = await self._client._connection.link.follow(run._scope.specs, after)
+            page = await connection_of(self._client).link.follow(scope_of(run).specs, after)
             return [await anext(later) for _ in page["events"]], later
         raise RedisUnavailable("Redis did not give a run's events in time.")
 
     async def joined_id(self, action_id: str, user: str | None, run_id: str | None) -> str:
         """The ticket's id for an action that the ledger has just joined a call of this user and run to."""
         try:
-            view = await self._client._connection.inbox.look(action_id)
+            view = await connection_of(self._client).inbox.look(action_id)
         except NotFound:
             raise NotFound(_NO_SUCH_CALL) from None
         is_own = Asker(self._identity.name, user, run_id).owns(view["action"])
@@ -200,7 +202,7 @@ class Planner:
     async def _signed(self, action_id: str) -> str:
         """A ticket's id that proves to any server that a tool's key has joined this planner to another's action."""
         # There is no salt until a worker has been up.
-        salt = (await self._client._connection.submitter.catalog(fresh=True)).salt or new_id()
+        salt = (await connection_of(self._client).submitter.catalog(fresh=True)).salt or new_id()
         signature = hmac.new(salt.encode(), f"mcp {self._identity.name} {action_id}".encode(), "sha256")
         return f"{action_id}.{signature.hexdigest()[:24]}"
 

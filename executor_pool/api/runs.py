@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 import planner_client
 from planner_client import Error, Result, Status
+from planner_client._run import scope_of
 
 from .callers import access_of, planner_of, while_connected
 from .shapes import USUAL_WAIT, Body, Call, Query, Reason, Subject, Tenant, Wait, call_of, described
@@ -96,7 +97,7 @@ async def open_run(request: Request, run_id: str, rules: RunRules) -> Run:
     run = await planner_of(request).run(
         run_id, allow=rules.allow, read_only=rules.read_only, budget=budget, tenant=rules.tenant, subject=rules.subject
     )
-    await run._stored.change()
+    await scope_of(run).stored.change()
     return await _answer(run)
 
 

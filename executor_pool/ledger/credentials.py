@@ -31,7 +31,7 @@ class StoredCredential(TypedDict):
     """The link that the user followed."""
 
 
-class Answer(TypedDict, total=False):
+class CredentialReply(TypedDict, total=False):
     record: StoredCredential
     """As the operation left it."""
     public_key: str
@@ -47,10 +47,10 @@ class CredentialLedger:
     def __init__(self, store: Store, worker: str, lease_ms: int) -> None:
         self._store, self._identity = store, {"worker": worker, "lease_ms": lease_ms}
 
-    async def read(self, whose: UserAccount) -> Answer:
+    async def read(self, whose: UserAccount) -> CredentialReply:
         return await self._step("read", whose)
 
-    async def lock(self, whose: UserAccount, version: int, token: str) -> Answer:
+    async def lock(self, whose: UserAccount, version: int, token: str) -> CredentialReply:
         return await self._step("lock", whose, version=version, token=token, **self._identity)
 
     async def unlock(
@@ -66,14 +66,14 @@ class CredentialLedger:
         """Returns the id of another link, if that has come first."""
         return (await self._step("link", whose, wants=wants, id=link_id, url=url, sealed=sealed))["link"]
 
-    async def open_link(self, whose: UserAccount, link_id: str) -> Answer:
+    async def open_link(self, whose: UserAccount, link_id: str) -> CredentialReply:
         return await self._step("open", whose, id=link_id)
 
-    async def redeem_link(self, whose: UserAccount, link_id: str, sealed: str | None) -> Answer:
+    async def redeem_link(self, whose: UserAccount, link_id: str, sealed: str | None) -> CredentialReply:
         return await self._step("redeem", whose, id=link_id, sealed=sealed)
 
-    async def _step(self, step: str, whose: UserAccount, **more: Any) -> Answer:
-        answer: Answer = await self._store.run("credential", codec.present(step=step, **whose.fields, **more))
+    async def _step(self, step: str, whose: UserAccount, **more: Any) -> CredentialReply:
+        answer: CredentialReply = await self._store.run("credential", codec.present(step=step, **whose.fields, **more))
         return answer
 
 

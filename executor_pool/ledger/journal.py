@@ -47,7 +47,7 @@ _GONE = {"notice": "It was large, and Redis no longer had it when the journal wa
 _STAND_INS: dict[str, Any] = {"input": {"arguments": _GONE, "masked": True}, "output": _GONE, "report": {}}
 
 
-class Event(TypedDict, total=False):
+class JournalEvent(TypedDict, total=False):
     """One change, as readers of the journal get it. Secrets are masked."""
 
     type: Required[EventType]
@@ -80,7 +80,7 @@ class Entry:
     previous: int = 0
     """The mark of the entry written before it, or 0. A reader that did not see that one has a gap."""
     events: tuple[Any, ...] = ()
-    """Each is an `Event`, unless a stranger wrote the entry."""
+    """Each is a `JournalEvent`, unless a stranger wrote the entry."""
 
 
 async def _read(store: Store, after: str | bytes, count: int, block_ms: int | None = None) -> dict[bytes, list[bytes]]:

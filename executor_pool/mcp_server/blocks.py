@@ -8,10 +8,11 @@ import mcp_types as types
 from pydantic import TypeAdapter, ValidationError
 
 from planner_client import Handle, NotFound
+from planner_client._handle import files_of
 from planner_client.core import codec
 from planner_client.core.content import is_text, is_utf8
 from planner_client.core.files import PICTURES, ids_in, is_reference
-from planner_client.files.file_store import FileStore, Found, Owner
+from planner_client.files.file_store import FileStore, Found
 
 from ..toolkit._mcp_results import BLOCKS
 
@@ -28,10 +29,8 @@ async def blocks_of(output: Any, text: str, handle: Handle) -> list[types.Conten
     if given and given is not output:
         text = codec.dumps({name: value for name, value in output.items() if name != BLOCKS})
     blocks: list[types.ContentBlock] = [] if given and given is output else [types.TextContent(text=text)]
-    store, found = handle._tracking.files, dict[str, Found]()
-    if ids := ids_in(output):
-        found = await store.find_all(ids, Owner(handle._asker.planner, (await handle.state()).tenant))
-    files = _Files(store, found)
+    ids = ids_in(output)
+    files = _Files(*await files_of(handle, ids))
     blocks += [await files.restored(block) for block in given]
     return blocks + [await files.block(file_id) for file_id in ids if file_id not in files.sent]
 

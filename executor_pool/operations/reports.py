@@ -132,6 +132,7 @@ def _wait_for_approval(action: ActionRecord, recorded: float | None) -> float:
     elif action.status == "awaiting_approval":
         until = time.time()
     else:  # it may have lapsed, or been cancelled, as it waited
+        # The audit keeps records as they were written, and those of format 1 say "needs_approval" for "asked".
         until = action.ended_at if stored_state(action).keys() & {"asked", "needs_approval"} else None
     return max(0, until - action.submitted_at) if until else 0
 

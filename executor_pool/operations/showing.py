@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from planner_client import RunState
+from planner_client.agent.states import loop_view
 from planner_client.core.errors import ConfigError
 from planner_client.core.refs import Ref
 
@@ -27,13 +28,13 @@ def sampled(messages: dict[str, int], most: int = 3) -> list[str]:
 
 
 def ref_of(run: RunState) -> Ref:
-    return Ref.read(run._view["ref"])
+    return Ref.read(loop_view(run)["ref"])
 
 
 def standing(run: RunState) -> str:
     waits = {"model": "waits for its model", "calls": "waits for a call", "backoff": "backs off"}
-    has_message = run._view["sent"] > run._view["read"]
-    idle = waits.get(run._view["state"], "has a message" if has_message else "left off")
+    has_message = loop_view(run)["sent"] > loop_view(run)["read"]
+    idle = waits.get(loop_view(run)["state"], "has a message" if has_message else "left off")
     return "running" if run.running else str(run.stop or idle)
 
 

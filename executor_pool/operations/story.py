@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from planner_client._stored_run import StoredRun
-from planner_client.agent.states import RunState, state_of, steps_of
+from planner_client.agent.states import RunState, loop_view, state_of, steps_of
 from planner_client.agent.trace import TraceLine, Tracer
 from planner_client.core import codec
 from planner_client.core.errors import NotFound
@@ -115,7 +115,7 @@ class Storyteller:
         stored = StoredRun(self.ledger.store, [run.spec if run.tenant else {"planner": run.planner, "id": run.id}])
         with suppress(NotFound, RunAway):
             state, tracer = await state_of(stored), Tracer(run.id)
-            view = state._view
+            view = loop_view(state)
             lines = tracer.lines(await steps_of(stored.store, view["ref"], 0, view["steps"]))
             unread = await stored.unread(view["read"], view["sent"]) or []
             return state, [*lines, *(replace(tracer.line("UNREAD", m["text"]), user=m.get("user")) for m in unread)]

@@ -25,7 +25,7 @@ from planner_client.judging.signatures import functions_of
 from planner_client.turns.turn import together
 
 from ..tools.context import Context
-from ..tools.programs import Answer, ProgramLink, Step
+from ..tools.programs import ProgramAnswer, ProgramLink, Step
 from ..tools.signals import RetryLater, ToolError, WaitsForCalls
 from ._code_interpreter import VERSION, Interpreters, Printed, ProgramFailure, Request, as_typed, check_calls
 from ._code_writes import account_of
@@ -151,7 +151,7 @@ class Program:
                 if await self._apply(step, dict(outputs)) != step["made"]:
                     raise ProgramFailure("program_diverged", "Run again after a restart, the program made other calls.")
 
-    async def _output_again(self, answer: Answer) -> tuple[int, Any]:
+    async def _output_again(self, answer: ProgramAnswer) -> tuple[int, Any]:
         if "digest" not in answer:
             return answer["number"], None
         output = (await self._link.result(answer["id"])).output
@@ -327,8 +327,8 @@ def _fault(result: Result) -> str:
     return f"{result.tool} ended {result.status}{said}"
 
 
-def _answer(number: int, result: Result) -> Answer:
-    answer = Answer(number=number, id=result.id)
+def _answer(number: int, result: Result) -> ProgramAnswer:
+    answer = ProgramAnswer(number=number, id=result.id)
     if result.ok:
         answer["digest"] = codec.digest(result.output)
     else:

@@ -14,7 +14,7 @@ from planner_client.judging.catalog import ToolSpec
 from .signature import innermost
 
 
-class Answer(TypedDict):
+class ProgramAnswer(TypedDict):
     """What a program was given for one of its calls. An output stays with its action."""
 
     number: int
@@ -33,7 +33,7 @@ class Step(TypedDict, total=False):
 
     functions: dict[str, str]
     """Of the first step: the tool behind each function that the code names."""
-    answers: list[Answer]
+    answers: list[ProgramAnswer]
     at: float
     made: str
     """A digest of the calls that it went on to make."""

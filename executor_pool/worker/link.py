@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from planner_client import Client, Handle, Result, Status
+from planner_client._client import connection_of
+from planner_client._handle import current_view, ended_view
 from planner_client.core import codec
 from planner_client.core.calls import Call
 from planner_client.core.errors import ConfigError, PoolError
@@ -39,7 +41,7 @@ class InnerCalls:
         self.accounts = accounts
         self.loop, self.thread, self.occupancy = asyncio.get_running_loop(), threading.current_thread(), occupancy
         self.client = Client(address.url, namespace=address.namespace, patience=FOREVER)
-        self.connection = self.client._connection
+        self.connection = connection_of(self.client)
 
 
 @dataclass(frozen=True)
@@ -126,9 +128,8 @@ class AttemptLink:
                 occupancy.step_back(tool)
 
     async def _tell_of_wait(self, handle: Handle) -> None:
-        if not handle._ended:
-            request = {"id": handle.id, "outer": self._claimed["action"]["id"]}
-            operations.checked(await self._calls.connection.store.run("await", request))
+        if not ended_view(handle):
+            await operations.await_inner(self._calls.connection.store, handle.id, self._claimed["action"]["id"])
 
     def _keyed(self, call: Call, nth: int | None = None) -> Call:
         """The same call, as the `nth` of its kind, has the same key in every attempt of the whole lineage.
@@ -182,7 +183,7 @@ class AttemptLink:
                 kept_subjects=action.get("subjects", ()),
             )
         )
-        ended = handle._ended
+        ended = ended_view(handle)
         if ended and handle.duplicate and ended["action"].get("parent") not in (None, action["id"]):
             # The call came to nothing for an earlier outer call of this lineage. It gets another chance too.
             result = await handle.result()
@@ -213,7 +214,7 @@ class AttemptLink:
             # After any other stop it goes on, for the next attempt to join.
             if (
                 self._stopped == "cancelled"
-                and (await handle._look())["action"].get("parent") == self._claimed["action"]["id"]
+                and (await current_view(handle))["action"].get("parent") == self._claimed["action"]["id"]
             ):
                 await handle.cancel("The call that made it was cancelled.")
             raise

@@ -41,7 +41,7 @@ HandOver = Callable[[Delegate, str, str | None, Answered | None], Awaitable[Dele
 
 @dataclass(kw_only=True)
 class Acting:
-    """It starts from the top after each pause or crash. Whatever was done before is joined, not repeated."""
+    """Carries out one thought's calls. After a pause or a crash it starts over, and joins what was done before."""
 
     agent: Agent
     execution: Execution
@@ -244,7 +244,7 @@ class Acting:
         return seen
 
     def outcomes(self, thought: Thought, answers: Sequence[Answer]) -> list[CallOutcome]:
-        """Those that are `waiting` are set aside."""
+        """How each of the thought's calls came out. Those in `waiting` are marked as set aside."""
         pairs = enumerate(zip(calls_in(thought), answers, strict=True))
         seen = [self.outcome(call_id(thought["turn"], position), call, answer) for position, (call, answer) in pairs]
         for position, is_delegated in self.waiting.items():

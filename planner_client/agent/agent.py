@@ -55,7 +55,7 @@ CANCEL_CALL = _taking_text(
 
 @dataclass(frozen=True)
 class Agent:
-    """It holds no state, so one agent serves any number of runs.
+    """A model, its instructions and its caps. It holds no state, so one agent serves any number of runs.
 
     The caps count from the user's latest goal or follow-up.
     """
@@ -114,7 +114,8 @@ class Agent:
             value = getattr(self, name)
             if not ((isinstance(value, int | float) and 0 < value < 1e12) or (value is None and name in caps)):
                 raise ConfigError(f"{name} must be a number above 0, not {value!r}.")
-        if not (isinstance(self.price, tuple | list) and len(self.price) in (0, 2, 3, 4)):
+        is_listed = isinstance(self.price, tuple | list) and len(self.price) in (0, 2, 3, 4)
+        if not (is_listed and all(isinstance(each, int | float) and 0 <= each < 1e12 for each in self.price)):
             raise ConfigError("price takes the prices of a million input and output tokens, as in price=(3, 15).")
         if self.max_cost is not None and not all(agent.price for agent in self._with_delegates()):
             raise ConfigError(

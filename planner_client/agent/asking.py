@@ -55,7 +55,7 @@ class Host(Protocol):
         """The messages with their pictures and PDFs, within `most` characters."""
 
 
-class Attempt(NamedTuple):
+class TurnTry(NamedTuple):
     """Which try at a turn this is."""
 
     failed: int = 0
@@ -64,7 +64,9 @@ class Attempt(NamedTuple):
     """Nothing will try again if it raises."""
 
 
-class Answer(NamedTuple):
+class ModelTurn(NamedTuple):
+    """The model's reply for one turn."""
+
     reply: Reply
     details: dict[str, Any]
     """Further fields of the `Thought` that is saved for it."""
@@ -95,19 +97,21 @@ class _Refusal:
         return self.cause
 
 
-class Asker:
+class ModelAsker:
+    """Gets turns and summaries from an agent's model, with smaller requests where one is refused."""
+
     def __init__(self, agent: Agent, host: Host) -> None:
         self._agent, self._host = agent, host
         self._model = _as_callable(agent.model)
         self._source: str = getattr(self._model, "_source", "")
         self._may_summarise = bool(agent.summarise)
         self._is_first = True
-        """The next request may put its turn off. None may after a failed summary, which each new go would repeat."""
+        """Whether the next request may put its turn off. Not after a failed summary, which would be asked for again."""
         self._has_written = False
         self._empty: list[Ending] = []
         """How the turns ended that have just given nothing. The loop saves those, and asks `TRIES` times in all."""
 
-    async def turn(self, steps: Sequence[Step], blank: Prompt, attempt: Attempt) -> Answer:
+    async def turn(self, steps: Sequence[Step], blank: Prompt, attempt: TurnTry) -> ModelTurn:
         """The model's next turn. `blank` is the prompt without its messages.
 
         If no request works, this gives the first one's failure: it raises its error, or returns its reply.
@@ -117,7 +121,7 @@ class Asker:
         finally:
             self._is_first = True
 
-    async def _turn(self, steps: Sequence[Step], blank: Prompt, attempt: Attempt) -> Answer:
+    async def _turn(self, steps: Sequence[Step], blank: Prompt, attempt: TurnTry) -> ModelTurn:
         lessons, self._empty = Lessons(self._host.memory, self._source, blank.turn), _empty_turns(steps)
         if trial := lessons.trial():
             question = await self._question(steps, blank, trial)
@@ -126,7 +130,7 @@ class Asker:
                 return self._answer(question, reply)
         question = await self._question(steps, blank, lessons.fit())
         said = await self._try(question.prompt)
-        if isinstance(said, _Refusal) and said.may_pass and attempt == Attempt(0, is_last=True):
+        if isinstance(said, _Refusal) and said.may_pass and attempt == TurnTry(0, is_last=True):
             said = await self._try_again(steps, question.prompt, said)
         if isinstance(said, _Refusal):
             return await self._descend(steps, question, said, lessons, attempt)
@@ -135,14 +139,14 @@ class Asker:
 
     async def _try_again(self, steps: Sequence[Step], prompt: Prompt, refusal: _Refusal) -> Reply | _Refusal:
         """On a turn's only try, a failure gets its chance to pass here, before anything is left out for it."""
-        if not self._rungs(steps, prompt, refusal, Attempt()):
+        if not self._rungs(steps, prompt, refusal, TurnTry()):
             return refusal
         await asyncio.sleep(min(refusal.pause, _LONGEST_PAUSE))
         return await self._try(prompt)
 
     async def _descend(
-        self, steps: Sequence[Step], first: _Question, refusal: _Refusal, lessons: Lessons, attempt: Attempt
-    ) -> Answer:
+        self, steps: Sequence[Step], first: _Question, refusal: _Refusal, lessons: Lessons, attempt: TurnTry
+    ) -> ModelTurn:
         """Tries the ladder's rungs in place of the request that was refused, and remembers the one that works."""
         tried = [self._outline(first.prompt)]
         for rung in self._rungs(steps, first.prompt, refusal, attempt):
@@ -192,8 +196,8 @@ class Asker:
     def _to_summarise(self, steps: Sequence[Step]) -> tuple[list[Message], int] | None:
         return Context(steps, self._agent.context_chars, self._source, self._fit()).to_summarise()
 
-    def _rungs(self, steps: Sequence[Step], prompt: Prompt, refusal: _Refusal, attempt: Attempt) -> list[Rung]:
-        """There are none while the failure may yet pass by itself."""
+    def _rungs(self, steps: Sequence[Step], prompt: Prompt, refusal: _Refusal, attempt: TurnTry) -> list[Rung]:
+        """The smaller requests to try after this refusal. There are none while it may yet pass by itself."""
         ladder, error = Ladder(steps, prompt.messages, self._unasked(prompt)), refusal.cause
         if refusal.ending is Ending.REFUSED:
             return ladder.after_refusal()
@@ -259,7 +263,7 @@ class Asker:
         self._has_written = True
         self._host.write(piece)
 
-    def _answer(self, question: _Question, reply: Reply) -> Answer:
+    def _answer(self, question: _Question, reply: Reply) -> ModelTurn:
         self._has_written = False
         details: dict[str, Any] = {"source": self._source}
         if reply._format == "anthropic":
@@ -267,7 +271,7 @@ class Asker:
         left_out, memory = clean("; ".join(question.left_out), 2000), self._host.memory
         if left_out != memory.get("left_out", ""):
             details["left_out"] = memory["left_out"] = left_out
-        return Answer(reply, details)
+        return ModelTurn(reply, details)
 
 
 def _as_callable(model: object) -> Model:

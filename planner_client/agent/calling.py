@@ -20,8 +20,8 @@ from .moves import Look, News, calls_to_see_out, outcomes_to_hear
 from .steps import (
     CallOutcome,
     Head,
+    LateOutcome,
     Observed,
-    Outcome,
     Step,
     Stop,
     Stopped,
@@ -42,6 +42,8 @@ _CARRIED = ("call", "sender", "repeats", "interrupted")  # from an unsettled cal
 
 
 class Calls:
+    """Makes, follows and withdraws the calls of one driver's run."""
+
     def __init__(
         self,
         saved: Transcript,
@@ -105,9 +107,9 @@ class Calls:
         self._note(await self._look())
 
     def hear(self, news: News) -> None:
-        """The model's next turn is for the sender whose calls these were."""
+        """Adds the outcomes of unsettled calls that have ended. The next turn is for whoever they were made for."""
         saved, ended = self._saved, outcomes_to_hear(self._saved.steps, news)
-        outcome = Outcome(kind="outcome", seen=ended, used=saved.used())
+        outcome = LateOutcome(kind="outcome", seen=ended, used=saved.used())
         if not ended[0].get("interrupted"):
             saved.act_for(ended[0].get("sender", news.sender))
         heard = {seen["of"] for seen in ended}
@@ -208,7 +210,7 @@ class Calls:
         saved.head["standings"] = {seen["action_id"]: UNSEEN for seen in unsettled_calls(saved.steps)}
 
     def _note(self, look: Look) -> None:
-        """The head keeps what the run waits for, so that any driver can let go of it without another look."""
+        """Keeps the look, and notes in the head what the run waits for, so that any driver can let go at once."""
         self.latest, self._view_at_look = look, self._saved.view
         self._saved.head["standings"] = look.waits.standings | {seen["of"]: UNSEEN for seen in look.ended}
 

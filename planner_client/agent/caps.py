@@ -14,6 +14,8 @@ _Shared = Literal["tokens", "cost"]
 
 
 class Caps:
+    """Counts what a run and its delegates have used, and says when that reaches one of the agent's caps."""
+
     def __init__(self, saved: Transcript, agent: Agent, parent: "Caps | None") -> None:
         self._saved, self._agent, self._parent = saved, agent, parent
         self._delegates: dict[str, Caps] = {}
@@ -87,7 +89,7 @@ class Caps:
         self._has_let_conclude = False
 
     def for_delegate(self, agent: Agent) -> Agent:
-        """It gets no more time than this run has left."""
+        """The delegate's agent, with no more time than this run has left."""
         seconds = min((most for most in (agent.max_seconds, self.seconds_left()) if most is not None), default=None)
         return replace(agent, max_seconds=seconds, audit=agent.audit and self._agent.audit)
 

@@ -86,7 +86,7 @@ async def send(
 
 
 def message_key(key: str, user: str | None = None) -> str:
-    """Each user has their own keys. No label holds a line break."""
+    """The digest under which a message's key is stored. Each user has their own keys."""
     return digest_text(f"{key}\n{user}" if user else key)
 
 
@@ -145,6 +145,8 @@ async def _events_between(run: RunScope, after: str, last: str) -> list[RunEvent
 
 
 class _Drawing:
+    """Builds a `Conversation` out of a run's saved steps and its later events."""
+
     def __init__(self, steps: Sequence[Step]) -> None:
         self.messages = Conversation()
         self._places: dict[str | None, int] = {}

@@ -20,7 +20,7 @@ from ..turns.hearing import heard_in
 from .acting import Delegated
 from .aftermath import aftermath, last_word
 from .agent import Agent, Delegate
-from .asking import Attempt
+from .asking import TurnTry
 from .calling import Calls
 from .caps import Caps
 from .chat import checked_text, send, sender_in
@@ -42,6 +42,8 @@ _LEAVING_SECONDS = 2  # after which a driver that cannot reach Redis leaves its 
 
 
 class Driver:
+    """Holds one run's lease, and makes its moves until it rests or is handed over."""
+
     def __init__(
         self,
         run: RunScope,
@@ -217,7 +219,7 @@ class Driver:
             await saved.sync()
 
     async def _hear_goal(self, goal: str) -> None:
-        """A model may have written a sub-run's goal, so only a top run's counts as the user's words."""
+        """Tells the rules of the goal. Only a top run's counts as the user's words: a model may write another's."""
         is_top = len(self._run.specs) == 1
         if not self._parent and (mentioned_in(goal) or (is_top and self.saved.view.get("reads_past"))):
             words = goal if is_top else " ".join(mentioned_in(goal))
@@ -240,7 +242,7 @@ class Driver:
         saved.add(step, read=1)
 
     def _add(self, *steps: Step) -> None:
-        """A stop says which calls are still pending."""
+        """Adds steps to the transcript. A stop among them gets the calls that are still pending."""
         waits = self._calls.waits
         self.saved.add(*(waits.stopping(step) if step["kind"] == "stop" else step for step in steps))
 
@@ -249,7 +251,7 @@ class Driver:
         if not await self._caps.begin_turn():
             return
         failed = root.saved.view["failures"] if root._is_served else 0
-        attempt = Attempt(failed, is_last=not root._is_served or failed + 1 >= root._agent.max_attempts)
+        attempt = TurnTry(failed, is_last=not root._is_served or failed + 1 >= root._agent.max_attempts)
         try:
             if summary := await self._thinker.summary(self._caps.seconds_left()):
                 return saved.add(summary)
@@ -272,7 +274,7 @@ class Driver:
         note, thought = cast(Note, last_step(self.saved.steps)), None
         try:
             if "over_budget" not in self.saved.view and self._caps.may_conclude():
-                thought = await self._thinker.think(_LAST_WORD_SECONDS, Attempt(), must_answer=True)
+                thought = await self._thinker.think(_LAST_WORD_SECONDS, TurnTry(), must_answer=True)
         except MustQueue:
             raise
         except Exception as error:

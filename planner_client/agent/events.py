@@ -11,7 +11,7 @@ from ..core.codec import clean, dumps, present
 from ..core.errors import ConfigError, NotFound
 from ..core.masking import Mask
 from ..core.results import Status
-from ..ledger.loops import Event
+from ..ledger.loops import NewEvent
 from ..providers.formats import ToolCall, arguments_text
 from ..turns.search import unwrapped
 from .agent import ASK_USER
@@ -91,10 +91,10 @@ def _gone(cursor: str) -> NotFound:
     return NotFound(f"The events after {cursor} are no longer kept. Read run.messages(), and go on from its cursor.")
 
 
-def event(kind: str, text: str = "", *, once: str | None = None, **fields: Any) -> Event:
+def event(kind: str, text: str = "", *, once: str | None = None, **fields: Any) -> NewEvent:
     """As the ledger takes it. Of the events with one `once`, only the first is told."""
     json = dumps(present(kind=kind, text=text, **fields))
-    return Event(json=json, once=once) if once else Event(json=json)
+    return NewEvent(json=json, once=once) if once else NewEvent(json=json)
 
 
 def call_id(turn: int, position: int) -> str:
@@ -116,7 +116,7 @@ def shown_outcome(seen: CallOutcome, mask: Mask) -> str:
     return clean(mask(outcome_text(seen)), _SHOWN_CHARS)
 
 
-def standing(seen: CallOutcome, mask: Mask) -> list[Event]:
+def standing(seen: CallOutcome, mask: Mask) -> list[NewEvent]:
     """The call's `result`, or the `progress` that says what it waits for; also for each call that has repeated it."""
     if seen["name"] == ASK_USER.name:
         return []
@@ -135,7 +135,7 @@ def ids_of(seen: CallOutcome) -> list[str]:
     return [seen["id"], *seen.get("repeats", ())]
 
 
-def events_of(steps: Sequence[Step], written: str, turn: int, mask: Mask) -> Iterator[Event]:
+def events_of(steps: Sequence[Step], written: str, turn: int, mask: Mask) -> Iterator[NewEvent]:
     """What saving these steps tells. `written` is the text that was streamed in this turn."""
     for step in steps:
         if step["kind"] == "thought":

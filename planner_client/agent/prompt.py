@@ -69,7 +69,7 @@ class Prompt:
 
 @dataclass
 class _Group:
-    """A call and its reply share one, and so stay or go together."""
+    """Messages that stay in a prompt or leave it together, such as a call and its reply."""
 
     step: int
     messages: list[Message]

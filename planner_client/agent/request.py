@@ -18,6 +18,8 @@ from .usage import counted
 
 
 class Request:
+    """Calls a model once, and passes on each piece of its text."""
+
     def __init__(self, model: Model, prompt: Prompt, write: Callable[[str], None]) -> None:
         self._model, self._prompt, self._write = model, prompt, write
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()

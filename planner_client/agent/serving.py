@@ -35,6 +35,8 @@ _KEPT_CHARS, _KEPT_SECONDS = 32 << 20, 600
 
 
 class Server:
+    """Claims a planner's ready runs, and gives each a `Driver`."""
+
     def __init__(
         self, connection: Connection, agents: Iterable[Agent], concurrency: int, grace: float, trace: OnTrace | None
     ) -> None:

@@ -109,8 +109,13 @@ class RunLister:
             await asyncio.sleep(interval)
 
 
+def loop_view(state: RunState) -> LoopView:
+    """The ledger's own account of the run, from which the state was made."""
+    return state._view
+
+
 def new_head(epoch: str | None = None) -> Head:
-    """A delegate has its parent's epoch."""
+    """The head of a run that has yet to begin. A delegate's is given its parent's epoch."""
     epoch = os.urandom(6).hex() if epoch is None else epoch
     return Head(epoch=epoch, turns=0, seconds=0, tokens=0, model_cost=0, stop=None)
 

@@ -127,11 +127,11 @@ class CallOutcome(TypedDict):
     interrupted: NotRequired[bool]
     """An interrupt cancelled it before it had ended, so its outcome needs no answer."""
     aside: NotRequired[bool]
-    """It is pending, and an `Outcome` will say how it ended."""
+    """It is pending, and a `LateOutcome` will say how it ended."""
     delegated: NotRequired[bool]
     """`action_id` is that of a sub-run."""
     of: NotRequired[str]
-    """In an `Outcome`, the id that the model was given for the pending call."""
+    """In a `LateOutcome`, the id that the model was given for the pending call."""
 
 
 class Observed(TypedDict):
@@ -143,7 +143,7 @@ class Observed(TypedDict):
     """The turn had paused, and was ended so that the model could have the news that follows."""
 
 
-class Outcome(TypedDict):
+class LateOutcome(TypedDict):
     """How calls ended that the model was told were pending or unknown. The caps count from here, as from a message."""
 
     kind: Literal["outcome"]
@@ -191,7 +191,7 @@ class Stopped(TypedDict):
     """The number of the interrupt that it records."""
 
 
-Step = UserMessage | Answered | Thought | Observed | Outcome | Summary | Note | Stopped
+Step = UserMessage | Answered | Thought | Observed | LateOutcome | Summary | Note | Stopped
 
 UNLOADED: Step = Stopped(kind="stop", reason="", detail="")
 """Holds the place of a step that a driver has not read. Like any stop, it is in no prompt."""
@@ -232,7 +232,7 @@ def sender_of(holder: Mapping[str, Any]) -> Sender:
 
 
 def last_step(steps: Sequence[Step]) -> Step | None:
-    """The outcome of an interrupted call does not count, since it neither ends a stop nor calls for a turn."""
+    """The latest step other than an interrupted call's outcome, which neither ends a stop nor calls for a turn."""
     return next((s for s in reversed(steps) if not (s["kind"] == "outcome" and s["seen"][0].get("interrupted"))), None)
 
 

@@ -18,7 +18,7 @@ from ..turns.search import within
 from ..turns.turn import BUILT_IN
 from .aftermath import DISCARDED, FINAL
 from .agent import CANCEL_CALL, Agent
-from .asking import Asker, Attempt
+from .asking import ModelAsker, TurnTry
 from .limits import within_limits
 from .prompt import Context, Prompt
 from .steps import Summary, Thought
@@ -38,10 +38,10 @@ class Thinker:
 
     def __init__(self, saved: Transcript, agent: Agent, *, may_queue: bool) -> None:
         """With `may_queue`, a turn for which the model's limits have no room raises `MustQueue`."""
-        self._saved, self._agent, self._asker = saved, agent, Asker(agent, _Host(saved, agent, may_queue))
+        self._saved, self._agent, self._asker = saved, agent, ModelAsker(agent, _Host(saved, agent, may_queue))
 
     def can_cancel(self) -> bool:
-        """In a chat from the start, since a change of tools would void the provider's cache."""
+        """Whether the model is offered `cancel_call`. A chat always is, since new tools void the provider's cache."""
         steps = self._saved.steps
         observed = (seen for step in steps if step["kind"] == "observation" for seen in step["seen"])
         return self._saved.view["chat"] or any(seen.get("aside") for seen in chain(observed, unsettled_calls(steps)))
@@ -56,8 +56,8 @@ class Thinker:
     def _names(self, catalog: Catalog) -> Names:
         return Names(catalog.tools, [*BUILT_IN, *(tool.name for tool in self.own_tools())])
 
-    async def think(self, seconds: float | None, attempt: Attempt, *, must_answer: bool) -> Thought | None:
-        """None if the time ran out."""
+    async def think(self, seconds: float | None, attempt: TurnTry, *, must_answer: bool) -> Thought | None:
+        """Asks the model for its next turn, and makes a step of that. None if the time ran out."""
         saved = self._saved
         tokens, cost = saved.head["tokens"], saved.head["model_cost"]
         blank, known = await self._blank(must_answer)

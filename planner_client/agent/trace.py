@@ -14,7 +14,7 @@ from ..judging.schemas import parse_arguments
 from ..providers.endings import Ending, ending_of
 from ..providers.formats import ToolCall, arguments_text
 from ..turns.search import CALLER, unwrapped
-from .states import is_at_rest, state_of, steps_of
+from .states import is_at_rest, loop_view, state_of, steps_of
 from .steps import CallOutcome, Step, Thought
 
 _SHOWN_CHARS = 300
@@ -134,12 +134,12 @@ def secrets_in(calls: Iterable[ToolCall], tools: Mapping[str, ToolSpec]) -> list
 async def read_trace(run: StoredRun, follow: bool) -> AsyncGenerator[TraceLine]:
     tracer, read = Tracer(run.specs[-1]["id"]), 0
     while True:
-        state = await state_of(run)
-        steps = await steps_of(run.store, state._view["ref"], read, state._view["steps"])
+        view = loop_view(await state_of(run))
+        steps = await steps_of(run.store, view["ref"], read, view["steps"])
         read += len(steps)
         for line in tracer.lines(steps):
             yield line
-        if not follow or is_at_rest(state._view):
+        if not follow or is_at_rest(view):
             return
         await asyncio.sleep(_FOLLOW_SECONDS)
 

@@ -16,7 +16,7 @@ from ..core.errors import PoolError, Refused
 from ..core.masking import Mask
 from ..core.results import MILLIONTHS
 from ..judging.catalog import Catalog, ToolSpec
-from ..ledger.loops import LEASE_PREFIX, DriveRequest, DriverView, Event, Holder, NewLoop, Release, Save, Standings
+from ..ledger.loops import LEASE_PREFIX, DriveRequest, DriverView, Holder, NewEvent, NewLoop, Release, Save, Standings
 from .agent import Agent
 from .events import event, events_of
 from .states import new_head, no_loop, steps_of
@@ -37,6 +37,8 @@ def new_lease() -> str:
 
 
 class Transcript:
+    """A driver's copy of a run's steps and head, which it keeps in step with the ledger."""
+
     view: DriverView
     """The ledger's latest word."""
     head: Head
@@ -64,9 +66,9 @@ class Transcript:
         self._read = self._interrupts = self._shown = 0
         self._saved_head = ""
         self._unsaved: list[Step] = []
-        self._unsaved_events: list[Event] = []
+        self._unsaved_events: list[NewEvent] = []
         self._unsaved_lines: list[list[object]] = []
-        self._untold: list[Event | str] = []
+        self._untold: list[NewEvent | str] = []
         """Events, and pieces of the turn's text."""
         self._written: list[str] = []
         self._followed: set[str] = set()
@@ -117,7 +119,7 @@ class Transcript:
         return "".join([*self._written, *(each for each in self._untold if isinstance(each, str))])
 
     async def take(self, *, create: bool) -> None:
-        """Waits out the lease of a process that died. One that is renewed meanwhile has a live holder."""
+        """Takes the run's lease. It waits out that of a dead process, and raises `RunBusy` for a live one's."""
         request = self._request(take=True)
         if create:
             epoch = self.parent.head["epoch"] if self.parent else None
@@ -167,7 +169,7 @@ class Transcript:
         self.run.user, self.run.metadata = sender["user"], dict(head.get("metadata", {}))
 
     def add(self, *steps: Step, read: int = 0) -> None:
-        """The steps are saved together or not at all. They hold the next `read` of the unread messages."""
+        """Adds steps, to be saved together or not at all. They hold the next `read` of the unread messages."""
         head, mask = self.head, self.tracer.mask
         head["on_record"] = self._agent.audit and head.get("on_record", True)
         self.tracer.learn(steps)
@@ -212,7 +214,7 @@ class Transcript:
         """The steps that were added last have recorded the latest interrupt."""
         self._interrupts = self.view["interrupts"]
 
-    def tell(self, *events: Event | str) -> None:
+    def tell(self, *events: NewEvent | str) -> None:
         """Text is a piece of the turn that the model is writing. What comes while a request is under way joins up."""
         self._untold += events
         if self._untold:
@@ -272,14 +274,14 @@ class Transcript:
         return self.head["turns"], self.head["tokens"], round(self.head["model_cost"], 9)
 
     def _audit(self) -> None:
-        """Only at a stop, since a secret in the user's words is known only once a call has held it."""
+        """Makes the audit's lines. It waits for a stop, since only a call shows which words are secret."""
         count, turn = self.head.get("audited", (0, 0))
         if self._agent.audit:
             self._unsaved_lines += audited(self.steps[count:], turn, self.tracer.mask)
         self.head["audited"] = len(self.steps), self.head["turns"]
 
     def _unload_summarised(self) -> None:
-        """The latest request or outcome stays too, since the caps count from it."""
+        """Drops the steps that a summary has replaced, but not the request or outcome that the caps count from."""
         needed = list(enumerate(self.steps[(first := self.head.get("first_needed", 0)) :], first))
         ends = [step["until"] for _, step in needed if step["kind"] == "summary" and "unsettled" in step]
         requests = [at for at, step in needed if at and step["kind"] in ("user", "outcome")]
@@ -300,7 +302,7 @@ class Transcript:
         self.view = view
         for transcript, cost in zip(self._lineage(), view["tool_costs"], strict=False):
             transcript._tool_cost = cost
-        # Rights never come back. So if they are as before, the offer was made under them, and holds for other runs.
+        # A value of `rights` never recurs. If it is unchanged, the offer was made under it, and others can reuse that.
         if self._offer and self._offer[0] == view["rights"]:
             if len(self._link.offers) >= _MOST_OFFERS:
                 self._link.offers.clear()
@@ -309,7 +311,7 @@ class Transcript:
         self._heard.set()
 
     async def _exchange(self, **wanted: Any) -> None:
-        """A request goes on if its caller is cancelled, so that the driver always knows what the ledger has."""
+        """Sends what has gathered. It goes on if its caller is cancelled, so the driver knows what the ledger has."""
         self._wanted |= wanted
         if error := await asyncio.shield(self._send_soon()):
             raise error

@@ -112,7 +112,7 @@ class File:
         return (self._read(start, PIECE) for start in range(0, self.size, PIECE))
 
     def _identify(self) -> str:
-        """The same file has the same id in every process, so a call that is sent again is the same call."""
+        """The file's id, which is a digest. So a call that another process sends again is the same call."""
         if not self._id:
             digest = hashlib.sha256(f"{self.name}\n{self.media_type}\n".encode())
             for piece in self._pieces():
@@ -200,7 +200,7 @@ def is_id(value: object) -> TypeGuard[str]:
 
 
 def is_reference(value: object) -> TypeGuard[Reference]:
-    """Only its id can be trusted. The ledger has the rest."""
+    """Whether the value has the shape of a file's reference. Trust only its id: the ledger has the rest."""
     return isinstance(value, dict) and is_id(value.get("file_id")) and value.keys() <= Reference.__required_keys__
 
 
@@ -243,7 +243,7 @@ def guess_type(name: str) -> str:
 
 
 def is_picture(media_type: str) -> bool:
-    """An SVG is markup, and is read as text."""
+    """Whether the type is a picture's. An SVG is markup, and is read as text."""
     return media_type.startswith("image/") and not media_type.endswith("+xml")
 
 

@@ -54,7 +54,7 @@ def folder_of(url: str) -> Path | None:
 
 
 def checked_url(given: str) -> str:
-    """Planners are told this URL, so it may hold no secret, and a folder's path must be whole."""
+    """The file store's URL. Planners are told it, so it may hold no secret, and a folder's path must be whole."""
     url = Path(given).as_uri() if os.path.isabs(given := given.strip()) else given
     parts = urlsplit(url)
     is_folder = url.startswith("file:") and parts.netloc in ("", "localhost") and parts.path.startswith("/")

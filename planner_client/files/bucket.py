@@ -22,8 +22,13 @@ class StoreRefuses(FilesUnavailable):
     """The store is there, and will not do what was asked until somebody mends a setting."""
 
 
+def longest_silence(patience: float) -> int:
+    """The whole seconds that a caller with this patience gives a store to answer, before it counts as down."""
+    return int(min(max(patience, _SHORTEST_WAIT), _LONGEST_WAIT))
+
+
 class Bucket:
-    """A store that is silent for `patience` seconds counts as down."""
+    """One pool's part of an object store. A store that is silent for about `patience` seconds counts as down."""
 
     _user: ClassVar[int | None] = None
     """The process in which obstore's threads run. A fork has none of them, and would wait for them for ever."""
@@ -39,7 +44,7 @@ class Bucket:
             ) from None
         self._url, self._errors = url, (BaseError, OSError)
         self._refusals = (PermissionDeniedError, UnauthenticatedError, FileNotFoundError)
-        self._wait = min(max(patience, _SHORTEST_WAIT), _LONGEST_WAIT)
+        self._wait = longest_silence(patience)
         # Its own endpoints are all https, so plain http is used only where a variable names such an endpoint.
         client: Any = {"allow_http": True, "timeout": timedelta(minutes=30)}
         client["read_timeout"] = timedelta(seconds=_LONGEST_WAIT)

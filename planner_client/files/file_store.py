@@ -18,6 +18,7 @@ from ..core.wire import RunSpec
 from ..ledger import operations
 from ..redis.store import Store
 from .blobs import Blobs, open_blobs
+from .bucket import longest_silence
 
 T = TypeVar("T")
 
@@ -58,11 +59,11 @@ class NoSuchFile(NotFound):
 
 
 class FileStore:
-    """An outage of the store is ridden out for `patience` seconds, which by default is as long as one of Redis."""
+    """Keeps, finds and reads files. It rides out an outage for `patience` seconds, by default as long as Redis's."""
 
     def __init__(self, store: Store, patience: float | None = None) -> None:
         self._store, self._patience = store, store.patience if patience is None else patience
-        self._places: dict[tuple[str, float], Blobs] = {}
+        self._places: dict[tuple[str, int], Blobs] = {}
         self._is_down = False
 
     def within(self, patience: float) -> "FileStore":
@@ -109,7 +110,7 @@ class FileStore:
         return b"".join([piece async for piece in self.pieces(found, start, end)])
 
     async def fetch(self, found: Found, on_piece: Callable[[], object] = lambda: None) -> File:
-        """A large one is put on this machine's disk."""
+        """Downloads a file: into memory, or onto this machine's disk if it is large."""
         if found.reference["size"] <= PIECE:
             return File._stored(found.reference, await self.read(found))
         with tempfile.TemporaryFile() as copy:
@@ -130,7 +131,7 @@ class FileStore:
         return (await self.keep([file], (), holder, owner))[file._id]
 
     async def upload(self, file: File, owner: Owner) -> Reference:
-        """It is kept for an hour, and for as long as any call that is then given the reference."""
+        """Stores a file for an hour, and for as long as any call that is then given its reference."""
         return (await self.keep([file], (), {"upload": True}, owner))[file._id]
 
     async def keep_all(
@@ -190,8 +191,10 @@ class FileStore:
             raise FilesUnavailable("The files were dropped while they were being written. Send them again.")
 
     def _place(self, url: str) -> Blobs:
-        if (key := (url, self._patience)) not in self._places:
-            self._places[key] = open_blobs(url, self._store, self._patience)
+        """The place at this URL. It has connections of its own, so callers of about equal patience share one."""
+        silence = longest_silence(self._patience)
+        if (key := (url, silence)) not in self._places:
+            self._places[key] = open_blobs(url, self._store, silence)
         return self._places[key]
 
     async def _persist(self, act: Callable[[], Awaitable[T]]) -> T:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from .._blocking import Blocking
-from .._run import Run
+from .._run import Run, scope_of
 from ..core.errors import ConfigError
 from ..judging.catalog import ToolSpec
 from ..providers.endings import Ending, ending_of
@@ -45,11 +45,11 @@ class Bridge:
 
     async def tools(self, run: Run, others: int = 0) -> list[ToolSpec]:
         """`others` counts the agent's own tools, which take room in the same request."""
-        return within(await offered(run._scope), [PAGER], self._max_tools - others)
+        return within(await offered(scope_of(run)), [PAGER], self._max_tools - others)
 
     async def is_write(self, run: Run, call: ToolCall) -> bool:
         """Whether the call is of a tool that changes anything."""
-        scope = run._scope
+        scope = scope_of(run)
         name = (await names_for(scope)).tool(unwrapped(call).name)
         spec = (await scope.connection.submitter.catalog()).tools.get(name)
         return spec is not None and spec.effect != "read"
@@ -69,8 +69,8 @@ class Bridge:
         `response` is the same of the model's response, for a `place` that another response may have too.
         """
         execution = Execution(
-            run=run._scope,
-            names=await names_for(run._scope),
+            run=scope_of(run),
+            names=await names_for(scope_of(run)),
             turn={"framework": place},
             is_numbered_by_caller=response is not None,
             response=response,

@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
-from .._run import Run
+from .._run import Run, scope_of
 from ..providers.attachments import FROM_TOOLS, LEFT_OUT, attached_to, encoded, label, noted, pdf_name
 from ..providers.viewable import PDF, Attachment
 from ..turns.turn import viewer
@@ -17,7 +17,7 @@ async def with_files(messages: list[AnyMessage], run: Run) -> list[AnyMessage]:
     if not any(wanted):
         return messages
     last_turn = max((at for at, each in enumerate(messages) if isinstance(each, AIMessage)), default=0)
-    chosen = await viewer(run._scope).for_prompt(wanted, spare_chars=math.inf, sure=last_turn)
+    chosen = await viewer(scope_of(run)).for_prompt(wanted, spare_chars=math.inf, sure=last_turn)
     written, blocks = list[AnyMessage](), list[Any]()
     for at, (message, shown) in enumerate(zip(messages, chosen, strict=True)):
         if shown.left_out:

@@ -37,7 +37,9 @@ _Outcome = ToolMessage | Command[Any]
 
 
 class PoolMiddleware(AgentMiddleware[Any, Any]):
-    """Given a client, each thread is a run with `options`. Given a run, all threads share it.
+    """Gives a LangChain agent the pool's tools.
+
+    Given a client, each thread is a run with `options`. Given a run, all threads share it.
 
     A call that awaits approval interrupts the graph with {action_id, tool, arguments}. Decide it in
     the pool and resume: the resume value itself approves nothing.

@@ -39,7 +39,7 @@ class _AnyObject:
 
 
 class PoolToolset(AbstractToolset[Any]):
-    """A call that needs approval waits for it."""
+    """Gives a Pydantic AI agent the tools of a run. A call that needs approval waits for it."""
 
     def __init__(
         self, run: Run | SyncRun, *, output_chars: int = OUTPUT_CHARS, max_tools: int = MAX_TOOLS, files: bool = True

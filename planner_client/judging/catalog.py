@@ -73,7 +73,7 @@ def read_spec(published: str) -> ToolSpec:
 
 
 class ParsedSpec:
-    """Each part is parsed when it is first needed, since a planner calls few of a catalog's tools."""
+    """A tool's schema and expressions. Each is parsed when first needed, since a planner calls few of the tools."""
 
     def __init__(self, spec: ToolSpec) -> None:
         self._spec = spec

@@ -64,7 +64,7 @@ def _or_unknown(compiled: Compiled) -> Compiled:
 
 
 class Condition(Expression):
-    """Its value is a `Question` where the arguments alone do not decide it."""
+    """An expression that can ask about the past. Its value is a `Question` unless the arguments decide it."""
 
     def __init__(self, text: str) -> None:
         self.reads_past = False

@@ -76,7 +76,7 @@ def cut(digests: str) -> list[str]:
 
 
 class Digests:
-    """All digests have one length, so several are joined with nothing between them. `cut` and past.lua part them."""
+    """Digests values and words under a salt. All have one length, so `cut` and past.lua can part a row of them."""
 
     def __init__(self, salt: str) -> None:
         self._salted = blake2b(salt.encode(), digest_size=_DIGEST_CHARS // 2)

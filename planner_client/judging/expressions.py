@@ -152,6 +152,8 @@ def _path_of(node: ast.expr) -> Path | None:
 
 
 class Expression:
+    """A compiled expression. Called with a call's values, it gives its own or raises `Unworkable`."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.paths: set[Path] = set()

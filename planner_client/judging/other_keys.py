@@ -1,7 +1,7 @@
 """How a call's key may be spelled in the ledger, if the same call was made before a deploy or an upgrade.
 
 Only a key's digest is stored, so it cannot be converted. A call therefore brings these other spellings with it, and
-the ledger heeds them for actions of another revision.
+the ledger looks them up for actions of another revision.
 """
 
 from collections.abc import Iterator

@@ -52,7 +52,7 @@ class Demands:
 
 
 class Rulebook:
-    """Its methods raise `ConfigError` for a rule of a later release."""
+    """Says which rules concern a call. Its methods raise `ConfigError` for a rule of a later release."""
 
     def __init__(self, stored: StoredRules | None, approvals: Iterable[str] = ()) -> None:
         """`approvals` are the tools' `approval` options that ask about the past."""

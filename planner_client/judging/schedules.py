@@ -50,7 +50,7 @@ class StoredSchedule(TypedDict):
 
 
 class Timetable:
-    """Times are Unix milliseconds. At a change of daylight saving, a fixed time of day comes exactly once."""
+    """A cron line's times, in Unix milliseconds. As daylight saving changes, a fixed time of day comes just once."""
 
     def __init__(self, cron: str, timezone: str) -> None:
         try:

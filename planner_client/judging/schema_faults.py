@@ -26,7 +26,7 @@ def field_name(path: list[Any]) -> str:
 
 
 class Faults:
-    """Goes down only into what fails, and in a union only into the choice that was most likely meant."""
+    """Finds what is wrong. It goes only into what fails, and in a union only into the choice most likely meant."""
 
     def __init__(self, parts: Parts) -> None:
         self._parts = parts

@@ -12,6 +12,8 @@ def step_into(pointer: str, *steps: str | int) -> str:
 
 
 class Outline:
+    """An index of the parts of one schema, built when it is first needed."""
+
     def __init__(self, root: Node) -> None:
         self._root = root
 
@@ -33,6 +35,10 @@ class Outline:
         base, fragment = self._named.get(address.rpartition("/")[2], "#"), unquote(fragment)
         pointer = self._named.get(f"#{fragment}", base + fragment)
         return pointer if pointer in self.nodes else None
+
+    def target_of(self, reference: str) -> Any:
+        """The part that a reference leads to, or None."""
+        return self.nodes.get(self.pointer_of(reference) or "")
 
     @cached_property
     def _named(self) -> dict[str, str]:

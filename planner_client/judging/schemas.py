@@ -42,6 +42,8 @@ def mask_all(value: Any) -> Any:
 
 
 class Schema:
+    """Checks, mends, reads and masks arguments by one tool's JSON Schema."""
+
     def __init__(self, root: Node) -> None:
         self._parts = Parts(root)
         self._top = self._parts.place("#")

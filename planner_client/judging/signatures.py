@@ -9,6 +9,7 @@ from typing import Any
 
 from ..core.codec import digest
 from .catalog import ToolSpec
+from .schema_outline import Outline
 
 # Names that a program needs for itself. The list is fixed, so that planners and workers on any Python agree.
 _TAKEN = """abs aiter all anext any ascii asyncio bin bool bytearray bytes callable chr classmethod compile complex
@@ -52,6 +53,7 @@ class Signature:
     def __init__(self, tool: ToolSpec, runner: ToolSpec) -> None:
         self._schema = tool.schema
         self._returns = (runner.program or {}).get("returns", {}).get(tool.name, {})
+        self._schema_outline, self._returns_outline = Outline(self._schema), Outline(self._returns)
         self._parts_left = _MOST_PARTS
 
     def __str__(self) -> str:
@@ -72,7 +74,8 @@ class Signature:
         if not isinstance(part, dict) or depth > _DEEPEST or self._parts_left < 0:
             return "Any"
         if isinstance(reference := part.get("$ref"), str):
-            return self._type(root.get("$defs", {}).get(reference.removeprefix("#/$defs/")), root, depth)
+            outline = self._returns_outline if root is self._returns else self._schema_outline
+            return self._type(outline.target_of(reference), root, depth)
         if choices := self._choices(part):
             return choices
         kinds = part.get("type")

@@ -104,6 +104,10 @@ class Submission:
             self._request, self._catalog = self._build(catalog), catalog
         return self._request
 
+    def replace_arguments(self, arguments: Any) -> None:
+        """Gives the call other arguments, so that it is judged anew before it is sent."""
+        self.call, self._request = replace(self.call, arguments=arguments), None
+
     def answer(self, reply: Any) -> bool:
         """Takes in a question from the ledger, after which the call is sent again. False for any other reply."""
         assert self._request and self._catalog

@@ -39,7 +39,10 @@ def limit_key(value: Any, salt: str | None = None) -> str:
 
 
 class Judge:
-    """Its methods raise `Unworkable`. No digest depends on the parts of a schema that the call does not use."""
+    """Works out one call's keys, limits, cost and approval. Its methods raise `Unworkable`.
+
+    No digest depends on the parts of a schema that the call does not use.
+    """
 
     def __init__(
         self,
@@ -74,7 +77,7 @@ class Judge:
         return {**self.values, "ctx": self._context, DIGESTS: digests_for(self._salt)}
 
     def fingerprint(self, values: dict[str, Any] | None = None) -> str:
-        """Stating a default makes no other call. The salt keeps a secret from being guessed from the digest."""
+        """A digest of the arguments, less those that state a default. It is salted if they hold a secret."""
         schema = self.spec.parsed.schema
         spelled = canonical(schema.values(self._arguments) if values is None else values)
         stated = {name: value for name, value in spelled.items() if not schema.is_default(name, value)}
@@ -101,7 +104,7 @@ class Judge:
         return list(keys | before_account | digests(others)), len(keys) - 1
 
     def cache_key(self) -> str:
-        """A tool can read all of `ctx`, so its output is only for calls with the same, unless it is `shared`."""
+        """The key of a cached read. A tool can read all of `ctx`, so that is part of it unless it is `shared`."""
         audience = self._context["tenant"] if self.spec.shared else self._context
         salt = self._salt if self.secret_names else None
         return codec.digest("cache", salt, self.spec.name, self.spec.revision, audience, canonical(self.values))
@@ -132,7 +135,7 @@ class Judge:
         return codec.present(terms=spec.parsed.terms, uses=uses or None, circuit=circuit, lane=lane or None)
 
     def needs_approval(self) -> bool:
-        """Whatever the run's past is."""
+        """Whether the call needs approval whatever the run's past is."""
         return self.approval_question() is True
 
     def approval_question(self) -> Question | bool:
@@ -144,7 +147,7 @@ class Judge:
             return True
 
     def subjects(self) -> list[str]:
-        """A template that reads a secret, or an argument that has no value, names nothing."""
+        """What the call is about. A template that reads a secret, or an argument with no value, names nothing."""
         subjects = []
         for text, template in self.spec.parsed.subjects.items():
             values = canonical(template(self.scope))

@@ -67,7 +67,9 @@ class DriverView(LoopView):
     first_steps: NotRequired[list[Any]]
 
 
-class Event(TypedDict):
+class NewEvent(TypedDict):
+    """An event on its way to a run's followers, who get it as a `RunEvent`."""
+
     json: str
     once: NotRequired[str]
     """Of the events with this name, only the first is told."""
@@ -120,7 +122,7 @@ class Save(TypedDict):
     interrupts: int
     """How many of them the steps so far account for."""
     has_thought: bool
-    events: list[Event]
+    events: list[NewEvent]
     audit: NotRequired[str]
     totals: NotRequired[tuple[int, int, float]]
     """The head's turns, tokens and cost of models, for the audit, if they have changed."""
@@ -173,7 +175,7 @@ class DriveRequest(Holder, total=False):
     take: bool
     create: NewLoop
     save: Save
-    events: list[Event]
+    events: list[NewEvent]
     """They come after those of `save`."""
     draft: int
     """The turn whose text they hold."""

@@ -7,7 +7,7 @@ import asyncio
 import hashlib
 import os
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from ..core.calls import check_label
@@ -26,6 +26,7 @@ class RunAway(RedisUnavailable):
 
 
 async def ask(store: Store, operation: str, request: object, empty: Any, patience: float | None = None) -> Any:
+    """An operation's `checked` reply, or `empty` where no pool has ever started."""
     try:
         return await once_back(lambda: store.run(operation, request, patience=patience), store.patience)
     except NoLedger:
@@ -33,6 +34,7 @@ async def ask(store: Store, operation: str, request: object, empty: Any, patienc
 
 
 def checked(reply: Any) -> Any:
+    """The reply itself, unless it is an error. That is raised as `Refused` or `RunAway`."""
     if code := _error_code(reply):
         raise (RunAway if code in ("away", "stranded") else Refused)(reply["error"]["message"])
     return reply
@@ -101,7 +103,7 @@ async def offer(
 
 
 def completion_token(action_id: str, salt: str) -> str:
-    """complete.lua checks it, and has no other hash."""
+    """The token that lets its holder complete a call. It uses SHA-1, the only hash that completions.lua has."""
     signature = hashlib.sha1(f"{salt}{action_id}{salt}".encode(), usedforsecurity=False).hexdigest()[:32]
     return f"{_OWN_TOKEN}{action_id}.{signature}"
 
@@ -145,6 +147,16 @@ async def ask_by_token(
             "or complete the call by its ctx.completion_token."
         )
     return answer
+
+
+async def await_inner(store: Store, action_id: str, outer_id: str) -> None:
+    """Says that the tool of the outer call now waits for this action. Raises `Refused` if that would never end."""
+    checked(await store.run("await", {"id": action_id, "outer": outer_id}))
+
+
+async def set_schedule(store: Store, schedule: Mapping[str, object], by: str) -> None:
+    """Stores a `StoredSchedule`, in place of any with its name. Raises `Refused`."""
+    checked(await store.run("schedule", {"set": schedule, "by": by}))
 
 
 async def unschedule(store: Store, ref: Ref, **request: object) -> bool:

@@ -66,7 +66,7 @@ def _merged(node: Any, outline: Outline, followed: set[str]) -> tuple[Json, list
         return {}, []
     parts = list(node.get("allOf", ()))
     if (reference := node.get("$ref")) and reference not in followed:
-        parts.append(outline.nodes.get(outline.pointer_of(reference) or ""))
+        parts.append(outline.target_of(reference))
         followed.add(reference)
     every = [(node.get("properties", {}), node.get("required", []))]
     every += [_merged(part, outline, followed) for part in parts]

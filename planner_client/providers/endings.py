@@ -39,7 +39,7 @@ _ENDINGS = {reason: ending for ending, reasons in _SPELLINGS.items() for reason 
 
 
 def ending_of(stop_reason: str | None) -> Ending:
-    """A bare message has no reason, and whoever passes one vouches for it. Words may follow a reason after a colon."""
+    """What a stop reason means, up to any colon. A bare message has none, and whoever passes one vouches for it."""
     if stop_reason is None:
         return Ending.WHOLE
     return _ENDINGS.get(stop_reason.partition(":")[0].strip().lower(), Ending.UNKNOWN)

@@ -24,7 +24,7 @@ async def with_stored_files(submitter: Submitter, token: str, output: Any) -> An
             return value
         action_id, salt = token.partition("-")[2].partition(".")[0], (await submitter.catalog(fresh=True)).salt
         is_signed = hmac.compare_digest(token, operations.completion_token(action_id, salt))
-        if not (view := is_signed and (await operations.watch(submitter._store, [action_id]))[0]):
+        if not (view := is_signed and (await operations.watch(submitter.store, [action_id]))[0]):
             return None  # the ledger says that there is no such call
         holder, owner = {"action": action_id}, Owner(view["action"]["planner"], view["action"].get("tenant"))
         value, _ = await files.keep_all(value, new, holder, owner)

@@ -1,6 +1,5 @@
 """Stores the files and the large values of a call's arguments before the call is submitted."""
 
-from dataclasses import replace
 from typing import Any
 
 from ..core import codec
@@ -51,7 +50,7 @@ async def store_files(
         submission.fault = Fault(code="invalid_arguments", message=message)
         if len(codec.dumps(arguments)) > codec.MAX_BYTES:
             arguments = None
-    submission.call, submission._request = replace(submission.call, arguments=arguments), None
+    submission.replace_arguments(arguments)
 
 
 def identified(arguments: Any, secrets: list[str] | None = None) -> Any:

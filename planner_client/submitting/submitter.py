@@ -20,8 +20,10 @@ _RESTORE_SECONDS = 5  # for workers to put their tools back into a Redis that ha
 
 
 class Submitter:
+    """Judges calls by the latest catalog, sends them, and answers the ledger's questions about them."""
+
     def __init__(self, store: Store) -> None:
-        self._store, self.files = store, FileStore(store)
+        self.store, self.files = store, FileStore(store)
         self._catalog: Catalog | None = None
         self._loading = asyncio.Lock()
         self._batcher, self._refreshes = Batcher(self._send), Batcher(self._refresh)
@@ -38,7 +40,7 @@ class Submitter:
 
     async def _load(self) -> Catalog:
         before, deadline = self._catalog, time.monotonic() + _RESTORE_SECONDS
-        while not (loaded := await Catalog.load(self._store, before)).version:
+        while not (loaded := await Catalog.load(self.store, before)).version:
             if not (before and before.version) or time.monotonic() > deadline:
                 break
             await asyncio.sleep(0.05)
@@ -61,7 +63,7 @@ class Submitter:
             reply = await self._batcher.add(submission, len(request["input"]))
             if reply != "queued" and "error" in reply:  # its run is in the audit
                 again = partial(self._batcher.add, submission, len(request["input"]))
-                reply = await operations.once_back(again, self._store.patience)
+                reply = await operations.once_back(again, self.store.patience)
             if reply == "queued":
                 return None
             if not submission.answer(reply):
@@ -82,7 +84,7 @@ class Submitter:
         while True:
             calls = [submission.prepare(catalog) for submission in submissions]
             try:
-                replies = await operations.submit(self._store, catalog.version, calls)
+                replies = await operations.submit(self.store, catalog.version, calls)
             except NoLedger:
                 return [_unrecorded(call) for call in calls]
             if replies is not None:

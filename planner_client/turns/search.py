@@ -81,7 +81,7 @@ def unwrapped(call: ToolCall) -> ToolCall:
 
 
 def find(tools: Sequence[ToolSpec], query: str, offset: int) -> Json:
-    """A rare word counts for more than a common one, and a word of a tool's name for more than one of its text."""
+    """A page of the tools that match, best first. Rare words count for more, and so do those of a tool's name."""
     if not (wanted := _stems(query)):
         return {"total": len(tools), "names": [tool.name for tool in tools[offset : offset + _LISTED]]}
     weights = {

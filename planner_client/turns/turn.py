@@ -260,7 +260,7 @@ def response_of(message: object) -> list[str] | None:
 
 
 def call_key(run_id: str, turn: object, position: int, call: ToolCall) -> str:
-    """Nothing in it depends on the catalog, which may have changed by the time a turn is executed again."""
+    """The key of one call of a turn. It does not depend on the catalog, which may change before a second go."""
     return f"turn:{digest(run_id, turn, position, signature(call))}"
 
 
@@ -282,7 +282,7 @@ def own_arguments(tool: ToolSpec, call: ToolCall) -> Any:
 
 
 def own_answer(result: Result) -> Answer:
-    """Never cut, since there is no action to read the rest from."""
+    """The answer to a call that the planner handles itself. It is never cut, since no action holds the rest."""
     return Answer(result, describe(result, result.tool, most=sys.maxsize))
 
 

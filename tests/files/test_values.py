@@ -13,6 +13,7 @@ import pytest
 from executor_pool.access import waits
 from executor_pool.settings import Settings
 from planner_client import ConfigError, File, Image, NotFound
+from planner_client.files import file_store
 from planner_client.files.file_store import MOST_FILES, MOST_IN_STORE
 from tests.support.processes import eventually
 from tests.toolkit.helpers import outcome
@@ -136,6 +137,15 @@ async def test_large_values_pass_unseen_and_stay_out_of_redis(redis_server, stor
     assert (first.output["text"], await client.read(first.output["photo"])) == (value["text"], picture())
     assert (again.duplicate, again.output) == (True, first.output)
     assert in_redis(redis_server, stored) - before < 50_000
+
+
+async def test_waits_with_a_timeout_share_one_way_to_the_store(client, monkeypatch):
+    opened, open_blobs = [], file_store.open_blobs
+    monkeypatch.setattr(file_store, "open_blobs", lambda *given: opened.append(given) or open_blobs(*given))
+    handle = await client.submit("rows", {"count": 30_000})
+    for _ in range(3):
+        assert (await handle.result(600)).ok
+    assert len(opened) == 1
 
 
 async def test_an_operator_sees_no_secret_in_a_large_value(stored, client):

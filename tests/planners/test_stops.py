@@ -134,7 +134,11 @@ def test_trimming_keeps_the_budget_and_never_parts_a_call_from_its_reply(turns, 
 
 
 @pytest.mark.parametrize(
-    "options", [{"max_turns": 0}, {"max_cost": "1"}, {"max_cost": 1}, {"polling": "job"}, {"price": 3}]
+    "options",
+    [
+        *({"max_turns": 0}, {"max_cost": "1"}, {"max_cost": 1}, {"polling": "job"}),
+        *({"price": price} for price in (3, ("3", "15"), (3, -15), (3, float("nan")))),
+    ],
 )
 def test_a_wrong_option_is_named(options):
     with pytest.raises(ConfigError, match=next(iter(options))):

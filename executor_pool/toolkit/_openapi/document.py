@@ -76,7 +76,10 @@ class Document:
         self.root: Mapping[str, Any] = root
 
     def at(self, reference: Any) -> Any:
-        """What a `$ref` leads to. Raises `Odd` for any but a pointer into this document."""
+        """What a `$ref` leads to. Raises `Odd` for any but a pointer into this document.
+
+        `Outline` does this for a tool's schema. It indexes every part, which in a large description takes too long.
+        """
         if not (isinstance(reference, str) and reference.startswith("#")):
             raise Odd(f"It refers to {reference!r}, and no other file is read. Bundle the description into one.")
         node: Any = self.root

@@ -21,7 +21,8 @@ do
   end
 
   local function join(holder, item, how)
-    -- Or a late copy of this request would find the key freed, and start a call that nobody waits for.
+    -- Leaves a pointer under the call's id. Without it, a late copy of this request could find
+    -- the key freed, and start a call that nobody waits for.
     if not memory_shortage(item) then call('SET', actions.key(item.action.id), '>' .. holder.id, 'PX', LONGEST_IN_TRANSIT) end
     matching.join(holder, item, how)
     return views.for_planner(holder, ',"duplicate":true')

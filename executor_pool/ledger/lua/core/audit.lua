@@ -11,6 +11,7 @@
 local audit = {HALTED = 'BUSY the pool starts nothing until Redis has been compared with the audit'}
 do
   -- The operations that a halted ledger serves. None of them starts a call, takes a key or decides on an action.
+  -- They include all that a worker needs in order to start, since it may be the one to end the halt.
   audit.ALLOWED = {about = true, adopt_runs = true, audit = true, budget = true, catalog = true, forget_replicas = true,
     lapse = true, migrate = true, note = true, publish = true, read = true, recall = true, renew = true, restore = true,
     secret_keys = true, server_info = true, set_policy = true, sift = true, status = true, upkeep = true, vitals = true}

@@ -47,7 +47,7 @@ do
   -- A caller's key leads to the replay of its action, also before the steps have reached it.
   function keys.callers_action(digest) return keys.last_replay(keys.holder(digest)) end
 
-  -- The record must be saved afterwards. So it must after `keys.add_callers` and `keys.pin`.
+  -- Lists what has come to the action. Its record must be saved afterwards, as after `keys.add_callers` and `keys.pin`.
   local function add_join(action, entry)
     call('RPUSH', joins_of(action.id), entry)
     action.joined = true

@@ -51,7 +51,7 @@ do
     return true
   end
 
-  -- The tool's word that nothing happened covers its own attempt, and no earlier one.
+  -- Ends an action that gets no more attempts. A tool's word that nothing happened covers no earlier attempt.
   local function give_up(action, outcome)
     local is_refusal = outcome.kind == 'refused' or outcome.kind == 'retry'
     lifecycle.finish(action, is_refusal and action.doubt and 'unknown' or 'failed', outcome)
@@ -75,7 +75,7 @@ do
     end
   end
 
-  -- The attempt does not count, and if it was the first, the action has not run.
+  -- Takes an attempt off the count. If it was the first, the action counts as never having started.
   local function take_back(action)
     action.attempts = action.attempts - (action.deferred and 0 or 1)
     if action.attempts == 0 and not action.interrupted then

@@ -48,7 +48,6 @@ do
     for _, listener in ipairs(listeners) do listener(id) end
   end
 
-  audit.ALLOWED.secret_keys = true  -- a worker must be able to start, since it may be the one to end the halt
   mirror.define('credentials', {is_hash = true, write = function(id, json) credentials.put(id, decode(json)) end})
 
   function credentials.next_version(before) return math.max(now, (before and before.version or 0) + 1) end

@@ -1,5 +1,4 @@
 --@include later
---@include later
 --@include lifecycle
 -- Ordered limits. `order:<line>` holds the calls of one limit and key that have not been settled, by
 -- their place. Only the first may start. A call with `start_at` takes its place when that time comes.

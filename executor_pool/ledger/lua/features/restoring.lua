@@ -95,7 +95,7 @@ do
     return is_outdated and given.is_masked
   end
 
-  -- Its worker may still report, and a reconcile function is asked if the arguments are whole.
+  -- Ends an action that may have run. Its worker may still report. A reconcile function is asked, unless the input is masked.
   local function end_in_doubt(action, error, is_masked)
     if action.effect ~= 'write' and not action.deferred then
       action.doubt = true

@@ -55,7 +55,7 @@ do
     end
   end
 
-  -- Wake-ups may be lost.
+  -- Wakes the workers again while any call waits for a verdict, since wake-ups may be lost.
   function timers.unjudged()
     local queues = call('SRANDMEMBER', QUEUES, QUEUES_AT_ONCE)
     for _, queue in ipairs(queues) do wake.newcomer(tool_of(queue)) end

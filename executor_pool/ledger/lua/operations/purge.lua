@@ -4,7 +4,7 @@
 -- Request: {ids, dry_run, by, reason}. Reply: for each id "purged", "open", "unknown", "unrecorded", or
 --   "missing" if there is nothing to free. Events: command.
 
--- The model has yet to be told its outcome.
+-- Whether the action belongs to a turn whose outcomes the model has yet to be told.
 local function is_part_of_open_turn(action)
   local run = action.run and runs.get(action.run)
   local since = run and not run.closed_at and (run.paused_at or loops.turn_began_at(loops.load(run.ref)))
