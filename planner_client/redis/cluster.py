@@ -90,7 +90,8 @@ def check_database(address: Address) -> None:
 async def find_master(address: Address) -> Node:
     """The master that holds all of the pool's keys. Raises `Unserved`, or `Moving`, while there is none."""
     known = _known.get(address, [])
-    untried = list(dict.fromkeys([*known[:1], Node(*address.host_and_port), *random.sample(known, len(known))]))
+    entry = Node(*address.host_and_port)
+    untried = list(dict.fromkeys([*known[:1], entry, *random.sample(known, len(known))]))
     failures: dict[Node, Exception] = {}
     named: set[Node] = set()
     while untried:
@@ -98,7 +99,14 @@ async def find_master(address: Address) -> Node:
             continue
         try:
             async with _asking(address, node) as ask:
-                await _check_slot(address, node, ask)
+                last_seen = await _read_home(address, ask)
+                # The URL may lead to another node each time, so it stands for the master only as a last resort.
+                if node == entry != last_master(address):
+                    own = await _announced(address, ask)
+                    if own and own != node and own not in failures:
+                        untried = [own, node]
+                        continue
+                await _check_whole(address, node, ask, last_seen)
                 return node
         except _Elsewhere as elsewhere:
             failures[node] = Unserved("the cluster's nodes disagree on which of them has the pool's slot")
@@ -114,11 +122,11 @@ async def find_master(address: Address) -> Node:
     raise next(iter(failures.values()))
 
 
-async def _check_slot(address: Address, node: Node, ask: Ask) -> None:
-    """Returns if the node is the slot's master and has all of its keys."""
+async def _read_home(address: Address, ask: Ask) -> bytes | None:
+    """The value of `home`. Returns only if the node is the slot's master, and knows of no move."""
     home = f"{address.prefix}home"
     try:
-        last_seen, _ = await ask("MGET", home, f"{address.prefix}absent")
+        found: list[bytes | None] = await ask("MGET", home, f"{address.prefix}absent")
     except redis_errors.ResponseError as error:
         if (word := refusal(error)) == "MOVED":
             host, _, port = str(error).rpartition(" ")[2].rpartition(":")
@@ -130,6 +138,12 @@ async def _check_slot(address: Address, node: Node, ask: Ask) -> None:
         with suppress(redis_errors.ResponseError):  # it may have moved already
             await ask("DEL", home)
         raise Moving(f"the pool's slot is being moved. If that has stopped: {_REMEDY}") from None
+    return found[0]
+
+
+async def _check_whole(address: Address, node: Node, ask: Ask, last_seen: bytes | None) -> None:
+    """Returns if the slot's master has all of its keys. `last_seen` is the value of `home` there."""
+    home = f"{address.prefix}home"
     # A master's epoch changes whenever it is promoted or is given a slot.
     epoch = (await ask("CLUSTER", "INFO")).partition(b"cluster_my_epoch:")[2].split()[0]
     here = b"%s %s" % (await ask("CLUSTER", "MYID"), epoch)
@@ -157,15 +171,22 @@ async def _check_slot(address: Address, node: Node, ask: Ask) -> None:
 async def list_others(address: Address, ask: Ask) -> tuple[list[Node], list[Node]]:
     """The masters, with or without slots, and the replicas that are up, but for the node that is asked."""
     own, found = await ask("CLUSTER", "MYID"), {b"master": list[Node](), b"replica": list[Node]()}
-    for shard in await ask("CLUSTER", "SHARDS"):
-        members = list(map(_fields, _fields(shard)[b"nodes"]))
+    for members in await _shards(ask):
         is_own = any(member[b"id"] == own for member in members)  # any other master in it has just been replaced
         for other in members:
-            port = other.get(b"tls-port" if address.tls else b"port")
-            if port and other[b"id"] != own and not other[b"health"].startswith(b"fail"):
-                role = b"replica" if is_own else other[b"role"]
-                found[role].append(_node(address, (other[b"endpoint"] or b"").decode(), port))
+            if (node := _node_of(address, other)) and other[b"id"] != own and not other[b"health"].startswith(b"fail"):
+                found[b"replica" if is_own else other[b"role"]].append(node)
     return found[b"master"], found[b"replica"]
+
+
+async def _announced(address: Address, ask: Ask) -> Node | None:
+    """The address that the asked node announces. None if it is the only node, which any address stands for."""
+    members = {member[b"id"]: member for shard in await _shards(ask) for member in shard}
+    return _node_of(address, members[await ask("CLUSTER", "MYID")]) if len(members) > 1 else None
+
+
+async def _shards(ask: Ask) -> list[list[dict[bytes, Any]]]:
+    return [list(map(_fields, _fields(shard)[b"nodes"])) for shard in await ask("CLUSTER", "SHARDS")]
 
 
 async def _check_has_no_keys(address: Address, master: Node, slot: int, fully: bool) -> None:
@@ -208,6 +229,11 @@ async def _asking(address: Address, node: Node) -> AsyncIterator[Ask]:
 def _node(address: Address, host: str, port: int) -> Node:
     """Nodes that announce no host are told apart by their ports."""
     return Node(host or address.host_and_port[0], port)
+
+
+def _node_of(address: Address, member: dict[bytes, Any]) -> Node | None:
+    port = member.get(b"tls-port" if address.tls else b"port")
+    return _node(address, (member[b"endpoint"] or b"").decode(), port) if port else None
 
 
 def _out_of_reach(node: Node, role: str, error: Exception) -> Unserved:

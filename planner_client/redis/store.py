@@ -321,6 +321,8 @@ class Store:
             )
         if isinstance(error, cluster.Unserved):
             return RedisUnavailable(f"At {where}, {error}.")
+        if isinstance(error, redis_errors.ReadOnlyError):
+            return RedisUnavailable(f"Redis at {where} takes no writes for now: {str(error).rstrip('.')}.")
         if will_pass(error):
             return RedisUnavailable(
                 f"Redis at {where} is out of reach: {str(error).rstrip('.')}. Start it, or set EXECUTOR_POOL_REDIS_URL."

@@ -3,7 +3,8 @@
 import asyncio
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from itertools import chain, repeat
 
 import httpx
 import pytest
@@ -13,6 +14,7 @@ from executor_pool.ledger.connection import connect
 from executor_pool.local.servers import free_port
 from planner_client import Client, RedisUnavailable
 from planner_client.redis.address import Address
+from planner_client.redis.cluster import last_master
 from planner_client.redis.store import Store
 from tests.api.support import Caller, serve, token
 from tests.faults.conftest import TOOLS, begin, ending
@@ -122,6 +124,28 @@ async def test_any_node_leads_to_the_pool_and_all_its_keys_are_in_one_slot(clust
     level, message = finding(pool, "cluster")
     assert f"slot {slot}, on 127.0.0.1:{master}" in message
     assert level == "problem"  # the other masters keep nothing on disk
+
+
+async def test_a_url_that_leads_to_another_node_each_time_is_not_taken_for_the_master(cluster):
+    _, master, other = places(cluster, "balanced")
+    ports = chain([master, master], repeat(other))  # the first connection only finds that this is a cluster
+
+    async def pipe(reader, writer):
+        with closing(writer):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+    async def balance(reader, writer):
+        replies, requests = await asyncio.open_connection("127.0.0.1", next(ports))
+        await asyncio.gather(pipe(reader, requests), pipe(replies, writer), return_exceptions=True)
+
+    async with await asyncio.start_server(balance, "127.0.0.1", 0) as balancer:
+        store = Store(Address.resolve(url_of(balancer.sockets[0].getsockname()[1]), "balanced"))
+        try:
+            assert await store.command("EXISTS", store.key("home")) == 1
+        finally:
+            await store.close()
+    assert last_master(store.address).port == master
 
 
 def test_tls_and_the_documented_acl_user(cluster, tmp_path):
