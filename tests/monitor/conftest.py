@@ -1,12 +1,12 @@
 import pytest
 
 from .browser import open_browser
-from .front import trusting_flag
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser():
-    with open_browser(trusting_flag()) as browser:
+    """No async test can run while it is open, since Playwright keeps an event loop running."""
+    with open_browser() as browser:
         yield browser
 
 

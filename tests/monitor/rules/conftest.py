@@ -9,8 +9,8 @@ from tests.support.pool import Pool
 from tests.support.postgres import PostgresServer
 from tests.support.processes import CLI, RedisServer
 
-from ..browser import open_tab
-from ..front import Front
+from ..browser import open_browser, open_tab
+from ..front import Front, trusting_flag
 from ..support import TOOLS, address_of, start_flower
 from .support import ON_CALL, log_in
 
@@ -42,7 +42,8 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def tab(site, browser):
-    with open_tab(browser, (site.url, site.front.provider)) as (page, faults):
+def tab(site):
+    origins = (site.url, site.front.provider)
+    with open_browser(trusting_flag()) as browser, open_tab(browser, origins) as (page, faults):
         log_in(site, page, ON_CALL)
         yield page, faults
