@@ -150,9 +150,11 @@ async def _check_whole(address: Address, node: Node, ask: Ask, last_seen: bytes 
     if last_seen == here and last_master(address) == node:
         return
     masters, replicas = await list_others(address, ask)
-    is_first = address not in _known  # a move may have come and gone while no process was there to meet it
-    if last_seen != here or is_first:
-        slot, fully = await ask("CLUSTER", "KEYSLOT", home), is_first or not last_seen
+    # A move may have come and gone unnoticed while no worker was up. Only then does a new process count hidden keys,
+    # since they may be of another slot, and would stop this pool too.
+    is_unwatched = address not in _known and not await _has_worker(address, ask)
+    if last_seen != here or is_unwatched:
+        slot, fully = await ask("CLUSTER", "KEYSLOT", home), is_unwatched or not last_seen
         checks = [_check_has_no_keys(address, master, slot, fully) for master in masters]
         faults = list(filter(None, await asyncio.gather(*checks, return_exceptions=True)))
         for fault in faults:
@@ -166,6 +168,13 @@ async def _check_whole(address: Address, node: Node, ask: Ask, last_seen: bytes 
     if last_seen != here:
         with suppress(redis_errors.ResponseError):  # on a full Redis, the scripts that still run do without it
             await ask("SET", home, here)
+
+
+async def _has_worker(address: Address, ask: Ask) -> bool:
+    """Each worker holds a subscription on the slot's master."""
+    with suppress(redis_errors.ResponseError):
+        return bool(await ask("PUBSUB", "CHANNELS", f"{address.prefix}alive:*"))
+    return False
 
 
 async def list_others(address: Address, ask: Ask) -> tuple[list[Node], list[Node]]:

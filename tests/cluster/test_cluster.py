@@ -12,7 +12,7 @@ import pytest
 from executor_pool import Filter
 from executor_pool.ledger.connection import connect
 from executor_pool.local.servers import free_port
-from planner_client import Client, RedisUnavailable
+from planner_client import Client, RedisUnavailable, SyncClient
 from planner_client.redis.address import Address
 from planner_client.redis.cluster import last_master
 from planner_client.redis.store import Store
@@ -227,6 +227,23 @@ async def test_a_new_process_notices_a_move_that_was_given_up_while_none_ran(clu
         assert f"keys on 127.0.0.1:{target}" in await asyncio.to_thread(refusal, url_of(cluster.ports[1]), "unwatched")
     finally:
         move(cluster, "unwatched", target)
+
+
+def test_a_forgotten_move_of_another_slot_does_not_stop_a_pool_at_work(cluster, pool):
+    _, master, _ = places(cluster, pool.namespace)
+    wait_for(lambda: cluster.ask(master, "PUBSUB", "CHANNELS", f"{{{pool.namespace}}}:alive:*"))
+    slot, source, target = places(cluster, stranger := cluster.namespace_on(master, "stranger"))
+    cluster.ask(source, "SET", stranger, 1)
+    cluster.begin_move(slot, source, target)
+    cluster.move_keys([stranger], source, target)
+    for port in (target, source):
+        cluster.ask(port, "CLUSTER", "SETSLOT", slot, "STABLE")
+    try:
+        with SyncClient(f"{pool.url}/", namespace=pool.namespace, patience=0) as newcomer:  # a URL not used yet
+            assert newcomer.call("echo", timeout=60).ok
+    finally:
+        cluster.begin_move(slot, source, target)
+        cluster.end_move(slot, source, target)
 
 
 def test_an_atomic_move(cluster, pool):
