@@ -93,3 +93,24 @@ def test_a_cached_read_is_not_joined_once_a_call_that_it_submitted_asks(after):
 def test_a_call_that_has_fallen_back_cannot_be_changed_to_what_its_first_key_does_not_stand_for(after):
     after("submit save; work retry; work retry; work asks; approve_with 2; expect awaiting_approval")
     after("deploy text; approve_with 1 2; expect queued")
+
+
+def test_an_unknown_write_can_be_replayed_through_a_replay_that_ended_before_it_was_judged(after):
+    after(
+        "submit book; work crashed; replay allow_unknown=1; cancel; replay; work returned; "
+        "expect unknown cancelled succeeded"
+    )
+
+
+def test_a_replay_of_such_a_replay_cannot_be_corrected_to_join_what_it_came_from(after):
+    machine, rig, (_, _, unjudged) = after(
+        "submit book; work crashed; replay allow_unknown=1; work asks; approve_with 2; work refused; replay; cancel"
+    )
+    machine.replay(correction=(1, 1))
+    machine.await_verdicts()
+    assert rig.state(rig.state(unjudged)["replayed_by"])["error"]["code"] == "key_conflict"
+
+
+def test_a_changed_replay_cannot_be_corrected_to_join_what_it_came_from(after):
+    _, rig, (_, changed) = after(f"{CORRECTED_REPLAY}; decide deny")
+    assert rig.replay(changed, {"order": 1})["refused"] == "not_replayable"

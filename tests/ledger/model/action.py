@@ -255,6 +255,14 @@ class Action:
         lapse = self.asked_at + APPROVAL_LAPSE if self.status == "awaiting_approval" else math.inf
         return min(lapse, self.expires_at if self.expires_at and not self.ran and self.status in OPEN else math.inf)
 
+    @property
+    def keyed_original(self):
+        """What it replays, passing over the replays that ended before they had a key."""
+        original = self.replay_of
+        while original and not original.tool_key and original.replay_of and original.replay_of.replayed_by is original:
+            original = original.replay_of
+        return original
+
     def nearest_lender(self):
         lender = self.lender
         while lender and not lender.may_have_taken_effect:

@@ -25,7 +25,7 @@ class Admission:
         rejected = barred or conflict or new.order == "invalid" or self.is_forbidden(new)
 
         holder, rejected = (None, True) if rejected else self._by_tool_key(new)
-        if holder and original and original.tool_key not in (None, new.tool_key):
+        if holder and original and new.keyed_original.tool_key not in (None, new.tool_key):
             return None  # a correction that would only join another call
         if not (holder or rejected):
             holder = self._cached(new) or self.repeated(new)
@@ -147,7 +147,7 @@ class Admission:
         if is_same and (holder.partial or holder.reversed) and not holder.bars_repeat:
             new.resumes = holder
             return True
-        original = new.replay_of
+        original = new.keyed_original
         return bool(original) and holder.status != "succeeded" and holder in (original, original.nearest_lender())
 
     def _ask_if_needed(self, action):

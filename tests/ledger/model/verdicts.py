@@ -17,7 +17,7 @@ class Verdicts:
         action.pinned = rival.amount if both_leave_out and rival.is_same_call(action) else None
 
     def _admit(self, new):
-        original, had_put_off = new.replay_of, new.puts_off_key
+        original, had_put_off = new.keyed_original, new.puts_off_key
         before = new.lender, new.resumes
         new.judged_order, new.puts_off_key = new.order, False
         holder, rejected = self._by_caller_key(new) if had_put_off else (None, False)

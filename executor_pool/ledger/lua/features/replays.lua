@@ -4,6 +4,8 @@
 
 local replays = {}
 do
+  local MOST_UNJUDGED = 32
+
   -- Returns the action to replay; or nil and its earlier replay; or nil, nil and why it cannot be replayed.
   function replays.original(item)
     local id = item.action.replay_of
@@ -38,10 +40,22 @@ do
     journal.attach('data', encode(signature))
   end
 
+  -- The original whose tool's key counts. A replay that ended before a worker had judged it has none, and stands for its own original.
+  local function keyed_original(item)
+    local original = item.original
+    for _ = 1, MOST_UNJUDGED do
+      local earlier = not original.tool_key and actions.load(original.replay_of)
+      if not (earlier and earlier.replayed_by == original.id) then break end
+      original = earlier
+    end
+    return original
+  end
+
   -- Whether corrected arguments have given the replay another key than its original's.
   local function has_other_key(item)
-    local action, original = item.action, item.original
-    if action.fingerprint == original.fingerprint or action.tool_key == original.tool_key or not original.tool_key then return false end
+    local action, original = item.action, keyed_original(item)
+    local is_uncorrected = action.fingerprint == original.fingerprint and not original.changed  -- no approver changes a fingerprint
+    if is_uncorrected or action.tool_key == original.tool_key or not original.tool_key then return false end
     for _, digest in ipairs(item.other_keys or NONE) do
       if digest == original.tool_key then return false end
     end
@@ -57,7 +71,8 @@ do
     end,
     frees_key = function(item, holder) return holder.id == item.original.id end,
     borrows_key = function(item, holder)
-      return holder.status ~= 'succeeded' and (holder.id == item.original.id or holder == keys.lender(item.original))
+      local original = keyed_original(item)
+      return holder.status ~= 'succeeded' and (holder.id == original.id or holder == keys.lender(original))
     end,
     prepares = function(item) inner_writes.inherit(item.action, item.original) end,
     would_join = function(item, holder)
