@@ -58,7 +58,7 @@ class BlockingStore:
     def __init__(self, redis, namespace):
         self.redis, self.address = redis, Address("redis://localhost", namespace)
         self.prefix, self.function = self.address.prefix, self.address.function
-        self.twice, self.last = False, None
+        self.twice, self.last, self.lost_reply = False, None, None
         redis.function_load(library.source(self.address))
 
     def key(self, name):
