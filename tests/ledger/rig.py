@@ -66,8 +66,7 @@ class BlockingStore:
 
     def send(self, *call):
         self.last = call
-        if self.twice:
-            self.send_once(*call)
+        self.lost_reply = self.send_once(*call) if self.twice else None
         return self.send_once(*call)
 
     def send_once(self, operation, request, *texts):
@@ -97,6 +96,10 @@ class BlockingStore:
 
 def worker_of(registry, **settings):
     return Membership("worker", registry, registry._tools, Settings(lease_seconds=LEASE / SECOND, **settings))
+
+
+def _is_question(reply):
+    return "compare" in reply or "tenant" in reply
 
 
 def _unpacked(views):
@@ -162,7 +165,10 @@ class Rig:
             request = {"catalog": self.catalog.version, "calls": [each.prepare(self.catalog) for each in unsettled]}
             replies |= zip((each.id for each in unsettled), self.store.send("submit", request), strict=True)
             asked = [each for each in unsettled if replies[each.id] != "queued" and each.answer(replies[each.id])]
-            self.settled += [each.id for each in unsettled if each not in asked]
+            lost = dict(zip((each.id for each in unsettled), self.store.lost_reply or (), strict=False))
+            taken = [each.id for each in unsettled if each not in asked]
+            # A call about which the lost reply had a question was taken only by the request's second copy.
+            self.settled += sorted(taken, key=lambda each: _is_question(lost.get(each, ())))
             unsettled = asked
         return [self._view(replies[each.id], each.id) for each in submissions]
 

@@ -114,3 +114,13 @@ def test_a_replay_of_such_a_replay_cannot_be_corrected_to_join_what_it_came_from
 def test_a_changed_replay_cannot_be_corrected_to_join_what_it_came_from(after):
     _, rig, (_, changed) = after(f"{CORRECTED_REPLAY}; decide deny")
     assert rig.replay(changed, {"order": 1})["refused"] == "not_replayable"
+
+
+def test_a_batch_that_is_sent_twice_may_settle_a_later_call_first(after):
+    machine, rig, _ = after("submit wire; approve_with 2")
+    machine.submit_together([{"tool": "wire", "order": 2, "key": "k1"}, {"tool": "send", "key": "k1"}], twice=True)
+    assert [rig.status(each) for each in machine.model.actions] == ["queued", "queued", "rejected"]
+
+
+def test_a_write_whose_poll_is_invalid_is_reconciled(after):
+    after("submit refund; work polls; wait 3000; upkeep; work invalid; expect unknown queued")

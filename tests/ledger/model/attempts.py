@@ -86,6 +86,8 @@ class Attempts:
             self.note_question(action)
         elif kind == "invalid":
             self.refuse(action)
+            action.over_at = self.now
+            self._have_reconciled(action)  # a poll leaves its write unknown
         else:
             action.status = "queued"
             action.events.append("handed_back")
