@@ -28,16 +28,10 @@ from planner_client.ledger.operations import completion_token, watch
 from planner_client.redis.address import Address
 from planner_client.redis.store import Store
 
+from . import lives
+
 SECOND, HOUR, DAY = 1000, 3_600_000, 86_400_000
 LEASE = 10 * SECOND
-
-# Redis expires keys by its own clock, so this takes the time that the test has skipped off their lives.
-_AGE = """
-for _, key in ipairs(redis.call('KEYS', ARGV[1] .. '*')) do
-  local left = redis.call('PTTL', key)
-  if left >= 0 then redis.call('PEXPIRE', key, left - ARGV[2]) end
-end
-"""
 
 
 def complete(coroutine):
@@ -59,7 +53,7 @@ class BlockingStore:
         self.redis, self.address = redis, Address("redis://localhost", namespace)
         self.prefix, self.function = self.address.prefix, self.address.function
         self.twice, self.last, self.lost_reply = False, None, None
-        redis.function_load(library.source(self.address))
+        redis.function_load(lives.with_still_lives(library.source(self.address)))
 
     def key(self, name):
         return self.prefix + name
@@ -149,7 +143,7 @@ class Rig:
     def age(self, ms):
         """`advance`, in which keys also expire. The worker stays registered."""
         self.advance(ms)
-        self.redis.eval(_AGE, 0, self.prefix, ms)
+        lives.age(self.redis, self.prefix, ms)
         complete(self._work.publish(restore=True))
 
     def submit(self, tool, arguments=None, *, planner="agent", runs=None, replay=None, given=None, **options):

@@ -91,6 +91,7 @@ def test_a_month_renews_the_budget_and_what_was_put_off_counts_in_the_month_that
     work_in_turn(pool)
     assert sorted(ends(pool, [*late, fresh])) == ["over_budget", "ran", "ran"]
     assert (budget(pool).spent_calls, budget(pool).spent_cost) == (2, 2)
+    pool.age(1)  # for which the old month's account is kept, once those calls have left it
     assert accounts(pool) == [f"spent:[tenant] acme/{budget(pool).renews_at * 1000:.0f}"]
 
 

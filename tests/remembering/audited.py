@@ -15,6 +15,7 @@ from executor_pool.ledger.audit_link import read_link
 from executor_pool.operations.recorder import Recorder
 from planner_client.core.calls import Call
 from planner_client.judging.submission import Submission, Within, caller_key
+from tests.ledger import lives
 from tests.ledger.rig import Rig, complete
 
 PROVIDER = Limit("provider", rate="1000/s")
@@ -74,15 +75,17 @@ class Audited(Rig):
         """Each key with its value and, by the rig's clock, its expiry."""
         keys = [self.prefix + name for name in self.keys()]
         dumps = [complete(self.store.command("DUMP", key)) for key in keys]
-        lives = [self.redis.pttl(key) for key in keys]
-        return [(key, dump, life > 0 and self.now + life) for key, dump, life in zip(keys, dumps, lives, strict=True)]
+        left = [lives.call(self.redis, "PTTL", key) for key in keys]
+        return [(key, dump, life > 0 and self.now + life) for key, dump, life in zip(keys, dumps, left, strict=True)]
 
     def load(self, copy=(), **changes):
         """Redis comes back with this copy, or empty, and the worker starts afresh."""
         self.redis.delete(*(self.prefix + name for name in self.keys()))
         for key, dump, expires_at in copy:
             if dump and not (expires_at and expires_at <= self.now):
-                self.redis.restore(key, (expires_at and expires_at - self.now) or 0, dump)
+                self.redis.restore(key, 0, dump)
+                if expires_at:
+                    lives.call(self.redis, "PEXPIRE", key, expires_at - self.now)
         self.advance(0)
         self.deploy(registry_of(**changes), **self.settings)
 

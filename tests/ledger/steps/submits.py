@@ -65,7 +65,6 @@ class Submits(Base):
 
     @initialize(batch=st.lists(calls, min_size=1, max_size=6))
     def begin(self, batch):
-        self.rig.age(0)  # Hypothesis's first draw can take so long that the worker's registration lapses
         self.submit_together(batch)
 
     @rule(batch=st.lists(calls, min_size=1, max_size=4), twice=twice)
