@@ -54,8 +54,8 @@ GUARDS = {
     "own-word": Guard(
         "middleware cannot answer for a reconcile function",
         "repeated writes",
-        "not is_own.get(outcome.kind, True)",
-        "False",
+        "outcome if is_own else outcomes.no_verdict(outcome, function)",
+        "outcome",
     ),
     "plain-keys": Guard(
         "a tool's key does not depend on the rest of its schema",
