@@ -10,6 +10,8 @@ import uuid
 from collections import Counter
 from types import SimpleNamespace
 
+from redis import OutOfMemoryError
+
 from benchmarks.chaos.systems import STANDING
 from executor_pool.ledger import library
 from executor_pool.ledger.journal import read_journal
@@ -64,7 +66,11 @@ class BlockingStore:
         return self.send_once(*call)
 
     def send_once(self, operation, request, *texts):
-        return read_reply(*self.together([(*self.fcall(operation, request), *texts)]))
+        fcall, function, *words = *self.fcall(operation, request), *texts
+        try:
+            return read_reply(*self.together([(fcall, function, *words)]))
+        except OutOfMemoryError:  # as `Store` does; Lua's garbage alone can take a small Redis past its maxmemory
+            return read_reply(*self.together([(fcall, f"{function}_full", *words)]))
 
     def fcall(self, operation, request):
         return "FCALL", self.function, 0, operation, PROTOCOL, codec.dumps(request)

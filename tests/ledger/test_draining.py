@@ -56,7 +56,6 @@ def test_past_maxmemory_a_call_still_makes_inner_calls_and_stores_its_output(rig
     outer = rig.add("fetch")
     fill(rig, 0.5)
     rig.redis.config_set("maxmemory", MOST // 3)
-    rig.store.function += "_full"
     lease, _ = rig.claim(slots=1)
     assert rig.submit("fetch")["refused"] == "full"
     (inner,) = rig.submit_together([Submission(Call("fetch"), "agent", within=Within(outer, False, "k", True, None))])
