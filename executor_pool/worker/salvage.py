@@ -1,12 +1,15 @@
 """What can be kept of an output that is too large or is not all JSON, such as a booking's number beside a huge log."""
 
 import dataclasses
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic.dataclasses import is_pydantic_dataclass
+from pydantic_core import to_json
 
 from planner_client.core import codec
 
@@ -38,8 +41,8 @@ class _Salvage:
 
     def in_part(self, value: Any, room: int, depth: int) -> str:
         """For a value that does not fit as a whole."""
-        if isinstance(value, BaseModel):
-            value = {name: item for name, item in value if name not in _hidden(value)}
+        if isinstance(value, BaseModel) or is_pydantic_dataclass(type(value)):
+            value = _as_serialized(value)
         elif dataclasses.is_dataclass(value):
             value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         if not (isinstance(value, Mapping | list | tuple) and depth and self._opened < _MOST_OPENED):
@@ -76,8 +79,17 @@ class _Salvage:
         return _joined("[]", kept, kept)
 
 
-def _hidden(model: BaseModel) -> set[str]:
-    return {name for name, field in type(model).model_fields.items() if field.exclude}
+def _as_serialized(model: Any) -> Any:
+    """A model as it writes itself, with None for a field that it cannot. Its attributes may show what it hides."""
+    if text := _whole(model, sys.maxsize):
+        return codec.loads(text)
+    fields: dict[str, Any] = {}
+    for name in model.__pydantic_fields__:
+        try:
+            fields |= codec.loads(to_json(model, include={name}, inf_nan_mode="null", fallback=lambda _: None))
+        except (TypeError, ValueError):
+            fields[name] = None
+    return fields
 
 
 def _joined(brackets: str, members: list[str], values: Any) -> str:
