@@ -5,6 +5,7 @@ import json
 import re
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 from urllib.parse import quote, quote_plus
@@ -78,11 +79,11 @@ class Secrets:
             return type(value)(self.mask_value(item, depth - 1) for item in value)
         if value is None or isinstance(value, int | float):
             return codec.MASK if str(value) in self._spellings else value
-        try:
-            texts = repr(value), str(value)
-        except Exception:
-            return value
-        return next((masked for text in texts if (masked := self.mask(text)) != text), value)
+        for show in (repr, str):
+            with suppress(Exception):
+                if (masked := self.mask(text := show(value))) != text:
+                    return masked
+        return value
 
 
 class Mask:

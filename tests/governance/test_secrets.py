@@ -1,6 +1,7 @@
 import pytest
-from pydantic import SecretStr
+from pydantic import Secret, SecretStr
 
+from planner_client.core import codec
 from planner_client.core.masking import Secrets
 
 from ..support.processes import eventually
@@ -112,3 +113,21 @@ def test_thousands_of_secrets_are_not_searched_for_in_a_long_text():
 
 def test_secrets_made_of_stars_do_not_multiply_the_mask():
     assert Secrets(["pin", "*", "**", "***"]).mask("a pin") == "a **********"
+
+
+@pytest.mark.parametrize(("works", "fails"), [("__str__", "__repr__"), ("__repr__", "__str__")])
+def test_an_object_that_can_be_shown_in_only_one_way_is_masked_too(works, fails):
+    odd = type("Odd", (), {works: lambda _: "key hunter2", fails: lambda _: 1 / 0})()
+    assert Secrets(["hunter2"]).mask_value(odd) == f"key {codec.MASK}"
+    assert Secrets(["another"]).mask_value(odd) is odd
+
+
+def test_each_part_of_a_secret_with_a_structure_is_a_secret():
+    found, login = [], {"keys": ["hunter2", 4711], "active": True, "note": None}
+    assert codec.loads(codec.encode({"login": Secret[dict](login)}, reveal=found)) == {"login": login}
+    assert found == ["hunter2", "4711"]
+
+
+def test_a_text_that_is_too_long_to_search_for_so_many_secrets_is_masked_whole():
+    secrets = Secrets([f"secret-{number}" for number in range(5000)])
+    assert secrets.mask("x" * 1_000_000) == codec.MASK
