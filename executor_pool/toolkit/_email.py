@@ -148,7 +148,13 @@ class _Relay:
         try:
             parts = urlsplit(str(url).strip())
             self._port = parts.port or _PORTS[parts.scheme]
-            if parts.scheme not in _PORTS or not parts.hostname or parts.path.strip("/") or parts.query:
+            if (
+                parts.scheme not in _PORTS
+                or not parts.hostname
+                or parts.path.strip("/")
+                or parts.query
+                or parts.fragment
+            ):
                 raise ValueError
         except (ValueError, KeyError):
             raise ConfigError(

@@ -55,7 +55,7 @@ class Endpoint:
             raise ConfigError("Give it either a command or a url.")
         if isinstance(self.command, str):
             raise ConfigError("Its command must be a list of words, like ['uvx', 'mcp-server-time'].")
-        if self.url and not (self.url.startswith(("http://", "https://")) and urlsplit(self.url).hostname):
+        if self.url and not _is_web_address(self.url):
             raise ConfigError("Its url must begin with http:// or https:// and a host.")
         if (self.env or self.cwd) if self.url else self.headers:
             raise ConfigError("env and cwd go with a command, and headers with a url.")
@@ -75,6 +75,13 @@ class Endpoint:
         for before, word in zip(["", *words], words, strict=False):
             option = before if before.startswith("--") and "=" not in before else ""
             yield from secrets_among({option: word})
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        return url.startswith(("http://", "https://")) and bool(urlsplit(url).hostname)
+    except ValueError:  # its text may quote a password
+        return False
 
 
 def read_servers(path: str | Path, only: str | None = None) -> dict[str, Endpoint]:

@@ -109,6 +109,12 @@ def test_a_lost_answer_is_unknown_and_a_refusal_is_not(local, mailbox):
     assert len(mailbox.got) == 3
 
 
+@pytest.mark.parametrize("answer", ["Queued", "550 " + "x" * 9000], ids=["no code", "endless"])
+def test_an_answer_that_cannot_be_read_leaves_the_mail_in_doubt(local, mailbox, answer):
+    mailbox.answers = [answer]
+    assert (local.call("plain", MAIL).status, len(mailbox.got)) == ("unknown", 1)
+
+
 def test_mail_that_is_put_off_opens_no_breaker(local, mailbox):
     mailbox.answers = ["452 Mailbox full"] * 5
     result = local.call("touchy", MAIL)
@@ -140,7 +146,17 @@ def test_nothing_is_sent_to_anyone(local, mailbox, tool, changes, code):
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"server": "u:hunter2@h"}, {"server": "smtp://u:hunter2/@h"}, {"recipients": "a.test"}, {"sender": "bot"}]
+    "wrong",
+    [
+        {"server": "u:hunter2@h"},
+        {"server": "smtp://u:hunter2/@h"},
+        {"server": "smtp://u:25/hunter2@h"},
+        {"server": "smtp://u:25?hunter2@h"},
+        {"server": "smtp://u:25#hunter2@h"},
+        {"server": "smtp://u:hunter2é@h"},
+        {"recipients": "a.test"},
+        {"sender": "bot"},
+    ],
 )
 def test_a_wrong_set_up_is_refused(wrong):
     with pytest.raises(ConfigError, match="must be") as caught:

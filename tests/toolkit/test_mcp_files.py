@@ -63,6 +63,12 @@ def test_a_variable_of_the_entrys_own_env_is_known(tmp_path, monkeypatch):
         ('{"command": "${input:not-set}"}', "NOT_SET is not set"),
         ('{"type": "sse", "url": "http://a.test"}', "not spoken"),
         ('{"url": "a.test/hunter2"}', "must begin with http"),
+        ('{"url": "https://u:hunter2\\uff03@a.test"}', "must begin with http"),
+        ('{"url": "https://a.test", "cwd": "/"}', "go with a command"),
+        ('{"url": "https://a.test", "headers": {"Key: hunter2": ""}}', "no space or colon"),
+        ('{"type": "http", "command": "x"}', 'needs a "url"'),
+        ('{"command": "x", "envFile": ".env"}', "is not read"),
+        ('"run --key hunter2"', "must be an object"),
         ("[" * 100_000, "nested too deeply"),
     ],
     ids=lambda value: value[:30],
@@ -72,6 +78,27 @@ def test_a_wrong_entry_is_named(tmp_path, entry, said):
     with pytest.raises(ConfigError, match=said) as caught:
         read_servers(tmp_path / "f")
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [
+        (None, "cannot be read"),
+        (b"[]", "names no server"),
+        (b'{"servers": {"caf\xe9": {}}}', "Save it as UTF-8"),
+        (b'{"servers": {"notes": {"command": "x"}}}', "Did you mean 'notes'"),
+    ],
+)
+def test_a_wrong_file_is_explained(tmp_path, data, said):
+    if data:
+        (tmp_path / "f").write_bytes(data)
+    with pytest.raises(ConfigError, match=said):
+        read_servers(tmp_path / "f", "note")
+
+
+def test_a_url_that_cannot_be_parsed_is_explained():
+    with pytest.raises(ConfigError, match="must begin with http"):
+        Endpoint(url="http://[::1/mcp")
 
 
 TOOLS = ["read_note", "read_all", "delete_note", "save"]
