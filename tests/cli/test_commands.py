@@ -54,6 +54,18 @@ def test_text_is_never_markup_or_a_terminal_code(cli):
         (("call", "order", "--metadata", "x"), "--metadata cannot be read"),
         (("call", "order", "--priority", "9999"), "priority must be"),
         (("call", "--file", "missing.jsonl"), "Cannot read missing.jsonl"),
+        (("call", "echo", "text=a", "--file", "calls.jsonl"), "Leave them out"),
+        (("call", "echo", "text=a", "--output", "out.jsonl"), "redirect standard output"),
+        (("limit", "--rate", "1/s"), "Name the limit"),
+        (("limit", "scarse"), "Did you mean 'scarce'?"),
+        (("limit", "scarse", "--rate", "1/s"), "Did you mean 'scarce'?"),
+        (("limit", "scarce", "--rate", "1/s", "--reset"), "one or the other"),
+        (("budget", "--calls", "1"), "Name the tenant"),
+        (("budget", "acme", "--calls", "1", "--reset"), "one or the other"),
+        (("usage", "--month", "2026-01", "--since", "1d"), "not both"),
+        (("complete", "token", "done"), "double quotes"),
+        (("unschedule", "nightly"), "no schedule named"),
+        (("mcp", "--http", "--tokens", "tokens.toml", "--tenant", "acme"), "are for stdio"),
         (("show", "nothing"), "no action"),
         (("list", "--status", "faild"), "Did you mean 'failed'?"),
     ],
@@ -67,6 +79,34 @@ def test_bad_input_is_explained(cli, words, said):
 def test_redis_out_of_reach_is_explained(run, tmp_path, words):
     done = run(Pool(f"redis://127.0.0.1:{free_port()}/0", tmp_path), *words)
     assert done.code == 1 and "out of reach" in done.err
+
+
+def test_an_outage_fails_the_health_check_unless_it_is_allowed(run, tmp_path):
+    away = Pool(f"redis://127.0.0.1:{free_port()}/0", tmp_path)
+    assert (run(away, "health").code, run(away, "health", "--allow-outage").code) == (1, 0)
+
+
+def test_a_file_that_could_not_be_sent_leaves_no_results_in_the_way_of_the_next_try(run, tmp_path):
+    Path("calls.jsonl").write_text(ECHO, "utf-8")
+    done = run(Pool(f"redis://127.0.0.1:{free_port()}/0", tmp_path), "call", "-f", "calls.jsonl", "--output", "out")
+    assert done.code == 1 and not Path("out").exists()
+
+
+def test_a_budget_is_set_listed_and_reset(cli):
+    assert cli("budget", "globex", "--calls", "5", "--per", "month").code == 0
+    assert [each["tenant"] for each in json.loads(cli("budget", "--json").out)] == ["globex"]
+    assert cli("budget", "globex", "--reset").code == 0
+    assert cli("budget").out == "No tenant has a budget.\n"
+
+
+def test_a_schedule_that_two_planners_have_is_dropped_only_for_the_one_named(cli, served):
+    for name in ("ann", "bob"):
+        with served.sync_client(name) as planner:
+            planner.schedule("leap-day", "echo", {"text": "a"}, cron="0 0 29 2 *")
+    assert "Choose with --planner" in cli("unschedule", "leap-day").err
+    assert cli("unschedule", "leap-day", "--planner", "ann").code == 0
+    assert [each["planner"] for each in json.loads(cli("schedules", "--json").out)] == ["bob"]
+    assert cli("unschedule", "leap-day").code == 0
 
 
 def test_a_file_reads_alike_however_it_was_saved(cli):

@@ -151,3 +151,9 @@ def test_a_context_has_a_memory_and_a_checkpoint():
     with pytest.raises(ToolError, match=r"^k$"):
         tool(context)
     assert context.checkpoint == 3
+
+
+@pytest.mark.parametrize("method", ["client", "sync_client"])
+def test_a_pool_that_is_not_open_has_no_client(registry, method):
+    with pytest.raises(PoolError, match="not open"):
+        getattr(LocalPool(registry), method)()

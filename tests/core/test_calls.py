@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -251,3 +252,24 @@ async def test_redis_out_of_reach_is_named_without_its_password():
         assert "hunter2" not in str(raised.value)
         with pytest.raises(TimeoutError, match="out of reach"):
             await client.wait_ready(0.05)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"readonly": True}, "no option 'readonly'"),
+        ({"allow": "echo"}, "a list of tool names"),
+        ({"budget": {"calls": 1}}, "takes a Budget"),
+    ],
+)
+async def test_a_runs_restriction_that_is_written_wrongly_is_not_passed_over(client, options, words):
+    with pytest.raises(ConfigError, match=words):
+        client.run("restricted", **options)
+
+
+def test_a_blocking_planner_can_leave_an_endless_batch_and_go_on(served):
+    with served.sync_client() as planner:
+        results = planner.call_many((Call("echo", {"value": number}) for number in itertools.count()), in_flight=3)
+        position, result = next(results)
+        results.close()
+        assert (result.output, planner.call("echo", {"value": "on"}).output) == (position, "on")

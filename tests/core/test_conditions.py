@@ -40,6 +40,8 @@ def having_heard(message):
         ("[line.sku for line in lines if line.price > 3]", ["b-2"]),
         ("sum(line.price for line in lines)", Decimal("6.5")),
         ("all(line.price < 4 for line in lines) or any([lines == 1 for lines in [1]])", True),
+        ("'price' in lines[0] and '-' in lines[0].sku and 'b' not in lines[0].sku", True),
+        ("-lines[0].price", Decimal("-2.5")),
         ("matches([line.sku for line in lines], '*-*')", True),
         ("matches(lines[0].sku, 'a?1') or matches(lines[0].sku, '[a]-1') or matches(lines[0].sku, 'A*')", False),
     ],
@@ -48,7 +50,9 @@ def test_comprehensions_and_patterns(text, value):
     assert Expression(text)({"lines": LINES}) == value
 
 
-@pytest.mark.parametrize("text", ["[x for x in missing]", "matches(missing, '*')", "sum(lines)", "[x for x in 'ab']"])
+@pytest.mark.parametrize(
+    "text", ["[x for x in missing]", "matches(missing, '*')", "sum(lines)", "[x for x in 'ab']", "'a' not in missing"]
+)
 def test_what_is_no_list_or_no_text_cannot_be_worked_out(text):
     with pytest.raises(Unworkable):
         Expression(text)({"lines": LINES})

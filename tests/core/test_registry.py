@@ -71,6 +71,17 @@ def test_field_defaults_partials_and_callable_objects():
         ({"key": lambda query: query}, "cannot be a function"),
         ({"approval": "limit >"}, "is not an expression"),
         ({"approval": "open('x')"}, "is not allowed"),
+        ({"approval": "ctx.role == 'boss'"}, "ctx has only"),
+        ({"approval": "matches(query)"}, "takes 2 arguments"),
+        ({"approval": "any(a for a, b in query)"}, "write a comprehension"),
+        ({"key": "{query"}, "is not a template"),
+        ({"effect": "read", "cache_for": 60, "approval": True}, "would pass them by"),
+        ({"effect": "read", "reconcile": search}, "simply retried"),
+        ({"effect": "read", "undo": search}, "nothing to undo"),
+        ({"reconcile_after": 5}, "reconcile"),
+        ({"breaker_per": "query", "breaker": None}, "breaker=None"),
+        ({"fallback": "search"}, "its own fallback"),
+        ({"concurrency": 0}, "concurrency"),
         ({"max_memory_mb": 10}, "needs isolation"),
         ({"limits": [Limit("search", rate="1/s")]}, "a name of its own"),
         ({"schema": {"type": "objekt"}}, 'of type "object"'),
@@ -99,6 +110,30 @@ def unresolved(order: "Missing"): ...  # noqa: F821
 def test_a_function_that_cannot_be_a_tool(function, words):
     with pytest.raises(ConfigError, match=words):
         Registry().add(function)
+
+
+def twins(a: Annotated[int, Field(alias="b")], b: int): ...
+
+
+@pytest.mark.parametrize(
+    ("declare", "words"),
+    [
+        (lambda registry: registry.tool("search"), "name='search'"),
+        (lambda registry: registry.add(twins), "Two parameters are called 'b'"),
+        (lambda registry: registry.add(functools.partial(connected, 1, 2)), "binds too much"),
+        (lambda registry: registry.add(search, reconcile=lambda order: None), "the same arguments"),
+        (lambda registry: registry.middleware(search), "async def wrapper"),
+        (lambda registry: registry.around_sync(search), "yields once"),
+        (lambda registry: registry.on_end(tools=[search]), "names of tools"),
+        (lambda _: Limit("10/s"), "is its name"),
+        (lambda _: Limit("api", concurrency=True), "whole number"),
+        (lambda _: Limit("api", concurrency=2, weight="limit"), "needs a rate"),
+        (lambda _: Limit("api", rate="1/s", per="{query}"), "without braces"),
+    ],
+)
+def test_a_wrong_declaration_names_the_remedy(declare, words):
+    with pytest.raises(ConfigError, match=words):
+        declare(Registry())
 
 
 def test_what_only_the_whole_registry_shows():

@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import struct
 
 import docx
 import openpyxl
@@ -94,3 +95,31 @@ def workbook(far_cell=None):
     second = book.create_sheet("Returns")
     second["A1"] = second[far_cell or "B1"] = "toaster"
     return saved(book)
+
+
+def binary_workbook(text):
+    """An .xls file with one cell: BIFF8 records, as the one stream of a compound file with sectors of 512 bytes."""
+    free, last = 0xFFFFFFFF, 0xFFFFFFFE
+
+    def record(kind, data=b""):
+        return struct.pack("<HH", kind, len(data)) + data
+
+    def part(kind, content):
+        return record(0x809, struct.pack("<HH12x", 0x600, kind)) + content + record(0xA)
+
+    def index(sheet_at):
+        return part(0x5, record(0x85, struct.pack("<I2xBx", sheet_at, 5) + b"Sheet"))
+
+    def entry(name, kind, child, start, size):
+        named = f"{name}\0".encode("utf-16-le")
+        return struct.pack("<64sHBB3I36xIQ", named, len(named), kind, 1, free, free, child, start, size)
+
+    stream = index(len(index(0))) + part(0x10, record(0x204, struct.pack("<6xHx", len(text)) + text.encode()))
+    header = bytes.fromhex("d0cf11e0a1b11ae1") + struct.pack(
+        "<16x5H10x9I", 0x3E, 3, 0xFFFE, 9, 6, 1, 1, 0, 4096, last, 0, last, 0, 0
+    )
+    sectors = struct.pack("<10I", 0xFFFFFFFD, last, *range(3, 10), last)
+    folder = entry("Root Entry", 5, 1, last, 0) + entry("Workbook", 2, free, 2, 4096)
+    return (
+        header.ljust(512, b"\xff") + sectors.ljust(512, b"\xff") + folder.ljust(512, b"\0") + stream.ljust(4096, b"\0")
+    )

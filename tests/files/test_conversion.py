@@ -18,7 +18,7 @@ from planner_client.files import conversion
 from planner_client.files.conversion import NotConverted, convert
 from planner_client.providers import views
 
-from .samples import form, letter, photo, saved, slow_pdf, tiff, workbook
+from .samples import binary_workbook, form, letter, photo, saved, slow_pdf, tiff, workbook
 from .test_loop import listening
 from .test_models import execute
 from .tools import picture
@@ -132,6 +132,11 @@ def test_what_a_workbook_hides_is_named():
     assert "order 3" in text and "order 2" not in text and "margin" not in text
     assert text.endswith("are not shown: 2 rows of Sheet; 2 columns of Sheet; the sheet Old]")
     assert b"hidden" not in convert("document", File(workbook(), "plain.xlsx"))[1][0]
+
+
+def test_a_binary_workbook_is_read_with_a_note_that_it_may_hide_parts():
+    text = convert("document", File(binary_workbook("order 7"), "orders.xls"))[1][0].decode()
+    assert "order 7" in text and text.endswith("hidden rows, columns or sheets, they are not shown]")
 
 
 def test_a_formula_that_was_saved_without_its_value_is_named():

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import logging
 import re
 import subprocess
 from contextlib import asynccontextmanager, suppress
@@ -10,6 +11,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 from typer.testing import CliRunner
 
+from executor_pool.mcp_server import transports
 from executor_pool.mcp_server.hosts import allowed_host, security
 from planner_client import ConfigError, NotFound
 from tests.support.command import app
@@ -340,3 +342,15 @@ async def test_over_stdio(pool):
 @pytest.mark.parametrize("flags", [["--http"], ["--port", "1"], ["--http", "--tokens", "missing.toml"]])
 def test_http_never_starts_without_tokens(flags):
     assert "token" in str(CliRunner().invoke(app, ["mcp", *flags]).exception)
+
+
+def test_the_log_is_json_if_the_settings_say_so(monkeypatch):
+    async def complain(*_):
+        logging.getLogger("executor_pool.mcp_server").error("Something is amiss.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(transports, "serve_stdio", complain)
+        patch.setattr(logging.root, "handlers", [])
+        patch.setattr(logging, "captureWarnings", lambda _: None)
+        done = CliRunner().invoke(app, ["mcp"], env={"EXECUTOR_POOL_LOG_FORMAT": "json"})
+    assert (done.exit_code, done.stdout, json.loads(done.stderr)["message"]) == (0, "", "Something is amiss.")
