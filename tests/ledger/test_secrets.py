@@ -6,6 +6,7 @@ import pytest
 from pydantic import SecretStr
 
 from executor_pool import Registry
+from planner_client import ConfigError
 from planner_client.core.codec import MASK
 
 from .rig import Rig
@@ -75,3 +76,18 @@ def test_an_undo_that_a_deploy_adds_does_not_run_with_a_mask(rig):
     rig.work()
     rig.deploy(registry_of(undo=lambda ctx, arguments, output: None))
     assert [write["error"]["code"] for write in rig.undo(RUN)] == ["no_undo"]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"pin": f"{MASK}2"}, "still holds the mask"),
+        ('{"amount": ', "complete JSON object"),
+        ("[2]", "one JSON object"),
+    ],
+)
+def test_an_approvers_change_that_is_half_typed_approves_nothing(rig, change, words):
+    waiting = rig.add("pay", {"order": "A1", "pin": PIN, "amount": 500})
+    with pytest.raises(ConfigError, match=words):
+        rig.approve_with(waiting, change)
+    assert rig.status(waiting) == "awaiting_approval"

@@ -5,6 +5,7 @@ import pytest
 from executor_pool.ledger.policy import set_policy
 from executor_pool.tools.policy import parse_policy
 
+from ..limits.simulation import registry_of
 from .rig import SECOND, complete
 
 ONE = 1_000_000
@@ -79,3 +80,29 @@ def test_a_fallbacks_cost_replaces_the_declared_one_and_adds_to_the_reported(sim
     for kind, cost in (("retry", first), ("returned", second)):
         pool.finish(call, pool.claim()[0], kind, **({"cost": cost * ONE} if cost else {}))
     assert pool.state(call)["cost"] == pool.runs(["agent/run"])[0]["spent"]["cost"] == total * ONE
+
+
+@pytest.mark.parametrize(
+    ("cost", "arguments"), [("size", {"size": -1}), ("size", {"size": 10**13}), ("1 / size", {"size": 0})]
+)
+def test_arguments_that_make_a_cost_negative_or_senseless_are_rejected(simulate, cost, arguments):
+    pool = simulate(ask={"cost": cost})
+    assert ends(pool, [pool.add("ask", arguments, runs=run(cost=2 * ONE))]) == ["invalid_arguments"]
+
+
+def test_and_so_is_a_waiting_call_whose_cost_a_deploy_makes_negative(simulate):
+    pool = simulate(ask={})
+    waiting = pool.add("ask", {"size": -1}, runs=run(cost=2 * ONE))
+    pool.deploy(registry_of(ask={"cost": "size"}))
+    pool.work()
+    assert ends(pool, [waiting]) == ["invalid_arguments"]
+
+
+def test_a_fallback_whose_cost_would_be_negative_does_not_run(simulate):
+    pool = simulate(ask=FAILS_OVER, backup={"effect": "write", "cost": "size"})
+    for size in (1, -1):
+        pool.add("ask", {"size": size})
+    lease, started = pool.claim()
+    pool.finish_together([pool.report(each["id"], lease, "retry") for each in started])
+    pool.claim()
+    assert [item["input"]["arguments"] for item in pool.handed_over] == [{"size": 1}]

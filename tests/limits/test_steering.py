@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from executor_pool.ledger.admin import AdminLedger
+from tests.ledger.rig import complete
 from tests.support.processes import wait_for
 
 TOOLS = "tests.limits.tools"
@@ -72,3 +74,21 @@ def test_a_429_cools_the_tool_down_and_a_fallback_answers(client):
 def test_a_wrong_command_names_the_remedy(pool, words, said):
     done = pool.cli(*words, check=False)
     assert done.returncode == 1 and said in done.stderr
+
+
+def test_the_status_of_a_pool_with_many_tools_has_them_all(simulate):
+    names = [f"tool_{number:03}" for number in range(140)]
+    pool = simulate(**{name: {"rate": "1/s"} for name in names})
+    pool.add(names[0])
+    assert "next" in pool.store.send("status", {})
+    status = complete(AdminLedger(pool.store).status())
+    assert [tool.name for tool in status.tools] == [limit.name for limit in status.limits] == names
+    assert status.tools[0].counts["queued"] == 1
+
+
+def test_retiring_a_tool_ends_its_whole_backlog_and_no_other_call(simulate):
+    pool = simulate(old={}, kept={})
+    ids, kept = pool.add_many(150, "old"), pool.add("kept")
+    complete(AdminLedger(pool.store).steer("retire", "old", {"by": "operator"}))
+    assert {view["action"]["error"]["code"] for view in map(pool.watch, ids)} == {"unknown_tool"}
+    assert (pool.status(kept), pool.open_count()) == ("queued", 1)
