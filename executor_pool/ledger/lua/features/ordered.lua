@@ -165,6 +165,20 @@ do
     leave(action)
   end)
 
+  -- A replay borrows what its original did, or it would wait for the lender and its other borrowers, which wait for it.
+  local function pass_loan(action, replay, line)
+    replay.borrows, replay.sublines, replay.express = replay.borrows or {}, replay.sublines or {}, true
+    replay.borrows[line] = lender_of(action, line)
+    local function take_over(each)
+      local place = call('ZSCORE', prefix .. key_of(each), action.id)
+      return place and call('ZADD', prefix .. key_of(each), place, replay.id)
+    end
+    take_over(line)
+    for subline, how in pairs(action.sublines or NONE) do
+      if is_part_of(subline, line) and take_over(subline) then replay.sublines[subline] = how end
+    end
+  end
+
   -- The replay of an `unknown` write takes its place. It has that place in all of its own lines, or
   -- two calls could each stand before the other.
   follow_ups.on('replayed', function(action, replay)
@@ -173,15 +187,10 @@ do
       local place = call('ZSCORE', prefix .. key_of(line), action.id)
       if place and not replay.first_started_at and call('ZSCORE', prefix .. key_of(line), replay.id) then
         for _, own in ipairs(replay.lines) do call('ZADD', prefix .. key_of(own), place, replay.id) end
-        for subline in pairs(action.sublines or NONE) do
-          local inner_place = is_part_of(subline, line) and call('ZSCORE', prefix .. key_of(subline), action.id)
-          if inner_place then
-            call('ZADD', prefix .. key_of(subline), inner_place, replay.id)
-            replay.sublines = replay.sublines or {}
-            replay.sublines[subline] = 'behind'
-          end
-        end
       end
+    end
+    for _, line in ipairs(replay.hold and not replay.first_started_at and action.lines or NONE) do
+      if lender_of(action, line) and not lender_of(replay, line) and ordered.stands_in(replay, line) then pass_loan(action, replay, line) end
     end
     stop_holding(action)
     leave(action)
