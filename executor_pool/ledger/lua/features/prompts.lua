@@ -45,7 +45,7 @@ do
 
   local function show_first(outer)
     local id = first('prompts:' .. outer.id)
-    if id == outer.prompt or outer.ended_at then return end
+    if id == outer.prompt then return end
     outer.prompt = id
     -- A request of its own that is open keeps its number. The inner one gets the next when that has been decided.
     local is_request = id and actions.load(id).hold.reason == 'approval'
@@ -57,8 +57,10 @@ do
     local command, outer = {...}, actions.load(action.parent)
     for _ = 1, DEEPEST do
       if not outer then return end
-      call(command[1], prefix .. 'prompts:' .. outer.id, unpack(command, 2))
-      show_first(outer)
+      if not outer.ended_at then
+        call(command[1], prefix .. 'prompts:' .. outer.id, unpack(command, 2))
+        show_first(outer)
+      end
       outer = actions.load(outer.parent)
     end
   end
@@ -77,6 +79,11 @@ do
     if not action.prompts_outer then return end
     action.prompts_outer = nil
     tell_outer_calls(action, 'ZREM', action.id)
+  end)
+
+  -- The calls within it may go on asking for longer than it is kept.
+  follow_ups.on('ended', function(action)
+    if action.prompt then call('UNLINK', prefix .. 'prompts:' .. action.id) end
   end)
 
   follow_ups.on('approved', function(action)
