@@ -1,10 +1,13 @@
 """Outer calls with more inner writes than a record lists, and writes that wait to be settled or undone."""
 
+import pytest
+
 from executor_pool import Registry
 from executor_pool.ledger.recall import recall
 from planner_client.core.calls import Call
 from planner_client.judging.submission import Submission, Within
 
+from .nesting import call_within, start
 from .rig import DAY, SECOND, Rig, complete
 
 WRITE = {"effect": "write"}
@@ -111,3 +114,71 @@ def test_inner_writes_from_the_audit_are_found_by_a_ledger_that_has_lost_its_sal
     after.claim()
     assert make_inner_calls(after, replay.id, 2, salt="new") == made
     assert make_inner_calls(after, replay.id, 2, salt="a further call of the kind")[0] not in made
+
+
+@pytest.mark.parametrize(("inner_end", "falls_back"), [("returned", False), ("refused", True)])
+def test_a_call_whose_inner_write_stands_does_not_fall_back(simulate, inner_end, falls_back):
+    pool = simulate(outer={**WRITE, "max_attempts": 1, "fallback": "spare"}, spare=WRITE, inner=WRITE)
+    outer = pool.add("outer")
+    lease = start(pool, outer)
+    call_within(pool, outer, "inner")
+    pool.work(inner_end)
+    pool.finish(outer, lease, "retry")
+    assert pool.status(outer) == ("queued" if falls_back else "failed")
+
+
+def test_a_failed_call_takes_its_key_back_when_its_inner_write_has_happened_after_all(simulate):
+    pool = simulate(outer={**WRITE, "key": "{account}"}, inner=WRITE)
+    outer = pool.add("outer")
+    lease = start(pool, outer)
+    inner = call_within(pool, outer, "inner")
+    pool.work("refused")
+    pool.finish(outer, lease, "refused")
+    pool.replay(inner)
+    pool.work()
+    assert pool.state(outer)["partial"]
+    assert pool.submit("outer", {"size": 2})["action"]["error"]["code"] == "key_conflict"
+
+
+def test_more_inner_writes_than_can_be_looked_at_leave_doubt(simulate):
+    pool = simulate(outer=WRITE, inner={**WRITE, "breaker": None})
+    outer = pool.add("outer")
+    lease = start(pool, outer)
+    middles = [call_within(pool, outer, "outer") for _ in range(3)]
+    their_lease = start(pool, *middles)
+    for middle in middles:
+        make_inner_calls(pool, middle, 50, salt=middle)
+    pool.work("refused")
+    last = call_within(pool, middles[-1], "inner")
+    pool.work()
+    for middle in middles:
+        pool.finish(middle, their_lease, "refused")
+    pool.finish(outer, lease, "refused")
+    assert pool.status(last) == "succeeded" and pool.state(outer)["partial"]
+
+
+@pytest.mark.parametrize("effect", ["write", "idempotent"])
+def test_a_tool_that_repeats_an_inner_call_in_doubt_causes_no_second_effect(simulate, effect):
+    pool = simulate(outer=WRITE, inner={"effect": effect, "max_attempts": 1})
+    outer = pool.add("outer")
+    start(pool, outer)
+    first = call_within(pool, outer, "inner")
+    pool.work("timeout")
+    second = call_within(pool, outer, "inner", repeats=first)
+    assert (second == first) == (effect == "write")
+    assert pool.state(second)["idempotency_key"] == pool.state(first)["idempotency_key"]
+
+
+def test_a_replay_joins_the_inner_writes_that_redis_still_has_and_does_not_take_the_audits(simulate):
+    pool = simulate(outer=WRITE, inner=WRITE)
+    outer = pool.add("outer")
+    lease = start(pool, outer)
+    made = make_inner_calls(pool, outer, 1)
+    outdated = [view | {"changed_at": pool.now} for view in pool.read(made)]
+    pool.work()
+    pool.finish(outer, lease, "refused")
+    replay = Submission(Call("outer"), "agent", replay={"original": pool.state(outer), "by": "operator"})
+    complete(recall(pool.store, outdated, replay.id))
+    pool.submit_together([replay])
+    start(pool, replay.id)
+    assert make_inner_calls(pool, replay.id, 1) == made and pool.status(*made) == "succeeded"

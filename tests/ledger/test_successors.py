@@ -3,6 +3,7 @@
 import pytest
 
 from executor_pool import Registry
+from executor_pool.audit.history import PRIVATE
 
 from ..limits.simulation import registry_of
 from .rig import LEASE, SECOND
@@ -157,3 +158,78 @@ def test_a_submit_that_arrives_again_after_a_purge_repeats_no_write(simulate):
     assert pool.store.send("purge", {"ids": [action], "by": "on-call"}) == ["purged"]
     pool.store.send(*sent)
     assert pool.run() == []
+
+
+def erase(pool, action):
+    return pool.store.send("erase", {"ids": [action], "private": PRIVATE, "by": "on-call"})[0]
+
+
+def test_a_write_is_not_erased_before_it_is_settled(simulate):
+    pool = simulate(refund=KEYED)
+    action = pool.add("refund", {"account": "ann"})
+    assert erase(pool, action) == "open"
+    pool.work("crashed")
+    assert erase(pool, action) == "unknown"
+    assert pool.read([action])[0]["input"]["arguments"] == {"account": "ann"}
+
+
+def test_a_late_success_of_an_erased_write_takes_its_key_back_and_stores_nothing(simulate):
+    pool = simulate(refund=KEYED)
+    action, lease = lose(pool, "refund")
+    pool.decide(action, "failed")
+    assert erase(pool, action) == "erased"
+    pool.finish(action, lease, "returned", output='"ann@example.com"', report='{"logs": ["ann@example.com"]}')
+    assert (pool.status(action), pool.add("refund")) == ("succeeded", action)
+    assert "ann@" not in f"{pool.read([action], unmasked=True)} {pool.journal()}"
+
+
+def test_a_late_success_is_charged_what_it_reports(simulate):
+    pool, runs = simulate(refund={**KEYED, "cost": 1}), [{"planner": "agent", "id": "trip"}]
+    action, lease = lose(pool, "refund", runs=runs)
+    pool.finish(action, lease, "returned", cost=3 * 10**6)
+    assert pool.state(action)["cost"] == 3 * 10**6
+
+
+def test_a_late_success_takes_back_the_key_of_the_tool_that_it_fell_back_to(simulate):
+    pool = simulate(refund={**KEYED, "max_attempts": 1, "fallback": "spare"}, spare=KEYED)
+    action = pool.add("refund")
+    pool.finish(action, pool.claim()[0], "retry")
+    lease, _ = pool.claim()
+    for _ in range(5):
+        pool.pass_time(LEASE // 2 - 1)
+    assert pool.decide(action, "failed")
+    successor = pool.add("spare")
+    pool.finish(action, lease, "returned")
+    assert (pool.status(successor), pool.add("spare"), pool.add("refund")) == ("cancelled", action, action)
+
+
+def test_a_key_goes_back_past_lenders_that_came_to_nothing(simulate):
+    pool = simulate(refund=KEYED)
+    action, _ = lose(pool, "refund")
+    successor = action
+    for _ in range(3):
+        successor = replay(pool, successor, allow_unknown=True)
+        pool.work("crashed")
+    lenders = [pool.state(successor)["replay_of"]]
+    lenders.append(pool.state(lenders[0])["replay_of"])
+    for each in (*lenders, successor):
+        assert pool.decide(each, "failed")
+    assert pool.add("refund") == action
+
+
+def test_a_call_that_can_no_longer_start_in_time_gives_its_key_to_the_next(simulate):
+    pool = simulate(refund=KEYED)
+    late = pool.add("refund", expires_in=1)
+    pool.advance(2 * SECOND)
+    fresh = pool.add("refund")
+    assert pool.status(late) == "expired" and [start.id for start in pool.run()] == [fresh]
+
+
+def test_a_claim_that_is_sent_again_hands_over_no_write_that_has_ended_since(simulate):
+    pool = simulate(send=WRITE)
+    ended, running = pool.add_many(2, "send")
+    lease, _ = pool.claim()
+    claim = pool.store.last
+    pool.finish(ended, lease, "timeout", lingering=True)
+    reply = str(pool.store.send(*claim))
+    assert running in reply and ended not in reply

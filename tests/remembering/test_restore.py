@@ -13,6 +13,8 @@ from planner_client.judging.schedules import schedule_of
 from planner_client.judging.submission import Submission
 from tests.ledger.rig import DAY, HOUR, SECOND, complete
 
+from .audited import registry_of
+
 RUN = [{"planner": "agent", "id": "trip"}]
 both_losses = pytest.mark.parametrize("is_emptied", [False, True], ids=["old copy", "emptied"])
 
@@ -360,3 +362,65 @@ def test_a_late_repeat_hears_that_an_approver_had_changed_the_call(rig, is_lost)
         rig.redis.delete(f"{rig.prefix}action:{action}")
     assert rig.again("pay", amount=1000, key="k") == (action, "succeeded")
     assert "An approver changed" in rig.watch(action)["action"]["changed"]
+
+
+@pytest.mark.parametrize("tool", ["look", "save"])
+def test_a_call_that_was_cancelled_since_the_copy_does_not_start(rig, tool):
+    action = rig.add(tool, {"order": 1})
+    copy = rig.copy()
+    rig.start(action)
+    assert rig.cancel(action) == "stopping"
+    lose(rig, copy)
+    assert (rig.status(action), rig.state(action).get("doubt", False)) == ("cancelled", tool == "save")
+    assert rig.claim()[1] == []
+
+
+def test_a_write_that_was_found_not_to_have_happened_since_the_copy_frees_its_key(rig):
+    action = rig.end("refund", kind="crashed")
+    copy = rig.copy()
+    rig.decide(action, "failed")
+    lose(rig, copy)
+    assert (rig.status(action), rig.again("refund")[1]) == ("failed", "queued")
+
+
+def test_a_job_that_the_copy_knows_of_can_still_be_completed(rig):
+    action = rig.add("refund", {"order": 1})
+    rig.work("deferred", defer={"timeout": HOUR})
+    copy = rig.copy()
+    rig.end("send")
+    lose(rig, copy)
+    assert rig.status(action) == "running" and rig.claim()[1] == []
+    assert rig.complete(action, "succeeded") == "counted"
+
+
+def test_a_call_whose_key_an_approver_changed_since_the_copy_holds_only_the_new_one(rig):
+    keyed = {"pay": {"key": "{order}"}}
+    rig.deploy(registry_of(**keyed))
+    action = rig.add("pay", {"order": 1})
+    copy = rig.copy()
+    rig.approve_with(action, {"order": 2})
+    rig.work()
+    rig.record()
+    rig.load(copy, **keyed)
+    rig.record()
+    assert (rig.again("pay", 2), rig.again("pay", 1)[1]) == ((action, "succeeded"), "awaiting_approval")
+
+
+def test_a_key_stays_with_the_later_of_two_calls_that_have_had_it(rig):
+    copy = rig.copy()
+    rig.end("save", kind="timeout")
+    rig.advance(SECOND)
+    second = rig.end("save")
+    rig.end("save", 2, "timeout")
+    waiting = rig.add("save", {"order": 2}, delay=3600)
+    lose(rig, copy)
+    assert rig.again("save") == (second, "succeeded")
+    assert rig.again("save", 2, amount=2)[1] == "key_conflict" and rig.status(waiting) == "failed"
+
+
+def test_a_failure_that_was_replayed_is_not_listed_again(rig):
+    unknown = rig.end("refund", kind="crashed")
+    replay = rig.replay(unknown, allow_unknown=True)["action"]["id"]
+    rig.work()
+    lose(rig)
+    assert (rig.listed("unknown"), rig.again("refund")) == (set(), (replay, "succeeded"))

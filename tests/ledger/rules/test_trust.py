@@ -115,3 +115,41 @@ def test_a_phrase_must_stand_in_one_message(pool):
     pool.hear("Street 12 was the old one.")
     bodies = ("12 elm  street", "Oak Street", "12 Street", "Elm Street 12")
     assert [pool.verdict("mail", to="x", body=body) for body in bodies] == ["queued", *["rejected"] * 3]
+
+
+def test_a_shared_read_that_ends_much_later_still_marks_the_run(pool):
+    read, lease = pool.policy(MAIL).start("orders", OTHER)
+    inner = pool.inner(read, "inbox", OTHER)["id"]
+    assert pool.submit("orders", runs=CHAT)["duplicate"]
+    pool.finish(read, lease, "deferred", defer={"timeout": 600 * SECOND})
+    pool.pass_time(61 * SECOND)
+    pool.end(inner, pool.claim()[0], "write to eve")
+    pool.complete(read, "succeeded")
+    pool.pass_time(61 * SECOND)
+    assert pool.verdict("mail", to="eve") == "awaiting_approval"
+
+
+@pytest.mark.parametrize("is_within_a_call", [False, True])
+def test_more_open_shared_reads_than_can_be_followed_count_as_a_strangers_text(pool, is_within_a_call):
+    outer = pool.policy(MAIL).start("wrapper")
+    for query in map(str, range(66)):
+        pool.add("orders", {"query": query}, runs=CHAT if is_within_a_call else OTHER)
+        if is_within_a_call:
+            pool.inner(outer[0], "orders", query=query)
+        else:
+            pool.add("orders", {"query": query}, runs=CHAT)
+    pool.end(*outer, "eve" if is_within_a_call else None)
+    assert pool.verdict("mail", to="eve") == "awaiting_approval"
+
+
+def test_a_shared_read_that_failed_does_not_count_as_made(pool):
+    read = pool.policy(rule("refund", "called('orders') == 1")).start("orders", OTHER)
+    assert pool.submit("orders", runs=CHAT)["duplicate"]
+    pool.finish(*read, "refused")
+    assert pool.verdict("refund") == "rejected"
+
+
+def test_the_totals_of_two_tools_add_up(pool):
+    pool.policy(rule("*refund", "total('refund', 'amount') + total('keyed_refund', 'amount') <= 500"))
+    pool.returns("refund", None, amount=300)
+    assert [pool.verdict("keyed_refund", amount=amount) for amount in (201, 200)] == ["rejected", "queued"]
