@@ -190,7 +190,8 @@ do
       end
     end
     for _, line in ipairs(replay.hold and not replay.first_started_at and action.lines or NONE) do
-      if lender_of(action, line) and not lender_of(replay, line) and ordered.stands_in(replay, line) then pass_loan(action, replay, line) end
+      local shares_line = ordered.stands_in(action, line) and ordered.stands_in(replay, line)
+      if shares_line and lender_of(action, line) and not lender_of(replay, line) then pass_loan(action, replay, line) end
     end
     stop_holding(action)
     leave(action)
