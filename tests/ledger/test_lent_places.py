@@ -5,7 +5,7 @@ import pytest
 from executor_pool import Limit, Registry
 
 from .nesting import call_within, start, wait_for
-from .rig import Rig
+from .rig import SECOND, Rig
 
 LINE = {"effect": "write", "limits": [Limit("account", per="account", ordered=True)]}
 
@@ -142,3 +142,31 @@ def test_the_replay_of_an_inner_write_holds_the_line_that_it_has_borrowed(simula
     replay = pool.replay(inner, allow_unknown=True)["action"]["id"]
     pool.finish(replay, start(pool, replay), "returned")
     start(pool, behind)
+
+
+def test_a_waited_for_call_keeps_to_its_own_rate_limit(simulate):
+    limits = [*LINE["limits"], Limit("provider", rate="1/min")]
+    pool = simulate(step=LINE, part={**LINE, "limits": limits})
+    outer, _, _ = begin(pool)
+    first, second = call_within(pool, outer, "part"), call_within(pool, outer, "part")
+    pool.finish(first, start(pool, first), "returned")
+    start(pool)
+    pool.advance(61 * SECOND)
+    pool.upkeep()
+    start(pool, second)
+
+
+def test_a_waited_for_call_that_was_cancelled_does_not_start(pool):
+    outer, _, _ = begin(pool)
+    first, second = call_within(pool, outer, "part"), call_within(pool, outer, "part")
+    pool.cancel(first)
+    start(pool, second)
+
+
+def test_a_line_goes_on_if_redis_has_dropped_its_next_call(pool):
+    outer, lease, dropped = begin(pool)
+    last = pool.add("step")
+    pool.redis.delete(f"{pool.prefix}action:{dropped}")
+    pool.finish(outer, lease, "returned")
+    pool.upkeep()
+    start(pool, last)

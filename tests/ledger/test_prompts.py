@@ -90,3 +90,14 @@ def test_a_request_that_outlasts_its_outer_call_leaves_nothing_behind(pool, asks
     pool.work()
     pool.pass_time(8 * DAY)
     assert pool.leaks() == []
+
+
+@pytest.mark.parametrize(("has_run", "status"), [(False, "expired"), (True, "unknown")])
+def test_a_call_whose_user_never_connects_says_whether_it_may_have_run(simulate, has_run, status):
+    pool = simulate(put={"effect": "idempotent"})
+    action = pool.add("put", user="ann", expires_in=60)
+    if has_run:
+        pool.finish(action, start(pool, action), "timeout")
+    pool.finish(action, start(pool, action), "unconnected", credential={"account": "diary"})
+    pool.pass_time(8 * DAY)
+    assert pool.status(action) == status

@@ -95,3 +95,9 @@ def test_retiring_a_tool_ends_only_its_own_waiting_calls(simulate):
     pool.steer("retire", "old")
     assert pool.store.send("refuse", {"ids": ids, "tool": "old"}) == {"ended": 1}
     assert [pool.status(each) for each in ids] == ["running", "rejected", "queued"]
+
+
+@pytest.mark.parametrize("command", ["pause", "retire"])
+def test_a_command_for_a_misspelled_tool_is_not_reported_as_done(simulate, command):
+    pool = simulate(send={"effect": "write"})
+    assert not pool.store.send("steer", {"command": command, "name": "sned", "by": "on-call"})["done"]

@@ -95,3 +95,35 @@ def test_a_sub_run_of_another_parent_cannot_be_reached_to_call_or_undo(simulate)
     assert pool.submit("book", runs=[*OTHER, errand])["action"]["error"]["code"] == "forbidden"
     assert pool.store.send("undo", {"runs": [*OTHER, errand], "ids": [write]})["error"]["code"] == "forbidden"
     start(pool)
+
+
+def test_an_undo_that_covers_an_inner_write_frees_its_key_and_no_later_ones(simulate):
+    pool = simulate(outer=UNDOABLE, book={"effect": "write", "key": "{account}"})
+    outer = pool.add("outer", runs=TRIP)
+    lease = start(pool, outer)
+    covered = call_within(pool, outer, "book")
+    pool.work()
+    later = call_within(pool, outer, "book", {"account": "later"}, awaited=False, delay=60)
+    pool.finish(outer, lease, "returned")
+    assert undo(pool)[outer] == f"{outer}-u"
+    pool.work()
+    pool.pass_time(60_000)
+    pool.work()
+    assert pool.add("book") != covered and pool.add("book", {"account": "later"}) == later
+
+
+def test_a_second_try_makes_again_what_was_undone_two_calls_deep_and_nothing_else(simulate):
+    write = {"effect": "write"}
+    pool, made = simulate(outer={**write, "key": "{account}"}, middle=write, book=UNDOABLE, send=write), []
+    for _ in range(2):
+        outer = pool.add("outer", runs=TRIP)
+        lease = start(pool, outer)
+        middle = call_within(pool, outer, "middle", key="middle")
+        its_lease = start(pool, middle)
+        made.append([call_within(pool, middle, tool, key=tool) for tool in ("book", "send")])
+        pool.work()
+        pool.finish(middle, its_lease, "returned")
+        pool.finish(outer, lease, "returned")
+        undo(pool)
+        pool.work()
+    assert [first == second for first, second in zip(*made, strict=True)] == [False, True]

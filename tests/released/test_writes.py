@@ -12,16 +12,37 @@ ACTIONS = FORMAT_2.manifest["actions"]
 
 @pytest.fixture(scope="module")
 def pool(redis_server, tmp_path_factory):
-    def put_in_a_run(pool):
-        """The pinned `unknown` writes have no run, so one gets the fields that say so in format 2."""
+    def edit(pool):
+        """Adds what the pinned data lacks, as format 2 has it."""
         with redis_server.client() as redis:
-            key = f"{pool.namespace}:action:{ACTIONS['head-of-line']['id']}"
-            record, rest = redis.get(key).split("\n", 1)
-            record = json.loads(record) | {"ru": "support/shipping", "ri": "shipping", "te": "acme"}
-            redis.set(key, f"{json.dumps(record)}\n{rest}", keepttl=True)
+            prefix, shared = f"{pool.namespace}:", ACTIONS["undoable"]["id"]
 
-    with upgraded(FORMAT_2, redis_server, tmp_path_factory.mktemp("writes"), put_in_a_run) as pool:
+            def give(name, **fields):
+                key = f"{prefix}action:{ACTIONS[name]['id']}"
+                record, rest = redis.get(key).split("\n", 1)
+                redis.set(key, f"{json.dumps(json.loads(record) | fields)}\n{rest}", keepttl=True)
+
+            # An `unknown` write in a run.
+            give("head-of-line", ru="support/shipping", ri="shipping", te="acme")
+
+            # A run's write that a second run has joined.
+            give("undoable", jo=True, pi=2)
+            redis.rpush(f"{prefix}joins:{shared}", "run support/joiner")
+            redis.set(
+                f"{prefix}run:support/joiner", redis.get(f"{prefix}run:support/trip-1").replace("trip-1", "joiner")
+            )
+            redis.copy(f"{prefix}run-actions:support/trip-1", f"{prefix}run-actions:support/joiner")
+
+    with upgraded(FORMAT_2, redis_server, tmp_path_factory.mktemp("writes"), edit) as pool:
         yield pool
+
+
+def test_a_write_that_another_run_had_joined_is_undone_only_after_that_run(pool):
+    with pool.sync_client("support") as client:
+        trip, joiner = (client.run(name, tenant="acme") for name in ("trip-1", "joiner"))
+        assert [result.error.code for result in trip.undo(timeout=60)] == ["shared"]
+        joiner.undo(timeout=60)
+        assert [result.output for result in trip.undo(timeout=60)] == ["Released 1A"]
 
 
 def test_a_runs_repeat_of_an_unknown_write_joins_it(pool):

@@ -424,3 +424,33 @@ def test_a_failure_that_was_replayed_is_not_listed_again(rig):
     rig.work()
     lose(rig)
     assert (rig.listed("unknown"), rig.again("refund")) == (set(), (replay, "succeeded"))
+
+
+def test_a_job_whose_poll_the_copy_lacks_is_not_given_up(rig):
+    action = rig.add("save", {"order": 1})
+    rig.work("deferred", defer={"timeout": HOUR, "poll": SECOND})
+    copy = rig.copy()
+    rig.pass_time(SECOND)
+    rig.start(action)
+    lose(rig, copy)
+    rig.pass_time(SECOND)
+    rig.work()
+    assert rig.status(action) == "succeeded"
+
+
+def test_a_write_that_two_runs_rely_on_comes_back_for_both(rig):
+    other = [{"planner": "agent", "id": "other"}]
+    rig.end("book", 2, runs=other)
+    shared = rig.end("book", runs=RUN)
+    assert rig.add("book", {"order": 1, "amount": 1, "note": ""}, runs=other) == shared
+    lose(rig)
+    assert [each["error"]["code"] for each in rig.undo(RUN)] == ["shared"]
+    rig.undo(other)
+    assert [each["undo"] for each in rig.undo(RUN)] == [f"{shared}-u"]
+
+
+def test_only_whoever_holds_the_comparison_can_restore(rig):
+    action = rig.add("send", {"order": 1})
+    known = rig.state(action) | {"status": "succeeded", "ended_at": rig.now}
+    assert rig.store.send("restore", {"token": "stale", "actions": [{"action": known}], "known_until": 0}) is None
+    assert rig.status(action) == "queued"

@@ -92,3 +92,14 @@ def test_a_cached_read_is_found_in_any_spelling(serve):
     again = rig.submit("tool", {"env": "A"})
     judge(rig)
     assert leads_to(rig, again) == first
+
+
+def test_a_replay_that_is_corrected_to_another_call_in_any_spelling_does_not_count_as_done(serve):
+    rig = serve(deploy, key="{env}")
+    failed = rig.add("tool", {"env": "test"})
+    rig.work("refused")
+    rig.add("tool", {"env": "prod"})
+    rig.work()
+    replay = rig.replay(failed, {"env": "PROD"})["action"]["id"]
+    judge(rig)
+    assert rig.state(replay)["error"]["code"] == "key_conflict"
