@@ -133,6 +133,10 @@ FEATURE_TOURS = {
     "an awaited call borrows its outer call's share": "submit put; submit put; claim; call_within put; "
     "call_within put awaited=1; claim; expect running running queued running",
     "a call cannot join one that it is part of": "submit refund; claim; call_within refund; expect running rejected",
+    "an inner call that gets new terms by a review is kept again": "submit read; claim; call_within send; "
+    "finish returned; deploy default; claim; work invalid; upkeep; expect succeeded rejected",
+    "an inner call that gets new terms from an approver is kept again": "submit read; claim; call_within wire; "
+    "finish returned; upkeep; approve_with amount=2; work invalid; upkeep; expect succeeded rejected",
     "calls nest 8 deep": "submit read; " + "claim; call_within read; " * 9 + "expect" + " running" * 9 + " rejected",
     "a worker's verdict finds repeats and conflicts": "submit book key=k1; submit book; submit book amount=2; "
     "submit book 2 key=k1; work returned; expect succeeded rejected rejected rejected",

@@ -26,6 +26,7 @@ class Attempts:
     def review(self, action):
         self.leave_cache(action)
         action.terms = self.release.terms(action.runs_as)
+        self.accept_again(action)
         self._ask_if_needed(action)
         action.events += ["held"] if action.status == "awaiting_approval" else ["judged"] if action.judged_order else []
         self.note_question(action)

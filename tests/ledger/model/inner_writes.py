@@ -58,6 +58,10 @@ class InnerWrites:
             self.add_caller(action, outer)
             self.reassess(outer, *above(outer))
 
+    def accept_again(self, action):
+        """A call that gets new terms is kept by its outer call as a new one is, even if that had let go of it."""
+        self.keep(action, {action.outer} - {None})
+
     def reassess(self, *outers):
         for outer in outers:
             if outer.status not in (*OPEN, "unknown") and is_partial(outer) != outer.partial:

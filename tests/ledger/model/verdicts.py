@@ -38,6 +38,7 @@ class Verdicts:
         self.tool_keys[new.tool_key] = new
         if earlier := new.resumes or new.lender:
             self.inherit(new, earlier)
+        self.accept_again(new)
         new.events.append("judged")
 
     def _end_as_duplicate(self, new, holder):
@@ -54,6 +55,7 @@ class Verdicts:
                 return self.refuse(action)
             self.move_key(action, action.tool_key, key)
             action.judged_order = action.order
+        self.accept_again(action)
         action.events.append("judged")
 
     def may_move_key(self, action, key):

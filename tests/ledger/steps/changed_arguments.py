@@ -31,6 +31,7 @@ def change(model, action, order, amount):
     if old != new:
         model.move_key(action, old, new)
     model.leave_cache(action)
+    model.accept_again(action)
     action.terms = model.release.terms(action.runs_as)
     action.approved = model.release.needs_approval(action.runs_as, amount)
     return True
