@@ -1,6 +1,7 @@
 """The migration under stress, and what each process is told before and after it."""
 
 import asyncio
+import json
 import re
 import time
 from collections import Counter
@@ -242,3 +243,55 @@ def test_a_later_library_rolls_in_with_no_stop_and_an_earlier_worker_leaves_it(s
         assert waiting.result(60).ok
         about = asyncio.run(with_store(lambda store: store.run("about", {})))
         assert (about["revision"], about["digest"]) == (library.REVISION + 1, "later")
+
+
+@pytest.mark.parametrize("release", [FORMAT_2])
+@pytest.mark.parametrize("lender_has_left", [False, True])
+async def test_inner_calls_that_borrow_a_line_keep_their_places_and_take_turns(pool, server, lender_has_left):
+    redis, prefix = server.client(), f"{pool.namespace}:"
+    lender, waiting = (FORMAT_2.manifest["actions"][name]["id"] for name in ("head-of-line", "in-line"))
+    line, borrowers = f"{prefix}order:parcel|X", [f"{waiting[:-1]}{letter}" for letter in "ab"]
+    record, rest = redis.get(f"{prefix}action:{waiting}").split("\n", 1)
+    for order, borrower in enumerate(borrowers, 1000):
+        fields = json.loads(record) | {"o": order, "bo": {"parcel|X": lender}}
+        redis.set(f"{prefix}action:{borrower}", f"{json.dumps(fields)}\n{rest}")
+        redis.zadd(line, {borrower: redis.zscore(line, lender) + 0.5})
+    if lender_has_left:
+        redis.zrem(line, lender)
+
+    await migrate_in_process(pool)
+
+    assert redis.zrange(line, 0, -1) == [lender] * (not lender_has_left) + [*borrowers, waiting]
+    assert redis.zrange(f"{line}\n{lender}", 0, -1) == borrowers
+
+
+async def test_a_run_that_had_only_joined_a_call_gets_that_calls_tenant(pool, server):
+    redis, prefix, joined = server.client(), f"{pool.namespace}:", FORMAT_1.manifest["actions"]["in-run"]["id"]
+    state = json.loads(redis.hget(f"{prefix}action:{joined}", "state"))
+    redis.hset(f"{prefix}action:{joined}", "state", json.dumps(state | {"linked": True, "pins": 2}))
+    redis.sadd(f"{prefix}links:{joined}", "run support/joiner")
+    redis.zadd(f"{prefix}run-actions:support/joiner", {joined: state["order"]})
+    redis.set(f"{prefix}run:support/joiner", redis.get(f"{prefix}run:support/ticket-6").replace("ticket-6", "joiner"))
+
+    await migrate_in_process(pool)
+
+    (run,) = map(json.loads, redis.mget(redis.keys(f"{prefix}run:*joiner*")))
+    assert run["tenant"] == "acme"
+    assert redis.lrange(f"{prefix}joins:{joined}", 0, -1) == [f"run {run['ref']}"]
+    assert redis.zrange(f"{prefix}run-actions:{run['ref']}", 0, -1) == [joined]
+
+
+async def test_a_waiting_call_keeps_the_defaults_of_its_fallback_too(pool, server):
+    redis, prefix, waiting = server.client(), f"{pool.namespace}:", FORMAT_1.manifest["actions"]["awaiting"]["id"]
+    fallback = {"tool": "book", "revision": json.loads(redis.hget(f"{prefix}tools", "book"))["revision"]}
+    state = json.loads(redis.hget(f"{prefix}action:{waiting}", "state"))
+    redis.hset(f"{prefix}action:{waiting}", "state", json.dumps(state | {"fallback": fallback}))
+
+    await migrate_in_process(pool)
+
+    store = connect(Address.resolve(pool.url, pool.namespace))
+    try:
+        (view,) = await store.run("read", {"ids": [waiting], "unmasked": True})
+    finally:
+        await store.close()
+    assert view["input"]["defaults"] == {"pay": [[["currency"], "USD"]], "book": [[["how"], "well"]]}

@@ -29,10 +29,13 @@ local function note_other_runs(action)
   end
 end
 
+-- A borrower keeps its place in each line. It could not find that again behind a lender that has left.
 local function give_sublines(action)
-  local borrows = action.borrows
+  local borrows, places = action.borrows, {}
+  for _, line in ipairs(action.lines) do places[line] = ordered.stands_in(action, line) or nil end
   action.borrows = nil
   ordered.move_behind_lenders(action, borrows)
+  for line, place in pairs(places) do call('ZADD', prefix .. 'order:' .. line, place, action.id) end
 end
 
 migration.add_walk({name = 'inner-calls', to = 3, match = 'action:*', convert = function(_, id)
