@@ -9,15 +9,20 @@ from pathlib import Path
 import pytest
 import redis
 
-from executor_pool import Filter
+from executor_pool import Filter, Registry
 from executor_pool.audit.archive import Archive
 from executor_pool.audit.tables import AuditTable
 from executor_pool.ledger.journal import read_journal
-from planner_client import Agent, ConfigError, Refused, Reply, ToolCall
+from executor_pool.ledger.work import WorkLedger
+from executor_pool.operations.archived_runs import masked
+from planner_client import Agent, ConfigError, File, Refused, Reply, ToolCall
+from planner_client.core.codec import digest_text
 from planner_client.models import Scripted
+from tests.ledger.rig import worker_of
+from tests.planners.chats import ask, serving
 from tests.support.processes import eventually, wait_for
 
-from .archives import copy
+from .archives import copy, record_of
 from .conftest import both_databases
 
 READS = {
@@ -302,3 +307,45 @@ async def test_a_memory_that_may_hold_a_secret_is_not_copied_without_a_loop_to_m
     await eventually(is_copied)
     contents = Archive(desk.database, desk.store.address.namespace).contents(run._scope.ref)
     assert (contents is None, await run.memory()) == (bool(pin), {"noted": who})
+
+
+async def test_a_secret_in_an_unread_message_is_masked_in_the_copy(desk, who):
+    run, pin = desk.client.run("chat"), f"pin-{who}"
+    model = Scripted(Reply(calls=[ToolCall("note", {"who": desk.name, "pin": pin})]), "Noted.")
+    async with serving(desk.client, Agent(model)):
+        await ask(run, "Note it.")
+    await run.send(f"Was it {pin}?", key="unread")
+    keys = {"run-data:": {"type": "hash", "items": desk.redis.hgetall(desk.store.key(f"run-data:{run._scope.ref}"))}}
+    assert digest_text(f"Was it {pin}?") in str(keys)
+
+    contents = str(masked(keys, record_of(desk, run)).keys)
+
+    assert "Was it " in contents and pin not in contents and digest_text(f"Was it {pin}?") not in contents
+
+
+async def test_more_files_than_one_step_lets_go_of_are_erased_without_a_worker(bare, who):
+    run = bare.client.run("letters")
+    await run.remember(kept=True)
+    files, owner = run._files(None)
+    await files.keep([File(f"{who} {number}", "a.txt") for number in range(70)], (), {"run": True}, owner)
+    assert places(bare, who)
+
+    report = await bare.operator.erase(Filter(run_id="letters"))
+
+    assert (report.left, places(bare, who), bare.redis.keys(bare.store.key("blob*"))) == ({}, set(), [])
+
+
+async def test_a_schedule_that_a_registry_declares_is_named_and_left(bare):
+    def digest() -> str: ...
+
+    registry = Registry()
+    registry.add(digest)
+    registry.schedule("yearly", "digest", cron="0 0 1 1 *", tenant="acme")
+    await WorkLedger(bare.store, worker_of(registry)).publish()
+    await bare.client.schedule("own", "digest", cron="0 0 1 1 *", tenant="acme")
+
+    report = await bare.operator.erase(Filter(tenant="acme"))
+
+    assert (report.schedules, list(report.left)) == ([f"{bare.name}/own"], ["schedule/yearly"])
+    assert "Take it out of the code" in report.left["schedule/yearly"]
+    assert bare.redis.hlen(bare.store.key("schedules")) == 1

@@ -101,3 +101,12 @@ def test_retiring_a_tool_ends_only_its_own_waiting_calls(simulate):
 def test_a_command_for_a_misspelled_tool_is_not_reported_as_done(simulate, command):
     pool = simulate(send={"effect": "write"})
     assert not pool.store.send("steer", {"command": command, "name": "sned", "by": "on-call"})["done"]
+
+
+def test_a_sub_run_whose_parent_is_gone_may_call_nothing(simulate):
+    pool = simulate(send={"effect": "write"})
+    parent, child = {"planner": "agent", "id": "parent", "read_only": True}, {"planner": "agent", "id": "child"}
+    pool.change_run([parent, child])
+    pool.redis.delete(pool.prefix + "run:agent/parent")
+    error = pool.submit("send", runs=[child])["action"]["error"]
+    assert error["code"] == "forbidden" and "no longer kept" in error["message"]

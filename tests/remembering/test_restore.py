@@ -287,6 +287,21 @@ def test_a_call_that_took_a_lost_key_before_the_audit_was_found_is_called_off(ri
     assert (rig.status(second), rig.again("refund")) == ("cancelled", (first, "succeeded"))
 
 
+@pytest.mark.parametrize("status", ["running", "succeeded"])
+def test_a_call_that_took_a_lost_key_and_has_started_keeps_it(rig, status):
+    rig.end("refund")
+    rig.record()
+    complete(detach(rig.store, {"by": "nobody"}))
+    rig.advance(SECOND)
+    rig.load()
+    second, _ = rig.again("refund")
+    lease = rig.start(second)
+    if status == "succeeded":
+        rig.finish(second, lease, "returned")
+    rig.record()
+    assert rig.audit.gaps() and rig.again("refund") == (second, status)
+
+
 @pytest.mark.parametrize("step", ["restore_standing", "report"])
 def test_a_restore_that_is_cut_short_starts_over(rig, monkeypatch, step):
     rig.allow("refund")
@@ -454,3 +469,14 @@ def test_only_whoever_holds_the_comparison_can_restore(rig):
     known = rig.state(action) | {"status": "succeeded", "ended_at": rig.now}
     assert rig.store.send("restore", {"token": "stale", "actions": [{"action": known}], "known_until": 0}) is None
     assert rig.status(action) == "queued"
+
+
+def test_the_callers_key_of_a_failure_that_only_the_audit_has_leads_to_its_replay(rig):
+    failed = rig.end("send", kind="refused", key="k")
+    (view,) = rig.read([failed], unmasked=True)
+    rig.record()
+    rig.pass_time(8 * DAY)
+    assert rig.state(failed) is None
+    replay = {"original": view["action"], "by": "operator"}
+    replay_id = rig.add("send", view["input"]["arguments"], replay=replay, given=view["input"])
+    assert rig.again("send", key="k") == (replay_id, "queued")
