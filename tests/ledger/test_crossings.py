@@ -124,3 +124,20 @@ def test_a_batch_that_is_sent_twice_may_settle_a_later_call_first(after):
 
 def test_a_write_whose_poll_is_invalid_is_reconciled(after):
     after("submit refund; work polls; wait 3000; upkeep; work invalid; expect unknown queued")
+
+
+@pytest.mark.parametrize("deploy", ["secret", "text"])
+@pytest.mark.parametrize(
+    "end",
+    [
+        "work returned; submit save amount=3; submit save amount=2; expect cancelled succeeded succeeded rejected",
+        "work refused; submit save amount=2; expect cancelled succeeded failed rejected",
+    ],
+)
+def test_a_changed_replay_keeps_the_spelling_of_its_borrowed_key(after, deploy, end):
+    machine, rig, (original, _, replay, *_) = after(
+        "submit save; claim; call_within send; finish crashed; cancel pick=1; work returned; "
+        f"deploy {deploy}; replay allow_unknown=1; work asks; approve_with amount=3; {end}"
+    )
+    assert rig.state(replay)["tool_key"] == rig.state(original)["tool_key"]
+    machine.wind_down()  # nothing may stay for good

@@ -112,11 +112,12 @@ do
         or reprice(action, verdict.cost)
       if error then return error end
       local lender = digest ~= before and keys.holder(digest)
+      local is_same_key = is_among(before, verdict.tool_keys) or is_among(before, verdict.other_keys)
+      -- A borrowed key keeps its lender's spelling, or the lender would be left with a second key that nothing frees.
+      if verdict.changed and is_same_key and action.key_from and not lender then digest = before end
       move_key(action, digest)
       -- An approver's change has given it another key, so it no longer borrows the old one.
-      if verdict.changed and digest and not (is_among(before, verdict.tool_keys) or is_among(before, verdict.other_keys)) then
-        action.key_from = nil
-      end
+      if verdict.changed and digest and not is_same_key then action.key_from = nil end
       if lender and lender ~= action then action.key_from = lender.id end  -- a replay has come back to its original's key
     end
     take_terms(action, verdict)
