@@ -236,9 +236,10 @@ class Trial:
         async with Redis(host="127.0.0.1", port=self._servers.master_port, protocol=2, decode_responses=True) as redis:
             prefix = self._servers.prefix
             keys = [key for key in await redis.keys() if not _may_stay(key.removeprefix(prefix))]
-            deadline, before = time.monotonic() + self._setup.patience, math.inf
+            deadline, before = time.monotonic() + self._setup.patience, (math.inf, math.inf)
             while True:
-                if (left := await redis.zcard(f"{prefix}runs-to-copy")) < before:  # the recorder is still at work
+                left = len(keys), await redis.zcard(f"{prefix}runs-to-copy")
+                if left[0] < before[0] or left[1] < before[1]:  # upkeep or the recorder is still at work
                     deadline = time.monotonic() + self._setup.patience
                 before = left
                 await _bring_timers_forward(redis, prefix)
