@@ -259,6 +259,9 @@ async def _bring_timers_forward(redis: Redis, prefix: str) -> None:
     rules = json.loads(await redis.hget(f"{prefix}rules", "order") or "null")
     if rules:  # one that failed after an inner write stays for as long as its key holds
         await redis.hset(f"{prefix}rules", "order", json.dumps(rules | {"key_for": 1}))
+    async for timer, _ in redis.zscan_iter(due, "unsettled *"):  # a call in doubt is listed until it expires
+        for entry in await redis.zrange(prefix + timer.split()[-1], 0, -1):
+            await redis.pexpire(f"{prefix}action:{entry.split()[-1]}", 1, xx=True)
     for kind in ("duplicate", "unsettled", "outstanding"):  # these look again after hours or days
         async for timer, _ in redis.zscan_iter(due, f"{kind} *"):
             await redis.zadd(due, {timer: time.time() * 1000}, xx=True)
