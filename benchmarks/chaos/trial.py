@@ -238,15 +238,15 @@ class Trial:
             keys = [key for key in await redis.keys() if not _may_stay(key.removeprefix(prefix))]
             deadline, before = time.monotonic() + self._setup.patience, (math.inf, math.inf)
             while True:
-                left = len(keys), await redis.zcard(f"{prefix}runs-to-copy")
-                if left[0] < before[0] or left[1] < before[1]:  # upkeep or the recorder is still at work
-                    deadline = time.monotonic() + self._setup.patience
-                before = left
                 await _bring_timers_forward(redis, prefix)
                 lives = redis.pipeline(transaction=False)
                 for key in keys:
                     lives.pttl(key)
                 keys = [key for key, life in zip(keys, await lives.execute(), strict=True) if life == -1]
+                left = len(keys), await redis.zcard(f"{prefix}runs-to-copy")
+                if left[0] < before[0] or left[1] < before[1]:  # upkeep or the recorder is still at work
+                    deadline = time.monotonic() + self._setup.patience
+                before = left
                 if not keys or time.monotonic() > deadline:
                     return sorted(keys)
                 await asyncio.sleep(0.25)
