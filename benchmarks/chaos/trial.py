@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import math
 import os
 import sys
 import time
@@ -10,17 +9,15 @@ from collections import Counter
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from redis.asyncio import Redis
-
 from executor_pool import Filter, Operator
 from planner_client import Client
 
-from . import checker, faults, guards, records, releases, restore, workload
+from . import checker, faults, guards, leaks, records, releases, restore, workload
 from .cluster import ClusterServers
 from .link import Link
 from .node import Node
 from .servers import Servers
-from .systems import STANDING, SYSTEMS
+from .systems import SYSTEMS
 
 _ROOT = Path(__file__).parents[2]
 _START_SECONDS = 120
@@ -204,7 +201,7 @@ class Trial:
         if self._system.is_pool:  # an `unknown` write stays until it is settled
             async with self._operator(url) as operator:
                 await operator.resolve_many(Filter(status="unknown"), "failed", by="checker")
-        leaked = await self._leaked_keys()
+        leaked = await leaks.find(self._servers, self._setup.patience, is_pool=self._system.is_pool)
         provider, approvals = (records.read(self._folder / f"{name}.jsonl") for name in ("provider", "approver"))
         halts = [halt for node in self._nodes.values() for halt in node.halts]
         return checker.Evidence(
@@ -230,49 +227,3 @@ class Trial:
         async with Client(url, planner="schedule", namespace="chaos") as client:
             await client.unschedule("tick")
         return records.read(records.ticks(self._folder))
-
-    async def _leaked_keys(self) -> list[str]:
-        """Keys without an expiry, once upkeep has had time to forget the closed run and reap the last leases."""
-        async with Redis(host="127.0.0.1", port=self._servers.master_port, protocol=2, decode_responses=True) as redis:
-            prefix = self._servers.prefix
-            keys = [key for key in await redis.keys() if not _may_stay(key.removeprefix(prefix))]
-            deadline, before = time.monotonic() + self._setup.patience, (math.inf, math.inf)
-            while True:
-                await _bring_timers_forward(redis, prefix)
-                lives = redis.pipeline(transaction=False)
-                for key in keys:
-                    lives.pttl(key)
-                keys = [key for key, life in zip(keys, await lives.execute(), strict=True) if life == -1]
-                left = len(keys), await redis.zcard(f"{prefix}runs-to-copy")
-                if left[0] < before[0] or left[1] < before[1]:  # upkeep or the recorder is still at work
-                    deadline = time.monotonic() + self._setup.patience
-                before = left
-                if not keys or time.monotonic() > deadline:
-                    return sorted(keys)
-                await asyncio.sleep(0.25)
-
-
-async def _bring_timers_forward(redis: Redis, prefix: str) -> None:
-    """Some keys wait for a timer that is far off. A failed call, for one, keeps its inner calls until it expires."""
-    due, to_copy = f"{prefix}due", f"{prefix}runs-to-copy"
-    await redis.zrem(due, "remembered 0")  # callers' keys lapse in a week
-    rules = json.loads(await redis.hget(f"{prefix}rules", "order") or "null")
-    if rules:  # one that failed after an inner write stays for as long as its key holds
-        await redis.hset(f"{prefix}rules", "order", json.dumps(rules | {"key_for": 1}))
-    async for timer, _ in redis.zscan_iter(due, "unsettled *"):  # a call in doubt is listed until it expires
-        for entry in await redis.zrange(prefix + timer.split()[-1], 0, -1):
-            await redis.pexpire(f"{prefix}action:{entry.split()[-1]}", 1, xx=True)
-    for kind in ("duplicate", "unsettled", "outstanding"):  # these look again after hours or days
-        async for timer, _ in redis.zscan_iter(due, f"{kind} *"):
-            await redis.zadd(due, {timer: time.time() * 1000}, xx=True)
-    for ref, due_at in await redis.zrange(to_copy, 0, 0, withscores=True):
-        if due_at > time.time() * 1000:  # a copy that met a change is made again in 30 s
-            await redis.zadd(to_copy, {ref: time.time() * 1000}, xx=True)
-    async for timer, _ in redis.zscan_iter(due, "inner *"):
-        if await redis.pexpire(f"{prefix}action:{timer.removeprefix('inner ')}", 1, xx=True):
-            await redis.zadd(due, {timer: time.time() * 1000 + 50}, xx=True)
-
-
-def _may_stay(name: str) -> bool:
-    lasting = ("_kombu.binding", "remembered", "journal")  # the recorder's place is kept
-    return name.startswith(lasting) or bool(STANDING.fullmatch(name))

@@ -1,9 +1,15 @@
-"""The ledger's clock and timers, for `executor_pool.testing`, which controls time."""
+"""The ledger's clock and timers, for those that control time: `executor_pool.testing` and the chaos run."""
 
 from planner_client.redis.store import Store
 
 _WAITS = (b"backoff ", b"gate ", b"tool ")  # the timers of backoffs, limits and breakers; not those that expire things
-_OF_LIVE_PROCESSES = ("results:", "listeners:", "group:", "release", "worker", "members:")
+_OF_LIVE_PROCESSES = ("results:", "listeners:", "group:", "release", "worker", "members:", "recorder")
+_SHORTEN_LIVES = """
+for i = 2, #ARGV do
+  local left = redis.call('PTTL', ARGV[i])
+  if left >= 0 then redis.call('PEXPIRE', ARGV[i], string.format('%d', left - ARGV[1])) end
+end
+"""
 
 
 async def set_clock(store: Store, ms: int) -> None:
@@ -12,9 +18,9 @@ async def set_clock(store: Store, ms: int) -> None:
 
 async def age_keys(store: Store, ms: int) -> None:
     """Redis expires keys by its own clock, so this takes time that the ledger's has skipped off their lives."""
-    for name in map(store.name_of, await store.command("KEYS", store.key("*")) if ms else ()):
-        if not name.startswith(_OF_LIVE_PROCESSES) and (left := await store.command("PTTL", store.key(name))) >= 0:
-            await store.command("PEXPIRE", store.key(name), left - ms, "XX")
+    found = await store.command("KEYS", store.key("*")) if ms else ()
+    if keys := [key for key in found if not store.name_of(key).startswith(_OF_LIVE_PROCESSES)]:
+        await store.command("EVAL", _SHORTEN_LIVES, 0, ms, *keys)
 
 
 async def next_timer(store: Store) -> float | None:
