@@ -83,6 +83,11 @@ class Blocking(Generic[Inner]):
             portal.close_inner = cast(Any, inner).close
 
 
+def inner_and_portal(source: object) -> tuple[object, Portal | None]:
+    """The async object behind a blocking face, and the portal that runs it. Anything else has no portal."""
+    return (source._inner, source._portal) if isinstance(source, Blocking) else (source, None)
+
+
 class Closing:
     """For the face that owns the portal, which closes with it."""
 

@@ -80,3 +80,8 @@ class Caller(ABC):
             for task in pending:
                 task.cancel()
             await asyncio.gather(*pending, return_exceptions=True)
+
+
+async def submit_as_is(caller: Caller, call: Call) -> Handle:
+    """Like `submit`, for a call that is already a `Call`."""
+    return await caller._submit(call)

@@ -9,7 +9,7 @@ from typing import Any
 from ._inbox import Expected, Inbox, Wait
 from .core.errors import FilesUnavailable, NotFound, PoolError, WaitTimeout
 from .core.files import is_stowed
-from .core.results import ActionState, Error, Progress, Result, Status
+from .core.results import ActionState, Error, Progress, Result, Status, action_state_of, result_of
 from .core.wire import CancelAnswer, Summary, View, has_result
 from .files.file_store import FileStore, Found, Owner
 from .judging.prompts import with_prompt
@@ -100,7 +100,7 @@ class Handle:
                 break
         # `unknown` may yet be resolved, so it is asked for afresh each time.
         self._ended, self._expected = (None if view["action"]["status"] == "unknown" else view), None
-        result = Result._of(view, self.duplicate)
+        result = result_of(view, self.duplicate)
         if result.error and result.error.code in _FOR_GUESTS and not self._asker.owns(view["action"]):
             result.error = Error(result.error.code, _FOR_GUESTS[result.error.code])
         if is_stowed(result.output):
@@ -115,17 +115,11 @@ class Handle:
 
     async def state(self) -> ActionState:
         """Where the action stands, and why it waits."""
-        state = ActionState._of(view := await self._look())
+        state = action_state_of(view := await self._look())
         is_for_its_user = self._asker.user == state.user or not (self._asker.user or self._asker.is_guest)
         if "prompt" in view and is_for_its_user:
             state = with_prompt(state, view["prompt"])
         return replace(state, planner=self._first["planner"], user=self._first.get("user")) if self._first else state
-
-    async def _until_judged(self) -> None:
-        """Until it is known whether the call needs an approval, which for some tools only a worker can tell."""
-        pause = 0.005
-        while "unjudged" in (await self._look())["action"]:
-            await asyncio.sleep(pause := min(2 * pause, 1))
 
     async def cancel(self, reason: str | None = None) -> bool:
         """Stops the action; False if it had already ended. `result` says how a running one came out.
@@ -203,7 +197,7 @@ class Handle:
         else:
             if "ended_at" in view["action"]:
                 return view
-            what, why = f"The call of {view['action']['tool']}", str(ActionState._of(view).waiting)
+            what, why = f"The call of {view['action']['tool']}", str(action_state_of(view).waiting)
         error = WaitTimeout(f"{what} has not ended after {timeout:g} s: {why}. It stays alive as {self.id}.")
         error.action_id = self.id
         raise error
@@ -217,6 +211,13 @@ def ended_view(handle: Handle) -> View | None:
 async def current_view(handle: Handle) -> View:
     """The action's view, as the ledger has it now."""
     return await handle._look()
+
+
+async def until_judged(handle: Handle) -> None:
+    """Waits until it is known whether the call needs an approval, which for some tools only a worker can tell."""
+    pause = 0.005
+    while "unjudged" in (await current_view(handle))["action"]:
+        await asyncio.sleep(pause := min(2 * pause, 1))
 
 
 async def files_of(handle: Handle, ids: Sequence[str]) -> tuple[FileStore, dict[str, Found]]:

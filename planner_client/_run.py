@@ -24,7 +24,7 @@ from .core.results import MILLIONTHS, Error, Result, Status
 from .files.file_store import FileStore, Owner
 from .judging.catalog import ToolSpec
 from .providers.definitions import definitions
-from .providers.formats import Format, Reply, check_format
+from .providers.formats import Format, check_format, read_turn
 from .providers.wording import OUTPUT_CHARS, PAGER
 from .turns.hearing import heard_in
 from .turns.message_files import MessageContent, as_text
@@ -88,7 +88,7 @@ class Run(Caller):
         """
         if not isinstance(turn, int | str):
             raise ConfigError("turn must be a number or a text that no other turn of this run has.")
-        reply = Reply._read(message)
+        reply = read_turn(message)
         execution = Execution(
             run=self._scope,
             names=await names_for(self._scope),

@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack
 from ._connection import Connection
 from ._handle import Asker, Handle
 from ._stored_run import StoredRun
-from .core.calls import Budget, Call, check_label, check_planner, subjects_in
+from .core.calls import Budget, Call, amounts_of, check_label, check_planner, subjects_in
 from .core.codec import present
 from .core.errors import ConfigError
 from .files.file_store import FileStore, Owner
@@ -71,7 +71,7 @@ class RunScope:
             subjects=self.subjects or None,
             allow=None if allow is None else " ".join(sorted(allow)),
             read_only=options.get("read_only") or None,
-            budget=budget and budget._wire(),
+            budget=budget and amounts_of(budget),
         )
         self.specs: list[Any] = [*(parent.specs if parent else ()), spec]
         if len(self.specs) > _MAX_DEPTH:

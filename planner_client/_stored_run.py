@@ -33,35 +33,35 @@ class StoredRun:
 
     async def locate(self) -> None:
         """Pins the run if it exists, and no tenant was given."""
-        if "tenant" not in self.specs[-1] and (ref := await self._read("ref")):
+        if "tenant" not in self.specs[-1] and (ref := await self.read("ref")):
             self.pin(ref)
 
     async def memory(self) -> dict[str, Any]:
-        return {name: read_value(value) for name, value in (await self._read("memory") or {}).items()}
+        return {name: read_value(value) for name, value in (await self.read("memory") or {}).items()}
 
     async def remember(self, encoded: dict[str, str]) -> None:
         await self._write("remember", values=encoded)
 
     async def spent(self) -> dict[str, int]:
         """{calls, cost, ms}, in the ledger's units."""
-        return dict(await self._read("spent") or {"calls": 0, "cost": 0, "ms": 0})
+        return dict(await self.read("spent") or {"calls": 0, "cost": 0, "ms": 0})
 
     async def keeps(self, action_id: str) -> bool:
-        return bool(await self._read("keeps", id=clean(action_id, 200)))
+        return bool(await self.read("keeps", id=clean(action_id, 200)))
 
     async def loop(self) -> LoopView | None:
-        view: LoopView | None = await self._read("loop")
+        view: LoopView | None = await self.read("loop")
         return view
 
     async def steps(self, after: int, till: int) -> list[Any]:
         """Some of those steps, from the first; none if they are no longer kept."""
-        return await self._read("steps", after=after, till=till) or []
+        return await self.read("steps", after=after, till=till) or []
 
     async def unread(self, after: int, till: int) -> list[Any] | None:
         """Those messages, or None if one of them is no longer in the inbox."""
         found: list[Any] = []
         while after + len(found) < till:
-            if not (more := await self._read("inbox", after=after + len(found), till=till)):
+            if not (more := await self.read("inbox", after=after + len(found), till=till)):
                 return None
             found += more
         return found
@@ -72,20 +72,20 @@ class StoredRun:
     async def cancel(self, reason: str | None) -> None:
         await self.change(cancel=True, close=True)
         by, reason = self.specs[-1]["planner"], reason and clean(reason, 1000)
-        async for run in self._family():
+        async for run in self.family():
             if run is not self:
                 await run.change(cancel=True)  # so that its loop hears of it
             start = 0
-            while ids := await run._read("actions", **{"from": start}):
+            while ids := await run.read("actions", **{"from": start}):
                 await operations.cancel(self.store, ids, run=run.ref, by=by, reason=reason)
                 start += len(ids)
 
     async def undo(self) -> list[dict[str, Any]]:
         """Has the writes of the run and its sub-runs undone, the latest first. For each: {id, tool, undo or error}."""
         writes: list[dict[str, Any]] = []
-        async for run in self._family():
+        async for run in self.family():
             start = 0
-            while (page := await run._read("writes", **{"from": start})) and page[0]:
+            while (page := await run.read("writes", **{"from": start})) and page[0]:
                 writes += page[1]
                 start += page[0]
         by_id = {write["id"]: write for write in writes}  # several of the runs may have joined one
@@ -104,19 +104,20 @@ class StoredRun:
     async def children(self) -> AsyncIterator["StoredRun"]:
         cursor = None
         while cursor != "0":
-            cursor, refs = await self._read("children", cursor=cursor or "0") or ("0", [])
+            cursor, refs = await self.read("children", cursor=cursor or "0") or ("0", [])
             for ref in refs:
                 yield StoredRun(self.store, [Ref.read(ref).spec])
 
-    async def _family(self) -> AsyncIterator["StoredRun"]:
+    async def family(self) -> AsyncIterator["StoredRun"]:
         """This run, and every run below it."""
         await self.locate()
         yield self
         async for child in self.children():
-            async for run in child._family():
+            async for run in child.family():
                 yield run
 
-    async def _read(self, part: str, **request: Any) -> Any:
+    async def read(self, part: str, **request: Any) -> Any:
+        """One part of the run, as the ledger's `read_run` names it."""
         reply = await operations.ask(self.store, "read_run", {"runs": self.specs, "part": part, **request}, {})
         return reply.get("found")
 

@@ -6,12 +6,13 @@ from json import JSONDecodeError
 from typing import Any
 
 from .agent.agent import invoke
-from .agent.prompt import Prompt
+from .agent.prompt import Prompt, hints_of
+from .agent.traits import Traits
 from .agent.usage import chars_in
 from .core.codec import digest
 from .core.errors import ConfigError
 from .providers.compatible import Server, dropped_messages
-from .providers.formats import Format, Json, Reply
+from .providers.formats import Format, Json, Reply, read_turn
 from .providers.history import open_container
 from .providers.streams import STREAMS
 
@@ -37,28 +38,38 @@ class _Provider:
         host = getattr(getattr(sdk, "base_url", None), "host", None)
         host = host if isinstance(host, str) else ""
         self._server = Server(host, model)
-        self._described = self._format.partition("-")[0], model
         self._source = digest(repr((model, host, strict, self._tools, options.get("system"))))
+
+    @property
+    def _traits(self) -> Traits:
+        provider, name = self._format.partition("-")[0], self._options["model"]
+        return Traits(
+            source=self._source, provider=provider, name=name, max_tokens=self._max_tokens, unasked=self._unasked
+        )
 
     def _unasked(self, prompt: Prompt) -> list[str]:
         """The fields that this request gets of our own accord, other than those that the server has refused."""
-        return [name for name in self._extras(prompt) if name not in prompt._without]
+        return [name for name in self._extras(prompt) if name not in hints_of(prompt).without]
 
     def _extras(self, prompt: Prompt) -> Json:
         """The one whose loss matters least comes first."""
         no_tools = {"type": "none"} if self._format == "anthropic" else "none"
         extras: Json = {"tool_choice": no_tools} if prompt.must_answer else {}
-        return extras | ({"stream": True} if self._stream is None and prompt._is_chat else {})
+        return extras | ({"stream": True} if self._stream is None and hints_of(prompt).is_chat else {})
 
     def _streams(self, prompt: Prompt) -> bool:
-        return prompt._is_chat and "stream" not in prompt._without if self._stream is None else self._stream
+        return (
+            hints_of(prompt).is_chat and "stream" not in hints_of(prompt).without
+            if self._stream is None
+            else self._stream
+        )
 
     async def _ask(self, create: Callable[..., Any], prompt: Prompt, **request: Any) -> Any:
         # The tools stay in a last request, because a provider may refuse past calls without them.
         request["tools"] = prompt.to_tools(self._format, strict=self._strict) + self._tools
         request["stream"] = streams = self._streams(prompt)
         request = {name: value for name, value in request.items() if value}
-        extras = {name: value for name, value in self._extras(prompt).items() if name not in prompt._without}
+        extras = {name: value for name, value in self._extras(prompt).items() if name not in hints_of(prompt).without}
         response = await invoke(create, **request | self._options | extras)
         if streams:
             response = await self._gathered(response, prompt)
@@ -78,7 +89,7 @@ class _Provider:
         except JSONDecodeError:
             return replace(stream.so_far(), stop_reason="error: a chunk of the stream was not JSON")
         finally:
-            prompt._report(stream.so_far())
+            hints_of(prompt).report(stream.so_far())
         return stream.response()
 
 
@@ -98,16 +109,16 @@ class OpenAIChat(_Provider):
     def _unasked(self, prompt: Prompt) -> list[str]:
         plain = replace(prompt, messages=[replace(message, attachments=()) for message in prompt.messages])
         stand_ins = self._server.stand_ins(plain.to_messages(self._format))
-        return super()._unasked(prompt) + [name for name in stand_ins if name not in prompt._without]
+        return super()._unasked(prompt) + [name for name in stand_ins if name not in hints_of(prompt).without]
 
     async def __call__(self, prompt: Prompt) -> Any:
         messages = prompt.to_messages(self._format)
-        self._server.adapt(messages, prompt._without)
+        self._server.adapt(messages, hints_of(prompt).without)
         system = [{"role": "system", "content": prompt.instructions}] if prompt.instructions else []
         response = await self._ask(self._sdk.chat.completions.create, prompt, messages=system + messages)
         if dropped_messages(response, lambda: chars_in(prompt, files=False)):
             reason = "model_context_window_exceeded: the server dropped part of the prompt"
-            return replace(Reply._read(response), stop_reason=reason)
+            return replace(read_turn(response), stop_reason=reason)
         return response
 
 
@@ -132,7 +143,7 @@ class AnthropicMessages(_Provider):
         if container := open_container(prompt.messages):
             own = self._options.get("container")  # it may name skills
             extras["container"] = {**own, "id": container} if isinstance(own, dict) else container
-        wants_cache = prompt._is_chat and "cache_control" not in self._options
+        wants_cache = hints_of(prompt).is_chat and "cache_control" not in self._options
         return extras | ({"cache_control": {"type": "ephemeral"}} if wants_cache else {})
 
     async def __call__(self, prompt: Prompt) -> Any:

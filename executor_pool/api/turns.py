@@ -9,7 +9,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from planner_client import ConfigError, NotFound, Reply, Result
-from planner_client.providers.formats import Format
+from planner_client.providers.formats import Format, read_turn
 from planner_client.providers.wording import OUTPUT_CHARS
 
 from ..access.planner import Planner
@@ -84,7 +84,7 @@ async def execute_turn(request: Request, run_id: str, body: NewTurn) -> Turn:
 
 def _read(message: object) -> Reply:
     try:
-        reply = Reply._read(message)
+        reply = read_turn(message)
     except ConfigError:
         raise
     except (TypeError, ValueError, LookupError, OverflowError, RecursionError):

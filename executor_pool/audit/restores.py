@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,11 +30,6 @@ class Restore:
     erasures: int = 0
     """How many erasures were made since the copy, which may hold their data again."""
 
-    @classmethod
-    def _of(cls, details: dict[str, Any]) -> Self:
-        """Lua gives an empty list back as an empty table."""
-        return cls(**{name: value for name, value in details.items() if value != {}})
-
     def lines(self) -> list[str]:
         """In words, with what is left to do."""
         loss = f"went back to {_when(self.since)}" if self.since else "was emptied"
@@ -54,6 +49,11 @@ class Restore:
         if self.erasures:
             lines.append(f"Erasures to make again, since the copy has their data: {self.erasures:,}.")
         return lines
+
+
+def restore_of(details: dict[str, Any]) -> Restore:
+    """From a restore's details in the audit. Lua gives an empty list back as an empty table."""
+    return Restore(**{name: value for name, value in details.items() if value != {}})
 
 
 def _when(at: float) -> str:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from planner_client import ActionState, Call, Client, Handle, Result
+from planner_client._caller import submit_as_is
 from planner_client.core import codec
 from planner_client.core.calls import Arguments, start_time
 from planner_client.core.errors import ConfigError, PoolError, WaitTimeout
@@ -145,7 +146,7 @@ class _Sender:
 
     async def one(self, call: Call, as_json: bool) -> bool:
         async with self._session():
-            handle = await self._client._submit(call)
+            handle = await submit_as_is(self._client, call)
             self._open[handle] = 0
             try:
                 outcome = await (self._outcome(handle) if self._no_wait else handle.result(self._timeout))
@@ -171,7 +172,7 @@ class _Sender:
         async def work_through_calls() -> None:
             nonlocal duplicates
             for line, call in file.calls:
-                handle = await self._client._submit(call)
+                handle = await submit_as_is(self._client, call)
                 self._open[handle] = line
                 outcome = await self._outcome(handle)
                 del self._open[handle]

@@ -23,8 +23,8 @@ from .recall import recall
 from .record import Record, declared, run_specs, unpack
 from .records import ActionRecord, record_of, stored_state
 from .review import change
-from .schedules import Schedule
-from .snapshot import PoolStatus
+from .schedules import Schedule, shown_schedule
+from .snapshot import PoolStatus, pool_status_of
 from .stowed import judged, owner_of
 from .work import reopen_gates
 
@@ -69,7 +69,7 @@ class AdminLedger:
             page = await self.store.run("status", page["next"])
             for part in ("counts", "tools", "limits"):
                 whole[part] |= page[part]
-        return PoolStatus._of(whole)
+        return pool_status_of(whole)
 
     async def read(self, ids: Sequence[str], *, brief: bool = False) -> list[ActionRecord]:
         """Those of the actions that are still kept. `brief` leaves out arguments, output and logs."""
@@ -212,7 +212,7 @@ class AdminLedger:
     async def schedules(self) -> list[Schedule]:
         catalog, found = await self.submitter.catalog(fresh=True), await self.stored_schedules()
         allowed = {planner: await self.allowed_tools(planner) for planner in {stored["planner"] for stored in found}}
-        return [Schedule._of(stored, catalog, allowed[stored["planner"]]) for stored in found]
+        return [shown_schedule(stored, catalog, allowed[stored["planner"]]) for stored in found]
 
     async def stored_schedules(self) -> list[Any]:
         stored = dict[bytes, bytes]()

@@ -7,7 +7,7 @@ from typing import Any, Literal, NotRequired, Required, TypedDict
 
 from planner_client.core.batcher import MOST_ITEMS
 from planner_client.core.codec import loads
-from planner_client.core.files import File
+from planner_client.core.files import stored_file
 from planner_client.files.blobs import open_blobs
 from planner_client.redis.store import Store
 
@@ -136,7 +136,7 @@ class ArchiveLedger:
         return bool(await self._store.run("return_run", part))
 
     async def put_back_bytes(self, blob: Blob, data: bytes) -> None:
-        await self._blobs.write(blob["blob"], File._stored(loads(blob["reference"]), data))
+        await self._blobs.write(blob["blob"], stored_file(loads(blob["reference"]), data))
         await self._store.run("files_written", {"blobs": [blob["blob"]], "url": ""})
 
     async def known_until(self) -> int | None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NotRequired, Self, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from planner_client.core.codec import present
 from planner_client.core.errors import PoolError
@@ -39,11 +39,11 @@ class AuditLink:
     saved: int | None
     """The version up to which it knows its standing data to be saved. None if it has never had an audit."""
 
-    @classmethod
-    def _of(cls, state: dict[str, Any]) -> Self:
-        audit, saved = state.get("audit", {}), state.get("saved")
-        flags = {name: state[name] for name in ("is_halted", "is_compared", "is_new", "backlog")}
-        return cls(audit.get("id"), audit.get("where"), **flags, head=int(state["head"]), saved=saved and int(saved))
+
+def _audit_link_of(state: dict[str, Any]) -> AuditLink:
+    audit, saved = state.get("audit", {}), state.get("saved")
+    flags = {name: state[name] for name in ("is_halted", "is_compared", "is_new", "backlog")}
+    return AuditLink(audit.get("id"), audit.get("where"), **flags, head=int(state["head"]), saved=saved and int(saved))
 
 
 class ComparisonInterrupted(PoolError):
@@ -55,7 +55,7 @@ async def _send(store: Store, command: str, patience: float | None = None, **req
 
 
 async def read_link(store: Store, patience: float | None = None) -> AuditLink:
-    return AuditLink._of(await _send(store, "state", patience))
+    return _audit_link_of(await _send(store, "state", patience))
 
 
 async def expect_audit(store: Store) -> None:
@@ -101,7 +101,7 @@ class HaltedLedger:
     async def begin(self, audit_id: str, *, again: bool) -> bool:
         """False if somebody else compares it, or has done so and it is not to be done `again`."""
         if state := await _send(self.store, "begin", token=self._token, id=audit_id, again=again or None):
-            self.link = AuditLink._of(state)
+            self.link = _audit_link_of(state)
         return bool(state)
 
     async def renew(self) -> None:

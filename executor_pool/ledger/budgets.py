@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NotRequired, Self, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from planner_client.core.codec import present
 from planner_client.core.results import MILLIONTHS
@@ -54,32 +54,32 @@ class TenantBudget:
     summary: str
     """The budget in words."""
 
-    @classmethod
-    def _of(cls, tenant: str, standing: BudgetState) -> Self:
-        most, spent = standing.get("budget", {}), standing.get("spent", {"calls": 0, "cost": 0, "ms": 0})
-        shares = [spent[name] / most[name] if most[name] else 1.0 for name in ("calls", "cost", "ms") if name in most]
-        return cls(
-            tenant=tenant,
-            calls=most.get("calls"),
-            cost=most["cost"] / MILLIONTHS if "cost" in most else None,
-            seconds=most["ms"] / 1000 if "ms" in most else None,
-            per=period_name(most.get("period")),
-            spent_calls=spent["calls"],
-            spent_cost=spent["cost"] / MILLIONTHS,
-            spent_seconds=spent["ms"] / 1000,
-            began_at=standing["began_at"] / 1000 or None,
-            renews_at=standing["ends_at"] / 1000 or None,
-            overridden=standing["overridden"],
-            share=max(shares, default=None),
-            summary=in_words(most),
-        )
+
+def _tenant_budget_of(tenant: str, standing: BudgetState) -> TenantBudget:
+    most, spent = standing.get("budget", {}), standing.get("spent", {"calls": 0, "cost": 0, "ms": 0})
+    shares = [spent[name] / most[name] if most[name] else 1.0 for name in ("calls", "cost", "ms") if name in most]
+    return TenantBudget(
+        tenant=tenant,
+        calls=most.get("calls"),
+        cost=most["cost"] / MILLIONTHS if "cost" in most else None,
+        seconds=most["ms"] / 1000 if "ms" in most else None,
+        per=period_name(most.get("period")),
+        spent_calls=spent["calls"],
+        spent_cost=spent["cost"] / MILLIONTHS,
+        spent_seconds=spent["ms"] / 1000,
+        began_at=standing["began_at"] / 1000 or None,
+        renews_at=standing["ends_at"] / 1000 or None,
+        overridden=standing["overridden"],
+        share=max(shares, default=None),
+        summary=in_words(most),
+    )
 
 
 async def read_budgets(store: Store, tenants: Sequence[str]) -> list[TenantBudget]:
     found: list[TenantBudget] = []
     for start in range(0, len(tenants), _AT_ONCE):
         page = list(tenants[start : start + _AT_ONCE])
-        found += map(TenantBudget._of, page, await store.run("budget", {"tenants": page}))
+        found += map(_tenant_budget_of, page, await store.run("budget", {"tenants": page}))
     return found
 
 

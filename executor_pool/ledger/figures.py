@@ -5,9 +5,8 @@ from typing import Any, Self
 
 from planner_client.core import codec
 from planner_client.core.errors import NotFound, did_you_mean
+from planner_client.judging.limits import format_window
 from planner_client.redis.store import Store
-
-from ..tools.limits import format_window
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Actions as operators see them."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 from planner_client.core.files import is_stowed
 from planner_client.core.results import MILLIONTHS, Error, Status, describe_wait
@@ -19,9 +19,9 @@ class Decision:
     verdict: str | None = None
     at: float | None = None
 
-    @classmethod
-    def _of(cls, made: dict[str, Any]) -> Self:
-        return cls(made.get("by"), made.get("reason"), made.get("verdict"), _seconds(made.get("at")))
+
+def decision_of(made: dict[str, Any]) -> Decision:
+    return Decision(made.get("by"), made.get("reason"), made.get("verdict"), _seconds(made.get("at")))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +115,7 @@ def record_of(view: dict[str, Any]) -> ActionRecord:
         replay_of=state.get("replay_of"),
         replayed_by=state.get("replayed_by"),
         decisions={
-            kind: Decision._of(made)
+            kind: decision_of(made)
             for kind in ("approval", "cancel", "resolution", "replay", "dismissal", "erasure")
             if (made := state.get(kind))
         },

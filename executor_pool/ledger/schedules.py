@@ -5,7 +5,7 @@ import logging
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from planner_client.core import codec
 from planner_client.core.calls import Call
@@ -41,24 +41,24 @@ class Schedule:
     refusal: str | None = None
     """Why its calls would be rejected, if the policy does not allow them."""
 
-    @classmethod
-    def _of(cls, stored: StoredSchedule, catalog: Catalog, allowed: Collection[str]) -> Self:
-        """`allowed` are the tools that its planner may call."""
-        call, spec = codec.loads(stored["call"]), catalog.tools.get(stored["tool"])
-        return cls(
-            name=stored["name"],
-            planner=stored["planner"],
-            tool=stored["tool"],
-            arguments=masked(spec, call["arguments"], call.get("secrets", ())) if spec else mask_all(call["arguments"]),
-            cron=call["cron"],
-            timezone=call["timezone"],
-            tenant=stored.get("tenant"),
-            user=stored.get("user"),
-            declared=stored.get("declared", False),
-            next_at=stored["next_at"] / 1000 if "next_at" in stored else None,
-            last_action_id=stored.get("last"),
-            refusal=None if stored["tool"] in allowed or not spec else _refusal(stored),
-        )
+
+def shown_schedule(stored: StoredSchedule, catalog: Catalog, allowed: Collection[str]) -> Schedule:
+    """A schedule as an operator sees it. `allowed` are the tools that its planner may call."""
+    call, spec = codec.loads(stored["call"]), catalog.tools.get(stored["tool"])
+    return Schedule(
+        name=stored["name"],
+        planner=stored["planner"],
+        tool=stored["tool"],
+        arguments=masked(spec, call["arguments"], call.get("secrets", ())) if spec else mask_all(call["arguments"]),
+        cron=call["cron"],
+        timezone=call["timezone"],
+        tenant=stored.get("tenant"),
+        user=stored.get("user"),
+        declared=stored.get("declared", False),
+        next_at=stored["next_at"] / 1000 if "next_at" in stored else None,
+        last_action_id=stored.get("last"),
+        refusal=None if stored["tool"] in allowed or not spec else _refusal(stored),
+    )
 
 
 def _refusal(schedule: StoredSchedule) -> str:

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any
 
 from planner_client.core.codec import loads
 from planner_client.core.results import Status, describe_wait
+from planner_client.judging.limits import format_window
 
-from ..tools.limits import format_window
-from .records import Decision
+from .records import Decision, decision_of
 
 _LONG_HOLDS = {
     "later": "for a start time",
@@ -137,30 +137,31 @@ class PoolStatus:
     agents: Sequence[AgentStatus] = ()
     """Those that are served or have runs under way; at most the 100 that were last in use."""
 
-    @classmethod
-    def _of(cls, reply: dict[str, Any]) -> Self:
-        now, by_status = reply["now"], {status.value: 0 for status in Status}
-        counts: dict[str, dict[str, int]] = defaultdict(by_status.copy)
-        totals = by_status.copy()
-        for field, amount in dict(reply["counts"]).items():
-            tool, _, name = field.partition(" ")
-            counts[tool][name] = int(amount)
-            totals[name] = totals.get(name, 0) + int(amount)
-        limits = [_limit(name, limit, now) for name, limit in sorted(dict(reply["limits"]).items())]
-        limits = [limit for limit in limits if _worth_showing(limit)]
-        return cls(
-            now / 1000,
-            [_worker(name, loads(info)) for name, info in sorted(dict(reply["workers"]).items())],
-            [_tool(name, tool, counts[name], limits, now) for name, tool in sorted(dict(reply["tools"]).items())],
-            limits,
-            totals,
-            reply.get("policy"),
-            reply.get("replicas"),
-            reply["replicas_needed"],
-            reply["holding"],
-            [StuckLine(**{"key": None, **line, "since": line["since"] / 1000}) for line in reply["stuck"]],
-            sorted((AgentStatus(**agent) for agent in reply["agents"]), key=lambda agent: (agent.planner, agent.name)),
-        )
+
+def pool_status_of(reply: dict[str, Any]) -> PoolStatus:
+    """From the reply to the ledger's `status` operation."""
+    now, by_status = reply["now"], {status.value: 0 for status in Status}
+    counts: dict[str, dict[str, int]] = defaultdict(by_status.copy)
+    totals = by_status.copy()
+    for field, amount in dict(reply["counts"]).items():
+        tool, _, name = field.partition(" ")
+        counts[tool][name] = int(amount)
+        totals[name] = totals.get(name, 0) + int(amount)
+    limits = [_limit(name, limit, now) for name, limit in sorted(dict(reply["limits"]).items())]
+    limits = [limit for limit in limits if _worth_showing(limit)]
+    return PoolStatus(
+        now / 1000,
+        [_worker(name, loads(info)) for name, info in sorted(dict(reply["workers"]).items())],
+        [_tool(name, tool, counts[name], limits, now) for name, tool in sorted(dict(reply["tools"]).items())],
+        limits,
+        totals,
+        reply.get("policy"),
+        reply.get("replicas"),
+        reply["replicas_needed"],
+        reply["holding"],
+        [StuckLine(**{"key": None, **line, "since": line["since"] / 1000}) for line in reply["stuck"]],
+        sorted((AgentStatus(**agent) for agent in reply["agents"]), key=lambda agent: (agent.planner, agent.name)),
+    )
 
 
 def _worth_showing(limit: LimitStatus) -> bool:
@@ -215,5 +216,5 @@ def _tool(name: str, tool: dict[str, Any], counts: dict[str, int], limits: list[
         tool["startable"],
         waiting,
         counts,
-        Decision._of(dict(health["paused"])) if "paused" in health else None,
+        decision_of(dict(health["paused"])) if "paused" in health else None,
     )

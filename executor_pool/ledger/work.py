@@ -13,6 +13,7 @@ from planner_client.core import codec
 from planner_client.core.errors import ConfigError
 from planner_client.core.wire import Callback, Fault, Input
 from planner_client.judging.catalog import Catalog
+from planner_client.judging.limits import limit_figures
 from planner_client.redis.store import Store
 from planner_client.submitting.submitter import Submitter
 
@@ -187,7 +188,7 @@ class Membership:
         """How this worker knows each of its tools. `options` differs where two workers disagree on anything."""
         known = {}
         for name, tool in self.tools.items():
-            figures = [limit._figures() for limit in tool.limits.values()]
+            figures = [limit_figures(limit) for limit in tool.limits.values()]
             options = codec.digest(tool.published(None), tool.rules(None), figures)[:8]
             served_as = {"effect": tool.spec.effect, "revision": tool.revision, "terms": tool.spec.parsed.terms}
             known[name] = codec.dumps(codec.present(**served_as, options=options))

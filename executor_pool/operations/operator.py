@@ -12,6 +12,7 @@ from planner_client import TraceLine
 from planner_client.core.calls import Arguments
 from planner_client.core.codec import encode, loads, present
 from planner_client.core.errors import ConfigError, NotFound, Refused, WaitTimeout
+from planner_client.judging.limits import Rate, parse_rate
 from planner_client.ledger.operations import unschedule
 from planner_client.redis.address import Address
 
@@ -28,7 +29,7 @@ from ..ledger.records import ActionRecord, record_of
 from ..ledger.schedules import Schedule
 from ..ledger.snapshot import PoolStatus
 from ..tools.budgets import figures_of
-from ..tools.limits import Limit, Rate, parse_rate
+from ..tools.limits import Limit
 from .budgeting import Budgeting
 from .bulk import BulkReport, OnProgress, cancelling, dismissing, in_pages, replaying, resolving
 from .eraser import Eraser

@@ -16,7 +16,7 @@ from planner_client.redis.store import Store
 
 from ..audit.history import Gap, cause_of_gap
 from ..audit.location import AuditUnavailable, Location, another_audit
-from ..audit.restores import Restore
+from ..audit.restores import restore_of
 from ..ledger.audit_link import read_link
 from ..ledger.journal import last_mark, read_journal, recorder_is_alive, redis_micros
 from .reports import AuditStatus
@@ -175,7 +175,7 @@ class Trail:
             recorded_until=cursor.at / 1000 or None,
             behind_seconds=max(0, now - oldest) / 1e6,
             gaps=gaps,
-            restore=Restore._of(restores[-1].data["details"]) if restores else None,
+            restore=restore_of(restores[-1].data["details"]) if restores else None,
         )
 
     async def _in_thread(self, work: Callable[..., T], *arguments: Any) -> T:

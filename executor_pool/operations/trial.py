@@ -46,12 +46,13 @@ class RuleTrial:
     examples: list[str] = field(default_factory=list)
     """The ids of the first few calls that failed it."""
 
-    def _count(self, action_id: str, passes: bool | None) -> None:
-        self.judged += 1
-        self.unsure += passes is None
-        if passes is False:
-            self.failed += 1
-            self.examples += [action_id] * (len(self.examples) < _MOST_EXAMPLES)
+
+def _count(trial: RuleTrial, action_id: str, passes: bool | None) -> None:
+    trial.judged += 1
+    trial.unsure += passes is None
+    if passes is False:
+        trial.failed += 1
+        trial.examples += [action_id] * (len(trial.examples) < _MOST_EXAMPLES)
 
 
 async def try_policy(store: Store, trail: Trail, entries: Entries, since: float | None) -> list[RuleTrial]:
@@ -140,7 +141,7 @@ class _Trial:
                 passes = answer(formulas.get(number, True), past, checks.get("amounts", {})) is True
             is_denied |= passes is False and trial.otherwise == "deny"
             if is_counted:
-                trial._count(action["id"], passes)
+                _count(trial, action["id"], passes)
         return None if is_denied else checks
 
     def _may_call(self, action: dict[str, Any], effect: str) -> bool:
@@ -150,7 +151,7 @@ class _Trial:
         entry = self._planners.get(name, {"execute": False})
         may = entry["execute"] and is_named(action["tool"], entry["tools"])
         may = may and (effect == "read" or not entry["read_only"])
-        self._of_planners.setdefault(name, RuleTrial(f"[planners.{name}]", "deny"))._count(action["id"], may)
+        _count(self._of_planners.setdefault(name, RuleTrial(f"[planners.{name}]", "deny")), action["id"], may)
         return bool(may)
 
 

@@ -7,7 +7,7 @@ from planner_client.core.errors import ConfigError
 from ..tools.context import Context, link_of
 from ..tools.options import ToolOptions
 from ..tools.programs import ProgramLink
-from ..tools.registry import Registry
+from ..tools.registry import Registry, add_program_runner, add_resource
 from ._common import MAX_BYTES, check_positive, require
 
 _MOST_CHARACTERS = 50_000
@@ -60,4 +60,5 @@ def run_code(
     schema = {"type": "object", "properties": {"code": code}, "required": ["code"], "additionalProperties": False}
     about = _ABOUT.format(**figures)
     defaults: ToolOptions = {"name": "run_code", "description": about, "backoff": (0.1, 5), "breaker": None}
-    registry._add_program_runner(run, schema, {**defaults, **options, "effect": "idempotent"}, interpreters.open)
+    add_program_runner(registry, run, schema, {**defaults, **options, "effect": "idempotent"})
+    add_resource(registry, interpreters.open)

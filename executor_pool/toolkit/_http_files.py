@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from planner_client.core.files import PIECE, UNTYPED, File, given_type, guess_type, name_for
+from planner_client.core.files import PIECE, UNTYPED, File, given_type, guess_type, name_for, read_part
 
 from ..tools.signals import ToolError
 
@@ -71,4 +71,4 @@ def name_of(reply: httpx.Response) -> str:
 
 async def _pieces(file: File) -> AsyncIterator[bytes]:
     for start in range(0, file.size, PIECE):
-        yield await asyncio.to_thread(file._read, start, PIECE)
+        yield await asyncio.to_thread(read_part, file, start, PIECE)

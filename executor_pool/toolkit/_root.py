@@ -11,7 +11,7 @@ from typing import BinaryIO, Self
 
 from planner_client.core import codec
 from planner_client.core.errors import ConfigError
-from planner_client.core.files import File
+from planner_client.core.files import File, pieces_of
 
 from ..tools.context import Context
 from ..tools.options import ToolOptions
@@ -79,14 +79,14 @@ class Root:
         with self._walk(path, folders, make=True) as folder:
             mode = None
             with suppress(FileNotFoundError), _open_file(path, name, folder) as old:
-                if all(old.read(len(piece)) == piece for piece in source._pieces()) and not old.read(1):
+                if all(old.read(len(piece)) == piece for piece in pieces_of(source)) and not old.read(1):
                     return
                 mode = os.fstat(old.fileno()).st_mode & 0o777
             try:
                 with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
                     if mode is not None:
                         os.fchmod(file.fileno(), mode)
-                    file.writelines(source._pieces())
+                    file.writelines(pieces_of(source))
                     file.flush()
                     os.fsync(file.fileno())
                 # Unlike a rename, a link fails if the name is taken, even by a writer that came in between.

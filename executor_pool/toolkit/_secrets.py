@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import unquote
 
-from planner_client.core.files import PIECE, File
+from planner_client.core.files import PIECE, File, read_part
 from planner_client.core.masking import Secrets
 
 PAST_THE_CUT = 8192
@@ -43,7 +43,9 @@ class GivenSecrets(Secrets):
     def are_in(self, file: File) -> bool:
         """Whether the file holds one of the credentials. A file cannot be masked, since that would damage it."""
         spellings = [spelling.encode(errors="replace") for spelling in self._spellings]
-        pieces = (file._read(start, PIECE + PAST_THE_CUT) for start in range(0, file.size if spellings else 0, PIECE))
+        pieces = (
+            read_part(file, start, PIECE + PAST_THE_CUT) for start in range(0, file.size if spellings else 0, PIECE)
+        )
         return any(spelling in piece for piece in pieces for spelling in spellings)
 
 

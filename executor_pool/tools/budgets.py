@@ -4,11 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from planner_client.core.calls import Budget
+from planner_client.core.calls import Budget, amounts_of
 from planner_client.core.errors import ConfigError, did_you_mean
 from planner_client.core.results import MILLIONTHS
-
-from .limits import format_window, parse_duration
+from planner_client.judging.limits import format_window, parse_duration
 
 TENANTS, TENANT = "[tenants]", "[tenant] "
 """Among the policy's entries: the name of the tenants' budgets, and in Redis what comes before each tenant's name."""
@@ -26,7 +25,7 @@ def figures_of(calls: float | None, cost: float | None, seconds: float | None, p
         raise ConfigError("A budget's figures are numbers. To lift one, give math.inf.")
     lifted = {name: False for name, most in given.items() if most == math.inf}
     finite = [None if name in lifted else most for name, most in given.items()]
-    amounts = Budget(calls=finite[0], cost=finite[1], seconds=finite[2])._wire()  # type: ignore[arg-type]
+    amounts = amounts_of(Budget(calls=finite[0], cost=finite[1], seconds=finite[2]))  # type: ignore[arg-type]
     return {**amounts, **lifted, **({} if per is None else {"period": _period(per)})}
 
 

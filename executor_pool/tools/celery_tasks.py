@@ -9,9 +9,9 @@ from typing import Any
 
 from planner_client.core.codec import present
 from planner_client.core.errors import ConfigError
+from planner_client.judging.limits import format_window, parse_duration
 
 from .context import Context
-from .limits import format_window, parse_duration
 from .signals import RetryLater
 
 

@@ -149,6 +149,20 @@ def reported(ctx: Context) -> tuple[dict[str, int] | None, float | None]:
     return ctx._usage, ctx._cost
 
 
+def mask_with(ctx: Context, mask: Callable[[str], str]) -> None:
+    """Has the context hide secrets with this function, in its progress and in its summaries for approvers."""
+    ctx._mask = mask
+
+
+def end_notes(ctx: Context) -> None:
+    """Drops the progress and checkpoints that come from now on, because the attempt has ended."""
+    ctx._note = None
+
+
+def takes_notes(ctx: Context) -> bool:
+    return ctx._note is not None
+
+
 def _measure(value: Any) -> float | None:
     """A count that can be shown, or None. A report of progress is not worth failing a call for."""
     try:

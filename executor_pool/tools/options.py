@@ -8,9 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError, 
 from planner_client.core.calls import MAX_SECONDS
 from planner_client.core.errors import ConfigError, did_you_mean
 from planner_client.judging.catalog import Effect
+from planner_client.judging.limits import Rate
 
 from .account import Account
-from .limits import NAME, Limit, Rate
+from .limits import NAME, Limit
 
 _Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
 _Count = Annotated[int, Field(ge=1, strict=True)]

@@ -17,6 +17,7 @@ from planner_client.core.errors import ConfigError, did_you_mean
 from planner_client.core.refs import Ref
 from planner_client.judging.catalog import Catalog
 from planner_client.judging.defaults import filled
+from planner_client.judging.limits import limit_figures
 from planner_client.judging.program_secrets import secret_names
 from planner_client.judging.schedules import ScheduleOptions, StoredSchedule, check_schedule, ref_of, schedule_of
 
@@ -30,7 +31,7 @@ from .programs import output_schema
 from .rules import check_approval
 from .signature import innermost, publishable
 from .tool import RECONCILE_SUFFIX, UNDO_SUFFIX, WEBHOOK_SUFFIX, Tool
-from .webhook import WebhookRequest
+from .webhook import webhook_request_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 Middleware = Callable[[Context, Callable[[], Awaitable[Any]]], Awaitable[Any]]
@@ -148,14 +149,6 @@ class Registry:
         if tool.options.webhook:
             self._add_webhook(tool, tool.options.webhook)
 
-    def _add_program_runner(
-        self, function: Callable[..., Any], schema: dict[str, Any], options: ToolOptions, resource: Lifespan
-    ) -> None:
-        """For `toolkit.run_code`."""
-        tool = self._add(function, dict(options), schema)
-        tool.spec = replace(tool.spec, program={})
-        self._resources.append(resource)
-
     def _describe_to_programs(self) -> None:
         """A tool that runs programs publishes what the others return and keep secret, to type and mask programs."""
         if runners := [tool for tool in self._tools.values() if tool.spec.program is not None]:
@@ -257,7 +250,7 @@ class Registry:
         _check_parameters(function, f"Tool {tool.name}: its webhook function", "ctx", "request")
 
         def judge(ctx: Context, arguments: dict[str, Any]) -> Any:
-            return function(ctx, WebhookRequest._of(link_of(ctx).callback()))
+            return function(ctx, webhook_request_of(link_of(ctx).callback()))
 
         kept = {name: getattr(tool.options, name) for name in _KEPT_FOR_RECONCILE}
         given = {**kept, "name": tool.name + WEBHOOK_SUFFIX, "effect": "read", "breaker": None}
@@ -288,7 +281,7 @@ class Registry:
             for name, limit in tool.limits.items():
                 if name in self._limits and (name in (tool.name, *self._tools)):
                     raise ConfigError(f"{name!r} names both a tool and a limit. Rename the limit.")
-                if self._limits.get(name, limit)._figures() != limit._figures():
+                if limit_figures(self._limits.get(name, limit)) != limit_figures(limit):
                     raise ConfigError(f"Another tool gives the limit {name!r} other figures. Share one Limit.")
         except ConfigError as error:
             raise ConfigError(f"Tool {given['name'] or function!r}: {error}") from None
@@ -350,7 +343,7 @@ def publication_of(registry: Registry) -> dict[str, Any]:
         "tools": {name: tool.published(notifier) for name, tool in tools.items()},
         "rules": {name: tool.rules(notifier) for name, tool in tools.items()},
         "asking": {name: True for name, tool in tools.items() if tool.spec.approval},
-        "limits": {name: codec.dumps(limit._figures()) for name, limit in registry._limits.items()},
+        "limits": {name: codec.dumps(limit_figures(limit)) for name, limit in registry._limits.items()},
         "schedules": schedules_of(registry),
     }
 
@@ -363,6 +356,20 @@ def is_taken(registry: Registry, name: str | None) -> bool:
 def add_resource(registry: Registry, resource: Lifespan) -> None:
     """Has each worker process enter a context manager that some tools need, ahead of the lifespan."""
     registry._resources.append(resource)
+
+
+def add_program_runner(
+    registry: Registry, function: Callable[..., Any], schema: dict[str, Any], options: ToolOptions
+) -> None:
+    """Registers a tool that runs programs, for `toolkit.run_code`."""
+    tool = registry._add(function, dict(options), schema)
+    tool.spec = replace(tool.spec, program={})
+
+
+def app_of(registry: Registry, make: Callable[[], Any]) -> Any:
+    """The registry's one Celery app, which `make` makes at the first call."""
+    registry._app = app = registry._app or make()
+    return app
 
 
 def check_registry(registry: Registry) -> None:

@@ -14,6 +14,7 @@ from planner_client.core.errors import ConfigError, did_you_mean
 from planner_client.judging.catalog import JUDGING, ToolSpec
 from planner_client.judging.defaults import at
 from planner_client.judging.expressions import CONTEXT_FIELDS
+from planner_client.judging.limits import limit_use
 from planner_client.judging.values import canonical
 
 from .context import Context
@@ -68,7 +69,7 @@ class Tool:
             effect=options.effect,
             queue=options.queue,
             key=options.key,
-            limits=[limit._use() for limit in options.limits if limit.per or limit.weight is not None],
+            limits=[limit_use(limit) for limit in options.limits if limit.per or limit.weight is not None],
             cost=None if options.cost is None else str(options.cost),
             approval=str(options.approval) if options.approval else None,
             fallback=options.fallback,

@@ -3,7 +3,7 @@
 from base64 import b64decode
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 from planner_client.core.content import exact_json
 from planner_client.core.wire import Callback
@@ -23,8 +23,8 @@ class WebhookRequest:
         """The body, read as JSON. A number that a float would round stays text."""
         return exact_json(self.body)
 
-    @classmethod
-    def _of(cls, callback: Callback) -> Self:
-        from httpx import Headers  # which takes a while to load
 
-        return cls(Headers(callback["headers"], "utf-8"), b64decode(callback["body"]), callback["query"])
+def webhook_request_of(callback: Callback) -> WebhookRequest:
+    from httpx import Headers  # which takes a while to load
+
+    return WebhookRequest(Headers(callback["headers"], "utf-8"), b64decode(callback["body"]), callback["query"])

@@ -19,7 +19,7 @@ from planner_client.redis.store import Store
 from ..internals import celery, kombu, kombu_cluster
 from ..ledger.admin import AdminLedger, signed
 from ..settings import Settings
-from ..tools.registry import Registry
+from ..tools.registry import Registry, app_of
 from . import printing
 from .node import Node
 from .steps import IntakeStep, NodeStep, WakeUp
@@ -128,10 +128,8 @@ def create_app(registry: Registry) -> Celery:
     """
     if not isinstance(registry, Registry):
         raise ConfigError(f"create_app takes a Registry, not {type(registry).__name__}.")
-    if registry._app is None:
-        registry._app = PoolApp(registry, Settings.load())
-        inspect_command(name="actions")(_running_actions)
-    return registry._app
+    inspect_command(name="actions")(_running_actions)
+    return app_of(registry, lambda: PoolApp(registry, Settings.load()))
 
 
 def _wake(task: Any) -> None:

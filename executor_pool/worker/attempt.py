@@ -22,7 +22,7 @@ from ..ledger.tool_values import arguments_to_run
 from ..ledger.work import Claimed, Seen
 from ..tools import django_connections
 from ..tools.account import Account
-from ..tools.context import Context
+from ..tools.context import Context, end_notes
 from ..tools.memory import Memory
 from ..tools.registry import Wrappers
 from ..tools.signals import ToolError
@@ -188,7 +188,8 @@ class Attempt:
         if self._engine.files.must_store(outcome):
             outcome = await self._stored(outcome)
         self.log.close()
-        self._ended, self.ctx._note = True, None  # which also spares the garbage collector a cycle
+        self._ended = True
+        end_notes(self.ctx)  # which also spares the garbage collector a cycle
         self._engine.ended(self, self._report(outcome))
 
     async def _fetch_files(self, takes_files: bool) -> None:

@@ -15,6 +15,7 @@ from planner_client.core import codec
 from planner_client.core.calls import Call
 from planner_client.core.errors import ConfigError, PoolError
 from planner_client.core.masking import with_base64
+from planner_client.core.results import result_of
 from planner_client.core.wire import Callback
 from planner_client.judging.submission import Submission, Within, caller_key
 from planner_client.ledger import operations
@@ -88,7 +89,7 @@ class AttemptLink:
 
     def ended_call(self) -> Result:
         given = self._claimed["input"]
-        return Result._of({"action": given["ended"], "output": given.get("output")})
+        return result_of({"action": given["ended"], "output": given.get("output")})
 
     async def finish_connecting(self, account: Account, sealed_url: str) -> Any:
         assert self._calls.accounts

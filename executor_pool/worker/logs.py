@@ -14,7 +14,7 @@ from typing import Any
 from planner_client.core import codec
 from planner_client.core.masking import Secrets
 
-from ..tools.context import Context
+from ..tools.context import Context, mask_with, takes_notes
 
 _MOST_LINES = 100
 _LONGEST_LINE = 2000
@@ -35,7 +35,7 @@ class AttemptLog:
         self.helpers: set[Future[Any]] | None = None
         """What still runs for the attempt on the loop's default executor."""
         if self.secrets:
-            ctx._mask = self.secrets.mask
+            mask_with(ctx, self.secrets.mask)
             _in_use.add(self.secrets)
 
     def mask(self, text: str) -> str:
@@ -45,8 +45,8 @@ class AttemptLog:
         """For one that the tool comes to know while it runs."""
         if not self.secrets:
             self.secrets = Secrets([])
-            self.ctx._mask = self.secrets.mask
-            if self.ctx._note:  # it has not ended
+            mask_with(self.ctx, self.secrets.mask)
+            if takes_notes(self.ctx):  # the attempt has not ended
                 _in_use.add(self.secrets)
         self.secrets.add(secret)
 

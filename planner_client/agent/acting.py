@@ -14,7 +14,7 @@ from ..core.results import USER, Error, Result, Status
 from ..providers.formats import ToolCall
 from ..turns.search import unwrapped
 from ..turns.turn import Answer, Execution, as_it_stands, own_answer, own_arguments, signature
-from .agent import ASK_USER, CANCEL_CALL, Agent, Delegate
+from .agent import ASK_USER, CANCEL_CALL, Agent, Delegate, delegate_tool
 from .events import call_id
 from .guards import result_digest
 from .states import PAUSES, RunState
@@ -188,7 +188,7 @@ class Acting:
         return own_answer(Result("", call.name, Status.QUEUED, error=Error("not_started", _UNANSWERED)))
 
     async def _delegate(self, position: int, call: ToolCall, delegate: Delegate) -> Answer:
-        arguments = own_arguments(delegate._tool, call)
+        arguments = own_arguments(delegate_tool(delegate), call)
         if isinstance(arguments, Answer):
             return arguments
         run_id = sub_run_id(self.execution.run.id, self.turn, position)

@@ -8,7 +8,7 @@ from pydantic_core import ValidationError
 from ..core.codec import clean
 from ..core.masking import Mask
 from ..providers.endings import Ending, ending_of
-from .agent import Agent
+from .agent import Agent, answer_checker
 from .steps import Note, Step, Stop, Stopped, Thought
 
 TRIES = 3
@@ -66,10 +66,10 @@ def last_word(thought: Thought, agent: Agent) -> str | None:
 
 def _fitted(answer: str, agent: Agent) -> str:
     """Models often put JSON in a fenced block, whatever they are told."""
-    if not agent._answers:
+    if not (checker := answer_checker(agent)):
         return answer
     text = answer.strip().removeprefix("```json").strip("`").strip()
-    agent._answers.validate_json(text)
+    checker.validate_json(text)
     return text
 
 

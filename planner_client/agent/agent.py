@@ -16,10 +16,11 @@ from ..core.codec import dumps
 from ..core.errors import ConfigError
 from ..core.results import Result
 from ..judging.catalog import ToolSpec
+from ..judging.limits import LimitFields
 from ..providers.wording import OUTPUT_CHARS, PAGER, check_budget
 from ..turns.search import MAX_TOOLS, check_max_tools
 from ..turns.turn import BUILT_IN
-from .model_limit import ModelLimit, check_limits
+from .model_limit import check_limits
 from .prompt import Prompt
 
 if TYPE_CHECKING:
@@ -90,7 +91,7 @@ class Agent:
     """How long after its process dies a run can be taken over."""
     max_tools: int = MAX_TOOLS
     """With more tools than this, the model gets a search for tools in their place."""
-    limits: Sequence[ModelLimit] = ()
+    limits: Sequence[LimitFields] = ()
     """Each request to the model counts against these. A `weight` can read `tokens`."""
     max_attempts: int = 8
     """How often `serve` tries a turn whose model fails in a way that may pass."""
@@ -117,7 +118,7 @@ class Agent:
         is_listed = isinstance(self.price, tuple | list) and len(self.price) in (0, 2, 3, 4)
         if not (is_listed and all(isinstance(each, int | float) and 0 <= each < 1e12 for each in self.price)):
             raise ConfigError("price takes the prices of a million input and output tokens, as in price=(3, 15).")
-        if self.max_cost is not None and not all(agent.price for agent in self._with_delegates()):
+        if self.max_cost is not None and not all(agent.price for agent in with_delegates(self)):
             raise ConfigError(
                 "max_cost needs the price of each model, also a delegate's, as in price=(3, 15). "
                 "Give price=(0, 0) for one that is free, or that reports its own Reply.cost."
@@ -141,16 +142,6 @@ class Agent:
             except PydanticUserError as error:
                 raise ConfigError(f"answer_type must be a type that pydantic can check: {error.message}") from None
 
-    def _with_delegates(self) -> Iterator["Agent"]:
-        """This agent, and its delegates' at any depth."""
-        yield self
-        for delegate in self.delegates:
-            yield from delegate.agent._with_delegates()
-
-    @property
-    def _lease_ms(self) -> int:
-        return max(1, round(self.lease_seconds * 1000))
-
     @cached_property
     def _answers(self) -> "TypeAdapter[Any] | None":
         if self.answer_type is None:
@@ -166,10 +157,31 @@ class Agent:
         form = f"Give your final answer as JSON alone, which fits this schema: {dumps(self._answers.json_schema())}"
         return f"{self.instructions}\n\n{form}".lstrip()
 
-    @property
-    def _own_tools(self) -> list[ToolSpec]:
-        """Those that the loop answers itself."""
-        return [PAGER, *([ASK_USER] if self.ask_user else []), *(delegate._tool for delegate in self.delegates)]
+
+def answer_checker(agent: Agent) -> "TypeAdapter[Any] | None":
+    """What checks a final answer, if the agent has an `answer_type`."""
+    return agent._answers
+
+
+def full_instructions(agent: Agent) -> str:
+    """The agent's instructions, and the form that its final answer must have."""
+    return agent._instructions
+
+
+def with_delegates(agent: Agent) -> Iterator[Agent]:
+    """The agent, and its delegates' at any depth."""
+    yield agent
+    for delegate in agent.delegates:
+        yield from with_delegates(delegate.agent)
+
+
+def lease_ms_of(agent: Agent) -> int:
+    return max(1, round(agent.lease_seconds * 1000))
+
+
+def own_tools(agent: Agent) -> list[ToolSpec]:
+    """The tools that the loop answers itself."""
+    return [PAGER, *([ASK_USER] if agent.ask_user else []), *map(delegate_tool, agent.delegates)]
 
 
 @dataclass(frozen=True)
@@ -192,6 +204,11 @@ class Delegate:
     @cached_property
     def _tool(self) -> ToolSpec:
         return _taking_text(self.name, f"{self.description} It sees only the goal that you give it.", "goal")
+
+
+def delegate_tool(delegate: Delegate) -> ToolSpec:
+    """The tool by which a model hands the delegate a goal."""
+    return delegate._tool
 
 
 async def invoke(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple, Protocol
 
 from ..core.codec import clean
 from ..providers.endings import Ending, ending_of
-from ..providers.formats import Reply
-from ..providers.history import Message
+from ..providers.formats import Native, Reply, native_of
+from ..providers.history import Message, native_in
 from . import failures
 from .aftermath import DISCARDED, TRIES
 from .agent import Agent, Model
 from .ladder import Fit, Ladder, Lessons, Rung
-from .prompt import Context, Prompt, without_files
+from .prompt import Context, Prompt, seal_of, with_hints, without_files
 from .request import Request
 from .spans import model_span
 from .steps import Step, Summary
+from .traits import traits_of
 from .usage import Tokens, cost_of, most_tokens
 
 _SUMMARISE = (
@@ -103,7 +104,7 @@ class ModelAsker:
     def __init__(self, agent: Agent, host: Host) -> None:
         self._agent, self._host = agent, host
         self._model = _as_callable(agent.model)
-        self._source: str = getattr(self._model, "_source", "")
+        self._source = traits_of(self._model).source
         self._may_summarise = bool(agent.summarise)
         self._is_first = True
         """Whether the next request may put its turn off. Not after a failed summary, which would be asked for again."""
@@ -176,9 +177,9 @@ class ModelAsker:
         model = self._model
         if not isinstance(agent.summarise, bool) and agent.summarise is not agent.model:
             model = _as_callable(agent.summarise)
-            messages = [replace(message, _format=None, _native=None) for message in messages]
+            messages = [replace(message, _native=Native()) for message in messages]
         messages = [*messages, Message("user", _SUMMARISE, _is_note=True)]
-        prompt = replace(blank, messages=messages, must_answer=True, _without=self._fit().fields)
+        prompt = with_hints(replace(blank, messages=messages, must_answer=True), without=self._fit().fields)
         try:
             reply = await self._try(prompt, model)
         except asyncio.CancelledError:  # the time ran out
@@ -221,16 +222,16 @@ class ModelAsker:
             messages, names = without_files(await self._host.with_files(messages, context.most), fit.files)
             left_out += [f"the file {name}" for name in names]
         left_out += [f"the field {name}" for name in dict.fromkeys(fit.fields)]
-        return _Question(replace(blank, messages=messages, _without=fit.fields), left_out)
+        return _Question(with_hints(replace(blank, messages=messages), without=fit.fields), left_out)
 
     def _unasked(self, prompt: Prompt) -> list[str]:
         """The fields that a ready model would add to this request of its own accord."""
-        unasked = getattr(self._model, "_unasked", None)
+        unasked = traits_of(self._model).unasked
         return list(unasked(prompt)) if unasked else []
 
     def _outline(self, prompt: Prompt) -> object:
         """Equal for two prompts that make the same request."""
-        return [(message, bool(message._native)) for message in prompt.messages], self._unasked(prompt)
+        return [(message, bool(native_in(message).messages)) for message in prompt.messages], self._unasked(prompt)
 
     async def _try(self, prompt: Prompt, summariser: Model | None = None) -> Reply | _Refusal:
         """One request. It raises only an error that is not the provider's."""
@@ -266,8 +267,8 @@ class ModelAsker:
     def _answer(self, question: _Question, reply: Reply) -> ModelTurn:
         self._has_written = False
         details: dict[str, Any] = {"source": self._source}
-        if reply._format == "anthropic":
-            details["seal"] = question.prompt._seal()
+        if native_of(reply).format == "anthropic":
+            details["seal"] = seal_of(question.prompt)
         left_out, memory = clean("; ".join(question.left_out), 2000), self._host.memory
         if left_out != memory.get("left_out", ""):
             details["left_out"] = memory["left_out"] = left_out

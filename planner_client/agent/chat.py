@@ -17,8 +17,8 @@ from ..core.tracing import current_trace
 from ..judging.submission import checked_metadata
 from ..ledger.loops import LoopView, SendRequest
 from ..turns.hearing import heard_in
-from .events import START, RunEvent, event, ids_of, shown_arguments, shown_calls, shown_outcome
-from .states import RunState, is_at_rest, new_head, no_loop, steps_of
+from .events import START, RunEvent, event, ids_of, run_event_of, shown_arguments, shown_calls, shown_outcome
+from .states import RunState, is_at_rest, new_head, no_loop, run_state_of, steps_of
 from .steps import InboxMessage, Sender, Step
 from .trace import Tracer
 
@@ -100,10 +100,10 @@ async def wait(run: RunScope, timeout: float | None) -> RunState:
             with link.bell(f"state {run.ref}") as bell:
                 while view := (await link.follow(run.specs)).get("loop"):
                     if is_at_rest(view):
-                        return RunState._of(view)
+                        return run_state_of(view)
                     limit.reschedule(deadline)
                     if (news := await bell.rung()) and news["seen_at"] > view["seen_at"] and is_at_rest(news):
-                        return RunState._of(news)
+                        return run_state_of(news)
     except TimeoutError:
         why = _why_not_stopped(view) if view else "Redis is out of reach, or it has yet to come back from the audit"
         raise WaitTimeout(f"The run {run.id!r} has not stopped after {timeout:g} s: {why}.") from None
@@ -138,7 +138,7 @@ async def _events_between(run: RunScope, after: str, last: str) -> list[RunEvent
     events: list[RunEvent] = []
     while after != last and (page := (await run.connection.link.follow(run.specs, after))["events"]):
         for after, _, told in page:
-            events.append(RunEvent._of(after, told))
+            events.append(run_event_of(after, told))
             if after == last:
                 break
     return events

@@ -28,7 +28,7 @@ from .failures import Backoff, is_of_the_pool, will_pass
 from .limits import MustQueue
 from .moves import Look, Move, News, next_move
 from .spans import AgentSpan
-from .states import PAUSES, RunState, no_loop
+from .states import PAUSES, RunState, no_loop, run_state_of
 from .steps import Answered, Note, Step, Stop, Stopped, UserMessage, last_step, observations, sender_of, since
 from .thinking import Thinker, said_so_far
 from .trace import OnTrace
@@ -57,13 +57,13 @@ class Driver:
         """A run that is served has the `lease` of its claim. `crowded` is set while others wait for its place."""
         if not isinstance(agent, Agent):
             raise ConfigError("The first argument must be an Agent, as in Agent(model, 'instructions').")
-        self._run, self._agent, self._trace = copy(run), agent, trace
-        self._crowded: asyncio.Event | None = parent._crowded if parent else crowded
+        self._run, self.agent, self._trace = copy(run), agent, trace
+        self.crowded: asyncio.Event | None = parent.crowded if parent else crowded
         self._parent = parent
         self.saved: Transcript = Transcript(
             self._run, agent, lease or new_lease(), trace, parent.saved if parent else None
         )
-        self._thinker = Thinker(self.saved, agent, may_queue=self._crowded is not None)
+        self._thinker = Thinker(self.saved, agent, may_queue=self.crowded is not None)
         self._span = AgentSpan(agent.name, run.id, run.planner)
         self.leaving = False
         """Set to have it let go of the run after the move that is under way."""
@@ -77,7 +77,7 @@ class Driver:
         sender_in(caller)
         await self.saved.take(create=goal is not None)
         await self._under_lease(lambda: self._hear(caller, goal, message, key))
-        return RunState._of(self.saved.view)
+        return run_state_of(self.saved.view)
 
     async def serve(self, view: DriverView, known: list[Step] | None) -> None:
         """For a run that `serve` has claimed. `known` are steps that the process has kept from an earlier claim."""
@@ -87,8 +87,8 @@ class Driver:
 
     async def _under_lease(self, begin: Callable[[], Awaitable[None]], known: list[Step] | None = None) -> None:
         saved = self.saved
-        self._caps: Caps = Caps(saved, self._agent, self._parent._caps if self._parent else None)
-        self._calls = Calls(saved, self._agent, self._caps, self._thinker, self._hand_over, self._crowded, self._trace)
+        self.caps: Caps = Caps(saved, self.agent, self._parent.caps if self._parent else None)
+        self._calls = Calls(saved, self.agent, self.caps, self._thinker, self._hand_over, self.crowded, self._trace)
         try:
             with self._run.connection.link.leased(saved.holder["lease"], saved.holder["lease_ms"]) as bell:
                 await saved.load(known)
@@ -100,7 +100,7 @@ class Driver:
             await self._abandon(error)
             raise
         finally:
-            self._caps.end_turn()
+            self.caps.end_turn()
             stop = saved.head["stop"] and saved.head["stop"]["reason"]
             self._span.end(stop, stop if stop == Stop.MODEL_ERROR else None)
 
@@ -109,13 +109,13 @@ class Driver:
             news = self._news()
             move = next_move(self.saved.steps, news)
             if move not in (Move.SAVE, Move.ACT):
-                self._caps.end_turn()
+                self.caps.end_turn()
             try:
                 await self._make(move, news, bell)
             except MustQueue as limits:
                 self._calls.latest = Look(Waits(is_busy=True, uses=limits.uses))
             except Exception as error:
-                if not self._is_served or self.leaving or isinstance(error, Backoff) or is_of_the_pool(error):
+                if not self.is_served or self.leaving or isinstance(error, Backoff) or is_of_the_pool(error):
                     raise
                 _log.exception("The run %r stops, because its planner raised %s.", self._run.id, type(error).__name__)
                 self._give_up(f"its planner raised {self._cause(error)}")
@@ -141,7 +141,7 @@ class Driver:
             case Move.SEE_OUT:
                 await self._unless_halted(self._calls.see_out(), bell)
             case Move.WRAP_UP:
-                self._add(*filter(None, [self._caps.reached()]))
+                self._add(*filter(None, [self.caps.reached()]))
             case Move.BLOCK:
                 self._add(Stopped(kind="stop", reason=Stop.BLOCKED, detail=self.saved.view["over_budget"]))
             case Move.CONCLUDE:
@@ -160,12 +160,12 @@ class Driver:
                 assert_never(move)
 
     @property
-    def _root(self) -> "Driver":
-        return self._parent._root if self._parent else self
+    def root(self) -> "Driver":
+        return self._parent.root if self._parent else self
 
     @property
-    def _is_served(self) -> bool:
-        return self._crowded is not None and self._parent is None
+    def is_served(self) -> bool:
+        return self.crowded is not None and self._parent is None
 
     def _news(self) -> News:
         saved, last = self.saved, last_step(self.saved.steps)
@@ -176,10 +176,10 @@ class Driver:
             look=self._calls.latest_if_fresh(),
             is_cancelled=saved.view["cancelled"],
             is_interrupted=saved.is_interrupted,
-            must_leave=self.leaving or (self._is_served and saved.view["agent"] != self._agent.name),
+            must_leave=self.leaving or (self.is_served and saved.view["agent"] != self.agent.name),
             must_save=saved.must_save,
             must_redo=saved.view["redo"],
-            is_capped=is_working and self._caps.reached() is not None,
+            is_capped=is_working and self.caps.reached() is not None,
             is_over_budget="over_budget" in saved.view,
         )
 
@@ -247,17 +247,17 @@ class Driver:
         self.saved.add(*(waits.stopping(step) if step["kind"] == "stop" else step for step in steps))
 
     async def _think(self) -> None:
-        saved, root = self.saved, self._root
-        if not await self._caps.begin_turn():
+        saved, root = self.saved, self.root
+        if not await self.caps.begin_turn():
             return
-        failed = root.saved.view["failures"] if root._is_served else 0
-        attempt = TurnTry(failed, is_last=not root._is_served or failed + 1 >= root._agent.max_attempts)
+        failed = root.saved.view["failures"] if root.is_served else 0
+        attempt = TurnTry(failed, is_last=not root.is_served or failed + 1 >= root.agent.max_attempts)
         try:
-            if summary := await self._thinker.summary(self._caps.seconds_left()):
+            if summary := await self._thinker.summary(self.caps.seconds_left()):
                 return saved.add(summary)
-            thought = await self._thinker.think(self._caps.seconds_left(), attempt, must_answer=False)
+            thought = await self._thinker.think(self.caps.seconds_left(), attempt, must_answer=False)
         except Exception as error:
-            if not root._is_served or is_of_the_pool(error) or isinstance(error, MustQueue):
+            if not root.is_served or is_of_the_pool(error) or isinstance(error, MustQueue):
                 raise
             if will_pass(error) and not attempt.is_last:
                 raise Backoff(error, failed) from error
@@ -268,18 +268,18 @@ class Driver:
         if thought is not None:
             mask = saved.tracer.mask
             mask.add(thought["secrets"])
-            self._add(thought, *aftermath([*since(saved.steps, "user", "outcome"), thought], mask, self._agent))
+            self._add(thought, *aftermath([*since(saved.steps, "user", "outcome"), thought], mask, self.agent))
 
     async def _conclude(self) -> None:
         note, thought = cast(Note, last_step(self.saved.steps)), None
         try:
-            if "over_budget" not in self.saved.view and self._caps.may_conclude():
+            if "over_budget" not in self.saved.view and self.caps.may_conclude():
                 thought = await self._thinker.think(_LAST_WORD_SECONDS, TurnTry(), must_answer=True)
         except MustQueue:
             raise
         except Exception as error:
             _log.warning("The run %r stops with no answer: its model raised %s.", self._run.id, type(error).__name__)
-        answer = last_word(thought, self._agent) if thought else None
+        answer = last_word(thought, self.agent) if thought else None
         self._add(*filter(None, [thought]), _stop_at(note, self.saved.steps, answer))
 
     async def _interrupt(self) -> None:
@@ -311,7 +311,7 @@ class Driver:
         saved.count_seconds()
         if waits.uses:
             return await saved.release(uses=waits.uses)
-        waits.add(Waits(seconds=self._caps.seconds_left()))
+        waits.add(Waits(seconds=self.caps.seconds_left()))
         saved.head["is_busy"], timing = True, {} if waits.seconds is None else {"most_ms": round(waits.seconds * 1000)}
         await saved.release(if_idle=True, is_busy=True, **timing)
         if not saved.is_released:
@@ -324,7 +324,7 @@ class Driver:
         await self.saved.release()
 
     async def _give_up_if_doomed(self) -> None:
-        if (failures := self.saved.view["failures"]) >= self._agent.max_attempts:
+        if (failures := self.saved.view["failures"]) >= self.agent.max_attempts:
             self._give_up(f"it was taken up {failures} times, and its planner failed each time")
 
     def _give_up(self, detail: str) -> None:
@@ -337,19 +337,19 @@ class Driver:
 
     async def _abandon(self, error: BaseException) -> None:
         """Lets go after a failure, with what the model has used. A served run that is cancelled is handed over."""
-        seconds = error.seconds if isinstance(error, Backoff) else self._agent.lease_seconds
-        is_handed_over = self._is_served and isinstance(error, asyncio.CancelledError) and _is_being_cancelled()
+        seconds = error.seconds if isinstance(error, Backoff) else self.agent.lease_seconds
+        is_handed_over = self.is_served and isinstance(error, asyncio.CancelledError) and _is_being_cancelled()
         how = {} if is_handed_over else {"backoff_ms": round(seconds * 1000)}
         with suppress(PoolError, TimeoutError):
             async with asyncio.timeout(_LEAVING_SECONDS):
-                await self.saved.release(redo=self._root._is_served, **how)
+                await self.saved.release(redo=self.root.is_served, **how)
 
     async def _hand_over(self, delegate: Delegate, run_id: str, goal: str | None, answer: Answered | None) -> Delegated:
-        self._caps.end_turn()
+        self.caps.end_turn()
         child = self._run.child(
             run_id, planner=delegate.planner, allow=delegate.allow, read_only=delegate.read_only, budget=delegate.budget
         )
-        driver = Driver(child, self._caps.for_delegate(delegate.agent), self._trace, parent=self)
+        driver = Driver(child, self.caps.for_delegate(delegate.agent), self._trace, parent=self)
         if answer is None:
             state = await driver.drive(goal=goal)
         else:

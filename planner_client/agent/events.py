@@ -57,12 +57,12 @@ class RunEvent:
     connect_url: str | None = None
     """Where to send them for that, unless the account takes an API key. Show it to that user only."""
 
-    @classmethod
-    def _of(cls, cursor: str, told: dict[str, Any]) -> "RunEvent":
-        known = {name: value for name, value in told.items() if name in cls.__dataclass_fields__}
-        kinds: dict[str, Any] = {"status": Status, "stop": Stop}
-        typed = {name: kind(known[name]) for name, kind in kinds.items() if name in known}
-        return cls(cursor, **known | typed)
+
+def run_event_of(cursor: str, told: dict[str, Any]) -> RunEvent:
+    known = {name: value for name, value in told.items() if name in RunEvent.__dataclass_fields__}
+    kinds: dict[str, Any] = {"status": Status, "stop": Stop}
+    typed = {name: kind(known[name]) for name, kind in kinds.items() if name in known}
+    return RunEvent(cursor, **known | typed)
 
 
 async def follow(link: Link, run: StoredRun, after: str | None) -> AsyncGenerator[RunEvent]:
@@ -82,7 +82,7 @@ async def follow(link: Link, run: StoredRun, after: str | None) -> AsyncGenerato
                 if cursor not in (START, previous):
                     raise _gone(cursor)
                 cursor = place
-                yield RunEvent._of(place, told)
+                yield run_event_of(place, told)
             if not page["more"]:
                 await bell.rung()
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from ..providers.endings import Ending, ending_of
-from ..providers.history import Message
+from ..providers.history import Message, native_in, size_of
 from ..providers.viewable import PDF
 from .steps import Step
 
@@ -65,17 +65,17 @@ class Ladder:
         """`messages` and the `unasked` fields are those of the refused request."""
         self._steps, self._messages = steps, messages
         self._extras = [Cut("fields", [name]) for name in unasked]
-        if any(message._native for message in messages):
+        if any(native_in(message).messages for message in messages):
             self._extras.append(Cut("reasoning", [len(steps)]))
         self._request = max((at for at, step in enumerate(steps) if step["kind"] == "user"), default=0)
         self._last_turn = max((at for at, step in enumerate(steps) if _is_turn(step)), default=-1)
-        self._text = sum(replace(message, attachments=())._size for message in messages)
+        self._text = sum(size_of(replace(message, attachments=())) for message in messages)
 
     def whole(self, *, is_too_long: bool) -> list[Rung]:
         files, rooms = self._files(), self._rooms()
         extras = [Rung([cut], cut) for cut in self._extras] + [Rung(self._extras, cut) for cut in self._extras[:1]]
         if is_too_long:
-            is_mostly_text = 2 * self._text > sum(message._size for message in self._messages)
+            is_mostly_text = 2 * self._text > sum(size_of(message) for message in self._messages)
             first = [*rooms[:1], *files, *rooms[1:]] if is_mostly_text else [*files, *rooms]
             return _chain([*first, *self._unanswered(), *self._last_resorts()]) + extras + self._bare()
         return extras + _chain([*files, *self._unanswered(), *rooms, *self._last_resorts()]) + self._bare()

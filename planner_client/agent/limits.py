@@ -10,11 +10,12 @@ from .._scope import RunScope
 from ..core.codec import dumps
 from ..core.errors import ConfigError, PoolError
 from ..judging.expressions import Unworkable, number
+from ..judging.limits import LimitFields, limit_figures, limit_use
 from ..judging.terms import limit_key
 from ..ledger import loops
 from ..ledger.loops import ModelUse, PermitRequest
 from .failures import asked_pause, status_of
-from .model_limit import TOKEN_NAMES, ModelLimit, expression
+from .model_limit import TOKEN_NAMES, expression
 from .transcript import Transcript
 from .usage import Tokens
 
@@ -29,7 +30,7 @@ class MustQueue(Exception):
 
 @asynccontextmanager
 async def within_limits(
-    saved: Transcript, limits: Sequence[ModelLimit], tokens: Tokens, *, may_queue: bool
+    saved: Transcript, limits: Sequence[LimitFields], tokens: Tokens, *, may_queue: bool
 ) -> AsyncIterator[None]:
     """Gets a permit for `tokens`, an estimate which the block replaces with the true count.
 
@@ -53,8 +54,8 @@ async def within_limits(
     async def finish(**more: Any) -> None:
         await ask([_use(limit, run, tokens) for limit in limits], is_done=True, **more)
 
-    def with_figures(use: ModelUse, limit: ModelLimit) -> ModelUse:
-        figures = dumps({**limit._figures(), "model": True})
+    def with_figures(use: ModelUse, limit: LimitFields) -> ModelUse:
+        figures = dumps({**limit_figures(limit), "model": True})
         is_new = (limit.name, figures) not in link.published
         link.published.add((limit.name, figures))
         return {**use, "figures": figures, "is_new": is_new}
@@ -74,8 +75,8 @@ async def within_limits(
     await finish()
 
 
-def _use(limit: ModelLimit, run: RunScope, tokens: Tokens) -> ModelUse:
-    terms = limit._use()
+def _use(limit: LimitFields, run: RunScope, tokens: Tokens) -> ModelUse:
+    terms = limit_use(limit)
     scope: dict[str, Any] = dict(
         zip(TOKEN_NAMES, (tokens.input + tokens.output, tokens.input, tokens.output), strict=True)
     )

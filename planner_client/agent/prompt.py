@@ -8,8 +8,8 @@ from ..core.codec import digest, dumps
 from ..judging.catalog import ToolSpec
 from ..providers.attachments import noted
 from ..providers.definitions import definitions
-from ..providers.formats import Format, Reply, ToolCall
-from ..providers.history import History, Message
+from ..providers.formats import Format, Native, Reply, ToolCall
+from ..providers.history import History, Message, is_note, native_in, size_of
 from ..providers.wording import PAGER, trimmed
 from .ladder import Fit
 from .steps import CallOutcome, Step, Thought, calls_of
@@ -28,6 +28,18 @@ _LEAST_KEPT = 300
 
 
 @dataclass(frozen=True)
+class Hints:
+    """What the loop tells a ready model beside the prompt's public fields."""
+
+    is_chat: bool = False
+    """The run gets its messages through `send`."""
+    without: Collection[str] = ()
+    """The fields that the model must not add unasked, because its server has refused them."""
+    report: Callable[[Reply], None] = field(default=lambda so_far: None)
+    """Takes the tokens that a stream has been billed for, in case it does not come to its end."""
+
+
+@dataclass(frozen=True)
 class Prompt:
     """The one argument of a model."""
 
@@ -41,12 +53,7 @@ class Prompt:
     """The loop is stopping, so calls will not be executed."""
     write: Callable[[str], None] = field(default=lambda piece: None, repr=False, compare=False)
     """Sends a piece of the turn's text to the run's followers, from any thread. The reply still holds all of it."""
-    _is_chat: bool = field(default=False, repr=False, compare=False)
-    """The run gets its messages through `send`."""
-    _without: Collection[str] = field(default=(), repr=False, compare=False)
-    """The fields that a ready model must not add unasked, because its server has refused them."""
-    _report: Callable[[Reply], None] = field(default=lambda so_far: None, repr=False, compare=False)
-    """Takes the tokens that a stream has been billed for, in case it does not come to its end."""
+    _hints: Hints = field(default=Hints(), repr=False, compare=False)
 
     def to_tools(self, format: Format, *, strict: bool = False) -> list[Any]:
         """The tools as a provider takes them. `strict` has it hold the model to each schema that allows it."""
@@ -54,17 +61,29 @@ class Prompt:
 
     def to_messages(self, format: Format) -> list[Any]:
         """Without the instructions, which each provider takes in a place of its own."""
-        return self._history(format).write(self.messages)
+        return _history(self, format).write(self.messages)
 
-    def _seal(self) -> str:
-        history = self._history("anthropic")
-        history.write(self.messages)
-        return history.seal
 
-    def _history(self, format: Format) -> History:
-        # Not in sorted form: to the provider, arguments in another order make another request.
-        tools = dumps(self.to_tools(format)) if format == "anthropic" else None
-        return History(format, digest(self.instructions, tools))
+def hints_of(prompt: Prompt) -> Hints:
+    return prompt._hints
+
+
+def with_hints(prompt: Prompt, **changes: Any) -> Prompt:
+    """A copy of the prompt, with these fields of its `Hints` changed."""
+    return replace(prompt, _hints=replace(hints_of(prompt), **changes))
+
+
+def seal_of(prompt: Prompt) -> str:
+    """The `History.seal` of the whole prompt, as Anthropic gets it."""
+    history = _history(prompt, "anthropic")
+    history.write(prompt.messages)
+    return history.seal
+
+
+def _history(prompt: Prompt, format: Format) -> History:
+    # Not in sorted form: to the provider, arguments in another order make another request.
+    tools = dumps(prompt.to_tools(format)) if format == "anthropic" else None
+    return History(format, digest(prompt.instructions, tools))
 
 
 @dataclass
@@ -76,7 +95,7 @@ class _Group:
 
     @property
     def size(self) -> int:
-        return sum(message._size for message in self.messages)
+        return sum(size_of(message) for message in self.messages)
 
 
 class Context:
@@ -157,11 +176,11 @@ class Context:
         """The latest request may fill three quarters of the budget, and another message one quarter."""
         for at, group in enumerate(self._groups):
             message, kept = group.messages[0], max(self.most * (3 if at == self._request else 1) // 4, _LEAST_KEPT)
-            is_spared = message._is_note or (message.role == "assistant" and not self._is_tight)
+            is_spared = is_note(message) or (message.role == "assistant" and not self._is_tight)
             if len(message.text) > kept + len(_SHORTENED) and not is_spared:
                 text = message.text
                 text = text[: kept // 2] + _SHORTENED.format(count=len(text) - kept // 2 * 2) + text[-(kept // 2) :]
-                group.messages[0] = replace(message, text=text, _native=None)
+                group.messages[0] = replace(message, text=text, _native=Native(native_in(message).format))
                 self._shortened.append(len(message.text))
 
     def _add(self, at: int, step: Step, source: str) -> None:
@@ -203,7 +222,7 @@ class Context:
                 excess, needed = excess - saved, needed - saved
 
     def _excess(self) -> int:
-        return sum([message._size for group in self._groups for message in group.messages]) - self.most
+        return sum([size_of(message) for group in self._groups for message in group.messages]) - self.most
 
     def _in_steps(self, excess: int) -> int:
         """Trimming a little in each turn would change the prompt's start each time, and no cache would hold it."""
@@ -215,8 +234,8 @@ class Context:
 
 def _said(thought: Thought, is_own: bool) -> Message:
     """Reasoning and signatures mean nothing to another model, and its provider may refuse them."""
-    form, native, seal = (thought["format"], thought["native"], thought.get("seal")) if is_own else (None, None, None)
-    return Message("assistant", thought["text"], calls_of(thought), _format=form, _native=native, _seal=seal)
+    native = Native(thought["format"], thought["native"], thought.get("seal")) if is_own else Native()
+    return Message("assistant", thought["text"], calls_of(thought), _native=native)
 
 
 def without_files(messages: list[Message], ids: Collection[str]) -> tuple[list[Message], list[str]]:

@@ -15,7 +15,8 @@ from ..providers.definitions import portable
 from ..providers.endings import MISSING
 from ..providers.formats import Reply, arguments_text
 from ..providers.pydantic_ai_messages import messages_of, reply_of
-from .prompt import Prompt
+from .prompt import Prompt, hints_of
+from .traits import Traits
 
 
 class PydanticAIModel:
@@ -24,15 +25,19 @@ class PydanticAIModel:
     def __init__(self, model: Any) -> None:
         self._model = cast(Model, model)
         self._settings: dict[str, Any] = dict(model.settings or {})
-        self._max_tokens = self._settings.get("max_tokens")
-        self._source = digest("pydantic-ai", type(model).__name__, model.model_name)
-        self._described = model.system, model.model_name
+        self._traits = Traits(
+            source=digest("pydantic-ai", type(model).__name__, model.model_name),
+            provider=model.system,
+            name=model.model_name,
+            max_tokens=self._settings.get("max_tokens"),
+            unasked=self._unasked,
+        )
 
     def _unasked(self, prompt: Prompt) -> dict[str, Any]:
         fields: dict[str, Any] = {"tool_choice": "none"} if prompt.must_answer else {}
-        if prompt._is_chat:
+        if hints_of(prompt).is_chat:
             fields |= {"stream": True} if "cache" in self._settings else {"cache": True, "stream": True}
-        return {name: value for name, value in fields.items() if name not in prompt._without}
+        return {name: value for name, value in fields.items() if name not in hints_of(prompt).without}
 
     async def __call__(self, prompt: Prompt) -> Reply:
         try:
@@ -74,7 +79,7 @@ class PydanticAIModel:
                 response = stream.get()
                 so_far = reply_of(response)
                 wrote = [response.thinking or "", so_far.text, *map(arguments_text, so_far.calls)]
-                prompt._report(replace(so_far, text="".join(wrote), calls=()))
+                hints_of(prompt).report(replace(so_far, text="".join(wrote), calls=()))
                 raise
         reply = reply_of(stream.get())
         # The framework takes a stream of Chat Completions that breaks off for a whole one.

@@ -9,11 +9,11 @@ from typing import Any
 from ..core.codec import valid_text
 from ..providers.counts import field_of
 from ..providers.endings import Ending, ending_of
-from ..providers.formats import NoTurn, Reply
+from ..providers.formats import NoTurn, Reply, read_turn, with_usage
 from .aftermath import DISCARDED
 from .agent import Model, invoke
 from .failures import Throttled, is_throttled
-from .prompt import Prompt
+from .prompt import Prompt, with_hints
 from .usage import counted
 
 
@@ -72,7 +72,8 @@ class Request:
         self._so_far = so_far
 
     async def _said(self) -> Any:
-        said = await invoke(self._model, replace(self._prompt, write=self._take_piece, _report=self._take_report))
+        prompt = with_hints(replace(self._prompt, write=self._take_piece), report=self._take_report)
+        said = await invoke(self._model, prompt)
         if not isinstance(said, AsyncIterator | Iterator):
             return said
         pieces: list[str] = []
@@ -97,6 +98,6 @@ class Request:
 
 def _read(said: Any) -> Reply:
     try:
-        return Reply(said) if isinstance(said, str) else Reply._read(said)
+        return Reply(said) if isinstance(said, str) else read_turn(said)
     except NoTurn as error:
-        return Reply(stop_reason=f"error: {error}")._billed(field_of(said, "usage"))
+        return with_usage(Reply(stop_reason=f"error: {error}"), field_of(said, "usage"))

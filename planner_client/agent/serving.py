@@ -17,7 +17,7 @@ from ..core.codec import dumps
 from ..core.errors import ConfigError, PoolFull, RedisUnavailable
 from ..core.refs import Ref
 from ..ledger import loops
-from .agent import Agent
+from .agent import Agent, lease_ms_of, with_delegates
 from .driver import Driver
 from .failures import Backoff
 from .model_limit import check_figures
@@ -46,7 +46,7 @@ class Server:
         self._agents = {agent.name: agent for agent in given}
         if len(self._agents) < len(given):
             raise ConfigError("Each agent that is served needs a name of its own.")
-        check_figures(limit for agent in given for each in agent._with_delegates() for limit in each.limits)
+        check_figures(limit for agent in given for each in with_delegates(agent) for limit in each.limits)
         if not (type(concurrency) is int and concurrency > 0):
             raise ConfigError(f"concurrency must be a whole number from 1 up, not {concurrency!r}.")
         if not (isinstance(grace, int | float) and grace >= 0):
@@ -102,7 +102,7 @@ class Server:
         self._link.check_open()
         self._recent.trim()
         slots, link = min(self._concurrency - len(self._drivers), MOST_ITEMS), self._link
-        leases = {name: agent._lease_ms for name, agent in self._agents.items()}
+        leases = {name: lease_ms_of(agent) for name, agent in self._agents.items()}
         try:
             reply = await loops.claim(link.store, self._connection.planner, leases, slots, new_lease(), link.name)
         except (RedisUnavailable, PoolFull) as error:

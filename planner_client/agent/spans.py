@@ -12,6 +12,7 @@ from ..core.codec import present
 from ..core.tracing import context_of, current_trace, tracer
 from ..providers.formats import Reply
 from .steps import Head
+from .traits import traits_of
 
 
 class AgentSpan:
@@ -58,7 +59,8 @@ def model_span(model: object, billed: Callable[[], Reply]) -> Iterator[None]:
         return
     from opentelemetry.trace import SpanKind, use_span
 
-    provider, name = getattr(model, "_described", (None, None))
+    traits = traits_of(model)
+    provider, name = traits.provider, traits.name
     known = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": provider, "gen_ai.request.model": name}
     span = started.start_span(f"chat {name}" if name else "chat", kind=SpanKind.CLIENT, attributes=present(**known))
     fault = None

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from typing import TypeVar
 
 from .._stored_run import StoredRun
 from ..core.errors import ConfigError, NotFound
@@ -54,35 +54,35 @@ class RunState:
 
         return TypeAdapter(answer_type).validate_json(self.answer)
 
-    @classmethod
-    def _of(cls, view: LoopView) -> Self:
-        head, (planner, run_id, _) = view["head"], Ref.read(view["ref"])
-        stop = head["stop"] if head["stop"] and view["sent"] == view["read"] else {}
-        is_driven = view["state"] == "driven"
-        if is_driven and stop.get("reason") in (Stop.AWAITING_APPROVAL, Stop.WAITING):
-            stop = {}  # it has been resumed, and has saved nothing since
-        if _awaits_record_of_interrupt(view):
-            stop = {"reason": Stop.INTERRUPTED}
-        if view["cancelled"] and stop.get("reason") in (None, *PAUSES):
-            stop = {"reason": Stop.CANCELLED, "detail": "the run was cancelled"}
-        return cls(
-            id=run_id,
-            planner=planner,
-            agent=view["agent"],
-            stop=Stop(stop["reason"]) if stop else None,
-            detail=stop.get("detail", ""),
-            answer=stop.get("answer"),
-            question=stop.get("question"),
-            pending=stop.get("pending", []),
-            running=is_driven,
-            ready=view["state"] in ("ready", "model") and not view["cancelled"],
-            turns=head["turns"],
-            seconds=head["seconds"],
-            tokens=head["tokens"],
-            cost=round(head["model_cost"] + view["tool_costs"][0] / MILLIONTHS, 9),
-            updated_at=view["saved_at"] / 1000,
-            _view=view,
-        )
+
+def run_state_of(view: LoopView) -> RunState:
+    head, (planner, run_id, _) = view["head"], Ref.read(view["ref"])
+    stop = head["stop"] if head["stop"] and view["sent"] == view["read"] else {}
+    is_driven = view["state"] == "driven"
+    if is_driven and stop.get("reason") in (Stop.AWAITING_APPROVAL, Stop.WAITING):
+        stop = {}  # it has been resumed, and has saved nothing since
+    if _awaits_record_of_interrupt(view):
+        stop = {"reason": Stop.INTERRUPTED}
+    if view["cancelled"] and stop.get("reason") in (None, *PAUSES):
+        stop = {"reason": Stop.CANCELLED, "detail": "the run was cancelled"}
+    return RunState(
+        id=run_id,
+        planner=planner,
+        agent=view["agent"],
+        stop=Stop(stop["reason"]) if stop else None,
+        detail=stop.get("detail", ""),
+        answer=stop.get("answer"),
+        question=stop.get("question"),
+        pending=stop.get("pending", []),
+        running=is_driven,
+        ready=view["state"] in ("ready", "model") and not view["cancelled"],
+        turns=head["turns"],
+        seconds=head["seconds"],
+        tokens=head["tokens"],
+        cost=round(head["model_cost"] + view["tool_costs"][0] / MILLIONTHS, 9),
+        updated_at=view["saved_at"] / 1000,
+        _view=view,
+    )
 
 
 class RunLister:
@@ -139,7 +139,7 @@ def no_loop(ref: str) -> NotFound:
 
 async def state_of(run: StoredRun) -> RunState:
     if view := await run.loop():
-        return RunState._of(view)
+        return run_state_of(view)
     raise no_loop(run.ref)
 
 
@@ -162,6 +162,6 @@ async def list_runs(
     start: int | None = 0
     while start is not None and (limit is None or len(states) < limit):
         page = await loops.list_page(store, start, planner=planner, run_id=run_id, ready=ready)
-        states |= {view["ref"]: RunState._of(view) for view in page["loops"]}
+        states |= {view["ref"]: run_state_of(view) for view in page["loops"]}
         start = page.get("next")
     return list(states.values())[:limit]

@@ -10,17 +10,17 @@ from typing import Any, TypeVar, cast
 from ..core.codec import valid_text
 from ..judging.catalog import Catalog, ToolSpec
 from ..providers.endings import Ending, ending_of
-from ..providers.formats import ToolCall, arguments_text, kept_native
+from ..providers.formats import ToolCall, arguments_text, kept_native, native_of
 from ..providers.history import Message
 from ..providers.names import Names
 from ..turns.message_files import with_files
 from ..turns.search import within
 from ..turns.turn import BUILT_IN
 from .aftermath import DISCARDED, FINAL
-from .agent import CANCEL_CALL, Agent
+from .agent import CANCEL_CALL, Agent, full_instructions, own_tools
 from .asking import ModelAsker, TurnTry
 from .limits import within_limits
-from .prompt import Context, Prompt
+from .prompt import Context, Hints, Prompt
 from .steps import Summary, Thought
 from .trace import secrets_in
 from .transcript import Transcript
@@ -47,7 +47,7 @@ class Thinker:
         return self._saved.view["chat"] or any(seen.get("aside") for seen in chain(observed, unsettled_calls(steps)))
 
     def own_tools(self) -> list[ToolSpec]:
-        return self._agent._own_tools + [CANCEL_CALL] * self.can_cancel()
+        return own_tools(self._agent) + [CANCEL_CALL] * self.can_cancel()
 
     async def names(self) -> Names:
         _, catalog = await self._saved.offered()
@@ -66,7 +66,7 @@ class Thinker:
 
         reply, turn = answer.reply, blank.turn
         ending = ending_of(reply.stop_reason)
-        made = _as_saved(reply.calls, turn, label=reply._native is None)
+        made = _as_saved(reply.calls, turn, label=native_of(reply).messages is None)
         calls = [] if must_answer or ending in (*DISCARDED, *FINAL) else made
         text = "" if ending in DISCARDED else valid_text(reply.text)
         has_work = calls or text.strip() or ending is Ending.PAUSED
@@ -76,7 +76,7 @@ class Thinker:
             text=text,
             calls=[asdict(call) for call in calls],
             secrets=secrets_in(made, known),
-            format=reply._format,
+            format=native_of(reply).format,
             native=kept_native(reply) if len(calls) == len(made) and has_work and ending not in FINAL else None,
             stop_reason=reply.stop_reason and valid_text(reply.stop_reason),
             tokens=saved.head["tokens"] - tokens,
@@ -107,7 +107,7 @@ class Thinker:
         shown = [replace(tool, name=names.shown(tool.name)) if tool.name in names.changed else tool for tool in allowed]
         tools = within(shown, own, agent.max_tools)
         turn, is_chat = saved.head["turns"] + 1, saved.view["chat"]
-        prompt = Prompt(agent._instructions, [], tools, saved.run.id, turn, must_answer, _is_chat=is_chat)
+        prompt = Prompt(full_instructions(agent), [], tools, saved.run.id, turn, must_answer, _hints=Hints(is_chat))
         return prompt, {names.shown(tool.name): tool for tool in (*own, *catalog.tools.values())}
 
 

@@ -6,7 +6,7 @@ What a driver adds or tells is gathered, and goes to the ledger with its next re
 import asyncio
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Literal, cast
 
@@ -17,7 +17,7 @@ from ..core.masking import Mask
 from ..core.results import MILLIONTHS
 from ..judging.catalog import Catalog, ToolSpec
 from ..ledger.loops import LEASE_PREFIX, DriveRequest, DriverView, Holder, NewEvent, NewLoop, Release, Save, Standings
-from .agent import Agent
+from .agent import Agent, lease_ms_of
 from .events import event, events_of
 from .states import new_head, no_loop, steps_of
 from .steps import UNLOADED, Head, InboxMessage, Sender, Step, Used, last_step, open_thought, sender_of
@@ -54,7 +54,7 @@ class Transcript:
         """A delegate's transcript shares its parent's mask, since goals and answers carry secrets between the two."""
         self.run, self.parent, self._agent, self._trace = run, parent, agent, trace
         self._link = run.connection.link
-        lease_ms = parent.holder["lease_ms"] if parent else agent._lease_ms
+        lease_ms = parent.holder["lease_ms"] if parent else lease_ms_of(agent)
         self.holder: Holder = Holder(lease=lease, lease_ms=lease_ms, client=self._link.name)
         self.tracer: Tracer = Tracer(run.id, parent.tracer.mask if parent else Mask())
         self._meter, self._saved_totals = Meter(agent.name), (0, 0, 0.0)
@@ -267,6 +267,12 @@ class Transcript:
         cost = head["model_cost"] + self._tool_cost / MILLIONTHS
         return Used(turns=head["turns"], seconds=seconds, tokens=head["tokens"], cost=cost)
 
+    def note_tool_costs(self, costs: Sequence[int]) -> None:
+        """Takes what the tools have cost this run, then its parent, and so on up."""
+        self._tool_cost, *above = costs
+        if self.parent and above:
+            self.parent.note_tool_costs(above)
+
     def lost(self) -> RunBusy:
         return RunBusy(f"This process stalled, and another has taken over the run {self.run.id!r}.")
 
@@ -293,15 +299,9 @@ class Transcript:
         first = max(1, self.head.get("first_needed", 0))
         self.steps[1:first] = [UNLOADED] * (first - 1)
 
-    def _lineage(self) -> Iterator["Transcript"]:
-        yield self
-        if self.parent:
-            yield from self.parent._lineage()
-
     def _see(self, view: DriverView) -> None:
         self.view = view
-        for transcript, cost in zip(self._lineage(), view["tool_costs"], strict=False):
-            transcript._tool_cost = cost
+        self.note_tool_costs(view["tool_costs"])
         # A value of `rights` never recurs. If it is unchanged, the offer was made under it, and others can reuse that.
         if self._offer and self._offer[0] == view["rights"]:
             if len(self._link.offers) >= _MOST_OFFERS:

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from ..core.codec import dumps
 from ..core.results import MILLIONTHS
 from ..ledger.loops import ModelRequest
-from ..providers.formats import Reply, arguments_text
+from ..providers.formats import Reply, arguments_text, cached_tokens
+from ..providers.history import size_of
 from .prompt import Prompt
+from .traits import traits_of
 
 _CHARS_PER_TOKEN, _FEWEST_CHARS_PER_TOKEN = 4, 3
 _USUAL_OUTPUT_TOKENS = 1000
@@ -41,7 +43,7 @@ class Meter:
 
 def most_tokens(model: object, prompt: Prompt) -> Tokens:
     """A generous estimate, for a limit to hold back until the true count is known."""
-    output = getattr(model, "_max_tokens", None) or _USUAL_OUTPUT_TOKENS
+    output = traits_of(model).max_tokens or _USUAL_OUTPUT_TOKENS
     return Tokens(chars_in(prompt) // _FEWEST_CHARS_PER_TOKEN, output)
 
 
@@ -59,7 +61,7 @@ def cost_of(reply: Reply, price: Sequence[float]) -> float:
     if reply.cost is not None:
         return reply.cost
     plain, output, read_price, write_price = (*price, price[0], price[0])[:4]
-    read, written = reply._cache_read, reply._cache_written
+    read, written = cached_tokens(reply)
     uncached = max(0, reply.input_tokens - read - written)
     return (uncached * plain + reply.output_tokens * output + read * read_price + written * write_price) / 1e6
 
@@ -67,4 +69,6 @@ def cost_of(reply: Reply, price: Sequence[float]) -> float:
 def chars_in(prompt: Prompt, *, files: bool = True) -> int:
     """Without `files`, only its plain text: no picture, and nothing that a provider has added to a turn."""
     tools = sum(len(tool.name) + len(tool.description) + len(dumps(tool.schema)) for tool in prompt.tools)
-    return len(prompt.instructions) + tools + sum(each._size if files else len(each.text) for each in prompt.messages)
+    return (
+        len(prompt.instructions) + tools + sum(size_of(each) if files else len(each.text) for each in prompt.messages)
+    )

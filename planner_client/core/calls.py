@@ -74,22 +74,23 @@ class Call:
         if self.subject is not None:
             subjects_in(self.subject)
         if self.start_at is not None or self.delay is not None:
-            self._start()
+            start_of(self)
 
-    def _start(self) -> dict[str, int]:
-        """`start_at` or `delay`, as the ledger takes it."""
-        if self.start_at is None:
-            seconds = self.delay.total_seconds() if isinstance(self.delay, timedelta) else self.delay
-            if not (isinstance(seconds, int | float) and 0 <= seconds <= _LONGEST_DELAY):
-                raise ConfigError("delay must be a number of seconds or a timedelta, from 0 to ten years.")
-            return {"delay": math.ceil(seconds * 1000)}
-        if self.delay is not None:
-            raise ConfigError("Give start_at or delay, not both.")
-        if not (isinstance(self.start_at, datetime) and self.start_at.utcoffset() is not None):
-            raise ConfigError("start_at must be a datetime with a time zone, like datetime(2030, 1, 2, 9, tzinfo=UTC).")
-        if self.start_at >= _LATEST_START:
-            raise ConfigError(f"start_at must be before the year {_LATEST_START.year}.")
-        return {"start_at": max(0, math.ceil(self.start_at.timestamp() * 1000))}
+
+def start_of(call: Call) -> dict[str, int]:
+    """`start_at` or `delay`, as the ledger takes it."""
+    if call.start_at is None:
+        seconds = call.delay.total_seconds() if isinstance(call.delay, timedelta) else call.delay
+        if not (isinstance(seconds, int | float) and 0 <= seconds <= _LONGEST_DELAY):
+            raise ConfigError("delay must be a number of seconds or a timedelta, from 0 to ten years.")
+        return {"delay": math.ceil(seconds * 1000)}
+    if call.delay is not None:
+        raise ConfigError("Give start_at or delay, not both.")
+    if not (isinstance(call.start_at, datetime) and call.start_at.utcoffset() is not None):
+        raise ConfigError("start_at must be a datetime with a time zone, like datetime(2030, 1, 2, 9, tzinfo=UTC).")
+    if call.start_at >= _LATEST_START:
+        raise ConfigError(f"start_at must be before the year {_LATEST_START.year}.")
+    return {"start_at": max(0, math.ceil(call.start_at.timestamp() * 1000))}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,12 +106,14 @@ class Budget:
             if most is not None and not (isinstance(most, int | float) and 0 <= most < 1e8):
                 raise ConfigError(f"A budget's {name} must be a number from 0 to 100 million, not {most!r}.")
 
-    def _wire(self) -> dict[str, int]:
-        return present(
-            calls=None if self.calls is None else math.floor(self.calls),
-            cost=None if self.cost is None else round(self.cost * MILLIONTHS),
-            ms=None if self.seconds is None else round(self.seconds * 1000),
-        )
+
+def amounts_of(budget: Budget) -> dict[str, int]:
+    """The budget as the ledger takes it."""
+    return present(
+        calls=None if budget.calls is None else math.floor(budget.calls),
+        cost=None if budget.cost is None else round(budget.cost * MILLIONTHS),
+        ms=None if budget.seconds is None else round(budget.seconds * 1000),
+    )
 
 
 def start_time(text: object) -> datetime:

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic_core import SchemaSerializer, from_json, to_json
 
-from .files import File
+from .files import File, reference_for_json
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 64
@@ -167,7 +167,7 @@ def _lacks_only_constants(data: str | bytes) -> bool:
 def _plain(value: Any) -> Any:
     """What data and database libraries return, in Python's own types. None of them is imported."""
     if isinstance(value, File):
-        return value._as_json()
+        return reference_for_json(value)
     library, kind = type(value).__module__.partition(".")[0], type(value).__name__
     if library == "pandas" and kind == "NAType":
         return None

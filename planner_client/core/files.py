@@ -93,51 +93,11 @@ class File:
     @property
     def data(self) -> bytes:
         """All of it, in memory."""
-        return self._read(0, self.size)
+        return read_part(self, 0, self.size)
 
     def open(self) -> IO[bytes]:
         """A new reader, for a file that is too large for `data`."""
         return io.BufferedReader(_Reader(self))
-
-    def _read(self, start: int, most: int) -> bytes:
-        wanted = max(0, min(most, self.size - start))
-        with self._lock:
-            self._source.seek(start)
-            data = self._source.read(wanted)
-        if len(data) < wanted:
-            raise ConfigError(f"The file {self.name!r} was cut short while it was in use.")
-        return data
-
-    def _pieces(self) -> Iterator[bytes]:
-        return (self._read(start, PIECE) for start in range(0, self.size, PIECE))
-
-    def _identify(self) -> str:
-        """The file's id, which is a digest. So a call that another process sends again is the same call."""
-        if not self._id:
-            digest = hashlib.sha256(f"{self.name}\n{self.media_type}\n".encode())
-            for piece in self._pieces():
-                digest.update(piece)
-            self._id = MARK + digest.hexdigest()[:32]
-        return self._id
-
-    def _reference(self, file_id: str | None = None) -> Reference:
-        return Reference(file_id=file_id or self._id, name=self.name, media_type=self.media_type, size=self.size)
-
-    def _as_json(self) -> Reference:
-        new = gathered.get()
-        if new is None and self._is_stored:
-            return self._reference()
-        if new is None:
-            raise TypeError("it holds a file, and those can stand only in arguments, outputs and messages")
-        new[stand_in := f"{MARK}{id(self):032x}"] = self  # reading it for its real id would hold up the event loop
-        return self._reference(stand_in)
-
-    @classmethod
-    def _stored(cls, reference: Reference, data: Source) -> "File":
-        file = object.__new__(Image if reference["media_type"].startswith("image/") else File)
-        File.__init__(file, data, reference["name"], reference["media_type"])
-        file._id, file._is_stored = reference["file_id"], True
-        return file
 
     @classmethod
     def _validated(cls, value: Any) -> "File":
@@ -150,7 +110,7 @@ class File:
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
-        as_json = core_schema.plain_serializer_function_ser_schema(File._as_json, when_used="json")
+        as_json = core_schema.plain_serializer_function_ser_schema(reference_for_json, when_used="json")
         checked = core_schema.is_instance_schema(File, serialization=as_json)
         return core_schema.no_info_before_validator_function(cls._validated, checked)
 
@@ -175,6 +135,62 @@ class Image(File):
         super().__init__(data, name or name_for("image", _checked_type(kind)), kind)
 
 
+# What the pool's own packages need of a file. These are functions, so that they stay out of its public names.
+
+
+def read_part(file: File, start: int, most: int) -> bytes:
+    """At most `most` bytes from `start` on. Several threads may read one file at once."""
+    wanted = max(0, min(most, file.size - start))
+    with file._lock:
+        file._source.seek(start)
+        data = file._source.read(wanted)
+    if len(data) < wanted:
+        raise ConfigError(f"The file {file.name!r} was cut short while it was in use.")
+    return data
+
+
+def pieces_of(file: File) -> Iterator[bytes]:
+    return (read_part(file, start, PIECE) for start in range(0, file.size, PIECE))
+
+
+def identify(file: File) -> str:
+    """Works out the file's id, which is a digest. So a call that another process sends again is the same call."""
+    if not file._id:
+        digest = hashlib.sha256(f"{file.name}\n{file.media_type}\n".encode())
+        for piece in pieces_of(file):
+            digest.update(piece)
+        file._id = MARK + digest.hexdigest()[:32]
+    return file._id
+
+
+def known_id(file: File) -> str:
+    """The id of a file that is stored or has been identified. For any other it is empty."""
+    return file._id
+
+
+def reference_to(file: File, file_id: str | None = None) -> Reference:
+    return Reference(file_id=file_id or known_id(file), name=file.name, media_type=file.media_type, size=file.size)
+
+
+def reference_for_json(file: File) -> Reference:
+    """What stands for the file in JSON. A new one is added to `gathered`, under a stand-in id."""
+    new = gathered.get()
+    if new is None and file._is_stored:
+        return reference_to(file)
+    if new is None:
+        raise TypeError("it holds a file, and those can stand only in arguments, outputs and messages")
+    new[stand_in := f"{MARK}{id(file):032x}"] = file  # reading it for its real id would hold up the event loop
+    return reference_to(file, stand_in)
+
+
+def stored_file(reference: Reference, data: Source) -> File:
+    """The file that a reference stands for, with the bytes that the store has for it."""
+    file = object.__new__(Image if reference["media_type"].startswith("image/") else File)
+    File.__init__(file, data, reference["name"], reference["media_type"])
+    file._id, file._is_stored = reference["file_id"], True
+    return file
+
+
 class _Reader(io.RawIOBase):
     def __init__(self, file: File) -> None:
         self._file, self._at = file, 0
@@ -189,7 +205,7 @@ class _Reader(io.RawIOBase):
         return self._at
 
     def readinto(self, buffer: Any) -> int:
-        data = self._file._read(self._at, len(buffer))
+        data = read_part(self._file, self._at, len(buffer))
         buffer[: len(data)] = data
         self._at += len(data)
         return len(data)

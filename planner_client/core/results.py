@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any
 
 from .codec import loads
 from .errors import PoolError
@@ -88,29 +88,30 @@ class Result:
             raise OutputLost(self)
         return self.output
 
-    @classmethod
-    def _of(cls, view: View, duplicate: bool = False) -> Self:
-        action = view["action"]
-        error, started = action.get("error"), action.get("first_started_at")
-        return cls(
-            action["id"],
-            action["tool"],
-            _STATUSES[action["status"]],
-            view.get("output"),
-            Error(error["code"], error["message"]) if error else None,
-            action["attempts"],
-            duplicate,
-            action["submitted_at"] / 1000,
-            started and started / 1000,
-            action["ended_at"] / 1000,
-            action.get("via", action["tool"]) if started else None,
-            action.get("cost", 0) / MILLIONTHS,
-            action.get("replay_of"),
-            action["status"] == "unknown" or ("doubt" in action and action["status"] != "succeeded"),
-            loads(action["changed"]) if "changed" in action else None,
-            "memory_lost" in action,
-            "output_lost" in action,
-        )
+
+def result_of(view: View, duplicate: bool = False) -> Result:
+    """From the view of an action that has ended."""
+    action = view["action"]
+    error, started = action.get("error"), action.get("first_started_at")
+    return Result(
+        action["id"],
+        action["tool"],
+        _STATUSES[action["status"]],
+        view.get("output"),
+        Error(error["code"], error["message"]) if error else None,
+        action["attempts"],
+        duplicate,
+        action["submitted_at"] / 1000,
+        started and started / 1000,
+        action["ended_at"] / 1000,
+        action.get("via", action["tool"]) if started else None,
+        action.get("cost", 0) / MILLIONTHS,
+        action.get("replay_of"),
+        action["status"] == "unknown" or ("doubt" in action and action["status"] != "succeeded"),
+        loads(action["changed"]) if "changed" in action else None,
+        "memory_lost" in action,
+        "output_lost" in action,
+    )
 
 
 class ActionFailed(PoolError):
@@ -169,27 +170,24 @@ class ActionState:
     """The account that its user has yet to connect."""
     connect_url: str | None = field(default=None, repr=False)
     """Where to send them for that, unless the account takes an API key. Show it to that user only."""
-    _reason: str | None = field(default=None, repr=False, compare=False)
-    """`waiting` as the ledger names it."""
 
-    @classmethod
-    def _of(cls, view: View) -> Self:
-        action, progress = view["action"], view.get("progress")
-        return cls(
-            action["id"],
-            action["tool"],
-            action["planner"],
-            Status(action["status"]),
-            action["attempts"],
-            describe_wait(view.get("waiting")),
-            Progress(**progress) if progress else None,
-            action.get("tenant"),
-            action.get("summary"),
-            action.get("user"),
-            action.get("request"),
-            view.get("waiting", {}).get("role"),
-            _reason=view["waiting"]["reason"] if "waiting" in view else None,
-        )
+
+def action_state_of(view: View) -> ActionState:
+    action, progress = view["action"], view.get("progress")
+    return ActionState(
+        action["id"],
+        action["tool"],
+        action["planner"],
+        Status(action["status"]),
+        action["attempts"],
+        describe_wait(view.get("waiting")),
+        Progress(**progress) if progress else None,
+        action.get("tenant"),
+        action.get("summary"),
+        action.get("user"),
+        action.get("request"),
+        view.get("waiting", {}).get("role"),
+    )
 
 
 _WAITS = {

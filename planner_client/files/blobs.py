@@ -9,7 +9,7 @@ from typing import Protocol
 from urllib.parse import urlsplit
 
 from ..core.errors import ConfigError, NotFound
-from ..core.files import PIECE, File
+from ..core.files import PIECE, File, pieces_of
 from ..redis.store import Store
 from .bucket import Bucket, StoreRefuses
 from .bucket_process import BucketProcess, RemoteBucket
@@ -110,7 +110,7 @@ class _Folder:
     async def write(self, name: str, file: File) -> None:
         def write() -> None:
             with open(self._folder / name, "wb") as target:
-                target.writelines(file._pieces())
+                target.writelines(pieces_of(file))
                 target.flush()
                 os.fsync(target.fileno())
 

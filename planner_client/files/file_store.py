@@ -13,7 +13,20 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, w
 
 from ..core import codec
 from ..core.errors import FilesUnavailable, NotFound, PoolFull
-from ..core.files import MARK, PIECE, STOWED, File, Reference, ids_in, is_stowed, with_references
+from ..core.files import (
+    MARK,
+    PIECE,
+    STOWED,
+    File,
+    Reference,
+    identify,
+    ids_in,
+    is_stowed,
+    known_id,
+    reference_to,
+    stored_file,
+    with_references,
+)
 from ..core.wire import RunSpec
 from ..ledger import operations
 from ..redis.store import Store
@@ -42,7 +55,7 @@ class Owner:
     tenant: str | None = None
     runs: Sequence[RunSpec] | None = None
 
-    def _wire(self) -> dict[str, Any]:
+    def on_wire(self) -> dict[str, Any]:
         return codec.present(planner=self.planner, tenant=self.tenant, runs=self.runs)
 
 
@@ -84,7 +97,7 @@ class FileStore:
         return found[file_id]
 
     async def find_all(self, ids: Sequence[str], owner: Owner, *, any_tenant: bool = False) -> dict[str, Found]:
-        request = {**owner._wire(), "ids": ids[:MOST_FILES], "any_tenant": any_tenant}
+        request = {**owner.on_wire(), "ids": ids[:MOST_FILES], "any_tenant": any_tenant}
         reply = await operations.ask(self._store, "find_files", request, {"files": []})
         return {found.reference["file_id"]: found for found in (Found(**item) for item in reply["files"])}
 
@@ -112,12 +125,12 @@ class FileStore:
     async def fetch(self, found: Found, on_piece: Callable[[], object] = lambda: None) -> File:
         """Downloads a file: into memory, or onto this machine's disk if it is large."""
         if found.reference["size"] <= PIECE:
-            return File._stored(found.reference, await self.read(found))
+            return stored_file(found.reference, await self.read(found))
         with tempfile.TemporaryFile() as copy:
             async for piece in self.pieces(found):
                 await asyncio.to_thread(copy.write, piece)
                 on_piece()
-            return File._stored(found.reference, copy)
+            return stored_file(found.reference, copy)
 
     async def unstowed(self, value: Any, owner: Owner) -> Any:
         """The large value that `value` stands for, or else itself."""
@@ -128,11 +141,11 @@ class FileStore:
 
     async def stowed(self, text: str, name: str, holder: Mapping[str, Any], owner: Owner) -> Reference:
         file = File(text, f"{name}.json", STOWED)
-        return (await self.keep([file], (), holder, owner))[file._id]
+        return (await self.keep([file], (), holder, owner))[known_id(file)]
 
     async def upload(self, file: File, owner: Owner) -> Reference:
         """Stores a file for an hour, and for as long as any call that is then given its reference."""
-        return (await self.keep([file], (), {"upload": True}, owner))[file._id]
+        return (await self.keep([file], (), {"upload": True}, owner))[known_id(file)]
 
     async def keep_all(
         self, value: Any, new: Mapping[str, File], holder: Mapping[str, Any], owner: Owner
@@ -147,7 +160,7 @@ class FileStore:
         files = {stand_in: new[stand_in] for stand_in in ids if stand_in in new}
         known = [file_id for file_id in ids if file_id not in new]
         kept = await self.keep(files.values(), known, holder, owner)
-        kept |= {stand_in: kept[file._id] for stand_in, file in files.items()}
+        kept |= {stand_in: kept[known_id(file)] for stand_in, file in files.items()}
         true = with_references(value, lambda reference: kept.get(reference["file_id"], reference))
         return true, [file_id for file_id in known if file_id not in kept]
 
@@ -162,20 +175,20 @@ class FileStore:
             raise codec.TooLarge(f"would hold {len(files) + len(known):,} files, and the limit is {MOST_FILES}")
         url = await self.url() if files else ""
         _check_sizes(files, url)
-        new = {await asyncio.to_thread(file._identify): file for file in files}
+        new = {await asyncio.to_thread(identify, file): file for file in files}
         blobs = {os.urandom(16).hex(): file for file in new.values()}
         offered = [
-            {"id": file._id, "blob": blob, "size": file.size, "reference": codec.dumps(file._reference())}
+            {"id": known_id(file), "blob": blob, "size": file.size, "reference": codec.dumps(reference_to(file))}
             for blob, file in blobs.items()
         ]
-        request = {**owner._wire(), **holder, "url": url, "new": offered, "known": list(known)}
+        request = {**owner.on_wire(), **holder, "url": url, "new": offered, "known": list(known)}
         reply = await operations.once_back(partial(self._store.run, "keep_files", request), self._store.patience)
         if "full" in reply:
             raise PoolFull("Redis has too little memory left for files. Set EXECUTOR_POOL_FILES_URL on the workers.")
         if wanted := reply["write"]:
             await self._write({blob: blobs[blob] for blob in wanted}, url)
         kept = {found["reference"]["file_id"]: found["reference"] for found in reply["files"]}
-        return kept | {file_id: file._reference() for file_id, file in new.items()}
+        return kept | {file_id: reference_to(file) for file_id, file in new.items()}
 
     async def delete(self, blob: str, url: str) -> None:
         await self._place(url).delete(blob)

@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from .._blocking import Blocking
+from .._blocking import inner_and_portal
 from .._run import Run, scope_of
 from ..core.errors import ConfigError
 from ..judging.catalog import ToolSpec
@@ -22,8 +22,7 @@ class Bridge:
     def __init__(self, source: Any, output_chars: int, max_tools: int, files: bool) -> None:
         check_budget(output_chars)
         check_max_tools(max_tools)
-        self._portal = source._portal if isinstance(source, Blocking) else None
-        self.inner: object = source._inner if self._portal else source
+        self.inner, self._portal = inner_and_portal(source)
         self._output_chars, self._max_tools = output_chars, max_tools
         self.shows_files = files
 

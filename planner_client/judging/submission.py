@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from ..core import codec
-from ..core.calls import Call, subjects_in
+from ..core.calls import Call, start_of, subjects_in
 from ..core.errors import ConfigError
 from ..core.masking import Secrets
 from ..core.wire import CallRequest, Fault, Input, Likeness, RunSpec
@@ -164,7 +164,7 @@ class Submission:
         )
         request: CallRequest = {"action": action, "input": ""}
         if call.start_at is not None or call.delay is not None:
-            request.update(call._start())  # type: ignore[typeddict-item]
+            request.update(start_of(call))  # type: ignore[typeddict-item]
         if self.occurrence:
             request["occurrence"] = self.occurrence
         if within := self.within:

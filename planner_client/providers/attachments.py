@@ -35,7 +35,7 @@ class Room:
 
     def take(self, *files: Attachment) -> bool:
         """All of them, or none."""
-        size, pages = sum(len(file.data) for file in files), sum(file._pages for file in files)
+        size, pages = sum(len(file.data) for file in files), sum(file.pages for file in files)
         if len(files) > self.files or size > self.bytes or pages > self.pages:
             return False
         self.files, self.bytes, self.pages = self.files - len(files), self.bytes - size, self.pages - pages
@@ -109,7 +109,7 @@ class Viewer:
                     shown.left_out = True
                     continue
                 if files := (view := await self._view(each)).attachments:
-                    chars = PAGE_CHARS * sum(file._pages for file in files)
+                    chars = PAGE_CHARS * sum(file.pages for file in files)
                     fits = (at >= sure or chars <= spare_chars) and room.take(*files)
                     shown.attachments += files if fits else ()
                 elif at in from_user:
@@ -186,7 +186,7 @@ def noted(reply: str, note: str) -> str:
 
 
 def label(file: Attachment) -> str:
-    return f"[File {file.file_id}{file._remark}]"
+    return f"[File {file.file_id}{file.remark}]"
 
 
 def encoded(file: Attachment) -> str:

@@ -15,7 +15,7 @@ from ..core.codec import NotJSON, digest, dumps, valid_text
 from ..judging.schemas import parse_arguments
 from .attachments import FROM_TOOLS, LEFT_OUT, PAGE_CHARS, Room, content, noted
 from .deltas import dicts
-from .formats import Format, Json, ToolCall, arguments_text, check_format
+from .formats import Format, Json, Native, ToolCall, arguments_text, check_format
 from .names import allowed
 from .viewable import Attachment
 
@@ -43,19 +43,30 @@ class Message:
     is_error: bool = False
     attachments: Sequence[Attachment] = field(default=(), kw_only=True)
     """The pictures and PDFs that the model is to see with it."""
-    _format: Format | None = field(default=None, repr=False, compare=False)
-    _native: list[Json] | None = field(default=None, repr=False, compare=False)
-    _seal: str | None = field(default=None, repr=False, compare=False)
-    """The `History.seal` of the request that it answered."""
+    _native: Native = field(default=Native(), repr=False, compare=False)
     _is_note: bool = field(default=False, repr=False, compare=False)
-    """The loop wrote it, and not the user."""
 
     @cached_property
     def _size(self) -> int:
-        if self._native:
-            return len(dumps(self._native))
-        files = PAGE_CHARS * sum(file._pages for file in self.attachments)
+        if self._native.messages:
+            return len(dumps(self._native.messages))
+        files = PAGE_CHARS * sum(file.pages for file in self.attachments)
         return files + len(self.text) + sum(len(call.name) + len(arguments_text(call)) for call in self.calls)
+
+
+def native_in(message: Message) -> Native:
+    """Its `messages`, if it has any, are a list of JSON objects."""
+    return message._native
+
+
+def is_note(message: Message) -> bool:
+    """Whether the loop wrote it, and not the user."""
+    return message._is_note
+
+
+def size_of(message: Message) -> int:
+    """About how many characters it takes in a request."""
+    return message._size
 
 
 class History:
@@ -75,7 +86,7 @@ class History:
     def write(self, messages: Sequence[Message]) -> list[Json]:
         self._unpaired = _unpaired(messages)
         for message, replies in with_replies(messages):
-            if message._is_note and self._ends_with("tool"):
+            if is_note(message) and self._ends_with("tool"):
                 self._note(message.text)
             elif message.role == "user":
                 self._user(message.text, message.attachments)
@@ -96,7 +107,7 @@ class History:
 
     def _is_paused(self, last: Message) -> bool:
         """Anthropic goes on with a turn of its own that comes back last."""
-        return self._format == last._format == "anthropic" and bool(last._native)
+        return self._format == "anthropic" and _anthropic_turn(last) is not None
 
     def _note(self, text: str) -> None:
         """It joins the last reply. A message of its own would need an assistant's before it, which models parrot."""
@@ -113,14 +124,15 @@ class History:
         self._add({"role": "user", "content": said})
 
     def _assistant(self, message: Message, replies: Sequence[Message]) -> None:
-        is_own = message._format == self._format
-        native = deepcopy(message._native or []) if is_own else []
+        original = native_in(message)
+        is_own = original.format == self._format
+        native = deepcopy(original.messages or []) if is_own else []
         calls = [
             ToolCall(allowed(call.name), arguments_object(call), self._label(call.id, is_own)) for call in message.calls
         ]
         text = valid_text(message.text) if message.text.strip() else ""
         if self._format == "anthropic":
-            keeps_thinking = message._seal == self.seal or not self._whole
+            keeps_thinking = original.seal == self.seal or not self._whole
             self._add(*self._blocks(text, calls, native[0]["content"] if native else [], keeps_thinking))
         elif self._format == "openai-responses":
             self._add(*self._items(text, calls, native))
@@ -191,9 +203,9 @@ class History:
 def open_container(messages: Sequence[Message]) -> str | None:
     """The container in which Anthropic runs code for the latest request. It wants that named until the work is done."""
     for message in reversed(messages):
-        if message._format == "anthropic" and message._native and "container" in message._native[0]:
-            return str(message._native[0]["container"])
-        if message.role == "user" and not message._is_note:
+        if (turn := _anthropic_turn(message)) and "container" in turn:
+            return str(turn["container"])
+        if message.role == "user" and not is_note(message):
             break
     return None
 
@@ -304,6 +316,12 @@ def _unpaired(messages: Sequence[Message]) -> set[str]:
     return unpaired
 
 
+def _anthropic_turn(message: Message) -> Json | None:
+    """The message as Anthropic gave it, if it did."""
+    native = native_in(message)
+    return native.messages[0] if native.format == "anthropic" and native.messages else None
+
+
 def _anthropic_blocks(message: Message) -> Iterator[Json]:
-    if message._format == "anthropic" and message._native:
-        yield from (block for block in message._native[0]["content"] if isinstance(block, dict))
+    if (turn := _anthropic_turn(message)) is not None:
+        yield from (block for block in turn["content"] if isinstance(block, dict))

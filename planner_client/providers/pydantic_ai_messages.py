@@ -21,8 +21,8 @@ from pydantic_ai.messages import (
 from ..core.codec import digest, valid_text
 from .attachments import label
 from .endings import Ending, ending_of
-from .formats import Reply, ToolCall
-from .history import GO_ON, Message, arguments_object, with_replies
+from .formats import Native, Reply, ToolCall
+from .history import GO_ON, Message, arguments_object, native_in, with_replies
 from .names import allowed
 from .viewable import Attachment
 
@@ -80,9 +80,8 @@ def reply_of(response: ModelResponse) -> Reply:
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
         stop_reason="pause_turn" if response.state == "suspended" else stop_reason_of(response) or whole,
-        _native=native,
-        _cache_read=usage.cache_read_tokens,
-        _cache_written=usage.cache_write_tokens,
+        _native=Native(messages=native),
+        _cached=(usage.cache_read_tokens, usage.cache_write_tokens),
     )
 
 
@@ -109,8 +108,9 @@ def _response(message: Message, calls: Sequence[ToolCall]) -> ModelResponse:
 
 
 def _kept(message: Message) -> ModelResponse | None:
+    native = native_in(message)
     try:
-        return _RESPONSE.validate_python(message._native[0]) if message._native and not message._format else None
+        return _RESPONSE.validate_python(native.messages[0]) if native.messages and not native.format else None
     except ValidationError:  # another version of the framework wrote it
         return None
 

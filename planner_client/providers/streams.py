@@ -11,7 +11,7 @@ from typing import Any
 from ..core.codec import NotJSON, decode
 from .deltas import Calls, Content, dicts, joined, merge, texts_in
 from .endings import MISSING, Ending, ending_of
-from .formats import Format, Json, Reply, failure_of
+from .formats import Format, Json, Reply, failure_of, with_usage
 
 
 class Stream(ABC):
@@ -39,7 +39,7 @@ class Stream(ABC):
 
     def so_far(self) -> Reply:
         """What the provider bills for, if the stream ends here."""
-        return Reply("".join(self._written))._billed(self._usage)
+        return with_usage(Reply("".join(self._written)), self._usage)
 
     def _count(self, usage: Any) -> None:
         """Each count is a running total. Some servers fill in zeros for those that a chunk does not report."""

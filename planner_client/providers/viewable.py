@@ -27,8 +27,9 @@ class Attachment:
     name: str
     media_type: str
     data: bytes = field(repr=False)
-    _pages: int = field(default=1, repr=False)
-    _remark: str = field(default="", repr=False)
+    pages: int = field(default=1, repr=False)
+    remark: str = field(default="", repr=False)
+    """What the model is told of the conversion, after the file's id."""
 
 
 @dataclass(frozen=True)

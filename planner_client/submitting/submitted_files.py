@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..core import codec
-from ..core.files import File, gathered, is_stowed, with_references
+from ..core.files import File, gathered, identify, is_stowed, reference_to, with_references
 from ..core.wire import Fault
 from ..files.file_store import MOST_STOWED, STOW_FROM, FileStore, NoSuchFile, Owner, may_refer
 from ..judging.catalog import ToolSpec
@@ -57,7 +57,7 @@ def identified(arguments: Any, secrets: list[str] | None = None) -> Any:
     """Arguments as JSON, to make a key of: each new file has its true reference. Raises `codec.NotJSON`."""
     new: dict[str, File] = {}
     parsed = _parsed(arguments, MOST_STOWED, new, secrets)
-    true = {stand_in: file._reference(file._identify()) for stand_in, file in new.items()}
+    true = {stand_in: reference_to(file, identify(file)) for stand_in, file in new.items()}
     return with_references(parsed, lambda reference: true.get(reference["file_id"], reference)) if new else parsed
 
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 from .._scope import RunScope
 from ..core.codec import NotJSON, dumps
 from ..core.errors import ConfigError
-from ..core.files import File, Reference, is_reference
+from ..core.files import File, Reference, is_reference, known_id
 from ..files.file_store import NoSuchFile
 from ..providers.attachments import LEFT_OUT, Shown, attached_to, mentioned_in, noted
-from ..providers.history import Message
+from ..providers.history import Message, size_of
 from .turn import viewer
 
 Part = str | File | Reference
@@ -33,7 +33,10 @@ async def as_text(run: RunScope, said: MessageContent) -> str:
         raise ConfigError(f"The message {error}.") from None
     for file_id in set(known) - kept.keys():
         raise NoSuchFile(file_id)
-    ids = (part._id if isinstance(part, File) else None if isinstance(part, str) else part["file_id"] for part in parts)
+    ids = (
+        known_id(part) if isinstance(part, File) else None if isinstance(part, str) else part["file_id"]
+        for part in parts
+    )
     return "\n".join(dumps(kept[each]) if each else str(part) for part, each in zip(parts, ids, strict=True))
 
 
@@ -46,7 +49,7 @@ async def with_files(run: RunScope, messages: list[Message], most: int) -> list[
     if not any(wanted):
         return messages
     last_turn = max((at for at, message in enumerate(messages) if message.role == "assistant"), default=0)
-    spare = most - sum(message._size for message in messages)
+    spare = most - sum(size_of(message) for message in messages)
     from_user = {at for at, message in enumerate(messages) if message.role == "user"}
     chosen = await viewer(run).for_prompt(wanted, spare_chars=spare, sure=last_turn, from_user=from_user)
     return [

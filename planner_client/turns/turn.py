@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from .._handle import Handle
+from .._handle import Handle, until_judged
 from .._scope import RunScope
 from ..core.calls import Call
 from ..core.codec import NotJSON, digest, dumps
@@ -21,7 +21,7 @@ from ..judging.schemas import parse_arguments
 from ..judging.submission import invalid_arguments
 from ..judging.values import canonical
 from ..providers.attachments import Viewer
-from ..providers.formats import UNREADABLE, Format, Reply, ToolCall, check_format, kept_native
+from ..providers.formats import UNREADABLE, Format, Native, Reply, ToolCall, check_format, kept_native, native_of
 from ..providers.history import History, Message, result_messages, within_one_request
 from ..providers.names import Names
 from ..providers.viewable import Attachment
@@ -80,7 +80,7 @@ class Turn:
     def to_history(self, format: Format | None = None, *, files: bool = True) -> list[Any]:
         """The model's turn and then its replies, mended where a provider would not take them back."""
         reply = self._reply
-        said = Message("assistant", reply.text, self.calls, _format=reply._format, _native=kept_native(reply))
+        said = Message("assistant", reply.text, self.calls, _native=Native(native_of(reply).format, kept_native(reply)))
         return History(self._chosen(format), self._name, whole=False).write([said, *self._replies(files)])
 
     def _replies(self, files: bool) -> list[Message]:
@@ -91,7 +91,7 @@ class Turn:
         return within_one_request(replies)
 
     def _chosen(self, format: Format | None) -> Format:
-        if not (format := format or self._reply._format):
+        if not (format := format or native_of(self._reply).format):
             raise ConfigError("This turn came in no provider's format. Name one, as in to_messages('anthropic').")
         check_format(format)
         return format
@@ -163,7 +163,7 @@ class Execution:
             Call(self.names.tool(call.name), arguments, key=key), any_arguments=True, turn_keys=turn_keys
         )
         if doubt or not self.wait_for_approval:
-            await handle._until_judged()
+            await until_judged(handle)
             result = await as_it_stands(handle)
             if doubt and result.status is Status.REJECTED and _code(result) == "invalid_arguments":
                 result = replace(result, error=Error("invalid_arguments", doubt))

@@ -13,6 +13,7 @@ import pytest
 from executor_pool.access import waits
 from executor_pool.settings import Settings
 from planner_client import ConfigError, File, Image, NotFound
+from planner_client.core.files import known_id
 from planner_client.files import file_store
 from planner_client.files.file_store import MOST_FILES, MOST_IN_STORE
 from tests.support.processes import eventually
@@ -173,7 +174,7 @@ async def test_what_is_past_a_limit_is_refused_unread(client, tmp_path):
         sparse.truncate(MOST_IN_STORE + 1)
     file = File(huge)
     assert "the limit is 5,368,709,120" in (await client.call("describe", {"file": file})).error.message
-    assert not file._id
+    assert not known_id(file)
     many = [File(b"", f"{n}") for n in range(MOST_FILES + 1)]
     assert "the limit is 256" in (await client.call("echo", {"value": many})).error.message
     with pytest.raises(ConfigError, match="only in arguments"):

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from executor_pool import Registry
 from executor_pool.ledger.policy import set_policy
-from executor_pool.ledger.snapshot import PoolStatus
+from executor_pool.ledger.snapshot import pool_status_of
 from executor_pool.ledger.work import reopen_gates
-from executor_pool.tools.limits import parse_rate
 from executor_pool.tools.policy import parse_policy
 from planner_client.core.calls import Call
 from planner_client.core.results import describe_wait
+from planner_client.judging.limits import parse_rate
 from planner_client.judging.submission import Submission
 
 from ..ledger.rig import LEASE, Rig, complete
@@ -116,7 +116,7 @@ class Simulation(Rig):
         return describe_wait(self.store.send("read", {"ids": [action_id], "brief": True})[0].get("waiting"))
 
     def snapshot(self):
-        return PoolStatus._of(self.store.send("status", {}))
+        return pool_status_of(self.store.send("status", {}))
 
     def tool_status(self, name):
         return next(tool for tool in self.snapshot().tools if tool.name == name)

@@ -6,7 +6,7 @@ from collections import defaultdict
 import pytest
 
 from executor_pool import Limit
-from executor_pool.tools.limits import parse_rate
+from planner_client.judging.limits import parse_rate
 
 from .simulation import MARGIN, busiest
 

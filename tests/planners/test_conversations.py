@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from planner_client import Agent, ConfigError, Delegate, NotFound, Refused, Reply, Stop, ToolCall, WaitTimeout
 from planner_client.agent.prompt import Context
 from planner_client.models import Scripted
+from planner_client.providers.history import size_of
 
 from .chats import ask, events_until, parrot, said, serving, users
 from .turns import calling, last_reply, repeat_output
@@ -179,6 +180,6 @@ def test_a_trimmed_prompt_keeps_its_start_for_many_turns():
     for turn in range(200):
         steps.append({"kind": "thought", "text": f"{turn:100}", "calls": [], "format": None, "native": None})
         messages = Context(steps, 10_000).messages()
-        assert sum(message._size for message in messages) <= 10_000
+        assert sum(size_of(message) for message in messages) <= 10_000
         starts.add(json.dumps([message.text for message in messages[2:3]]))
     assert len(starts) <= 7

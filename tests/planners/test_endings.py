@@ -17,7 +17,7 @@ from planner_client.agent.trace import secrets_in
 from planner_client.core.masking import Mask
 from planner_client.models import Scripted
 from planner_client.providers.endings import Ending, ending_of
-from planner_client.providers.formats import kept_native
+from planner_client.providers.formats import Native, kept_native, native_of, read_turn
 from planner_client.providers.history import History, Message
 from planner_client.providers.wording import describe
 from planner_client.turns.turn import signature
@@ -161,9 +161,11 @@ def read_mangled(random):
         {"status": "completed", "error": None, "output": [{"type": "reasoning", "id": "r"}, text, ITEM]},
     ]
     with suppress(ConfigError):
-        reply = Reply._read(mangled({**random.choice(turns), "usage": {"input_tokens": 1}}, random))
+        reply = read_turn(mangled({**random.choice(turns), "usage": {"input_tokens": 1}}, random))
         replies = [Message("tool", signature(call)) for call in reply.calls]
-        turn = Message("assistant", reply.text, reply.calls, _format=reply._format, _native=kept_native(reply))
+        turn = Message(
+            "assistant", reply.text, reply.calls, _native=Native(native_of(reply).format, kept_native(reply))
+        )
         for format in ("openai-chat", "openai-responses", "anthropic"):
             written = History(format, "").write([Message("user", "Go"), turn, *replies])
             json.dumps(written, allow_nan=False, ensure_ascii=False).encode()
@@ -183,10 +185,10 @@ async def test_the_work_of_reading_a_turn_is_in_proportion_to_its_size(run):
         turn = chat(*(("login", {"password": f"secret{number}"}) for number in range(count)))
         sys.setprofile(lambda *event: events.append(None))
         try:
-            reply, mask = Reply._read(turn), Mask()
+            reply, mask = read_turn(turn), Mask()
             mask.add(secrets_in(reply.calls, tools))
             assert not any("secret" in mask(str(call.arguments)) for call in reply.calls)
-            said = Message("assistant", "", reply.calls, _format=reply._format, _native=kept_native(reply))
+            said = Message("assistant", "", reply.calls, _native=Native(native_of(reply).format, kept_native(reply)))
             History("openai-chat", "").write([said])
         finally:
             sys.setprofile(None)

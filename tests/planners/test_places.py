@@ -7,6 +7,7 @@ import pytest
 
 from executor_pool import Limit
 from planner_client import Agent, ConfigError, Delegate, Reply, Stop, ToolCall
+from planner_client.agent.traits import Traits
 from planner_client.models import Scripted
 from tests.support.processes import eventually
 
@@ -99,7 +100,7 @@ async def test_small_requests_do_not_keep_passing_a_large_one(client, is_served)
             passed.append(name)
             return Reply("Done.", output_tokens=tokens)
 
-        model._max_tokens = tokens
+        model._traits = Traits(max_tokens=tokens)
         return Agent(model, name=name, limits=[limit])
 
     async def chatter(run):

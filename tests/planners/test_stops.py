@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from planner_client import Agent, Budget, ConfigError, Delegate, Reply, Stop, ToolCall
 from planner_client.agent.prompt import Context
 from planner_client.models import Scripted
+from planner_client.providers.history import size_of
 
 from .turns import Endless, calling, last_reply, repeat_output
 
@@ -130,7 +131,7 @@ def test_trimming_keeps_the_budget_and_never_parts_a_call_from_its_reply(turns, 
     assert called == [message.call_id for message in messages if message.role == "tool"]
     assert messages[0].text == "goal"
     assert [len(message.text) for message in messages[-len(turns[-1]) :]] == turns[-1]
-    assert sum(message._size for message in messages) <= most or len(called) == len(turns[-1])
+    assert sum(size_of(message) for message in messages) <= most or len(called) == len(turns[-1])
 
 
 @pytest.mark.parametrize(

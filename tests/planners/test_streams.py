@@ -7,11 +7,11 @@ from random import Random
 import httpx2
 import pytest
 
-from planner_client import Agent, Reply
+from planner_client import Agent
 from planner_client.agent.usage import cost_of
 from planner_client.models import OpenAIChat, OpenAIResponses
 from planner_client.providers.endings import Ending, ending_of
-from planner_client.providers.formats import arguments_text, kept_native
+from planner_client.providers.formats import Native, arguments_text, kept_native, read_turn
 from planner_client.providers.history import History, Message
 from planner_client.providers.streams import STREAMS
 
@@ -163,9 +163,9 @@ def gathered(format, chunks):
 
 def as_saved(response, format):
     """All that the loop makes of a response: its turn, its bill, and what goes back in the next request."""
-    reply = Reply._read(response)
+    reply = read_turn(response)
     calls = [(call.id, call.name, json.loads(arguments_text(call)), call.cut_off) for call in reply.calls]
-    said = Message("assistant", reply.text, reply.calls, _format=format, _native=(native := kept_native(reply)))
+    said = Message("assistant", reply.text, reply.calls, _native=Native(format, native := kept_native(reply)))
     bill = reply.input_tokens, reply.output_tokens, cost_of(reply, (1, 2, 3, 4))
     container = native and native[0].get("container")
     return reply.text, calls, reply.stop_reason, bill, container, History(format, "", whole=False).write([said])
@@ -177,7 +177,7 @@ def test_a_stream_of_any_shape_joins_to_its_unstreamed_twin(format):
         whole, chunks = TWINS[format](Random(seed))
         response, written = gathered(format, chunks)
         assert as_saved(response, format) == as_saved(whole, format), seed
-        assert written == Reply._read(whole).text, seed
+        assert written == read_turn(whole).text, seed
 
 
 @pytest.mark.parametrize("format", TWINS)
@@ -229,7 +229,7 @@ async def test_streamed_items_go_back_under_the_names_that_they_came_with(run):
     ids=["Gemini's thinking", "OpenAI's cache", "that of Responses", "DeepSeek's", "Anthropic's", "a compaction"],
 )
 def test_every_billed_token_is_counted(usage, tokens, cost):
-    reply = Reply._read({"role": "assistant", "content": "Hi", "usage": usage})
+    reply = read_turn({"role": "assistant", "content": "Hi", "usage": usage})
     assert (reply.input_tokens + reply.output_tokens, cost_of(reply, (1e6, 2e6, 3e6, 4e6))) == (tokens, cost)
 
 

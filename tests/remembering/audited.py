@@ -10,7 +10,7 @@ from executor_pool import Limit, Registry
 from executor_pool.audit.database import Database
 from executor_pool.audit.location import Location
 from executor_pool.audit.reader import Reader
-from executor_pool.audit.restores import Restore
+from executor_pool.audit.restores import restore_of
 from executor_pool.ledger.audit_link import read_link
 from executor_pool.operations.recorder import Recorder
 from planner_client.core.calls import Call
@@ -69,7 +69,7 @@ class Audited(Rig):
 
     @property
     def last_restore(self):
-        return Restore._of(self.audit.commands_named("restore")[-1].data["details"])
+        return restore_of(self.audit.commands_named("restore")[-1].data["details"])
 
     def copy(self):
         """Each key with its value and, by the rig's clock, its expiry."""

@@ -4,6 +4,7 @@ import pytest
 
 from executor_pool import Filter, Registry
 from planner_client import Budget, ConfigError, NotFound, Refused
+from planner_client._handle import current_view
 from planner_client.agent.agent import Agent
 from planner_client.models import Scripted
 from tests.ledger.rig import DAY, Rig
@@ -20,7 +21,7 @@ async def deferred(desk, tool, job, **options):
     handle = await desk.client.submit(tool, {"job": job}, **options)
 
     async def is_deferred():
-        return (await handle.state())._reason == "deferred"
+        return (await current_view(handle)).get("waiting", {}).get("reason") == "deferred"
 
     await eventually(is_deferred)
     return handle

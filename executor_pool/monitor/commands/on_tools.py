@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from planner_client.core.errors import ConfigError
+from planner_client.judging.limits import format_window, parse_rate
 
 from ...ledger.figures import Figures
 from ...operations.showing import counted
-from ...tools.limits import format_window, parse_rate
 from .base import Command
 
 
