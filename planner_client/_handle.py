@@ -10,7 +10,7 @@ from ._inbox import Expected, Inbox, Wait
 from .core.errors import FilesUnavailable, NotFound, PoolError, WaitTimeout
 from .core.files import is_stowed
 from .core.results import ActionState, Error, Progress, Result, Status, action_state_of, result_of
-from .core.wire import CancelAnswer, Summary, View, has_result
+from .core.wire import ActionSummary, CancelAnswer, View, has_result
 from .files.file_store import FileStore, Found, Owner
 from .judging.prompts import with_prompt
 from .redis.store import FOREVER
@@ -48,7 +48,7 @@ class Asker:
     is_guest: bool = False
     """The action is known to be another's."""
 
-    def owns(self, action: Summary) -> bool:
+    def owns(self, action: ActionSummary) -> bool:
         return (
             not self.is_guest
             and self.planner == action["planner"]
@@ -75,7 +75,7 @@ class Handle:
         self._tracking, self._expected, self._asker = tracking, expected, asker
         self._ended = view if view and has_result(view) else None
         self._left: Result | None = None
-        self._first: Summary | None = None
+        self._first: ActionSummary | None = None
         """The call's own action, if it has joined another since it was accepted."""
         self._waits: list[Wait] = []
 

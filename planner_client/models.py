@@ -11,7 +11,7 @@ from .agent.traits import Traits
 from .agent.usage import chars_in
 from .core.codec import digest
 from .core.errors import ConfigError
-from .providers.compatible import Server, dropped_messages
+from .providers.compatible import CompatibleServer, dropped_messages
 from .providers.formats import Format, Json, Reply, read_turn
 from .providers.history import open_container
 from .providers.streams import STREAMS
@@ -37,7 +37,7 @@ class _Provider:
         self._options = {"model": model, **options}
         host = getattr(getattr(sdk, "base_url", None), "host", None)
         host = host if isinstance(host, str) else ""
-        self._server = Server(host, model)
+        self._server = CompatibleServer(host, model)
         self._source = digest(repr((model, host, strict, self._tools, options.get("system"))))
 
     @property

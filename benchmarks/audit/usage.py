@@ -7,7 +7,7 @@ from functools import partial
 
 from executor_pool.audit.database import Database
 from executor_pool.audit.location import Location
-from executor_pool.audit.usage_writer import DAY_MS, UsageWriter, Use
+from executor_pool.audit.usage_writer import DAY_MS, UsageEntry, UsageWriter
 from tests.support.pool import Pool
 
 from ..stage import Finding
@@ -28,10 +28,10 @@ def add_a_month(pool: Pool, count: int) -> tuple[float, float]:
     until = (int(time.time() * 1000) // DAY_MS - 2) * DAY_MS + DAY_MS // 2
     since = until - _DAYS * DAY_MS
 
-    def use(number: int) -> Use:
+    def use(number: int) -> UsageEntry:
         tenant, planner, tool, user = (chance.randrange(most) for most in (_TENANTS, PLANNERS, _TOOLS, _USERS))
         at = since + number * _DAYS * DAY_MS // count
-        return Use(at, f"customer-{tenant}", f"planner-{planner}", f"tool-{tool}", f"user-{user}", 1, 0, 2500)
+        return UsageEntry(at, f"customer-{tenant}", f"planner-{planner}", f"tool-{tool}", f"user-{user}", 1, 0, 2500)
 
     with closing(Database(Location.resolve(pool.env["EXECUTOR_POOL_DATABASE_URL"]))) as database:
         for start in range(0, count, _AT_ONCE):

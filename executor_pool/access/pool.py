@@ -11,7 +11,7 @@ from .approver import Approver
 from .completer import Completer
 from .identity import Forbidden, Identity
 from .planner import Planner
-from .waits import Waits
+from .waits import OpenWaits
 
 _PATIENCE = 10
 
@@ -24,7 +24,7 @@ class Access:
         self._clients: dict[str, Client] = {}
         self._operator: Console | None = None
         self._outside: Client | None = None
-        self.waits = Waits()
+        self.waits = OpenWaits()
 
     def planner(self, identity: Identity) -> Planner:
         if identity.role != "planner":

@@ -21,7 +21,7 @@ class Lost(NotFound):
         super().__init__("The pool took the call, but no longer has it. It may have run.")
 
 
-class Waits:
+class OpenWaits:
     def __init__(self) -> None:
         self.leaving = False
         self._open: set[anyio.CancelScope] = set()

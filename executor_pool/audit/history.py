@@ -53,7 +53,7 @@ class Event:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attempt:
+class PastAttempt:
     number: int
     worker: str | None
     started_at: float
@@ -68,7 +68,7 @@ class Attempt:
 @dataclass(frozen=True)
 class History:
     events: list[Event]
-    attempts: list[Attempt]
+    attempts: list[PastAttempt]
 
 
 @dataclass(frozen=True)
@@ -104,15 +104,15 @@ def effect_key(state: dict[str, Any]) -> str | None:
     return None if "internal" in state else state.get("tool_key") or state.get("idempotency_key")
 
 
-def attempts_in(events: Iterable[Event]) -> list[Attempt]:
+def attempts_in(events: Iterable[Event]) -> list[PastAttempt]:
     """An action's attempts, from its events in order."""
-    attempts: list[Attempt] = []
+    attempts: list[PastAttempt] = []
     for event in events:
         if event.type == "started":
-            attempts.append(Attempt(number=event.attempt or 0, worker=event.worker, started_at=event.at))
+            attempts.append(PastAttempt(number=event.attempt or 0, worker=event.worker, started_at=event.at))
         elif event.type in _ENDS_AN_ATTEMPT and attempts and attempts[-1].ended_at is None:
             begun = attempts[-1]
-            attempts[-1] = Attempt(
+            attempts[-1] = PastAttempt(
                 number=begun.number,
                 worker=begun.worker,
                 started_at=begun.started_at,

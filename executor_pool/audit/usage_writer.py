@@ -22,7 +22,7 @@ AMOUNTS = ("calls", "tokens", "tool_cost", "model_cost")
 USAGE_ID = "usage "
 
 
-class Use(NamedTuple):
+class UsageEntry(NamedTuple):
     """A row of `audit_usage`. A name that there is none of is empty."""
 
     at: int
@@ -45,7 +45,7 @@ def usage_id(of: str) -> str:
     return USAGE_ID + digest(of)
 
 
-def read_event(event: Row, at: int) -> tuple[Row, Use | None]:
+def read_event(event: Row, at: int) -> tuple[Row, UsageEntry | None]:
     """What the row of a `usage` event differs in, and the request to a model that it reports, if any."""
     data = event["data"]
     totals = dumps({"totals": data["totals"]}) if "totals" in data else None
@@ -53,15 +53,17 @@ def read_event(event: Row, at: int) -> tuple[Row, Use | None]:
     if "agent" not in data:
         return row, None
     tenant, user, tool = label(data.get("tenant", "")), label(data.get("user", "")), label(f"model/{data['agent']}")
-    return row, Use(at, tenant, label(data["planner"]), tool, user, 0, float(data["tokens"]), 0, float(data["cost"]))
+    return row, UsageEntry(
+        at, tenant, label(data["planner"]), tool, user, 0, float(data["tokens"]), 0, float(data["cost"])
+    )
 
 
-def use_of(state: Row, at: int) -> Use:
+def use_of(state: Row, at: int) -> UsageEntry:
     """What an action counts for. The pool's own follow-ups, other than undos, count with their cost alone."""
     names = label(state.get("tenant", "")), label(state["planner"]), label(state["tool"]), label(state.get("user", ""))
     if not ("ended_at" in state and "first_started_at" in state):
-        return Use(at, *names)
-    return Use(at, *names, not state.get("internal") or "undoes" in state, 0, state.get("cost", 0))
+        return UsageEntry(at, *names)
+    return UsageEntry(at, *names, not state.get("internal") or "undoes" in state, 0, state.get("cost", 0))
 
 
 class UsageWriter:
@@ -69,7 +71,7 @@ class UsageWriter:
         self._namespace = namespace
 
     def record(
-        self, connection: Connection, actions: Mapping[str, Row], requests: Mapping[tuple[int, int], Use]
+        self, connection: Connection, actions: Mapping[str, Row], requests: Mapping[tuple[int, int], UsageEntry]
     ) -> None:
         """Adds up a batch, before its other rows are written.
 
@@ -77,9 +79,9 @@ class UsageWriter:
         """
         self.add(connection, [*self._of_actions(connection, actions), *self._unrecorded(connection, requests)])
 
-    def add(self, connection: Connection, uses: Collection[Use]) -> None:
+    def add(self, connection: Connection, uses: Collection[UsageEntry]) -> None:
         self._add_to(connection, USAGE, uses)
-        self._add_to(connection, USAGE_DAYS, [Use(day_of(use.at), *use[1:]) for use in uses])
+        self._add_to(connection, USAGE_DAYS, [UsageEntry(day_of(use.at), *use[1:]) for use in uses])
 
     def fold_a_day(self, connection: Connection, since: int, before: int) -> int | None:
         """Drops the times of day from the first day that has any, and is within that span. Returns its end."""
@@ -99,7 +101,7 @@ class UsageWriter:
         which = [USAGE.c[name] == label(value) for name, value in given.items() if value is not None]
         self._rewrite(connection, [*which, USAGE.c.user != ""], lambda use: use._replace(user=""))
 
-    def _of_actions(self, connection: Connection, actions: Mapping[str, Row]) -> Iterator[Use]:
+    def _of_actions(self, connection: Connection, actions: Mapping[str, Row]) -> Iterator[UsageEntry]:
         """How each action differs from what it was last counted for, which its row in the audit tells."""
         counted = self._ended_states(connection, list(actions))
         pruned = select(CURSORS.c.pruned_before).where(CURSORS.c.namespace == self._namespace)
@@ -120,7 +122,7 @@ class UsageWriter:
         rows = connection.execute(ended.where(is_among(connection, actions.id, ids))) if ids else ()
         return {row.id: loads(row.state) for row in rows}
 
-    def _unrecorded(self, connection: Connection, requests: Mapping[tuple[int, int], Use]) -> list[Use]:
+    def _unrecorded(self, connection: Connection, requests: Mapping[tuple[int, int], UsageEntry]) -> list[UsageEntry]:
         """The requests that have not been counted. A journal that has come back from a copy of Redis is read again."""
         if not requests:
             return []
@@ -131,11 +133,15 @@ class UsageWriter:
         recorded = set(map(tuple, connection.execute(query)))
         return [use for place, use in requests.items() if place not in recorded]
 
-    def _rewrite(self, connection: Connection, which: list[ColumnElement[bool]], change: Callable[[Use], Use]) -> None:
-        taken = delete(USAGE).where(USAGE.c.namespace == self._namespace, *which).returning(*USAGE.c[Use._fields])
-        self._add_to(connection, USAGE, (change(Use(*row)) for row in connection.execute(taken)))
+    def _rewrite(
+        self, connection: Connection, which: list[ColumnElement[bool]], change: Callable[[UsageEntry], UsageEntry]
+    ) -> None:
+        taken = (
+            delete(USAGE).where(USAGE.c.namespace == self._namespace, *which).returning(*USAGE.c[UsageEntry._fields])
+        )
+        self._add_to(connection, USAGE, (change(UsageEntry(*row)) for row in connection.execute(taken)))
 
-    def _add_to(self, connection: Connection, table: Table, uses: Iterable[Use]) -> None:
+    def _add_to(self, connection: Connection, table: Table, uses: Iterable[UsageEntry]) -> None:
         """Adds the uses to a table, in the order of its key, so that two transactions never wait for each other."""
         names = [column.name for column in table.primary_key if column.name != "namespace"]
         sums: dict[tuple[Any, ...], tuple[Any, ...]] = {}

@@ -18,7 +18,7 @@ from .history import effect_key
 from .late_secrets import mask_earlier_lines, take_clues
 from .search import SearchRows
 from .tables import ACTIONS, CURSORS, EVENTS, SUB_RUNS, TAGS, TEXT_KEY, TEXTS, label, storable
-from .usage_writer import USAGE_ID, UsageWriter, Use, read_event
+from .usage_writer import USAGE_ID, UsageEntry, UsageWriter, read_event
 
 Row = dict[str, Any]
 
@@ -54,7 +54,7 @@ class Batch:
         """The actions of which Redis had only a remembered key. They get a row only if they have none."""
         self.sub_runs: set[tuple[str, str]] = set()
         self.search = SearchRows()
-        self.requests: dict[tuple[int, int], Use] = {}
+        self.requests: dict[tuple[int, int], UsageEntry] = {}
         """To models, by the mark and position of their event."""
         self.budgets: set[str] = set()
         """The tenants whose budgets may have changed or lost their spending; "*" for all."""

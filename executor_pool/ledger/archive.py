@@ -33,7 +33,7 @@ class Due(TypedDict):
     """These two are the kinds of a run's keys, such as "run-data:"."""
 
 
-class Key(TypedDict):
+class RunKey(TypedDict):
     """One of a run's keys. A set's members have empty values, and a sorted set's have their scores."""
 
     type: Literal["hash", "set", "zset"]
@@ -62,7 +62,7 @@ class Copied(TypedDict):
     said_secret: bool
 
 
-class Summary(TypedDict):
+class ArchiveEntry(TypedDict):
     """What the archive has of a run, but for its contents."""
 
     ref: str
@@ -94,7 +94,7 @@ class ArchiveLedger:
         due: Due = await self._store.run("runs_to_copy", {})
         return due
 
-    async def read_keys(self, ref: str, kinds: Sequence[str]) -> dict[str, Key]:
+    async def read_keys(self, ref: str, kinds: Sequence[str]) -> dict[str, RunKey]:
         """By kind, those that exist."""
         found = {kind: await self._read_key(kind + ref) for kind in kinds}
         return {kind: key for kind, key in found.items() if key}
@@ -144,7 +144,7 @@ class ArchiveLedger:
         known = await self._store.command("HGET", self._store.key("meta"), "archives")
         return None if known is None else int(known)
 
-    async def adopt(self, copies: list[Summary]) -> None:
+    async def adopt(self, copies: list[ArchiveEntry]) -> None:
         await self._store.run("adopt_runs", {"copies": copies})
 
     async def note_known_until(self, written_at: int) -> None:
@@ -167,17 +167,17 @@ class ArchiveLedger:
             pass
         return True
 
-    async def _read_key(self, name: str) -> Key | None:
+    async def _read_key(self, name: str) -> RunKey | None:
         key, items = self._store.key(name), dict[str, str]()
         if (kind := (await self._store.command("TYPE", key)).decode()) == "none":
             return None
         async for page in self._store.scan(_SCANS[kind], key, count=_READ_AT_ONCE):
             texts = [each.decode() for each in page]
             items |= dict.fromkeys(texts, "") if kind == "set" else dict(zip(texts[::2], texts[1::2], strict=True))
-        return Key(type=kind, items=items)
+        return RunKey(type=kind, items=items)
 
 
-def parts_of(keys: dict[str, Key]) -> Iterator[list[dict[str, Any]]]:
+def parts_of(keys: dict[str, RunKey]) -> Iterator[list[dict[str, Any]]]:
     """The `pieces` of each part, which is small enough not to hold up Redis."""
     for kind, key in keys.items():
         page: list[tuple[str, str]] = []

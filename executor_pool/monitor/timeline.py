@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..audit.history import Attempt, Event, approvals_in, attempts_in
+from ..audit.history import Event, PastAttempt, approvals_in, attempts_in
 from ..ledger.records import ActionRecord, stored_state
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Segment:
     name: str
     kind: str
     """queued, awaiting_approval, or an attempt's outcome."""
     since: float
     until: float
-    attempt: Attempt | None = None
+    attempt: PastAttempt | None = None
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Scale:
     since: float
     until: float
 
-    def place(self, stretch: Stretch) -> str:
+    def place(self, stretch: Segment) -> str:
         """As CSS, within a track."""
         whole = max(self.until - self.since, 0.001)
         left, right = (max(0, at - self.since) / whole for at in (stretch.since, stretch.until))
@@ -37,11 +37,11 @@ def is_current(record: ActionRecord, events: Sequence[Event]) -> bool:
     return [event.status for event in events if event.status][-1] == record.status and len(tries) >= record.attempts
 
 
-def stretches(record: ActionRecord, events: Sequence[Event], now: float) -> list[Stretch]:
+def stretches(record: ActionRecord, events: Sequence[Event], now: float) -> list[Segment]:
     """Each attempt, if the audit has them. The record alone tells only when the first began and the last ended."""
     end, is_whole = record.ended_at or now, is_current(record, events)
     marked = [
-        Stretch("Approval", "awaiting_approval", since, until or end)
+        Segment("Approval", "awaiting_approval", since, until or end)
         for since, until in (approvals_in(events) if is_whole else _approvals_as_one(record))
     ]
     for attempt in attempts_in(events) if is_whole else _attempts_as_one(record):
@@ -49,20 +49,20 @@ def stretches(record: ActionRecord, events: Sequence[Event], now: float) -> list
             name = (
                 f"Attempt {attempt.number}" if is_whole or record.attempts < 2 else f"Attempts 1 to {record.attempts}"
             )
-            marked.append(Stretch(name, attempt.outcome, attempt.started_at, attempt.ended_at or end, attempt))
-    found: list[Stretch] = []
+            marked.append(Segment(name, attempt.outcome, attempt.started_at, attempt.ended_at or end, attempt))
+    found: list[Segment] = []
     at = record.submitted_at
     for stretch in sorted(marked, key=lambda stretch: (stretch.since, stretch.until)):
         if stretch.attempt or at < stretch.since:
-            found.append(Stretch(_wait_after(found, record, at), "queued", at, stretch.since))
+            found.append(Segment(_wait_after(found, record, at), "queued", at, stretch.since))
         found.append(stretch)
         at = stretch.until
     if at < end or not found:
-        found.append(Stretch(_wait_after(found, record, at), "queued", at, end))
+        found.append(Segment(_wait_after(found, record, at), "queued", at, end))
     return found
 
 
-def _wait_after(earlier: list[Stretch], record: ActionRecord, at: float) -> str:
+def _wait_after(earlier: list[Segment], record: ActionRecord, at: float) -> str:
     if "steps" in stored_state(record):
         return "Queue and its calls"
     if earlier and earlier[-1].attempt:
@@ -77,11 +77,11 @@ def _approvals_as_one(record: ActionRecord) -> list[tuple[float, float | None]]:
     return [(record.submitted_at, until)] if (verdict or record.status == "awaiting_approval") and not ran_first else []
 
 
-def _attempts_as_one(record: ActionRecord) -> list[Attempt]:
+def _attempts_as_one(record: ActionRecord) -> list[PastAttempt]:
     if record.started_at is None:
         return []
     return [
-        Attempt(
+        PastAttempt(
             number=record.attempts,
             worker=record.worker,
             started_at=record.started_at,

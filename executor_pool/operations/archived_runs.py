@@ -10,7 +10,7 @@ from planner_client.core.codec import digest_text, dumps, loads
 from planner_client.core.masking import Secrets
 from planner_client.core.memory import read_value
 
-from ..ledger.archive import Key, RunRecord
+from ..ledger.archive import RunKey, RunRecord
 
 _LOOP, _MEMORY = "run-data:", "run-memory:"
 """No other key of a run holds what somebody wrote, except as digests."""
@@ -19,14 +19,14 @@ _WORDS = ("text", "detail", "answer", "question", "metadata")
 
 
 class Masked(NamedTuple):
-    keys: dict[str, Key]
+    keys: dict[str, RunKey]
     is_whole: bool = True
     """The run can go on from these. Not so if a paused turn has a secret that it still needs."""
     said_secret: bool = False
     """A user typed one."""
 
 
-def masked(keys: dict[str, Key], record: RunRecord) -> Masked | None:
+def masked(keys: dict[str, RunKey], record: RunRecord) -> Masked | None:
     """The run's keys without the secrets that its calls have held. None if the audit may not have its contents.
 
     Only a loop's steps say what the secrets are. Without those, a memory that may hold one cannot be masked.
@@ -43,7 +43,7 @@ def masked(keys: dict[str, Key], record: RunRecord) -> Masked | None:
     loop["mark"] = loop.get("last_event", "0")  # the events stay behind
     secrets = Secrets(sorted({secret for step in steps for secret in step.get("secrets", ())}))
     if not list(secrets):
-        return None if may_hold_secret else Masked(keys | {_LOOP: Key(type="hash", items=loop)})
+        return None if may_hold_secret else Masked(keys | {_LOOP: RunKey(type="hash", items=loop)})
 
     shown = list(_masked_steps(steps, secrets))
     loop |= {str(number): dumps(step) for number, step in enumerate(shown, 1)}
@@ -52,17 +52,17 @@ def masked(keys: dict[str, Key], record: RunRecord) -> Masked | None:
     typed += (loads(text)["text"] for name, text in loop.items() if name.startswith("message "))
     telling = {digest_text(text) for text in typed if secrets.mask(text) != text}
     hidden = {kind: _masked_memory(key, secrets) if kind == _MEMORY else key for kind, key in keys.items()}
-    hidden[_LOOP] = Key(type="hash", items=dict(_masked_field(*field, secrets, telling) for field in loop.items()))
+    hidden[_LOOP] = RunKey(type="hash", items=dict(_masked_field(*field, secrets, telling) for field in loop.items()))
     return Masked(hidden, _open_calls(steps) == _open_calls(shown), bool(telling))
 
 
-def with_new_epoch(keys: dict[str, Key]) -> dict[str, Key]:
+def with_new_epoch(keys: dict[str, RunKey]) -> dict[str, RunKey]:
     """Gives an old copy of a run a new epoch, so that no new turn joins the calls of a turn that the copy lacks."""
     loop = keys[_LOOP]["items"] if _LOOP in keys else {}
     if "listed" not in loop or any(call["name"] != ASK_USER.name for call in _open_calls(_steps_of(loop))):
         return keys  # a delegate has its parent's epoch, and a paused turn must find its own calls
     head = dumps(loads(loop["head"]) | {"epoch": os.urandom(6).hex()})
-    return keys | {_LOOP: Key(type="hash", items=loop | {"head": head})}
+    return keys | {_LOOP: RunKey(type="hash", items=loop | {"head": head})}
 
 
 def _steps_of(loop: dict[str, str]) -> list[Any]:
@@ -126,6 +126,6 @@ def _masked_field(name: str, value: str, secrets: Secrets, telling: set[str]) ->
     return (f"told {secrets.mask(rest)}" if kind == "told" else name), value
 
 
-def _masked_memory(memory: Key, secrets: Secrets) -> Key:
+def _masked_memory(memory: RunKey, secrets: Secrets) -> RunKey:
     items = {secrets.mask(name): dumps(secrets.mask_value(read_value(text))) for name, text in memory["items"].items()}
-    return Key(type="hash", items=items)
+    return RunKey(type="hash", items=items)

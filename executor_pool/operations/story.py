@@ -26,7 +26,7 @@ from .trail import Trail
 _HAS_ENDED = re.compile(r"\S+ (?:succeeded|failed|rejected|cancelled|expired)\b")
 
 
-class Line(NamedTuple):
+class StoryLine(NamedTuple):
     trace: TraceLine
     text: str
     """Without the references to `files`."""
@@ -35,7 +35,7 @@ class Line(NamedTuple):
     """The turn in which the model had already been told how this call ended."""
 
 
-class Used(NamedTuple):
+class StoryTotals(NamedTuple):
     turns: int
     tokens: int
     cost: float
@@ -46,9 +46,9 @@ class Story:
     run: Ref
     state: RunState | None
     """None if Redis holds no loop of it. Any lines are then the audit's, which lack the calls' outputs."""
-    lines: list[Line]
+    lines: list[StoryLine]
     calls: RunSummary | None
-    recorded: Used | None = None
+    recorded: StoryTotals | None = None
     """Without `state`: what its models had used when its loop was last saved."""
 
     @property
@@ -67,11 +67,11 @@ class Story:
         return sorted(set(filter(None, users)))
 
     @property
-    def used(self) -> Used:
+    def used(self) -> StoryTotals:
         """The loop's own totals or, failing those, the same from the audit."""
         if self.state:
-            return Used(self.state.turns, self.state.tokens, self.state.cost)
-        models = self.recorded or Used(max((line.trace.turn for line in self.lines), default=0), 0, 0)
+            return StoryTotals(self.state.turns, self.state.tokens, self.state.cost)
+        models = self.recorded or StoryTotals(max((line.trace.turn for line in self.lines), default=0), 0, 0)
         return models._replace(cost=round(models.cost + (self.calls.cost if self.calls else 0), 9))
 
     def has_made(self, action: ActionRecord) -> bool:
@@ -108,7 +108,7 @@ class Storyteller:
             trace = [TraceLine(run_id, *line) for line in recorded or ()]
         if not (state or trace or calls):
             raise NotFound(f"There is no action of a run {run_id!r} of {planner}, and no conversation.")
-        return Story(run, state, list(_lines(trace)), calls, totals and Used(*totals))
+        return Story(run, state, list(_lines(trace)), calls, totals and StoryTotals(*totals))
 
     async def _kept_trace(self, run: Ref) -> tuple[RunState | None, list[TraceLine]]:
         """The run's state and trace in Redis. Messages that the agent has yet to read come last, as UNREAD lines."""
@@ -137,11 +137,11 @@ class Storyteller:
         return summary_of(run.id, sorted(actions.values(), key=place_of), recorded) if actions else None
 
 
-def _lines(trace: Iterable[TraceLine]) -> Iterator[Line]:
+def _lines(trace: Iterable[TraceLine]) -> Iterator[StoryLine]:
     ended_in: dict[str | None, int] = {}
     for line in trace:
         text, files = _split_files(line.text) if line.kind in ("USER", "UNREAD") else (line.text, [])
-        yield Line(line, text, files, ended_in.get(line.action_id))
+        yield StoryLine(line, text, files, ended_in.get(line.action_id))
         if line.action_id and _HAS_ENDED.match(line.text):
             ended_in.setdefault(line.action_id, line.turn)
 

@@ -16,7 +16,7 @@ from pydantic import Field
 
 from planner_client.core.content import TELLING_BYTES, is_text
 from planner_client.core.files import File, guess_type, is_id
-from planner_client.files.conversion import MOST_SECONDS, Interrupted, NotConverted, convert
+from planner_client.files.conversion import MOST_SECONDS, ConversionCutShort, NotConverted, convert
 
 from ..tools.context import Context
 from ..tools.options import ToolOptions
@@ -123,7 +123,7 @@ def read_pdf(
                 read, _ = convert(
                     "pdf_text", file, first=first_page, last=last_page, room=max_bytes, seconds=_PDF_SECONDS
                 )
-        except Interrupted as why:
+        except ConversionCutShort as why:
             raise RetryLater(f"{file.name!r} was not read, because {why}.", alone=True) from None
         except NotConverted as why:
             raise ToolError(f"{file.name!r} cannot be read as a PDF, because {why}.", code="file_error") from None
@@ -139,7 +139,7 @@ def read_pdf(
 def _turn_to_read(ctx: Context) -> Iterator[None]:
     while not _PDF_READERS.acquire(timeout=0.1):
         if ctx.should_stop:
-            raise Interrupted("the worker was busy with other PDFs")
+            raise ConversionCutShort("the worker was busy with other PDFs")
     try:
         yield
     finally:

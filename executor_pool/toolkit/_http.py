@@ -45,7 +45,7 @@ def http_get(
 ) -> None:
     """Adds a `read` tool that sends GET requests to `hosts`."""
     reachable, session = Hosts(hosts, credentials, headers, options.get("account")), Session()
-    sender = Sender(session, reachable, max_bytes, max_file_bytes, options)
+    sender = HttpSender(session, reachable, max_bytes, max_file_bytes, options)
 
     async def get(ctx: Context, url: str, params: _Fields | None = None, as_file: bool = False) -> dict[str, Any]:
         """
@@ -73,7 +73,7 @@ def http_send(
 ) -> None:
     """Adds a `write` tool that sends POST, PUT, PATCH and DELETE requests to `hosts`."""
     reachable, session = Hosts(hosts, credentials, headers, options.get("account")), Session()
-    sender = Sender(session, reachable, max_bytes, max_file_bytes, options)
+    sender = HttpSender(session, reachable, max_bytes, max_file_bytes, options)
 
     async def send(
         ctx: Context,
@@ -132,7 +132,7 @@ class Session:
             yield
 
 
-class Sender:
+class HttpSender:
     """Sends one tool's requests, and says what each answer means for the call."""
 
     def __init__(

@@ -8,7 +8,7 @@ from typing import Any, NotRequired, Protocol, TypedDict, runtime_checkable
 from pydantic import TypeAdapter
 
 from planner_client.core.results import Result
-from planner_client.core.wire import Summary
+from planner_client.core.wire import ActionSummary
 from planner_client.judging.catalog import ToolSpec
 
 from .signature import innermost
@@ -44,7 +44,7 @@ class Step(TypedDict, total=False):
 class Write(TypedDict):
     """A call of the program that is no read."""
 
-    action: Summary
+    action: ActionSummary
     input: NotRequired[dict[str, Any]]
     """Masked, and only if it is small."""
 

@@ -53,7 +53,7 @@ class _Misjudged(_Stale):
     """The tool would get other values than those that were judged, so the call goes back to be judged again."""
 
 
-class Host(reports.Sender, Protocol):
+class AttemptHost(reports.ReportSender, Protocol):
     """What an attempt needs of the engine that runs it."""
 
     threads: ThreadPoolExecutor
@@ -75,7 +75,7 @@ class Host(reports.Sender, Protocol):
 class Attempt:
     """Reports once when its code has ended, and once before that if it is stopped and lingers."""
 
-    def __init__(self, engine: Host, claim: Claim, claimed: Claimed) -> None:
+    def __init__(self, engine: AttemptHost, claim: Claim, claimed: Claimed) -> None:
         action, given = claimed["action"], claimed["input"]
         self.id: str = action["id"]
         self.claim = claim

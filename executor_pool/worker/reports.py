@@ -21,7 +21,7 @@ _RETRIED = ("retry", "crashed", "timeout")
 _EXPECTED = ("refused", "invalid", "unauthorized")
 
 
-class Sender(Protocol):
+class ReportSender(Protocol):
     loop: asyncio.AbstractEventLoop
 
     def send(self, report: Any) -> asyncio.Future[None]: ...
@@ -32,7 +32,7 @@ class Notes:
 
     __slots__ = ("_id", "_in_flight", "_lease", "_sender", "_unsent")
 
-    def __init__(self, sender: Sender, action_id: str, lease: str) -> None:
+    def __init__(self, sender: ReportSender, action_id: str, lease: str) -> None:
         self._sender, self._id, self._lease = sender, action_id, lease
         self._unsent: dict[str, str] = {}
         self._in_flight = False

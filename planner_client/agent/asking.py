@@ -14,12 +14,12 @@ from . import failures
 from .aftermath import DISCARDED, TRIES
 from .agent import Agent, Model
 from .ladder import Fit, Ladder, Lessons, Rung
-from .prompt import Context, Prompt, seal_of, with_hints, without_files
+from .prompt import ContextWindow, Prompt, seal_of, with_hints, without_files
 from .request import Request
 from .spans import model_span
 from .steps import Step, Summary
 from .traits import traits_of
-from .usage import Tokens, cost_of, most_tokens
+from .usage import TokenCounts, cost_of, most_tokens
 
 _SUMMARISE = (
     "[Summarise the conversation so far for your own later use, since these turns will be removed. Keep every fact, "
@@ -30,14 +30,14 @@ _PATIENT_TRIES = 2
 _LONGEST_PAUSE = 60
 
 
-class Host(Protocol):
+class AskingHost(Protocol):
     """What asking needs of the run."""
 
     @property
     def memory(self) -> dict[str, Any]:
         """JSON that asking changes in place, and that is saved with the turn."""
 
-    def gate(self, tokens: Tokens, *, is_first: bool) -> AbstractAsyncContextManager[None]:
+    def gate(self, tokens: TokenCounts, *, is_first: bool) -> AbstractAsyncContextManager[None]:
         """Holds one request within the model's limits. The block replaces the estimate in `tokens` with the count.
 
         Before a turn's first request it may raise, to put the turn off. Before a later one it must wait.
@@ -101,7 +101,7 @@ class _Refusal:
 class ModelAsker:
     """Gets turns and summaries from an agent's model, with smaller requests where one is refused."""
 
-    def __init__(self, agent: Agent, host: Host) -> None:
+    def __init__(self, agent: Agent, host: AskingHost) -> None:
         self._agent, self._host = agent, host
         self._model = _as_callable(agent.model)
         self._source = traits_of(self._model).source
@@ -195,7 +195,7 @@ class ModelAsker:
         return Lessons(self._host.memory, self._source, 0).fit()
 
     def _to_summarise(self, steps: Sequence[Step]) -> tuple[list[Message], int] | None:
-        return Context(steps, self._agent.context_chars, self._source, self._fit()).to_summarise()
+        return ContextWindow(steps, self._agent.context_chars, self._source, self._fit()).to_summarise()
 
     def _rungs(self, steps: Sequence[Step], prompt: Prompt, refusal: _Refusal, attempt: TurnTry) -> list[Rung]:
         """The smaller requests to try after this refusal. There are none while it may yet pass by itself."""
@@ -216,7 +216,7 @@ class ModelAsker:
         return ladder.whole(is_too_long=refusal.is_too_long)
 
     async def _question(self, steps: Sequence[Step], blank: Prompt, fit: Fit) -> _Question:
-        context = Context(steps, self._agent.context_chars, self._source, fit)
+        context = ContextWindow(steps, self._agent.context_chars, self._source, fit)
         messages, left_out = context.messages(), context.left_out()
         if self._agent.files:
             messages, names = without_files(await self._host.with_files(messages, context.most), fit.files)
@@ -240,7 +240,7 @@ class ModelAsker:
             self._has_written = False
             host.take_back()
         request = Request(model, prompt, (lambda piece: None) if summariser else self._write)
-        tokens = most_tokens(model, prompt) if agent.limits else Tokens(0, 0)
+        tokens = most_tokens(model, prompt) if agent.limits else TokenCounts(0, 0)
         is_first, self._is_first = self._is_first, False
         try:
             async with host.gate(tokens, is_first=is_first):

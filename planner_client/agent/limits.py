@@ -17,7 +17,7 @@ from ..ledger.loops import ModelUse, PermitRequest
 from .failures import asked_pause, status_of
 from .model_limit import TOKEN_NAMES, expression
 from .transcript import Transcript
-from .usage import Tokens
+from .usage import TokenCounts
 
 
 class MustQueue(Exception):
@@ -30,7 +30,7 @@ class MustQueue(Exception):
 
 @asynccontextmanager
 async def within_limits(
-    saved: Transcript, limits: Sequence[LimitFields], tokens: Tokens, *, may_queue: bool
+    saved: Transcript, limits: Sequence[LimitFields], tokens: TokenCounts, *, may_queue: bool
 ) -> AsyncIterator[None]:
     """Gets a permit for `tokens`, an estimate which the block replaces with the true count.
 
@@ -75,7 +75,7 @@ async def within_limits(
     await finish()
 
 
-def _use(limit: LimitFields, run: RunScope, tokens: Tokens) -> ModelUse:
+def _use(limit: LimitFields, run: RunScope, tokens: TokenCounts) -> ModelUse:
     terms = limit_use(limit)
     scope: dict[str, Any] = dict(
         zip(TOKEN_NAMES, (tokens.input + tokens.output, tokens.input, tokens.output), strict=True)

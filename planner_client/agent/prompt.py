@@ -9,7 +9,7 @@ from ..judging.catalog import ToolSpec
 from ..providers.attachments import noted
 from ..providers.definitions import definitions
 from ..providers.formats import Format, Native, Reply, ToolCall
-from ..providers.history import History, Message, is_note, native_in, size_of
+from ..providers.history import HistoryWriter, Message, is_note, native_in, size_of
 from ..providers.wording import PAGER, trimmed
 from .ladder import Fit
 from .steps import CallOutcome, Step, Thought, calls_of
@@ -74,16 +74,16 @@ def with_hints(prompt: Prompt, **changes: Any) -> Prompt:
 
 
 def seal_of(prompt: Prompt) -> str:
-    """The `History.seal` of the whole prompt, as Anthropic gets it."""
+    """The `HistoryWriter.seal` of the whole prompt, as Anthropic gets it."""
     history = _history(prompt, "anthropic")
     history.write(prompt.messages)
     return history.seal
 
 
-def _history(prompt: Prompt, format: Format) -> History:
+def _history(prompt: Prompt, format: Format) -> HistoryWriter:
     # Not in sorted form: to the provider, arguments in another order make another request.
     tools = dumps(prompt.to_tools(format)) if format == "anthropic" else None
-    return History(format, digest(prompt.instructions, tools))
+    return HistoryWriter(format, digest(prompt.instructions, tools))
 
 
 @dataclass
@@ -98,7 +98,7 @@ class _Group:
         return sum(size_of(message) for message in self.messages)
 
 
-class Context:
+class ContextWindow:
     """The transcript as messages, within a budget of characters.
 
     Old outputs go first, then whole old turns. The goal, a summary, the latest request and the last turn stay, though

@@ -20,11 +20,11 @@ from .aftermath import DISCARDED, FINAL
 from .agent import CANCEL_CALL, Agent, full_instructions, own_tools
 from .asking import ModelAsker, TurnTry
 from .limits import within_limits
-from .prompt import Context, Hints, Prompt
+from .prompt import ContextWindow, Hints, Prompt
 from .steps import Summary, Thought
 from .trace import secrets_in
 from .transcript import Transcript
-from .usage import Tokens
+from .usage import TokenCounts
 from .waiting import unsettled_calls
 
 T = TypeVar("T")
@@ -94,7 +94,9 @@ class Thinker:
     def _cut(self) -> Summary | None:
         """Stands for turns that prompts have long since dropped, so that drivers need not load them."""
         steps, room = self._saved.steps, _BUDGETS_LOADED * self._agent.context_chars
-        if (self._saved.head["turns"] + 1) % _TURNS_BETWEEN_CUTS or not (old := Context(steps, room).to_summarise()):
+        if (self._saved.head["turns"] + 1) % _TURNS_BETWEEN_CUTS or not (
+            old := ContextWindow(steps, room).to_summarise()
+        ):
             return None
         text = next((step["text"] for step in reversed(steps) if step["kind"] == "summary"), _NO_SUMMARY)
         return Summary(kind="summary", text=text, until=old[1], is_cut=True)
@@ -112,7 +114,7 @@ class Thinker:
 
 
 class _Host:
-    """The run, as `asking.Host` describes it."""
+    """The run, as `asking.AskingHost` describes it."""
 
     def __init__(self, saved: Transcript, agent: Agent, may_queue: bool) -> None:
         self._saved, self._agent, self._may_queue = saved, agent, may_queue
@@ -122,7 +124,7 @@ class _Host:
         memory: dict[str, Any] = self._saved.head.setdefault("asking", {})
         return memory
 
-    def gate(self, tokens: Tokens, *, is_first: bool) -> AbstractAsyncContextManager[None]:
+    def gate(self, tokens: TokenCounts, *, is_first: bool) -> AbstractAsyncContextManager[None]:
         self._saved.report_spending()
         return within_limits(self._saved, self._agent.limits, tokens, may_queue=self._may_queue and is_first)
 

@@ -17,7 +17,7 @@ _MOST_COST = 1e8 - 1  # as for a tool
 
 
 @dataclass
-class Tokens:
+class TokenCounts:
     input: int
     output: int
 
@@ -41,10 +41,10 @@ class Meter:
         self.unreported = [each for each in self.unreported if each not in requests]
 
 
-def most_tokens(model: object, prompt: Prompt) -> Tokens:
+def most_tokens(model: object, prompt: Prompt) -> TokenCounts:
     """A generous estimate, for a limit to hold back until the true count is known."""
     output = traits_of(model).max_tokens or _USUAL_OUTPUT_TOKENS
-    return Tokens(chars_in(prompt) // _FEWEST_CHARS_PER_TOKEN, output)
+    return TokenCounts(chars_in(prompt) // _FEWEST_CHARS_PER_TOKEN, output)
 
 
 def counted(reply: Reply, prompt: Prompt, *, is_whole: bool) -> Reply:

@@ -114,7 +114,7 @@ class Input(TypedDict, total=False):
     """The `defaults` of those."""
     undone: Any
     """For an undo: the output of the call that it undoes."""
-    ended: "Summary"
+    ended: "ActionSummary"
     output: Any
     """For an `on_end` function: the call that has ended, and its masked output."""
     metadata: dict[str, Any]
@@ -135,7 +135,7 @@ class Callback(TypedDict):
     query: str
 
 
-class Summary(TypedDict):
+class ActionSummary(TypedDict):
     """An action as a planner gets it."""
 
     id: str
@@ -182,7 +182,7 @@ class Waiting(TypedDict, total=False):
     """The action that has yet to judge a callback for it."""
 
 
-class Prompt(TypedDict, total=False):
+class PromptForUser(TypedDict, total=False):
     """What a call, or one within it, asks of its user: to connect an `account`, or to decide a `request`."""
 
     account: str
@@ -195,13 +195,13 @@ class Prompt(TypedDict, total=False):
 
 
 class View(TypedDict, total=False):
-    action: Required[Summary]
+    action: Required[ActionSummary]
     output: Any
     fetch: bool
     """The output is large, and comes only when it is asked for."""
     duplicate: bool
     waiting: Waiting
-    prompt: Prompt
+    prompt: PromptForUser
     progress: dict[str, Any]
 
 

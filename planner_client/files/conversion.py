@@ -26,7 +26,7 @@ class NotConverted(Exception):
     """The message completes "It is not shown, because ..."."""
 
 
-class Interrupted(NotConverted):
+class ConversionCutShort(NotConverted):
     """The file is not to blame, so another try may succeed."""
 
 
@@ -66,7 +66,7 @@ class _Process:
             return NotConverted(f"reading it takes more than {MOST_SECONDS:g} s")
         if -code in (signal.SIGABRT, signal.SIGSEGV):
             return NotConverted(f"reading it takes more than {MOST_MEMORY >> 20:,} MiB of memory, or it is damaged")
-        return Interrupted("the process that was reading it was stopped")
+        return ConversionCutShort("the process that was reading it was stopped")
 
     def end(self) -> None:
         if self._parent == os.getpid():
@@ -105,7 +105,7 @@ def _idle_or_new() -> _Process:
     try:
         return _Process()
     except OSError as error:
-        raise Interrupted(f"no process could be started to read it: {error.strerror}") from None
+        raise ConversionCutShort(f"no process could be started to read it: {error.strerror}") from None
 
 
 @atexit.register

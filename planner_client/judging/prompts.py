@@ -4,17 +4,17 @@ from dataclasses import replace
 
 from ..core.codec import dumps
 from ..core.results import USER, ActionState
-from ..core.wire import Prompt
+from ..core.wire import PromptForUser
 from .defaults import filled, pinned_for
 
 
-def with_prompt(state: ActionState, prompt: Prompt) -> ActionState:
+def with_prompt(state: ActionState, prompt: PromptForUser) -> ActionState:
     if "account" in prompt:
         return replace(state, account=prompt["account"], connect_url=prompt.get("connect_url"))
     return replace(state, role=USER, request=prompt["request"], summary=prompt.get("summary") or _in_full(prompt))
 
 
-def _in_full(prompt: Prompt) -> str:
+def _in_full(prompt: PromptForUser) -> str:
     """The tool and every argument that it will run with, defaults included. Secrets are masked."""
     given, tool = prompt["input"], prompt["tool"]
     arguments = filled(given["arguments"], pinned_for(given, tool))

@@ -36,7 +36,7 @@ def with_signatures(tools: list[ToolSpec]) -> list[ToolSpec]:
     if not (runner := next((tool for tool in tools if tool.program is not None), None)):
         return tools
     lines = {
-        tool.name: f"\n\nIn a program: async def {name}{Signature(tool, runner)}"
+        tool.name: f"\n\nIn a program: async def {name}{ShownSignature(tool, runner)}"
         for name, tool in functions_of(tools).items()
     }
     return [replace(tool, description=(tool.description + lines.get(tool.name, "")).lstrip()) for tool in tools]
@@ -47,7 +47,7 @@ def _identifier(tool: str) -> str:
     return f"tool_{name}" if name[0].isdigit() else f"{name}_" if name in _RESERVED else name
 
 
-class Signature:
+class ShownSignature:
     """A tool's parameters and result as a model reads them, with each object's fields in place."""
 
     def __init__(self, tool: ToolSpec, runner: ToolSpec) -> None:
@@ -109,7 +109,7 @@ class Signature:
         return "{" + ", ".join(f"{name!r}: {kind}" for name, kind in fields.items()) + "}" if fields else "dict"
 
 
-class CheckedSignature(Signature):
+class CheckedSignature(ShownSignature):
     """The same as valid Python. Its parameters take all that the tool may, since the pool checks each call too."""
 
     def __init__(self, tool: ToolSpec, runner: ToolSpec, definitions: list[str]) -> None:

@@ -186,7 +186,7 @@ class DriveRequest(Holder, total=False):
     release: Release
 
 
-class Claimed(TypedDict):
+class ClaimedRuns(TypedDict):
     claimed: list[DriverView]
     more: bool
     due_in: NotRequired[int]
@@ -263,10 +263,10 @@ async def drive(store: Store, requests: list[DriveRequest]) -> list[Any]:
     return list(await _write(store, "drive", requests))
 
 
-async def claim(store: Store, planner: str, agents: dict[str, int], slots: int, lease: str, client: str) -> Claimed:
+async def claim(store: Store, planner: str, agents: dict[str, int], slots: int, lease: str, client: str) -> ClaimedRuns:
     """`agents` has each one's lease. It does not ride out an outage, since its reply must be fresh."""
     request = {"planner": planner, "agents": agents, "slots": slots, "lease": lease, "client": client}
-    claimed: Claimed = await _write(store, "claim_steps", request, 0)
+    claimed: ClaimedRuns = await _write(store, "claim_steps", request, 0)
     return claimed
 
 

@@ -13,7 +13,7 @@ from ..core.files import ID_PATTERN, UNTYPED, is_id
 from ..files.converter import MOST_ATTACHED, MOST_BYTES, MOST_PAGES
 from ..files.file_store import FileStore, Found, Owner, may_refer
 from .formats import Format, Json
-from .viewable import PDF, Attachment, View, is_viewable
+from .viewable import PDF, Attachment, FileView, is_viewable
 from .views import view_of
 from .wording import PAGER
 
@@ -125,17 +125,17 @@ class Viewer:
                     shown.left_out = is_full = True
         return chosen
 
-    async def _note(self, found: Found, view: View) -> str:
+    async def _note(self, found: Found, view: FileView) -> str:
         """The text is quoted as JSON, so that it cannot pass for the user's own words."""
         file_id = found.reference["file_id"]
         try:
             if not view.refusal:
                 return f"[File {file_id}: {dumps(await self._text(found, view, 0, _QUOTED_CHARS))}]"
         except NotFound:
-            view = View(refusal="it is no longer kept")
+            view = FileView(refusal="it is no longer kept")
         return f"[File {file_id} is not shown, because {view.refusal}.]"
 
-    async def _text(self, found: Found, view: View, offset: int, most: int) -> Json:
+    async def _text(self, found: Found, view: FileView, offset: int, most: int) -> Json:
         if view.text is None:
             data, size = await self._files.read(found, offset, offset + 4 * most), found.reference["size"]
         else:
@@ -149,7 +149,7 @@ class Viewer:
             part["next"] = f"The file goes on. To read on, call {PAGER.name} with this id and offset {end}."
         return part
 
-    async def _view(self, found: Found) -> View:
+    async def _view(self, found: Found) -> FileView:
         return await view_of(self._files, found, self._owner)
 
 

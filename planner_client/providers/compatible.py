@@ -12,7 +12,7 @@ _MISTRAL_MODELS = ("mistral-", "magistral-", "pixtral-", "ministral-", "devstral
 _MOST_CHARS_PER_TOKEN = 6
 
 
-class Server:
+class CompatibleServer:
     """Known by its host or by the model's name. After a wrong guess the request is refused, and tried with less."""
 
     def __init__(self, host: str, model: str) -> None:

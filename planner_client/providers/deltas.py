@@ -65,7 +65,7 @@ class _Call:
         return paired(text)
 
 
-class Calls:
+class StreamedCalls:
     """A message's `tool_calls`. A piece's `index` and `id` may each be missing, shared by two calls, or repeated."""
 
     def __init__(self) -> None:

@@ -43,7 +43,7 @@ class Native(NamedTuple):
     format: Format | None = None
     messages: Any = None
     seal: str | None = None
-    """The `History.seal` of the request that the turn answered."""
+    """The `HistoryWriter.seal` of the request that the turn answered."""
 
 
 @dataclass(frozen=True)

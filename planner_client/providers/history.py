@@ -69,7 +69,7 @@ def size_of(message: Message) -> int:
     return message._size
 
 
-class History:
+class HistoryWriter:
     """Writes messages in a provider's format. Each call is followed by its reply, in the order of the calls."""
 
     def __init__(self, format: Format, start: str, *, whole: bool = True) -> None:

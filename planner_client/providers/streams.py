@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..core.codec import NotJSON, decode
-from .deltas import Calls, Content, dicts, joined, merge, texts_in
+from .deltas import Content, StreamedCalls, dicts, joined, merge, texts_in
 from .endings import MISSING, Ending, ending_of
 from .formats import Format, Json, Reply, failure_of, with_usage
 
@@ -57,7 +57,7 @@ class Stream(ABC):
 class _Chat(Stream):
     def __init__(self, write: Callable[[str], None]) -> None:
         super().__init__(write)
-        self._content, self._calls, self._message, self._top = Content(write), Calls(), Json(), Json()
+        self._content, self._calls, self._message, self._top = Content(write), StreamedCalls(), Json(), Json()
         self._reason: Any = None
 
     def _add(self, chunk: Json) -> None:

@@ -33,7 +33,7 @@ class Attachment:
 
 
 @dataclass(frozen=True)
-class View:
+class FileView:
     """A file has one of these. With none it is UTF-8 text, and is read where it is stored."""
 
     attachments: tuple[Attachment, ...] = ()
@@ -67,15 +67,15 @@ def job_for(reference: Reference, start: bytes) -> str | None:
     return job
 
 
-def converted(job: str, reference: Reference, data: bytes) -> View:
+def converted(job: str, reference: Reference, data: bytes) -> FileView:
     """It blocks, and raises `NotConverted`."""
     facts, parts = convert(job, File(data, reference["name"]))
     if job in ("document", "text"):
         if len(parts[0]) > MOST_SOURCE_BYTES:
             raise NotConverted(f"its text has over {MOST_SOURCE_BYTES:,} bytes")
-        return View(text=parts[0])
+        return FileView(text=parts[0])
     file_id, name, pages = reference["file_id"], reference["name"], facts.get("pages", 1)
     made = zip(facts["types"], parts, facts["remarks"], strict=True)
-    return View(
+    return FileView(
         tuple(Attachment(file_id, name, kind, part, pages, codec.clean(said, 9000)) for kind, part, said in made)
     )

@@ -10,20 +10,20 @@ from weakref import WeakValueDictionary
 
 from ..core.errors import NotFound
 from ..core.files import PIECE
-from ..files.conversion import Interrupted, NotConverted
+from ..files.conversion import ConversionCutShort, NotConverted
 from ..files.converter import MOST_BYTES
 from ..files.file_store import FileStore, Found, Owner
-from .viewable import View, converted, job_for
+from .viewable import FileView, converted, job_for
 
 _MOST_CACHED, _CACHED_BYTES = 1000, 4 * MOST_BYTES
 _AT_ONCE = 4
 
-_cache: OrderedDict[str, View] = OrderedDict()
+_cache: OrderedDict[str, FileView] = OrderedDict()
 _cache_lock = threading.Lock()
 _turns: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Lock] = WeakValueDictionary()
 
 
-async def view_of(files: FileStore, found: Found, owner: Owner) -> View:
+async def view_of(files: FileStore, found: Found, owner: Owner) -> FileView:
     """A run converts one file at a time, so that its files cannot keep those of other runs waiting."""
     if view := _cached(found):
         return view
@@ -31,11 +31,11 @@ async def view_of(files: FileStore, found: Found, owner: Owner) -> View:
         try:
             view = _cached(found) or await _load(files, found)
         except NotFound:
-            return View(refusal="it is no longer kept")
-        except Interrupted as why:
-            return View(refusal=str(why))
+            return FileView(refusal="it is no longer kept")
+        except ConversionCutShort as why:
+            return FileView(refusal=str(why))
         except NotConverted as why:
-            view = View(refusal=str(why))
+            view = FileView(refusal=str(why))
         with _cache_lock:
             _cache[found.blob] = view
             while len(_cache) > _MOST_CACHED or sum(each.size for each in _cache.values()) > _CACHED_BYTES:
@@ -49,17 +49,17 @@ def _threads(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_AT_ONCE, "convert")
 
 
-def _cached(found: Found) -> View | None:
+def _cached(found: Found) -> FileView | None:
     with _cache_lock:
         if found.blob in _cache:
             _cache.move_to_end(found.blob)
         return _cache.get(found.blob)
 
 
-async def _load(files: FileStore, found: Found) -> View:
+async def _load(files: FileStore, found: Found) -> FileView:
     start = await files.read(found, 0, PIECE)
     if (job := job_for(found.reference, start)) is None:
-        return View()
+        return FileView()
     data = start + await files.read(found, len(start))
     return await asyncio.get_running_loop().run_in_executor(
         _threads(os.getpid()), converted, job, found.reference, data

@@ -8,7 +8,7 @@ from typing import Any
 from ..core.batcher import Batcher
 from ..core.errors import PoolFull, Refused
 from ..core.files import File, gathered
-from ..core.wire import CallRequest, Summary, View
+from ..core.wire import ActionSummary, CallRequest, View
 from ..files.file_store import STOW_FROM, FileStore, may_refer
 from ..judging.catalog import Catalog
 from ..judging.submission import Submission
@@ -97,5 +97,5 @@ def _unrecorded(call: CallRequest) -> View:
     action, now = call["action"], time.time_ns() // 1_000_000
     who = {name: action[name] for name in ("id", "tool", "planner")}
     ended: Any = {"status": "rejected", "attempts": 0, "submitted_at": now, "ended_at": now, "error": call["rejection"]}
-    summary: Summary = who | ended
+    summary: ActionSummary = who | ended
     return {"action": summary}

@@ -22,7 +22,7 @@ from ..judging.submission import invalid_arguments
 from ..judging.values import canonical
 from ..providers.attachments import Viewer
 from ..providers.formats import UNREADABLE, Format, Native, Reply, ToolCall, check_format, kept_native, native_of
-from ..providers.history import History, Message, result_messages, within_one_request
+from ..providers.history import HistoryWriter, Message, result_messages, within_one_request
 from ..providers.names import Names
 from ..providers.viewable import Attachment
 from ..providers.wording import OUTPUT_CHARS, PAGER, check_budget, describe, not_whole
@@ -81,7 +81,7 @@ class Turn:
         """The model's turn and then its replies, mended where a provider would not take them back."""
         reply = self._reply
         said = Message("assistant", reply.text, self.calls, _native=Native(native_of(reply).format, kept_native(reply)))
-        return History(self._chosen(format), self._name, whole=False).write([said, *self._replies(files)])
+        return HistoryWriter(self._chosen(format), self._name, whole=False).write([said, *self._replies(files)])
 
     def _replies(self, files: bool) -> list[Message]:
         replies = [

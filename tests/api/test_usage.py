@@ -4,7 +4,7 @@ import pytest
 
 from executor_pool.audit.database import Database
 from executor_pool.audit.location import Location
-from executor_pool.audit.usage_writer import UsageWriter, Use
+from executor_pool.audit.usage_writer import UsageEntry, UsageWriter
 
 
 async def test_only_an_operator_changes_a_budget_and_a_planner_sees_why_it_is_refused(as_):
@@ -39,7 +39,7 @@ async def test_a_token_sees_the_usage_of_its_planner_and_its_tenants(shared, as_
     audit.migrate()
     spent = [("acme", "shop", 1), ("globex", "shop", 2), ("acme", "support", 4), ("", "shop", 8)]
     with audit.writing() as connection:
-        UsageWriter(shared.namespace).add(connection, [Use(5000, t, p, "echo", "ann", n) for t, p, n in spent])
+        UsageWriter(shared.namespace).add(connection, [UsageEntry(5000, t, p, "echo", "ann", n) for t, p, n in spent])
 
     async def calls(name, **query):
         return sum(each["calls"] for each in (await as_(name).get("/v1/usage", **query))["usage"])

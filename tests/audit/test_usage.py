@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 import pytest
 
 from executor_pool import Filter, Usage
-from executor_pool.audit.usage_writer import DAY_MS, UsageWriter, Use
+from executor_pool.audit.usage_writer import DAY_MS, UsageEntry, UsageWriter
 from executor_pool.audit.writer import Batch, Cursor, Writer
 from planner_client import Agent, ConfigError, Delegate, Refused, Reply, Stop, ToolCall
 from planner_client.models import Scripted
@@ -177,7 +177,7 @@ async def test_a_chat_over_its_budget_stops_unasked_and_goes_on_once_that_is_rai
 async def test_a_budget_counts_what_was_spent_in_its_period_before_it_was_set(one_day, desk, tenant):
     await desk.record()
     with desk.database.writing() as connection:
-        UsageWriter(desk.pool.namespace).add(connection, [Use(1000, tenant, "p", "old", "", 7, 0, 7e6)])
+        UsageWriter(desk.pool.namespace).add(connection, [UsageEntry(1000, tenant, "p", "old", "", 7, 0, 7e6)])
     await desk.client.run("chat", tenant=tenant).start(Agent(Scripted(said("", ECHO), said("Done."))), "Go")
     for _ in range(2):
         budget = await desk.operator.set_budget(tenant, cost=2, per="month", by="fiona")
@@ -233,7 +233,7 @@ async def test_the_figures_outlast_pruning_and_erasure_and_the_users_name_does_n
     assert desk.sql(f"SELECT count(*) FROM audit_usage WHERE tenant = '{tenant}'") == [(5,)]
 
     with desk.database.writing() as connection:
-        UsageWriter(desk.pool.namespace).add(connection, [Use(1, tenant + "2", "p", "echo", f"ann-{tenant}", 1)])
+        UsageWriter(desk.pool.namespace).add(connection, [UsageEntry(1, tenant + "2", "p", "echo", f"ann-{tenant}", 1)])
     with pytest.raises(Refused, match="tenants"):
         await desk.operator.erase(Filter(user=f"ann-{tenant}"))
     await desk.operator.erase(Filter(user=f"ann-{tenant}", tenant=tenant))
@@ -275,7 +275,7 @@ async def test_a_journal_that_is_read_again_or_goes_back_in_time_counts_nothing_
 async def test_any_span_and_split_adds_up(bare):
     chance, start = random.Random(7), 20_000 * DAY_MS
     edges = [start + day * DAY_MS + ms for day in range(6) for ms in (-1, 0, 1, chance.randrange(DAY_MS))]
-    uses = [Use(chance.choice(edges), *chance.choices(["", "a", "b"], k=4), 1, 2, 3, 4) for _ in range(300)]
+    uses = [UsageEntry(chance.choice(edges), *chance.choices(["", "a", "b"], k=4), 1, 2, 3, 4) for _ in range(300)]
     bare.database.migrate()
     with bare.database.writing() as connection:
         for part in (uses[:150], uses[150:]):

@@ -211,4 +211,4 @@ async def test_a_servers_wait_covers_the_download_of_a_large_output(client, monk
     await handle.result()
     monkeypatch.setattr(waits, "_LOOK_SECONDS", 0)
     ticket = SimpleNamespace(handle=client.handle(handle.id), state=await handle.state())
-    assert (await waits.Waits().outcome(ticket, 60)).status == "succeeded"
+    assert (await waits.OpenWaits().outcome(ticket, 60)).status == "succeeded"

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from planner_client import Agent, ConfigError, Delegate, NotFound, Refused, Reply, Stop, ToolCall, WaitTimeout
-from planner_client.agent.prompt import Context
+from planner_client.agent.prompt import ContextWindow
 from planner_client.models import Scripted
 from planner_client.providers.history import size_of
 
@@ -179,7 +179,7 @@ def test_a_trimmed_prompt_keeps_its_start_for_many_turns():
     steps, starts = [{"kind": "user", "text": "goal"}], set()
     for turn in range(200):
         steps.append({"kind": "thought", "text": f"{turn:100}", "calls": [], "format": None, "native": None})
-        messages = Context(steps, 10_000).messages()
+        messages = ContextWindow(steps, 10_000).messages()
         assert sum(size_of(message) for message in messages) <= 10_000
         starts.add(json.dumps([message.text for message in messages[2:3]]))
     assert len(starts) <= 7

@@ -18,7 +18,7 @@ from planner_client.core.masking import Mask
 from planner_client.models import Scripted
 from planner_client.providers.endings import Ending, ending_of
 from planner_client.providers.formats import Native, kept_native, native_of, read_turn
-from planner_client.providers.history import History, Message
+from planner_client.providers.history import HistoryWriter, Message
 from planner_client.providers.wording import describe
 from planner_client.turns.turn import signature
 
@@ -167,7 +167,7 @@ def read_mangled(random):
             "assistant", reply.text, reply.calls, _native=Native(native_of(reply).format, kept_native(reply))
         )
         for format in ("openai-chat", "openai-responses", "anthropic"):
-            written = History(format, "").write([Message("user", "Go"), turn, *replies])
+            written = HistoryWriter(format, "").write([Message("user", "Go"), turn, *replies])
             json.dumps(written, allow_nan=False, ensure_ascii=False).encode()
         return reply
     return None
@@ -189,7 +189,7 @@ async def test_the_work_of_reading_a_turn_is_in_proportion_to_its_size(run):
             mask.add(secrets_in(reply.calls, tools))
             assert not any("secret" in mask(str(call.arguments)) for call in reply.calls)
             said = Message("assistant", "", reply.calls, _native=Native(native_of(reply).format, kept_native(reply)))
-            History("openai-chat", "").write([said])
+            HistoryWriter("openai-chat", "").write([said])
         finally:
             sys.setprofile(None)
         return len(events)

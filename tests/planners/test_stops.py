@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from planner_client import Agent, Budget, ConfigError, Delegate, Reply, Stop, ToolCall
-from planner_client.agent.prompt import Context
+from planner_client.agent.prompt import ContextWindow
 from planner_client.models import Scripted
 from planner_client.providers.history import size_of
 
@@ -126,7 +126,7 @@ def test_trimming_keeps_the_budget_and_never_parts_a_call_from_its_reply(turns, 
         steps.append({"kind": "thought", "text": "", "calls": calls, "format": None, "native": None})
         steps.append({"kind": "observation", "seen": outputs})
 
-    messages = Context(steps, most).messages()
+    messages = ContextWindow(steps, most).messages()
     called = [call.id for message in messages for call in message.calls]
     assert called == [message.call_id for message in messages if message.role == "tool"]
     assert messages[0].text == "goal"

@@ -12,7 +12,7 @@ from planner_client.agent.usage import cost_of
 from planner_client.models import OpenAIChat, OpenAIResponses
 from planner_client.providers.endings import Ending, ending_of
 from planner_client.providers.formats import Native, arguments_text, kept_native, read_turn
-from planner_client.providers.history import History, Message
+from planner_client.providers.history import HistoryWriter, Message
 from planner_client.providers.streams import STREAMS
 
 from .chats import events_until
@@ -168,7 +168,7 @@ def as_saved(response, format):
     said = Message("assistant", reply.text, reply.calls, _native=Native(format, native := kept_native(reply)))
     bill = reply.input_tokens, reply.output_tokens, cost_of(reply, (1, 2, 3, 4))
     container = native and native[0].get("container")
-    return reply.text, calls, reply.stop_reason, bill, container, History(format, "", whole=False).write([said])
+    return reply.text, calls, reply.stop_reason, bill, container, HistoryWriter(format, "", whole=False).write([said])
 
 
 @pytest.mark.parametrize("format", TWINS)

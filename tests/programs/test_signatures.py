@@ -3,7 +3,7 @@
 import pytest
 
 from planner_client import ToolSpec
-from planner_client.judging.signatures import Signature
+from planner_client.judging.signatures import ShownSignature
 
 RUNNER = ToolSpec("run_code", "", {}, program={})
 
@@ -26,4 +26,4 @@ def test_a_parameter_has_the_type_that_its_reference_leads_to(reference, shown):
         "$defs": {"Id": {"type": "integer"}, "a/b": {"type": "boolean"}, "Circle": {"$ref": "#/$defs/Circle"}},
         "definitions": {"Name": {"type": "string"}},
     }
-    assert str(Signature(ToolSpec("look", "", schema), RUNNER)) == f"(*, value: {shown}) -> Any"
+    assert str(ShownSignature(ToolSpec("look", "", schema), RUNNER)) == f"(*, value: {shown}) -> Any"

@@ -18,7 +18,7 @@ from ...tools.signals import ToolError
 from .. import _mounts
 from .._common import MAX_BYTES, listed, register
 from .._hosts import Hosts
-from .._http import MAX_FILE_BYTES, Sender, Session
+from .._http import MAX_FILE_BYTES, HttpSender, Session
 from .._secrets import secrets_within
 from .document import Document, Odd, Source, objects_in
 from .endpoints import Endpoint, Listed, list_operations
@@ -69,7 +69,7 @@ class _Caller:
     """The function of one tool."""
 
     endpoint: Endpoint
-    sender: Sender
+    sender: HttpSender
     base: httpx.URL
     login: Login | None
 
@@ -170,7 +170,7 @@ class _Mount:
         login = self._login(operation)
         max_bytes = self._options.get("max_bytes", MAX_BYTES)
         max_file_bytes = self._options.get("max_file_bytes", MAX_FILE_BYTES)
-        sender = Sender(self._session, self._hosts(login), max_bytes, max_file_bytes, given)  # type: ignore[arg-type]
+        sender = HttpSender(self._session, self._hosts(login), max_bytes, max_file_bytes, given)  # type: ignore[arg-type]
         caller = _Caller(endpoint, sender, self._base, login)
         try:
             register(self._registry, caller, given, sender.defaults, endpoint.schema)  # type: ignore[arg-type]

@@ -1,7 +1,7 @@
 -- Takes from the archive what Redis has lost of runs, by being emptied or restored from an old copy.
 -- A run that Redis knows as well as the archive does is left as it is.
 --
--- Request: {copies = a list of `Summary`, see executor_pool/ledger/archive.py; known_until = for `meta.archives`}.
+-- Request: {copies = `ArchiveEntry`s, see executor_pool/ledger/archive.py; known_until = for `meta.archives`}.
 -- Reply: {}.
 
 local function adopt(copy)
