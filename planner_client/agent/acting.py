@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from .._handle import Handle
+from .._handle import Handle, current_view
 from ..core.codec import digest, present
 from ..core.errors import NotFound, WaitTimeout
-from ..core.results import USER, Error, Result, Status
+from ..core.files import is_stowed
+from ..core.results import USER, Error, Result, Status, result_of
 from ..providers.formats import ToolCall
 from ..turns.search import unwrapped
 from ..turns.turn import Answer, Execution, as_it_stands, own_answer, own_arguments, signature
@@ -24,6 +25,7 @@ from .waiting import MOVING, Waits, first_of, may_ask_user, request_in
 _LONGEST_ID = 200
 _STOPPING_SECONDS = 5
 _ASKED = ("user", "role", "request", "summary", "account", "connect_url")
+_FORGOTTEN = "How this call ended is no longer known."
 _UNANSWERED = "The user has not answered this. Read what follows, and ask again if you still need to."
 
 
@@ -105,21 +107,32 @@ class Acting:
                 if delegate.name == seen["name"]:
                     sub_run = await self.hand_over(delegate, seen["action_id"], None, None)
                     return self._of_delegate(delegate, sub_run, may_ask=False)
-        error = Error("outcome_unknown", "How this call ended is no longer known.")
-        return own_answer(Result("", seen["name"], Status.UNKNOWN, error=error, in_doubt=True))
+        return _unknown(seen["name"], _FORGOTTEN)
 
     async def after_interrupt(self, position: int, call: ToolCall, action_id: str, sub_run: Head | None) -> Answer:
         """How a call stands whose action or sub-run has just been cancelled, if it had one."""
         if action_id:
-            answer = self.execution.answer(await as_it_stands(self.execution.run.handle(action_id)))
-            if not answer.result.status.ended:
-                self.waiting[position] = False
-            return answer
+            return await self._set_aside_if_open(position, self.execution.run.handle(action_id))
         if repeated := await self._still_pending(position, call):
             return repeated
         message = "Calls that it made may have taken effect." if sub_run else "This call did not run."
         error = Error("cancelled", f"The user interrupted the turn. {message}")
         return own_answer(Result("", call.name, Status.CANCELLED, error=error, in_doubt=bool(sub_run)))
+
+    async def after_failure(self, position: int, call: ToolCall, action_id: str) -> Answer:
+        """How a call stands whose planner gives up. A large output stays unread, since it may be the cause."""
+        if not action_id:
+            return _unknown(call.name, "The planner failed before it learned how this call came out.")
+        view = await current_view(handle := self.execution.run.handle(action_id))
+        if is_stowed(view.get("output")):
+            return self.execution.answer(replace(result_of(view), output=None, output_lost=True))
+        return await self._set_aside_if_open(position, handle)
+
+    async def _set_aside_if_open(self, position: int, handle: Handle) -> Answer:
+        answer = self.execution.answer(await as_it_stands(handle))
+        if not answer.result.status.ended:
+            self.waiting[position] = False
+        return answer
 
     async def _execute(self, position: int, call: ToolCall) -> Answer:
         """Waits until the call ends, or is not worth waiting for."""
@@ -152,7 +165,10 @@ class Acting:
         """A model that repeats a call which may have taken effect gets that call's result, not a second effect."""
         if not (seen := self._doubts and self._doubts.get(signature(call))):
             return None
-        result = await self.execution.run.handle(seen["action_id"]).result()
+        try:
+            result = await self.execution.run.handle(seen["action_id"]).result()
+        except NotFound:  # the run has been paused for longer than Redis keeps the calls of its earlier turns
+            return _unknown(call.name, _FORGOTTEN)
         did_not_happen = result.status is Status.FAILED and (seen["status"] == Status.UNKNOWN or not result.in_doubt)
         return None if did_not_happen else self.execution.answer(result)
 
@@ -234,7 +250,7 @@ class Acting:
 
     def outcome(self, name: str, call: ToolCall, answer: Answer) -> CallOutcome:
         """`name` is the call's turn and position."""
-        seen, result = call_outcome(name, call, answer, self.agent), answer.result
+        seen, result = _call_outcome(name, call, answer, self.agent), answer.result
         if result.status is Status.AWAITING_APPROVAL and (
             number := request_in(self.waits.standings.get(result.id, ""))
         ):
@@ -256,7 +272,11 @@ class Acting:
         return replace(call, id=call_id(self.turn, position))
 
 
-def call_outcome(name: str, call: ToolCall, answer: Answer, agent: Agent) -> CallOutcome:
+def _unknown(name: str, message: str) -> Answer:
+    return own_answer(Result("", name, Status.UNKNOWN, error=Error("outcome_unknown", message), in_doubt=True))
+
+
+def _call_outcome(name: str, call: ToolCall, answer: Answer, agent: Agent) -> CallOutcome:
     result = answer.result
     return CallOutcome(
         id=name,

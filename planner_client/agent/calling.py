@@ -7,15 +7,15 @@ from copy import copy
 
 from .._handle import Handle
 from ..core.errors import NotFound, RedisUnavailable
-from ..core.results import Error, Progress, Result, Status
+from ..core.results import Progress, Status
 from ..providers.formats import ToolCall
-from ..turns.turn import Answer, Execution, own_answer, together
+from ..turns.turn import Answer, Execution, together
 from . import guards
-from .acting import Acting, HandOver, call_outcome, calls_in, sub_run_id, turn_name
+from .acting import Acting, HandOver, calls_in, sub_run_id, turn_name
 from .agent import Agent, invoke
 from .caps import Caps
-from .events import call_id, event, standing
-from .interrupting import withdraw
+from .events import event, standing
+from .interrupting import actions_of, withdraw
 from .moves import Look, News, calls_to_see_out, outcomes_to_hear
 from .steps import (
     CallOutcome,
@@ -30,6 +30,7 @@ from .steps import (
     last_step,
     observations,
     open_thought,
+    without_secrets,
 )
 from .thinking import Thinker
 from .trace import OnTrace
@@ -156,14 +157,18 @@ class Calls:
         self._add([Observed(kind="observation", seen=seen)], sub_runs)
         return True
 
-    def write_off(self) -> None:
-        """For a planner that gives up: the model is to be told that nobody knows how the open calls came out."""
-        if thought := open_thought(self._saved.steps):
-            error = Error("outcome_unknown", "The planner failed before it learned how this call came out.")
-            lost = [own_answer(Result("", call.name, Status.UNKNOWN, error=error)) for call in calls_in(thought)]
-            pairs = enumerate(zip(calls_in(thought), lost, strict=True))
-            seen = [call_outcome(call_id(thought["turn"], at), call, said, self._agent) for at, (call, said) in pairs]
-            self._saved.add(Observed(kind="observation", seen=seen))
+    async def write_off(self) -> None:
+        """For a planner that gives up: adds how the open thought's calls stand, and sets aside those that go on."""
+        saved = self._saved
+        if not (thought := open_thought(saved.steps)):
+            return
+        await asyncio.gather(*self._submits, return_exceptions=True)
+        action_ids = await actions_of(saved.run, saved.view["ref"], saved.head, thought)
+        acting = await self._acting(thought)
+        answers = await together(
+            acting.after_failure(at, call, action_ids[at]) for at, call in enumerate(calls_in(thought))
+        )
+        self._add([Observed(kind="observation", seen=acting.outcomes(thought, answers))], {})
 
     async def _pause(self, acting: Acting, answers: Sequence[Answer]) -> bool:
         """False if there is news for the model, in which case the turn's pending calls are to be set aside."""
@@ -176,7 +181,7 @@ class Calls:
         look.waits.watched |= {result.id: result.status for result in unknown}
         look.waits.add(acting.waits)
         self._note(Look(look.waits))
-        if not look.waits.is_busy and (pause := acting.pause(look.waits)) != saved.steps[-1]:
+        if not look.waits.is_busy and (pause := acting.pause(look.waits)) != without_secrets(saved.steps[-1]):
             saved.add(pause)
             await saved.sync()  # at once, since only a message that comes after a question answers it
         return True
@@ -200,8 +205,6 @@ class Calls:
         assert step["kind"] == "observation" or step["kind"] == "outcome"
         for run_id, head in sub_runs.items():
             self._caps.absorb(run_id, head)
-        if self._agent.delegates:
-            step["secrets"] = sorted(saved.tracer.mask.secrets)
         for seen in filter(is_unsettled, step["seen"]):
             seen.setdefault("sender", saved.sender)
         saved.add(*steps)

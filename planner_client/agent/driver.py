@@ -29,7 +29,19 @@ from .limits import MustQueue
 from .moves import Look, Move, News, next_move
 from .spans import AgentSpan
 from .states import PAUSES, RunState, no_loop, run_state_of
-from .steps import Answered, Note, Step, Stop, Stopped, UserMessage, last_step, observations, sender_of, since
+from .steps import (
+    Answered,
+    Note,
+    Step,
+    Stop,
+    Stopped,
+    UserMessage,
+    last_step,
+    observations,
+    sender_of,
+    since,
+    without_secrets,
+)
 from .thinking import Thinker, said_so_far
 from .trace import OnTrace
 from .transcript import Transcript, new_lease
@@ -118,7 +130,7 @@ class Driver:
                 if not self.is_served or self.leaving or isinstance(error, Backoff) or is_of_the_pool(error):
                     raise
                 _log.exception("The run %r stops, because its planner raised %s.", self._run.id, type(error).__name__)
-                self._give_up(f"its planner raised {self._cause(error)}")
+                await self._give_up(f"its planner raised {self._cause(error)}")
 
     async def _make(self, move: Move, news: News, bell: Bell) -> None:
         match move:
@@ -300,7 +312,7 @@ class Driver:
 
     async def _rest(self) -> None:
         stop = last_step(self.saved.steps)
-        self.saved.head["stop"] = stop if stop and stop["kind"] == "stop" else None
+        self.saved.head["stop"] = without_secrets(stop) if stop and stop["kind"] == "stop" else None
         await self.saved.release(if_idle=True)
         if not self.saved.is_released:
             self._calls.latest = None
@@ -325,11 +337,11 @@ class Driver:
 
     async def _give_up_if_doomed(self) -> None:
         if (failures := self.saved.view["failures"]) >= self.agent.max_attempts:
-            self._give_up(f"it was taken up {failures} times, and its planner failed each time")
+            await self._give_up(f"it was taken up {failures} times, and its planner failed each time")
 
-    def _give_up(self, detail: str) -> None:
+    async def _give_up(self, detail: str) -> None:
         """Stops so that nothing but a new message takes the run up again."""
-        self._calls.write_off()
+        await self._calls.write_off()
         while self.saved.unread:
             self._read()
         self.saved.add(Stopped(kind="stop", reason=Stop.MODEL_ERROR, detail=detail))

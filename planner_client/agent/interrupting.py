@@ -37,9 +37,7 @@ async def interrupt(run: RunScope) -> bool:
 
 async def withdraw(run: RunScope, ref: str, head: Head, thought: Thought) -> Withdrawn:
     """Cancels the thought's calls, those that they have submitted and not yet started, and its delegates' runs."""
-    store, calls, turn = run.connection.store, calls_in(thought), turn_name(head, thought)
-    keys = [call_key(run.id, turn, position, call) for position, call in enumerate(calls)]
-    digests = [caller_key(run.planner, Ref.read(ref).tenant, key, head.get("user")) for key in keys]
+    store, calls, digests = run.connection.store, calls_in(thought), _keys_of(run, ref, head, thought)
     after = None
     while True:
         page = await loops.turn_calls(store, ref, digests, after)
@@ -55,6 +53,17 @@ async def withdraw(run: RunScope, ref: str, head: Head, thought: Thought) -> Wit
             await sub_run.cancel(_REASON)
             sub_runs[sub_run.specs[-1]["id"]] = view["head"]
     return Withdrawn(page["ids"], sub_runs)
+
+
+async def actions_of(run: RunScope, ref: str, head: Head, thought: Thought) -> list[str]:
+    """For each of the thought's calls, the id of its action; empty if it has none."""
+    return (await loops.turn_calls(run.connection.store, ref, _keys_of(run, ref, head, thought), None))["ids"]
+
+
+def _keys_of(run: RunScope, ref: str, head: Head, thought: Thought) -> list[str]:
+    turn = turn_name(head, thought)
+    keys = [call_key(run.id, turn, position, call) for position, call in enumerate(calls_in(thought))]
+    return [caller_key(run.planner, Ref.read(ref).tenant, key, head.get("user")) for key in keys]
 
 
 async def _open_thought(run: RunScope, view: loops.LoopView) -> Thought | None:

@@ -4,7 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from .steps import CallOutcome, InboxMessage, Sender, Step, Stop, Stopped, last_step, open_thought, sender_of
+from .steps import (
+    CallOutcome,
+    InboxMessage,
+    Sender,
+    Step,
+    Stop,
+    Stopped,
+    last_step,
+    open_thought,
+    sender_of,
+    without_secrets,
+)
 from .waiting import MOVING, Waits, unsettled_calls
 
 
@@ -116,7 +127,8 @@ def _between_turns(steps: Sequence[Step], news: News) -> Move:
     waits = news.look.waits if news.look else Waits()
     if calls_to_see_out(steps, last, waits):
         return Move.SEE_OUT
-    return Move.REST if waits.stopping(last) == last else Move.RESTATE
+    stop = without_secrets(last)
+    return Move.REST if waits.stopping(stop) == stop else Move.RESTATE
 
 
 def is_from(sender: Sender, other: Sender) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict, TypeVar, cast
 
 from ..providers.formats import Format, ToolCall
 
@@ -55,7 +55,12 @@ class InboxMessage(TypedDict):
     trace: NotRequired[dict[str, str] | None]
 
 
-class UserMessage(TypedDict):
+class _ListsSecrets(TypedDict):
+    secrets: NotRequired[list[str]]
+    """Those of the run's parent and delegates that no earlier step lists. Goals and answers carry them between runs."""
+
+
+class UserMessage(_ListsSecrets):
     """A goal or a follow-up."""
 
     kind: Literal["user"]
@@ -68,7 +73,7 @@ class UserMessage(TypedDict):
     """It came through the inbox."""
 
 
-class Answered(TypedDict):
+class Answered(_ListsSecrets):
     """The user's answer to the question asked by the call at `position` in the last thought."""
 
     kind: Literal["answer"]
@@ -134,22 +139,19 @@ class CallOutcome(TypedDict):
     """In a `LateOutcome`, the id that the model was given for the pending call."""
 
 
-class Observed(TypedDict):
+class Observed(_ListsSecrets):
     kind: Literal["observation"]
     seen: list[CallOutcome]
-    secrets: NotRequired[list[str]]
-    """Those that the turn's delegates came to hold."""
     makes_way: NotRequired[bool]
     """The turn had paused, and was ended so that the model could have the news that follows."""
 
 
-class LateOutcome(TypedDict):
+class LateOutcome(_ListsSecrets):
     """How calls ended that the model was told were pending or unknown. The caps count from here, as from a message."""
 
     kind: Literal["outcome"]
     seen: list[CallOutcome]
     used: Used
-    secrets: NotRequired[list[str]]
 
 
 class Summary(TypedDict):
@@ -165,7 +167,7 @@ class Summary(TypedDict):
     """What a driver must know of all earlier steps, so that it need not load those before `until`."""
 
 
-class Note(TypedDict):
+class Note(_ListsSecrets):
     """The loop's own word to the model. With `ends`, the next turn is the last."""
 
     kind: Literal["note"]
@@ -174,7 +176,7 @@ class Note(TypedDict):
     detail: NotRequired[str]
 
 
-class Stopped(TypedDict):
+class Stopped(_ListsSecrets):
     kind: Literal["stop"]
     reason: str
     detail: str
@@ -192,6 +194,7 @@ class Stopped(TypedDict):
 
 
 Step = UserMessage | Answered | Thought | Observed | LateOutcome | Summary | Note | Stopped
+AnyStep = TypeVar("AnyStep", bound=Step)
 
 UNLOADED: Step = Stopped(kind="stop", reason="", detail="")
 """Holds the place of a step that a driver has not read. Like any stop, it is in no prompt."""
@@ -239,6 +242,11 @@ def last_step(steps: Sequence[Step]) -> Step | None:
 def since(steps: Sequence[Step], *kinds: str) -> Sequence[Step]:
     """The last step of one of those kinds, and all after it."""
     return steps[next(at for at in reversed(range(len(steps))) if steps[at]["kind"] in kinds) :]
+
+
+def without_secrets(step: AnyStep) -> AnyStep:
+    """A copy that does not list secrets: to compare with a new step, or to keep in the head, which many read."""
+    return cast(AnyStep, {name: value for name, value in step.items() if name != "secrets"})
 
 
 def open_thought(steps: Sequence[Step]) -> Thought | None:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from typing import cast
 
 from .._stored_run import StoredRun
 from ..core.codec import NotJSON, clean, dumps, loads
@@ -61,7 +60,7 @@ class Tracer:
     def learn(self, steps: Sequence[Step]) -> None:
         for step in steps:
             if "secrets" in step:
-                self.mask.add(cast(Thought, step)["secrets"])
+                self.mask.add(step["secrets"])
 
     def line(self, kind: str, text: str, action_id: str | None = None) -> TraceLine:
         return TraceLine(self._run_id, self.turn, kind, self.mask(text), action_id)
@@ -108,9 +107,7 @@ def audited(steps: Sequence[Step], turn: int, mask: Mask) -> list[list[object]]:
         [line.turn, line.kind, clean(line.text, _AUDITED_CHARS), line.action_id, line.user, line.tokens, line.cost]
         for line in tracer.lines(steps)
     ]
-    secrets = {
-        secret for step in steps if step["kind"] != "summary" for secret in cast(Thought, step).get("secrets", ())
-    }
+    secrets = {secret for step in steps for secret in step.get("secrets", ())}
     lines.extend([tracer.turn, CLUE, Clue.to(secret), None] for secret in sorted(secrets) if secret)
     return lines
 

@@ -20,7 +20,7 @@ from ..ledger.loops import LEASE_PREFIX, DriveRequest, DriverView, Holder, NewEv
 from .agent import Agent, lease_ms_of
 from .events import event, events_of
 from .states import new_head, no_loop, steps_of
-from .steps import UNLOADED, Head, InboxMessage, Sender, Step, Used, last_step, open_thought, sender_of
+from .steps import UNLOADED, Head, InboxMessage, Sender, Step, Used, last_step, open_thought, sender_of, without_secrets
 from .trace import OnTrace, Tracer, audited
 from .usage import Meter
 from .waiting import MOVING, unsettled_calls
@@ -65,6 +65,8 @@ class Transcript:
         self._clock, self._tool_cost, self._number = 0.0, 0, 0
         self._read = self._interrupts = self._shown = 0
         self._saved_head = ""
+        self._listed_secrets: set[str] = set()
+        """Those that its own steps name. The mask also has those of its parent and its delegates."""
         self._unsaved: list[Step] = []
         self._unsaved_events: list[NewEvent] = []
         self._unsaved_lines: list[list[object]] = []
@@ -157,7 +159,7 @@ class Transcript:
         self.steps = steps + await steps_of(store, ref, len(steps), count)
         self._shown = len(self.steps)
         self._unload()
-        self.tracer.learn(self.steps[first:])
+        self._learn_secrets(self.steps[first:])
         self.tracer.turn = self.head["turns"]
 
     def act_for(self, sender: Sender) -> None:
@@ -172,13 +174,16 @@ class Transcript:
         """Adds steps, to be saved together or not at all. They hold the next `read` of the unread messages."""
         head, mask = self.head, self.tracer.mask
         head["on_record"] = self._agent.audit and head.get("on_record", True)
-        self.tracer.learn(steps)
+        self._learn_secrets(steps)
         for step in steps:
             if step["kind"] == "thought":
                 head["turns"] = step["turn"]
             elif step["kind"] == "summary":
                 step["unsettled"], step["secrets"] = unsettled_calls(self.steps), sorted(mask.secrets)
         added: list[Step] = loads(dumps(steps))
+        if shared := mask.secrets - self._listed_secrets:
+            added[0]["secrets"] = sorted(shared.union(added[0].get("secrets", ())))
+            self._listed_secrets |= shared
         self._unsaved_events += [each for each in self._untold if not isinstance(each, str)]
         if steps[0]["kind"] == "thought" and (text := "".join(each for each in self._untold if isinstance(each, str))):
             self._written.append(text)
@@ -188,7 +193,7 @@ class Transcript:
         self._unsaved += added
         self.steps += added
         if last := last_step(added):
-            head["stop"] = last if last["kind"] == "stop" else None
+            head["stop"] = without_secrets(last) if last["kind"] == "stop" else None
         self.count_seconds()
         if added[-1]["kind"] == "stop":
             self._audit()
@@ -275,6 +280,10 @@ class Transcript:
 
     def lost(self) -> RunBusy:
         return RunBusy(f"This process stalled, and another has taken over the run {self.run.id!r}.")
+
+    def _learn_secrets(self, steps: Sequence[Step]) -> None:
+        self._listed_secrets.update(secret for step in steps for secret in step.get("secrets", ()))
+        self.tracer.learn(steps)
 
     def _totals(self) -> tuple[int, int, float]:
         return self.head["turns"], self.head["tokens"], round(self.head["model_cost"], 9)

@@ -3,13 +3,13 @@
 import pytest
 
 from executor_pool import Filter
-from planner_client import Agent, Budget, File, Reply, ToolCall
+from planner_client import Agent, Budget, Delegate, File, Reply, ToolCall
 from planner_client.models import Scripted
 from tests.planners.chats import ask, serving
 from tests.planners.turns import calling, last_reply
 from tests.support.processes import eventually
 
-from .archives import record_of, returning, until_moved
+from .archives import copy, record_of, returning, until_moved
 from .test_erase import places
 
 
@@ -43,6 +43,31 @@ async def test_a_secret_typed_early_is_masked_on_the_way_and_leaves_redis(desk):
             await run.send(f"My PIN is {pin}", key="first")
             assert (await ask(run, "What did I say?")).answer == "My PIN is **********"
             assert await run.memory() == {"pin": "**********", "seat": "1A"}
+
+
+@pytest.mark.parametrize("passed_by", ["parent", "delegate"])
+async def test_a_secret_is_masked_in_both_runs_whichever_of_them_passes_it(desk, passed_by):
+    run, pin = desk.client.run(desk.name), f"pin-{passed_by}"
+    passing = {passed_by: [calling("note", who=desk.name, pin=pin)]}
+    helper = Agent(Scripted(*passing.get("delegate", ()), calling("ask_user", question="More?")), ask_user=True)
+    model = Scripted("Go on?", *passing.get("parent", ()), calling("helper", goal=f"Use {pin}"))
+    agent = Agent(model, delegates=[Delegate("helper", "Helps.", helper)])
+    await run.start(agent, f"Mine is {pin}")
+    state = await run.resume(agent, "Yes")
+    assert (await run.resume(agent)).question == state.question == "More?"
+    assert [line.kind async for line in run.trace()].count("STOP") == 2
+    runs = run, run.child(f"{run.id}/t{state.turns}.1")
+    for each in runs:
+        assert pin not in str([line async for line in each.trace()])
+
+    async def are_copied():
+        desk.redis.zadd(desk.store.key("runs-to-copy"), {each._scope.ref: 0 for each in runs})
+        await copy(desk)
+        rows = map(str, desk.sql("SELECT * FROM audit_runs"))
+        return sum(desk.name in row and "Use ******" in row for row in rows) == 2
+
+    await eventually(are_copied)
+    assert not {place for place in places(desk, pin) if place.startswith("audit_")}
 
 
 async def test_a_tools_file_and_a_runs_spending_outlast_the_calls(desk):

@@ -16,9 +16,10 @@ from planner_client import Agent, ConfigError, Reply, Stop, ToolCall
 from planner_client.core.refs import Ref
 from planner_client.ledger import loops
 from planner_client.models import Scripted
+from tests.support.processes import eventually
 
 from .chats import ask, events_until, parrot, said, serving, users
-from .turns import calling
+from .turns import calling, repeat_output
 
 
 class Status(Exception):
@@ -146,6 +147,38 @@ async def test_a_check_that_raises_stops_the_run_once(client, run, effects):
     async with serving(client, Agent(Scripted(calling("book", seat="1A"), "Sorry."), check=lambda *_: 1 / 0)):
         assert "ZeroDivisionError" in (await ask(run, "Go")).detail
         assert ((await ask(run, "Well?")).answer, effects()) == ("Sorry.", ["1A"])
+
+
+async def test_a_planner_that_gives_up_tells_the_model_how_its_calls_stand(served, client, run, effects):
+    def model(prompt):
+        return [turn, calling("refund", order="A1"), "Sorry."][prompt.turn - 1] if prompt.turn < 4 else "Refunded."
+
+    def trace(line):
+        if (line.kind, line.turn) == ("STOP", 1) and "awaiting" in line.text:
+            raise KeyError("oops")
+
+    async def is_refunded():
+        return (await run.state()).answer == "Refunded."
+
+    turn = Reply(calls=[ToolCall("book", {"seat": "1A"}), ToolCall("refund", {"order": "A1"})])
+    async with serving(client, Agent(model), trace=trace):
+        await run.send("Go")
+        await events_until(run, times=2)
+        booked, refund = [message for message in await run.messages() if message.role == "tool"]
+        assert (booked.status, refund.status) == ("succeeded", "awaiting_approval")
+        assert (await ask(run, "Well?")).pending == [refund.action_id]
+        async with served.operator() as operator:
+            await operator.approve(refund.action_id)
+        await eventually(is_refunded)
+    assert effects() == ["1A", "A1"]
+
+
+async def test_a_call_in_doubt_is_not_repeated_once_redis_has_let_go_of_it(redis_server, served, run, effects):
+    turns = calling("charge"), calling("ask_user", question="Again?"), calling("charge"), repeat_output
+    await run.start(agent := Agent(Scripted(*turns), ask_user=True), "Go")
+    charged = next(message.action_id for message in await run.messages() if message.role == "tool")
+    redis_server.client().delete(f"{served.namespace}:action:{charged}")  # as a week's pause does
+    assert ((await run.resume(agent, "Yes")).answer, effects()) == ("outcome_unknown", ["charge"])
 
 
 async def test_models_share_a_limit_on_tokens_and_concurrency(client, monkeypatch):
