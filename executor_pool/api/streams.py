@@ -1,4 +1,8 @@
-"""A response of server-sent events. It ends in time, when the server leaves, or when its token is revoked."""
+"""A response of server-sent events. It ends in time, when the server leaves, or when its token is revoked.
+
+It is not sse-starlette's, which can neither end a stream at a deadline while a send is stalled nor check the token
+before each write, so that it would replace only the keep-alive and the watch for a disconnect.
+"""
 
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
