@@ -5,6 +5,7 @@ import pytest
 
 from executor_pool.audit.database import Database
 from executor_pool.audit.location import Location
+from tests.support.processes import RedisServer
 
 from .audited import Audited
 
@@ -29,3 +30,16 @@ def rig(redis, blank_audit, tmp_path):
     rig = Audited(redis, f"sqlite:///{tmp_path}/audit.db")
     yield rig
     rig.clear()
+
+
+@pytest.fixture
+def recorded(rig):
+    """The audit is attached to the pool from the start."""
+    rig.record()
+
+
+@pytest.fixture
+def server(tmp_path):
+    server = RedisServer(tmp_path)
+    yield server
+    server.kill()

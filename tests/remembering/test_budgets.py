@@ -5,7 +5,7 @@ from executor_pool.ledger.budgets import override_budget
 from tests.ledger.rig import DAY, complete
 from tests.ledger.test_tenant_budgets import BY, Driver, budget, set_budget, state
 
-from .test_restore import both_losses, lose
+from .losses import both_losses, lose
 
 
 @both_losses

@@ -10,16 +10,9 @@ from executor_pool.ledger.checkup import check_all
 from planner_client import ConfigError, RedisUnavailable
 from tests.audit.conftest import Desk
 from tests.support.pool import Pool
-from tests.support.processes import RedisServer, eventually
+from tests.support.processes import eventually
 
 TOOLS = "tests.audit.tools"
-
-
-@pytest.fixture
-def server(tmp_path):
-    server = RedisServer(tmp_path)
-    yield server
-    server.kill()
 
 
 @pytest.fixture

@@ -1,39 +1,18 @@
-"""A Redis that was emptied or went back in time, and an audit that knows better."""
-
-import json
+"""Calls and their keys, after Redis was emptied or went back in time and the audit knows better."""
 
 import pytest
 from redis.exceptions import ResponseError
 
-from executor_pool.audit.standing import StandingData
 from executor_pool.ledger.audit_link import detach
 from executor_pool.operations.restorer import Restorer
 from planner_client.core.calls import Call
-from planner_client.judging.schedules import schedule_of
 from planner_client.judging.submission import Submission
 from tests.ledger.rig import DAY, HOUR, SECOND, complete
 
 from .audited import registry_of
+from .losses import RUN, both_losses, lose
 
-RUN = [{"planner": "agent", "id": "trip"}]
-both_losses = pytest.mark.parametrize("is_emptied", [False, True], ids=["old copy", "emptied"])
-
-
-@pytest.fixture
-def rig(rig):
-    rig.record()
-    return rig
-
-
-def lose(rig, copy=()):
-    rig.record()
-    rig.load(copy)
-    rig.record()
-
-
-def schedule(rig, name, tool="send", **arguments):
-    rig.schedule(schedule_of("agent", name, tool, {"order": 1, **arguments}, "0 * * * *", "UTC", {}))
-    rig.upkeep()
+pytestmark = pytest.mark.usefixtures("recorded")
 
 
 @both_losses
@@ -142,140 +121,6 @@ def test_a_call_that_an_approver_changed_since_the_copy_has_the_arguments_that_r
     assert rig.read([action], unmasked=True)[0]["input"]["arguments"]["amount"] == 600  # for its undo or replay
 
 
-@both_losses
-@pytest.mark.parametrize(("also", "status"), [("look", "queued"), ("send", "succeeded")])
-def test_an_outer_call_makes_again_only_the_inner_writes_that_were_undone(rig, is_emptied, also, status):
-    outer = rig.add("save", {"order": 1}, runs=RUN)
-    lease = rig.start(outer)
-    rig.inner(outer, "refund")
-    rig.inner(outer, also)
-    rig.work()
-    rig.finish(outer, lease, "returned")
-    copy = rig.copy()
-    rig.undo(RUN)
-    rig.work()
-    lose(rig, () if is_emptied else copy)
-    second, _ = rig.again("save")
-    rig.start(second)
-    assert [rig.inner(second, tool)[1] for tool in ("refund", also)] == ["queued", status]
-
-
-def test_a_call_that_failed_halfway_comes_back_with_its_inner_writes(rig):
-    outer = rig.add("book", {"order": 1})
-    lease = rig.start(outer)
-    charge, _ = rig.inner(outer, "send")
-    rig.work()
-    rig.finish(outer, lease, "refused")
-    rig.pass_time(20 * DAY)
-    lose(rig)
-    rig.pass_time(20 * DAY)
-    second, _ = rig.again("book")
-    rig.start(second)
-    assert rig.inner(second, "send") == (charge, "succeeded")
-
-
-@both_losses
-@pytest.mark.parametrize("was_finished", [False, True])
-def test_a_runs_repeat_takes_up_a_call_without_a_key_that_is_still_half_done(rig, is_emptied, was_finished):
-    def make(ending):
-        outer = rig.add("send", {"order": 1}, runs=RUN)
-        lease = rig.start(outer)
-        inner, _ = rig.inner(outer, "send", 2)
-        rig.work()
-        rig.finish(outer, lease, ending)
-        return inner
-
-    copy = rig.copy()
-    charge = make("refused")
-    if was_finished:
-        assert make("returned") == charge
-    lose(rig, () if is_emptied else copy)
-    assert (make("returned") == charge) != was_finished
-
-
-def test_a_write_that_another_run_has_joined_since_the_copy_is_not_undone(rig):
-    rig.end("book", runs=RUN)
-    copy = rig.copy()
-    rig.end("book", runs=[{"planner": "agent", "id": "other"}])
-    lose(rig, copy)
-    assert [write.get("error", {}).get("code") for write in rig.undo(RUN)] == ["shared"]
-
-
-@both_losses
-def test_no_right_widens(rig, is_emptied):
-    rig.allow("*")
-    rig.steer("pause", "look")
-    rig.steer("limit", "provider", override={"concurrency": 50})
-    copy = rig.copy()
-    rig.allow("refund send look")
-    rig.steer("resume", "look")
-    rig.steer("pause", "send")
-    rig.steer("limit", "provider")
-    rig.steer("limit", "refund", override={"concurrency": 1})
-    rig.end("refund")
-    lose(rig, () if is_emptied else copy)
-    assert rig.again("pay")[1] == "forbidden"
-    for tool, order in (("send", 1), ("look", 1), ("refund", 2), ("refund", 3)):
-        rig.again(tool, order)
-    assert sorted(each["tool"] for each in rig.claim()[1]) == ["look", "refund"]
-    assert rig.redis.hkeys(rig.prefix + "overrides") == ["refund"]
-
-
-def test_a_workers_file_gives_way_again_to_the_command_that_had_replaced_it(rig):
-    def start_with_file():
-        entries = {"agent": {"tools": "*", "execute": True}}
-        request = {"entries": entries, "digest": "f" * 12, "file": "file-1", "at_start": True, "worker": "w", "by": "w"}
-        rig.store.send("set_policy", request)
-
-    start_with_file()
-    rig.allow("look")
-    rig.record()
-    rig.load()
-    start_with_file()
-    rig.record()
-    assert rig.again("send")[1] == "forbidden"
-
-
-@both_losses
-def test_schedules_come_back_and_no_occurrence_comes_twice(rig, is_emptied):
-    schedule(rig, "kept")
-    schedule(rig, "dropped")
-    copy = rig.copy()
-    rig.unschedule("agent/dropped")
-    schedule(rig, "new", amount=2)
-    schedule(rig, "secret", "unlock", pin="4711-pin")
-    rig.pass_time(HOUR)
-    rig.work()
-    before = {each["name"]: each["next_at"] for each in rig.schedules() if each["name"] != "secret"}
-    lose(rig, () if is_emptied else copy)
-    rig.pass_time(SECOND)
-    assert {each["name"]: each["next_at"] for each in rig.schedules()} == before and rig.claim()[1] == []
-    assert rig.last_restore.schedules == ["agent/secret"]
-    saved = str(StandingData(rig.database, rig.store.address.namespace).values_after(0))
-    assert not any(text in saved for text in ("4711-pin", "agent/dropped", rig.catalog.salt))
-
-
-@both_losses
-def test_credentials_come_back_and_one_that_was_deleted_stays_so(rig, is_emptied):
-    def change(step, user, **more):
-        rig.store.send("account", {"step": step, "user": user, "account": "crm", **more})
-
-    def stored():
-        return {name: json.loads(text) for name, text in rig.redis.hgetall(rig.prefix + "credentials").items()}
-
-    change("set", "ann", sealed="key.1")
-    change("set", "bob", sealed="key.2")
-    rig.record()
-    copy = rig.copy()
-    change("set", "ann", sealed="key.3")  # none of which is in the journal
-    change("disconnect", "bob")
-    before = stored()
-    lose(rig, () if is_emptied else copy)
-    assert stored() == before and "key.3" in str(before)
-    with rig.database.reading() as connection:
-        assert "bob" not in str(connection.exec_driver_sql("SELECT * FROM audit_standing").all())
-
-
 def test_a_call_that_took_a_lost_key_before_the_audit_was_found_is_called_off(rig):
     first = rig.end("refund")
     rig.record()
@@ -323,37 +168,6 @@ def test_the_report_names_what_the_audit_cannot_put_back(rig):
     rig.work()
     lose(rig)
     assert rig.last_restore.secret_keys == ["unlock"] and "was emptied" in rig.last_restore.lines()[0]
-
-
-@both_losses
-def test_a_runs_undo_finds_the_writes_that_redis_had_lost(rig, is_emptied):
-    copy = rig.copy()
-    undone = rig.end("book", 1, runs=RUN)
-    rig.undo(RUN)
-    rig.work()
-    booked = rig.end("book", 2, output="seat 2", runs=[*RUN, {"planner": "agent", "id": "leg"}])
-    sent, unknown = rig.end("send", runs=RUN), rig.end("refund", kind="crashed", runs=RUN)
-    lose(rig, () if is_emptied else copy)
-    rig.pass_time(2 * DAY)
-    assert {write["id"]: write.get("undo") or write["error"]["code"] for write in rig.undo(RUN)} == {
-        undone: f"{undone}-u",
-        booked: f"{booked}-u",
-        sent: "no_undo",
-        unknown: "outcome_unknown",
-    }
-    assert [each["id"] for each in rig.claim()[1]] == [f"{booked}-u"]
-    given = rig.read([f"{booked}-u"], unmasked=True)[0]["input"]
-    assert (given["arguments"]["order"], given["undone"], rig.again("book", 1)[1]) == (2, "seat 2", "queued")
-
-
-def test_a_write_that_came_back_for_an_undo_goes_when_its_run_rests(rig):
-    old = rig.end("book", 1, runs=[{"planner": "agent", "id": "old"}])
-    rig.pass_time(8 * DAY)
-    recent = rig.end("book", 2, runs=RUN)
-    lose(rig)
-    assert [bool(view) for view in rig.read([old, recent])] == [False, True]
-    rig.pass_time(8 * DAY)
-    assert rig.read([recent]) == [None] and rig.again("book", 2) == (recent, "succeeded")
 
 
 def test_a_secret_key_brings_back_the_keys_that_are_made_of_secrets(rig):
@@ -451,17 +265,6 @@ def test_a_job_whose_poll_the_copy_lacks_is_not_given_up(rig):
     rig.pass_time(SECOND)
     rig.work()
     assert rig.status(action) == "succeeded"
-
-
-def test_a_write_that_two_runs_rely_on_comes_back_for_both(rig):
-    other = [{"planner": "agent", "id": "other"}]
-    rig.end("book", 2, runs=other)
-    shared = rig.end("book", runs=RUN)
-    assert rig.add("book", {"order": 1, "amount": 1, "note": ""}, runs=other) == shared
-    lose(rig)
-    assert [each["error"]["code"] for each in rig.undo(RUN)] == ["shared"]
-    rig.undo(other)
-    assert [each["undo"] for each in rig.undo(RUN)] == [f"{shared}-u"]
 
 
 def test_only_whoever_holds_the_comparison_can_restore(rig):

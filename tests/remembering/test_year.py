@@ -14,7 +14,6 @@ from planner_client import Client
 from planner_client.redis.address import Address
 from tests.audit.archives import chat, returning
 from tests.ledger.rig import DAY, HOUR
-from tests.support.processes import RedisServer
 
 from .audited import registry_of
 
@@ -144,13 +143,6 @@ class Year:
                 )
 
         asyncio.run(session())
-
-
-@pytest.fixture
-def server(tmp_path):
-    server = RedisServer(tmp_path)
-    yield server
-    server.kill()
 
 
 @pytest.fixture

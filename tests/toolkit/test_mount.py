@@ -177,10 +177,15 @@ def test_a_server_that_has_never_answered_stops_a_local_pool(options, said):
         LocalPool(registry)
 
 
-def test_isolated_tools_of_a_server_that_answers_late_join_those_that_are_served(pool):
+def ping_server(pool, only_if):
+    """The command of a server with one tool, which starts only if the shell's `test` passes."""
     (pool.folder / "pages").write_text(json.dumps({"first": {"tools": [{"name": "ping", "inputSchema": {}}]}}))
     serve = shlex.join([sys.executable, str(ROOT / "tests/toolkit/odd_server.py"), "pages"])
-    command = ["sh", "-c", f"test -e up && exec {serve}"]
+    return ["sh", "-c", f"test {only_if} && exec {serve}"]
+
+
+def test_isolated_tools_of_a_server_that_answers_late_join_those_that_are_served(pool):
+    command = ping_server(pool, only_if="-e up")
     (pool.folder / "mounted.py").write_text(
         "from executor_pool import Registry, toolkit\n"
         "registry = Registry()\n"
@@ -197,9 +202,7 @@ def test_isolated_tools_of_a_server_that_answers_late_join_those_that_are_served
 
 
 def test_a_worker_starts_while_a_server_is_down_and_only_its_calls_wait(pool):
-    (pool.folder / "pages").write_text(json.dumps({"first": {"tools": [{"name": "ping", "inputSchema": {}}]}}))
-    serve = shlex.join([sys.executable, str(ROOT / "tests/toolkit/odd_server.py"), "pages"])
-    command = ["sh", "-c", f"test ! -e down && exec {serve}"]
+    command = ping_server(pool, only_if="! -e down")
     (pool.folder / "mounted.py").write_text(
         "from executor_pool import Registry, toolkit\n"
         "registry = Registry()\n"

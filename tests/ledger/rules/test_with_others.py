@@ -26,6 +26,18 @@ def pool(redis):
     rig.clear()
 
 
+def claim_function(pool, tool, action_id, lease):
+    """Ends the attempt so that the tool's reconcile or webhook function is due, and claims that."""
+    if tool == "book":
+        pool.finish(action_id, lease, "crashed")
+        pool.pass_time(3 * SECOND)
+    else:
+        pool.finish(action_id, lease, "deferred", defer={"timeout": HOUR})
+        send(pool, action_id, "done")
+    lease, (function,) = pool.claim()
+    return lease, function
+
+
 def test_a_user_sees_the_call_that_a_rule_asks_about_and_answers_for_no_approver(pool):
     pool.policy(rule("mail", "1 > 2", "ask", role="user"), rule("mail", "2 > 3", "ask"))
     action_id = pool.add("mail", {"to": "eve"}, user="ann")
@@ -52,13 +64,7 @@ def test_a_user_sees_the_call_that_a_rule_asks_about_and_answers_for_no_approver
 )
 def test_a_strangers_text_marks_the_run_through_a_webhook_or_reconcile_function(pool, tool, reads_inbox, verdict):
     action_id, lease = pool.policy(MAIL).start(tool)
-    if tool == "book":
-        pool.finish(action_id, lease, "crashed")
-        pool.pass_time(3 * SECOND)
-    else:
-        pool.finish(action_id, lease, "deferred", defer={"timeout": HOUR})
-        send(pool, action_id, "done")
-    lease, (function,) = pool.claim()
+    lease, function = claim_function(pool, tool, action_id, lease)
     if reads_inbox:
         pool.inner(function["id"], "inbox", runs=None)
         pool.work()
@@ -69,13 +75,7 @@ def test_a_strangers_text_marks_the_run_through_a_webhook_or_reconcile_function(
 @pytest.mark.parametrize("tool", ["survey", "book"])
 def test_the_calls_of_a_webhook_or_reconcile_function_are_in_the_run_even_once_it_is_cancelled(pool, tool):
     action_id, lease = pool.start(tool, [CHAT[0] | {"allow": f"{tool} inbox", "budget": {"calls": 1}}])
-    if tool == "book":
-        pool.finish(action_id, lease, "crashed")
-        pool.pass_time(3 * SECOND)
-    else:
-        pool.finish(action_id, lease, "deferred", defer={"timeout": HOUR})
-        send(pool, action_id, "done")
-    _, (function,) = pool.claim()
+    _, function = claim_function(pool, tool, action_id, lease)
     pool.change_run(CHAT, cancel=True, close=True)
     runs = inner_run_specs(pool.state(function["id"]))
     assert pool.inner(function["id"], "mail", runs, to="eve")["error"]["message"] == "The run chat may not call mail."
