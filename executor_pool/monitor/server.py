@@ -1,6 +1,7 @@
 """Flower itself, with the pool's routes ahead of its own."""
 
 import asyncio
+import gc
 import logging
 import re
 import signal
@@ -30,6 +31,9 @@ _log = logging.getLogger(__name__)
 
 _HERE = Path(__file__).parent
 _REDIS_SECONDS = 3
+# A row that has left the list refers to itself, so only a full collection frees it. With the high threshold that
+# commands start with, several times as many dead rows as live ones would pile up before that.
+_YOUNG_OBJECTS = 700
 _ROUTES = {
     r"/?": overview.Root,
     r"/pool/?": overview.Overview,
@@ -111,6 +115,8 @@ async def serve(options: Any, celery: Celery, settings: Settings, rights: Rights
         except (OSError, OverflowError) as error:
             where = f"{options.address}:{options.port}"
             raise ConfigError(f"Flower cannot listen on {where}: {error}. Choose another --host or --port.") from None
+        gc.freeze()  # or each full collection would walk every imported module
+        gc.set_threshold(_YOUNG_OBJECTS)
         monitor.events.start()
         monitor.update_workers()
         host = f"[{options.address}]" if ":" in options.address else options.address
