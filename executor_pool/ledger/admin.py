@@ -25,7 +25,7 @@ from .records import ActionRecord, record_of, stored_state
 from .review import change
 from .schedules import Schedule, shown_schedule
 from .snapshot import PoolStatus, pool_status_of
-from .stowed import judged, owner_of
+from .stowed import judged, owner_of, written_out
 from .work import reopen_gates
 
 Verdict = Literal["approve", "deny", "succeeded", "failed"]
@@ -195,6 +195,7 @@ class AdminLedger:
         if not action or action["status"] != "awaiting_approval" or action["asked"] != request:
             return {}  # the ledger says why; with a number, it might yet approve the call unchanged
         catalog = await self.submitter.catalog(fresh=True)
+        arguments = await written_out(self.submitter.files, action, arguments)
         made = await judged(
             self.submitter.files, action, view["input"], lambda whole: change(action, whole, arguments, catalog)
         )

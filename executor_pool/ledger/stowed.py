@@ -1,12 +1,15 @@
 """A stored call's large values, which are in the file store while its input holds their references."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any, TypeVar
 
 from planner_client.core import codec
+from planner_client.core.calls import Arguments
 from planner_client.core.files import is_stowed
 from planner_client.core.wire import Input
-from planner_client.files.file_store import FileStore, NoSuchFile, Owner, may_refer
+from planner_client.files.file_store import MOST_STOWED, FileStore, NoSuchFile, Owner, may_refer
+from planner_client.judging.schemas import parse_arguments
 
 from .record import Record, run_specs
 
@@ -31,6 +34,22 @@ async def unstowed(files: FileStore, action: Record, given: Input) -> Input:
         whole["undone"] = await files.unstowed(given["undone"], owner)
     if "output" in given:
         whole["output"] = await files.unstowed(given["output"], owner)
+    return whole
+
+
+async def written_out(files: FileStore, action: Record, arguments: Arguments) -> Arguments:
+    """A person's arguments for the action, with each large value in place of the reference that stood for it.
+
+    A record shows a reference to a masked copy, so only the value tells whether it may run.
+    """
+    try:
+        typed = parse_arguments(arguments, MOST_STOWED) if isinstance(arguments, str) else arguments
+    except codec.NotJSON:  # whoever reads them next says what is wrong
+        return arguments
+    if not (isinstance(typed, dict) and any(map(is_stowed, typed.values()))):
+        return arguments
+    whole = copy(typed)  # of the same class, which says how to read it
+    whole.update({name: await files.unstowed(value, owner_of(action)) for name, value in typed.items()})
     return whole
 
 

@@ -7,18 +7,21 @@ The checks here cover what Redis has forgotten.
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from planner_client.core import codec
 from planner_client.core.calls import Arguments, Call
 from planner_client.core.errors import ConfigError, NotFound, PoolError, PoolFull, Refused
+from planner_client.files.file_store import MOST_STOWED
 from planner_client.judging.schemas import parse_arguments
 from planner_client.judging.submission import Submission
 
 from ..audit.history import effect_key
 from ..audit.location import AuditUnavailable
 from ..ledger.admin import AdminLedger, no_such_action
+from ..ledger.record import Record
 from ..ledger.records import ActionRecord, record_of, stored_state
+from ..ledger.stowed import written_out
 from .finder import OPEN, Finder
 from .inner_calls import View, recorded_inner_calls
 from .trail import NoAudit, Trail
@@ -141,7 +144,7 @@ class Replayer:
         if action_id in recorded.inner:
             state = self._with_writes(state, recorded.inner[action_id])
         given = await self.ledger.unmasked_input(original.id) if original.masked else None
-        call = self._call(original, given)
+        call = await self._call(original, given)
         if self.dry_run:
             return Replay("", True, await self._foreseen_rejection(call, original.planner))
         state = {**state, "input": given} if given and not given.get("masked") else state
@@ -200,10 +203,11 @@ class Replayer:
             if original.id not in (parent and parent.replayed_by, await self.ledger.replay_of(original.replay_of)):
                 raise Refused(f"It is a replay that was rejected. Replay its original, {original.replay_of}.")
 
-    def _call(self, original: ActionRecord, given: Any) -> Call:
+    async def _call(self, original: ActionRecord, given: Any) -> Call:
         """The call that the replay makes. `given` is the unmasked input of an original that has secrets."""
         if self.arguments is not None:
-            arguments = corrected(self.arguments, original)
+            files, action = self.ledger.submitter.files, cast(Record, stored_state(original))
+            arguments = corrected(await written_out(files, action, self.arguments), original)
         elif "purged" in stored_state(original) and original.arguments is None:
             raise Refused("It was purged, and no audit has its arguments. Replay it alone, and give them again.")
         elif original.masked and (given is None or given.get("masked")):
@@ -225,7 +229,7 @@ class Replayer:
 
 def corrected(given: Arguments, original: ActionRecord) -> dict[str, Any]:
     try:
-        arguments = parse_arguments(given)
+        arguments = parse_arguments(given, MOST_STOWED)
     except codec.NotJSON as error:
         raise ConfigError(f"The arguments {error}. Give one complete JSON object.") from None
     if not isinstance(arguments, dict):

@@ -89,6 +89,7 @@ def _dropped(error: codec.NotJSON, mask: Callable[[str], str], kept: str | None)
 
 def vouches(tool: Tool, error: BaseException) -> bool:
     """Whether a tool that raises this says that it had no effect."""
+    error = _unwrapped(error)
     return isinstance(
         error, (ToolError, RetryLater, CredentialRefused, ApprovalNeeded, WaitsForCalls, *tool.options.retry_on)
     ) and not isinstance(error, OutcomeUnknown | Deferred)
@@ -135,15 +136,21 @@ def release(error: BaseException) -> None:
             ahead += error.exceptions if isinstance(error, BaseExceptionGroup) else ()
 
 
-def _of_exception(tool: Tool, error: BaseException, called: bool, in_doubt: bool) -> Outcome:
-    if isinstance(error, InvalidArguments) and not called:
-        return Outcome("invalid", "invalid_arguments", invalid_arguments(tool.name, str(error)))
+def _unwrapped(error: BaseException) -> BaseException:
+    """The pool's own signal, if that is all that the tool's task groups have raised. Any other error as it is."""
     while (
         isinstance(error, BaseExceptionGroup)
         and len(error.exceptions) == 1
         and error.subgroup((Deferred, ApprovalNeeded, WaitsForCalls, CredentialRefused))
     ):
         error = error.exceptions[0]
+    return error
+
+
+def _of_exception(tool: Tool, error: BaseException, called: bool, in_doubt: bool) -> Outcome:
+    if isinstance(error, InvalidArguments) and not called:
+        return Outcome("invalid", "invalid_arguments", invalid_arguments(tool.name, str(error)))
+    error = _unwrapped(error)
     if isinstance(error, Deferred):
         return Outcome("deferred", more={"defer": _deferral(error)})
     if isinstance(error, WaitsForCalls):

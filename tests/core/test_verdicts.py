@@ -10,7 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from executor_pool import Context, OutcomeUnknown, Registry, RetryLater, ToolError
+from executor_pool import Context, CredentialRefused, OutcomeUnknown, Registry, RetryLater, ToolError
+from executor_pool.tools.signals import ApprovalNeeded
 from executor_pool.worker.attempt import Attempt
 from executor_pool.worker.attempt_files import WorkerFiles
 from executor_pool.worker.engine import Hooks
@@ -121,6 +122,13 @@ async def test_only_a_reconcile_functions_own_word_is_a_verdict(ending, wrapper,
 async def test_middleware_cannot_vouch_for_a_tool_that_ran(effect, ending, said):
     report = await report_of(ending_in(ending), translating(said), effect=effect, retry_on=KeyError)
     assert report["kind"] == "crashed"
+
+
+@pytest.mark.parametrize(
+    ("ending", "kind"), [(CredentialRefused(), "retry"), (ApprovalNeeded("Go?", None, "d"), "asks")]
+)
+async def test_a_signal_from_a_tools_own_task_group_counts_under_middleware_too(ending, kind):
+    assert (await report_of(ending_in(BaseExceptionGroup("", [ending])), passing))["kind"] == kind
 
 
 async def test_middleware_may_refuse_before_a_tool_after_its_own_refusal_and_for_a_read():

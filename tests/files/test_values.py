@@ -10,9 +10,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from executor_pool import Filter
 from executor_pool.access import waits
 from executor_pool.settings import Settings
-from planner_client import ConfigError, File, Image, NotFound
+from planner_client import ConfigError, File, Image, NotFound, Refused
+from planner_client._run import scope_of
 from planner_client.core.files import known_id
 from planner_client.files import file_store
 from planner_client.files.file_store import MOST_FILES, MOST_IN_STORE
@@ -167,6 +169,31 @@ async def test_large_arguments_can_be_replayed_and_approved_with_a_change(stored
         await operator.approve(waiting.id, arguments={"title": "Final"})
     result = await waiting.result()
     assert (result.output, result.changed_arguments) == (2_000_000, {"title": "Final"})
+
+
+async def test_a_large_argument_that_is_given_back_as_it_was_shown_never_runs_masked(stored, client):
+    letter = {"text": "x" * 2_000_000, "pin": "4711"}
+    good, bad = [await client.submit("post", {"to": to, "letter": letter}) for to in ("ann", "nobody")]
+    async with stored.operator() as operator:
+        shown = (await operator.actions(Filter(planner=client.planner)))[0].arguments
+        await operator.approve(good.id, arguments={**shown, "to": "bob"})
+        result = await good.result()
+        assert (result.output, result.changed_arguments) == ("4711", {"to": "bob"})
+        await operator.approve(bad.id)
+        await bad.result()
+        with pytest.raises(Refused, match="still hold the mask"):
+            await operator.replay(bad.id, arguments={**shown, "to": "bob"})
+        assert (await operator.replay(bad.id, arguments={"to": "bob", "letter": letter})).status == "awaiting_approval"
+
+
+async def test_an_undo_keeps_the_large_values_of_its_write(stored, client, run):
+    write = await run.call("bind", {"text": "x" * 300_000})
+    async with stored.operator() as operator:
+        await operator.pause("bind.undo")
+        (begun,) = await scope_of(run).stored.undo()
+        assert (await operator.purge(Filter(planner=client.planner))).actions == [write.id]
+        await operator.resume("bind.undo")
+    assert (await client.handle(begun["undo"]).result()).output == [300_000, 600_000]
 
 
 async def test_what_is_past_a_limit_is_refused_unread(client, tmp_path):

@@ -118,6 +118,27 @@ def publish(title: str, text: str) -> int:
     return len(text)
 
 
+class Letter(BaseModel):
+    text: str
+    pin: SecretStr
+
+
+@registry.tool(approval=True)
+def post(to: str, letter: Letter) -> str:
+    if to == "nobody":
+        raise ToolError("No such address.")
+    return letter.pin.get_secret_value()
+
+
+def unbind(ctx, arguments, output):
+    return [len(arguments["text"]), len(output)]
+
+
+@registry.tool(undo=unbind)
+def bind(text: str) -> str:
+    return text * 2
+
+
 @registry.tool(effect="read")
 def parse(text: str):
     return json.loads(text)

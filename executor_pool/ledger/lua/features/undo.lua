@@ -1,3 +1,4 @@
+--@include files
 --@include inner_writes
 --@include replays
 -- Undoing a write is an action of its tool's undo function. It has the id "<id>-u", so it is made only
@@ -20,6 +21,7 @@ do
       idempotency_key = action.id .. '-u', revision = catalog.rules(tool).revision, uses = action.uses, lane = action.lane,
       circuit = action.circuit, replay_of = more.replay_of, replay = more.replay}
     budgets.charge(undoer, 1, 0, 0)  -- but never refused: a run that has used up its budget must still clean up
+    if action.files then files.pass_to_action(action, undoer) end
     lifecycle.create(undoer, {input = with_output(input, output),
       shown_input = (shown_input or shown_output) and with_output(shown_input or input, shown_output or output)},
       nil, function() ordered.join_as_undo(undoer, more.line) end)
