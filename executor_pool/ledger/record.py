@@ -154,6 +154,8 @@ class Record(TypedDict, total=False):
     """A digest of its arguments."""
     sent_as: Annotated[str, "fs"]
     """The same without the defaults that it has from an earlier call, if it has any."""
+    changed_to: Annotated[str, "fc"]
+    """The same of the arguments that an approver has given it."""
     idempotency_key: Annotated[str, "i"]
     """What the provider is shown. Without it, the id is."""
 

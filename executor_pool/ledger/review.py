@@ -93,6 +93,7 @@ class Change(Review, total=False):
 
     revision: str
     changed: str
+    changed_to: str
 
 
 class Whole(dict[str, Any]):
@@ -272,6 +273,7 @@ def change(action: Record, given: Input, arguments: Arguments, catalog: Catalog)
     if "tool_key" in new and "cached" not in new:
         made["tool_keys"] = [new["tool_key"], *request["other_keys"][: request["exact_keys"]]]
         made["other_keys"] = request["other_keys"][request["exact_keys"] :]
+    made["changed_to"] = new["fingerprint"]
     made["idempotency_key"] = codec.digest(action.get("idempotency_key", action["id"]), new["fingerprint"])
     # The caller may send its own arguments again, and must then get this action.
     original = given.get("submitted", given["arguments"])

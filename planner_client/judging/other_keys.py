@@ -43,10 +43,21 @@ def other_spellings(
 
 
 def other_fingerprints(schema: Schema, arguments: dict[str, Any], salt: str) -> set[str]:
-    """Those of the arguments as they were sent, with and without the ones that only state a default."""
-    spelled, defaults = _as_sent(schema, arguments), _as_sent(schema, schema.defaults)
-    stated = {name: value for name, value in spelled.items() if defaults.get(name, ...) != value}
-    return {digest(each, some) for some in (spelled, stated) for each in (None, salt)}
+    """Those of the arguments with and without the ones that only state a default, and with one of another type."""
+    fingerprints = set[str]()
+    for spell in (lambda some: _as_sent(schema, some), lambda some: canonical(schema.values(some))):
+        spelled, defaults = spell(arguments), spell(schema.defaults)
+        stated = {name: value for name, value in spelled.items() if defaults.get(name, ...) != value}
+        for whole in (spelled, stated):
+            spellings = [whole, *islice(_with_one_retyped(schema, whole), _MOST_SPELLINGS)]
+            fingerprints |= {digest(each, some) for some in spellings for each in (None, salt)}
+    return fingerprints
+
+
+def _with_one_retyped(schema: Schema, spelled: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for name, value in spelled.items():
+        if not schema.tells_apart(name):
+            yield from (spelled | {name: other} for other in _under_other_types(value, value)[1:])
 
 
 def _as_sent(schema: Schema, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -113,7 +113,7 @@ class Submission:
         assert self._request and self._catalog
         if "tenant" in reply:  # its run's, which is part of its keys
             self.call, self._request = replace(self.call, tenant=reply["tenant"]), None
-        elif "fingerprint" in reply:
+        elif "sent" in reply:
             same = _has_fingerprint(self._request, self._catalog, reply)
             self._request.setdefault("compared", {})[reply["compare"]] = same
         elif "compare" in reply:
@@ -293,16 +293,17 @@ class Submission:
 
 
 def _has_fingerprint(request: CallRequest, catalog: Catalog, purged: dict[str, Any]) -> Likeness:
-    """Whether the call is a purged one of another revision, of whose arguments only the fingerprint is left."""
+    """Whether the call is a purged one of another revision, of whose arguments only digests are left."""
     if "rejection" in request:
         return False
     schema, arguments = (
         catalog.tools[request["action"]["tool"]].parsed.schema,
         codec.loads(request["input"])["arguments"],
     )
-    if purged["fingerprint"] not in other_fingerprints(schema, arguments, catalog.salt):
-        return False
-    return "submitted" if "changed" in purged else True
+    starts = {each[: len(purged["sent"])] for each in other_fingerprints(schema, arguments, catalog.salt)}
+    if purged.get("taken") in starts:
+        return True
+    return "submitted" if purged["sent"] in starts else False
 
 
 def _add_subjects(action: dict[str, Any], judge: Judge) -> None:

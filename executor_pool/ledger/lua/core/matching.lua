@@ -4,6 +4,18 @@
 
 local matching = {}
 do
+  -- `is_same` for a holder of whose arguments only digests are left.
+  local function has_digests_of(holder, action, may_ask)
+    local sent, taken = remembered.digests(holder)
+    local is_sent = sent == remembered.start_of(action.fingerprint)
+    local values = action.judged and action.judged.stated or not action.unjudged and action.fingerprint
+    if (values and taken == remembered.start_of(values)) or (is_sent and sent == taken) then return true end
+    if is_sent then return 'submitted' end
+    -- Another revision may have spelled them otherwise. An approver's change hides which one the holder was sent under.
+    if not may_ask or action.judged or (holder.revision == action.revision and not holder.changed) then return false end
+    return nil, encode({compare = holder.id, sent = sent, taken = (values or sent == taken) and taken or nil})
+  end
+
   -- Whether the call is the holder's, as a `Likeness` (see wire.py); or else nil and a reply that has the planner
   -- compare the two. Fingerprints leave out defaults, so they tell only under one schema. No approver changes them.
   -- With `or_fallback`, a call of the tool that the holder has fallen back to may be the same too.
@@ -11,17 +23,11 @@ do
     local action = item.action
     if holder.tool ~= action.tool and not (or_fallback and holder.via == action.tool) then return false end
     if action.cached and holder.tool_key == action.tool_key then return true end
-    if holder.remembered then return remembered.is_alike(holder, action) end
     local verdict = (item.compared or NONE)[holder.id]
+    if holder.purged and not verdict then return has_digests_of(holder, action, verdict == nil) end
     if verdict ~= nil then return verdict end
     local is_alike = holder.fingerprint == action.fingerprint
-      or (holder.judged and action.judged and holder.judged.stated == action.judged.stated) or false
-    if holder.purged and not is_alike and holder.sent_as == action.fingerprint then return 'submitted' end
-    if holder.purged and (is_alike or holder.revision == action.revision or action.judged) then
-      return is_alike and (holder.changed and 'submitted' or true)
-    elseif holder.purged then  -- only its fingerprint is left, which another revision may have spelled otherwise
-      return nil, encode({compare = holder.id, fingerprint = holder.fingerprint or '', changed = holder.changed and true})
-    end
+      or (holder.judged and action.judged and holder.judged.stated == action.judged.stated)
     -- A worker gives a call that takes up another's work the defaults of that one.
     local may_run_otherwise = holder.via or holder.changed or (holder.judged and (holder.key_from or holder.resumes))
     if is_alike and holder.revision == action.revision and not may_run_otherwise then return true end

@@ -10,7 +10,7 @@
 --
 -- A field is the start of the key's digest. Its value is these hexadecimal digits, two to a byte, and then the id:
 --   1 flags   1 status, and WAS_CHANGED   8 the tool's code   12 when it ended   12 since when a caller's key counts, or the revision
---   12 fingerprint   12 digest of the values that a worker judged, or `sent_as`   and with HAS_PROVIDER_KEY 32 more
+--   12 and 12 the two `remembered.digests`   and with HAS_PROVIDER_KEY 32 more
 --
 -- A late call meets a **stub**: an action made of that, which is stored for a while if the call joins it.
 
@@ -97,14 +97,22 @@ do
     if at then sweep_at = math.min(at, sweep_at or at) end
   end
 
+  remembered.start_of = start_of
+
+  -- The starts of two digests: of the arguments that the action's caller sent, and of the values that its tool takes.
+  -- They differ after an approver's change, with an earlier call's defaults, or if a validator changes a value.
+  function remembered.digests(action)
+    local taken = action.judged and action.judged.stated or action.changed_to or not action.changed and action.fingerprint
+    return start_of(action.sent_as or action.fingerprint), start_of(taken)
+  end
+
   local function store(digest, action, tool, flags, own_digits, lapse)
     if lapse and lapse <= now then return end
     local id, provider_key = action.id, ''
     if #id == 27 and not string.find(id, '[^0-9a-f]') then id = to_bytes('0' .. id) else flags = flags + HAS_PLAIN_ID end
-    local fingerprint, judged = action.fingerprint, action.judged and action.judged.stated or action.sent_as
+    local sent, taken = remembered.digests(action)
     if action.doubt or action.partial then
       flags = flags + IN_DOUBT
-      if action.changed then fingerprint, judged = nil, nil end  -- they are not those of what may have run
       provider_key = not has(flags, IS_CALLERS) and #(action.idempotency_key or '') == 32 and action.idempotency_key or ''
       if provider_key ~= '' then flags = flags + HAS_PROVIDER_KEY end
     end
@@ -112,7 +120,7 @@ do
     local key, field = place_of(digest)
     local status = STATUS_CODES[action.status] + (action.changed and WAS_CHANGED or 0)
     local digits = format('%x%x', flags, status) .. code_of(tool) .. time_digits(action.amended_at or action.ended_at)
-      .. own_digits .. start_of(fingerprint) .. start_of(judged) .. provider_key
+      .. own_digits .. sent .. taken .. provider_key
     note_lapse(lapse)
     if call('HSET', key, field, to_bytes(digits) .. id) == 0 then return end
     count, is_changed = count + 1, true
@@ -164,12 +172,6 @@ do
     stub.idempotency_key = has(flags, HAS_PROVIDER_KEY) and sub(digits, 59, 90) or nil
     if status == 'succeeded' then stub.output = actions.NO_OUTPUT else stub.error = doubt and ERROR_IN_DOUBT or ERROR end
     return stub
-  end
-
-  -- Whether the call has the arguments of the one that the stub stands for, as a `Likeness`.
-  function remembered.is_alike(stub, action)
-    return stub.fingerprint == start_of(action.fingerprint) or (action.judged and stub.judged.stated == start_of(action.judged.stated))
-      or (not (action.judged or action.unjudged) and stub.judged.stated == start_of(action.fingerprint) and 'submitted') or false
   end
 
   -- Gives a stub to whoever has come for it first. It must be saved afterwards.

@@ -58,6 +58,8 @@ local function change_arguments(change)
     or review.adopt(action, change)
   if error then return error.message end
   action.revision, action.changed, action.subjects = change.revision, change.changed, change.subjects
+  action.changed_to = change.changed_to
+  if action.judged then action.judged.stated = change.changed_to end  -- until a worker judges it again, if any has to
   action.idempotency_key, action.fallback, action.granted = change.idempotency_key, nil, {rule = change.needs_approval}
   rulings.change(action, change.rules)
 end
