@@ -369,8 +369,9 @@ def _continue_lineage(request: CallRequest, replay: dict[str, Any], is_uncorrect
     request["replay"] = replay
     action["replay_of"], action["replay"] = original["id"], codec.present(by=replay["by"], reason=replay.get("reason"))
     action |= codec.present(from_model=original.get("from_model"))
-    if "caller_key" in action and "caller_key" in original:  # an inner call's may be another planner's
-        action["caller_key"] = original["caller_key"]
+    for keyed in (action, action.get("unjudged", {})):
+        if "caller_key" in keyed and "caller_key" in original:  # an inner call's is not made as a planner's is
+            keyed["caller_key"] = original["caller_key"]
     key = original.get("idempotency_key", original["id"])
     can_compare = action.get("revision") == original.get("revision") and "changed" not in original
     same = is_uncorrected or (can_compare and action["fingerprint"] == original.get("fingerprint"))

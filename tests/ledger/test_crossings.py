@@ -141,3 +141,10 @@ def test_a_changed_replay_keeps_the_spelling_of_its_borrowed_key(after, deploy, 
     )
     assert rig.state(replay)["tool_key"] == rig.state(original)["tool_key"]
     machine.wind_down()  # nothing may stay for good
+
+
+def test_the_replay_of_a_users_inner_call_has_that_calls_key_also_while_a_worker_compares_it(after):
+    _, rig, (*_, inner) = after("submit book; work asks; submit send user=ann; claim; call_within book; await_verdicts")
+    corrected = rig.replay(inner, {"order": 2})["action"]["id"]
+    rig.claim()
+    assert rig.state(corrected)["error"]["code"] == "key_conflict"
