@@ -39,4 +39,7 @@ def _record(view: dict[str, Any]) -> dict[str, Any]:
     record.pop("lease", None)
     if "ended_at" not in record:
         record |= {"status": "unknown", "ended_at": view["changed_at"], "error": _UNENDED}
+    had_secrets = view.get("input", {}).get("masked") or "has_inner" in record  # or else the stars are the tool's own
+    if had_secrets and codec.MASK in codec.dumps(view.get("output")):
+        record.setdefault("output_lost", "part")
     return record

@@ -8,9 +8,9 @@ from planner_client import Refused
 from .test_replay import replayed
 
 
-async def forgotten_checkout(desk, **arguments):
+async def forgotten_checkout(desk, tool="checkout", **arguments):
     """A call that failed after its charge, of which Redis knows nothing any more."""
-    failed = await desk.fail("checkout", arguments=arguments)
+    failed = await desk.fail(tool, arguments=arguments)
     await desk.record()
     made = [record.id for record in await desk.operator.actions(Filter(planner=desk.name))]
     desk.forget(*made)
@@ -27,6 +27,12 @@ async def test_a_corrected_replay_from_the_audit_joins_them_too(desk):
     failed = await forgotten_checkout(desk, fixed_price=True)
     replay = await replayed(desk, failed, arguments={"to": desk.name, "fixed_price": True})
     assert (replay.output, len(desk.sent)) == (5, 1)
+
+
+@pytest.mark.parametrize("pin", ["4711", None])
+async def test_a_replay_is_told_if_the_audit_has_only_a_masked_output_of_an_inner_call(desk, pin):
+    replay = await replayed(desk, await forgotten_checkout(desk, "enrol", pin=pin))
+    assert replay.output == [True, bool(pin)]
 
 
 async def test_a_replay_is_refused_if_the_audit_has_lost_an_inner_write(desk):

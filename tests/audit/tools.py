@@ -112,3 +112,18 @@ async def checkout(ctx: Context, to: str, fixed_price: bool = False) -> int:
     if not effects.released(to):
         raise ToolError("The warehouse is down.")
     return charged.unwrap()
+
+
+@registry.tool()
+async def open_account(pin: SecretStr | None = None) -> str:
+    """Returns its secret, or else a card's number as a bank shows it."""
+    return pin.get_secret_value() if pin else "************4242"
+
+
+@registry.tool()
+async def enrol(ctx: Context, to: str, pin: str | None = None) -> list:
+    """Opens an account, and then fails until the test releases `to`."""
+    opened = await ctx.call("open_account", {"pin": pin})
+    if not effects.released(to):
+        raise ToolError("The post is down.")
+    return [opened.duplicate, opened.output_lost]
