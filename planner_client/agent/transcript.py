@@ -21,6 +21,7 @@ from .agent import Agent, lease_ms_of
 from .events import event, events_of
 from .states import new_head, no_loop, steps_of
 from .steps import UNLOADED, Head, InboxMessage, Sender, Step, Used, last_step, open_thought, sender_of, without_secrets
+from .telling import Telling
 from .trace import OnTrace, Tracer, audited
 from .usage import Meter
 from .waiting import MOVING, unsettled_calls
@@ -70,9 +71,7 @@ class Transcript:
         self._unsaved: list[Step] = []
         self._unsaved_events: list[NewEvent] = []
         self._unsaved_lines: list[list[object]] = []
-        self._untold: list[NewEvent | str] = []
-        """Events, and pieces of the turn's text."""
-        self._written: list[str] = []
+        self._telling = Telling()
         self._followed: set[str] = set()
         self._wanted = dict[str, Any]()
         """Further fields of the next request."""
@@ -118,7 +117,7 @@ class Transcript:
     @property
     def written(self) -> str:
         """The text of the turn that the model is writing, so far."""
-        return "".join([*self._written, *(each for each in self._untold if isinstance(each, str))])
+        return self._telling.written
 
     async def take(self, *, create: bool) -> None:
         """Takes the run's lease. It waits out that of a dead process, and raises `RunBusy` for a live one's."""
@@ -184,12 +183,11 @@ class Transcript:
         if shared := mask.secrets - self._listed_secrets:
             added[0]["secrets"] = sorted(shared.union(added[0].get("secrets", ())))
             self._listed_secrets |= shared
-        self._unsaved_events += [each for each in self._untold if not isinstance(each, str)]
-        if steps[0]["kind"] == "thought" and (text := "".join(each for each in self._untold if isinstance(each, str))):
-            self._written.append(text)
-            self._unsaved_events.append(event("text", text, turn=head["turns"]))
-        self._unsaved_events += events_of(added, "".join(self._written), head["turns"], mask)
-        self._untold, self._written, self._read = [], [], self._read + read
+        self._unsaved_events += self._telling.take_events()
+        if steps[0]["kind"] == "thought":
+            self._unsaved_events += self._telling.take_text(head["turns"])
+        self._unsaved_events += events_of(added, self._telling.end_turn(), head["turns"], mask)
+        self._read += read
         self._unsaved += added
         self.steps += added
         if last := last_step(added):
@@ -221,14 +219,14 @@ class Transcript:
 
     def tell(self, *events: NewEvent | str) -> None:
         """Text is a piece of the turn that the model is writing. What comes while a request is under way joins up."""
-        self._untold += events
-        if self._untold:
+        for news in events:
+            self._telling.add(news)
+        if events:
             self._send_soon()
 
     def take_back(self) -> None:
         """Has the followers drop the text that has been told of this turn."""
-        self._untold, was_told, self._written = [e for e in self._untold if not isinstance(e, str)], self._written, []
-        if was_told:
+        if self._telling.end_turn():
             self.tell(event("reset", turn=self.head["turns"] + 1))
 
     async def sync(self) -> None:
@@ -375,12 +373,10 @@ class Transcript:
             request["save"] = self._save()
         if "look" in wanted and (self._followed or self.view["standings"]):
             request["follow"] = dict.fromkeys(self._followed, MOVING)
-        untold, self._untold = self._untold, []
-        events = [each for each in untold if not isinstance(each, str)]
-        if text := "".join(each for each in untold if isinstance(each, str)):
-            self._written.append(text)
-            request["draft"] = self.head["turns"] + 1
-            events.append(event("text", text, turn=request["draft"]))
+        events, turn = self._telling.take_events(), self.head["turns"] + 1
+        if text := self._telling.take_text(turn):
+            request["draft"] = turn
+            events += text
         if events:
             request["events"] = events
         return request
