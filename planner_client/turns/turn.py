@@ -164,7 +164,7 @@ class Execution:
         )
         if doubt or not self.wait_for_approval:
             await until_judged(handle)
-            result = await as_it_stands(handle)
+            result = await as_it_stands(handle, self._seconds_left())
             if doubt and result.status is Status.REJECTED and _code(result) == "invalid_arguments":
                 result = replace(result, error=Error("invalid_arguments", doubt))
             if result.status.ended or (result.status is Status.AWAITING_APPROVAL and not self.wait_for_approval):
@@ -173,12 +173,15 @@ class Execution:
 
     async def finish(self, handle: Handle, call: ToolCall) -> Answer:
         """Waits for the call's result, until the turn's time is up."""
-        left = None if self.timeout is None else max(0, self._began + self.timeout - time.monotonic())
+        on_progress = self.on_progress and partial(self.on_progress, call)
         try:
-            result = await handle.result(left, on_progress=self.on_progress and partial(self.on_progress, call))
+            result = await handle.result(self._seconds_left(), on_progress=on_progress)
         except WaitTimeout:
-            result = await as_it_stands(handle)
+            result = await as_it_stands(handle, self._seconds_left())
         return await self._with_files(result)
+
+    def _seconds_left(self) -> float | None:
+        return None if self.timeout is None else max(0, self._began + self.timeout - time.monotonic())
 
     async def _may_be_cut(self, call: ToolCall) -> bool:
         """Empty text is how some models say "no arguments". Only a stop reason tells it from a broken stream."""
@@ -221,7 +224,7 @@ class Execution:
             return await self._page_file(action_id, offset)
         if not await self.run.stored.keeps(action_id):
             return _refusal(PAGER, "'id' is not that of a call in this run")
-        result = await as_it_stands(self.run.handle(action_id))
+        result = await as_it_stands(self.run.handle(action_id), self._seconds_left())
         answer = self.answer(result, offset) if offset else await self._with_files(result)
         return replace(answer, result=Result(action_id, PAGER.name, Status.SUCCEEDED, answer.text))
 
@@ -311,6 +314,13 @@ def pending(state: ActionState, duplicate: bool = False) -> Result:
     return Result(state.id, state.tool, state.status, error=error, attempts=state.attempts, duplicate=duplicate)
 
 
-async def as_it_stands(handle: Handle) -> Result:
+async def as_it_stands(handle: Handle, timeout: float | None = None) -> Result:
+    """The call's result, or else what it waits for. `timeout` bounds the wait for a file store that has its output."""
     state = await handle.state()
-    return await handle.result() if state.status.ended else pending(state, handle.duplicate)
+    if not state.status.ended:
+        return pending(state, handle.duplicate)
+    try:
+        return await handle.result(timeout)
+    except WaitTimeout:
+        error = Error("pending", f"The call has ended as {state.status}, but its result cannot be read yet.")
+        return replace(pending(state, handle.duplicate), status=Status.RUNNING, error=error)

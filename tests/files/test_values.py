@@ -1,5 +1,6 @@
 """Files and large values on their way from a planner to a tool and back."""
 
+import asyncio
 import gzip
 import hashlib
 import io
@@ -13,11 +14,12 @@ import pytest
 from executor_pool import Filter
 from executor_pool.access import waits
 from executor_pool.settings import Settings
-from planner_client import ConfigError, File, Image, NotFound, Refused
+from planner_client import ConfigError, File, FilesUnavailable, Image, NotFound, Refused
 from planner_client._run import scope_of
 from planner_client.core.files import known_id
 from planner_client.files import file_store
 from planner_client.files.file_store import MOST_FILES, MOST_IN_STORE
+from tests.planners.turns import calling
 from tests.support.processes import eventually
 from tests.toolkit.helpers import outcome
 
@@ -149,6 +151,21 @@ async def test_waits_with_a_timeout_share_one_way_to_the_store(client, monkeypat
     for _ in range(3):
         assert (await handle.result(600)).ok
     assert len(opened) == 1
+
+
+async def test_a_turn_keeps_to_its_timeout_while_the_store_withholds_an_output(run, monkeypatch):
+    async def read(*_):
+        raise FilesUnavailable("The store is down.")
+        yield
+
+    turn = calling("rows", count=30_000)
+    await run.execute(turn, turn=1)
+    with monkeypatch.context() as outage:
+        outage.setattr(file_store.FileStore, "_place", lambda *_: SimpleNamespace(read=read))
+        async with asyncio.timeout(30):
+            (pending,) = (await run.execute(turn, turn=1, timeout=0)).pending
+    assert "ended as succeeded" in pending.error.message
+    assert len((await run.execute(turn, turn=1)).results[0].output) == 30_000
 
 
 async def test_an_operator_sees_no_secret_in_a_large_value(stored, client):
