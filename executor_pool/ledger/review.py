@@ -119,7 +119,7 @@ def review(
     reading, also_read = None, left_to_worker(catalog, own, action)
     try:
         if rival:
-            verdict["likeness"], theirs = compared_with(rival, tool, arguments, catalog.salt)
+            verdict["likeness"], theirs = compared_with(rival, tool, arguments, pinned, catalog.salt)
             verdict["rival"], kept = rival.id, replaced(kept, theirs)
         if tool.reader and (own.by_worker or also_read):
             made, reading = tool.reader.settle(stated(tool, arguments, kept))

@@ -4,7 +4,18 @@ from typing import Any, NamedTuple
 
 from planner_client.core import codec
 from planner_client.core.wire import Input, Likeness
-from planner_client.judging.defaults import Defaults, as_accepted, at, filled, likeness, made_defaults, pinned_for
+from planner_client.judging.defaults import (
+    Defaults,
+    as_accepted,
+    as_submitted,
+    at,
+    carried,
+    filled,
+    is_same_call,
+    made_defaults,
+    pinned_for,
+    without,
+)
 from planner_client.judging.secrets import unsealed
 from planner_client.judging.values import canonical
 
@@ -59,23 +70,32 @@ def stated(tool: Tool, arguments: dict[str, Any], defaults: Defaults) -> dict[st
     return filled(accepted, [pair for pair in defaults if tool.reader and pair[0][-1] in tool.reader.made])
 
 
-def compared_with(rival: Rival, tool: Tool, arguments: dict[str, Any], salt: str) -> tuple[Likeness, Defaults]:
-    """Whether these arguments are the rival's; and if so, the defaults that it has for what they leave out."""
+def compared_with(
+    rival: Rival, tool: Tool, arguments: dict[str, Any], pinned: Defaults, salt: str
+) -> tuple[Likeness, Defaults]:
+    """Whether these arguments are the rival's; and if so, the defaults that it has for what they leave out.
+
+    `pinned` are the defaults that this call was accepted with.
+    """
     held = unsealed(rival.input, arguments, salt, rival.id) if "seals" in rival.input else rival.input
-    same = likeness(tool.spec, arguments, held)
-    if not same and tool.reader:
-        first = Input(arguments=held.get("submitted"), defaults=held.get("submitted_defaults", {}))
-        same = _has_values_of(held, tool, tool.reader, arguments) or (
-            _has_values_of(first, tool, tool.reader, arguments) and "submitted"
-        )
-    theirs = pinned_for(held, tool.name) if same is True and "masked" not in held else []
-    return same, [pair for pair in theirs if at(arguments, pair[0], ...) is ...]
+    if _is_call_of(held, tool, arguments, pinned):
+        theirs = [] if "masked" in held else pinned_for(held, tool.name)
+        return True, [pair for pair in theirs if at(arguments, pair[0], ...) is ...]
+    is_first = "submitted" in held and _is_call_of(as_submitted(held), tool, arguments, pinned)
+    return "submitted" if is_first else False, []
+
+
+def _is_call_of(held: Input, tool: Tool, arguments: dict[str, Any], pinned: Defaults) -> bool:
+    """What the earlier caller stated is compared with this call's own default, whatever a deploy has made of that."""
+    if not isinstance(earlier := held["arguments"], dict):
+        return False
+    sent = without(earlier, carried(earlier, pinned_for(held, tool.name)))
+    own = as_accepted(tool.spec, arguments, [pair for pair in pinned if at(sent, pair[0], ...) is not ...])
+    return is_same_call(tool.spec, own, held) or bool(tool.reader and _has_values_of(held, tool, tool.reader, own))
 
 
 def _has_values_of(held: Input, tool: Tool, reader: ArgumentReader, arguments: dict[str, Any]) -> bool:
     """Both calls get the defaults that were made for the earlier one, or no two calls would ever be equal."""
-    if not isinstance(held["arguments"], dict):
-        return False
     try:
         made, earlier = reader.settle(stated(tool, held["arguments"], pinned_for(held, tool.name)))
         later = reader.read(filled(arguments, made_defaults(tool.spec, held) + made))

@@ -131,8 +131,12 @@ def may_be_same_call(spec: ToolSpec, arguments: Any, held: Input) -> bool:
     )
 
 
+def as_submitted(held: Input) -> Input:
+    """The input of a call as it was before an approver changed it."""
+    return Input(arguments=held.get("submitted"), defaults=held.get("submitted_defaults", {}))
+
+
 def likeness(spec: ToolSpec, arguments: Any, held: Input) -> Likeness:
     if is_same_call(spec, arguments, held):
         return True
-    first = Input(arguments=held.get("submitted"), defaults=held.get("submitted_defaults", {}))
-    return "submitted" if "submitted" in held and is_same_call(spec, arguments, first) else False
+    return "submitted" if "submitted" in held and is_same_call(spec, arguments, as_submitted(held)) else False

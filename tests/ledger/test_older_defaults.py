@@ -45,3 +45,20 @@ def test_an_inner_call_that_joined_one_with_the_default_stated_joins_it_after_a_
         "claim; claim; call_within credit"
     )
     assert machine.model.actions[write].events.count("joined") == 2
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "code"),
+    [
+        ("amount=2", "", "key_conflict"),
+        ("", "amount=2", "key_conflict"),
+        ("amount=1", "", "duplicate"),
+        ("", "amount=1", "duplicate"),
+        ("", "", "duplicate"),
+    ],
+)
+def test_a_call_that_is_judged_after_a_new_default_is_compared_as_it_was_accepted(after, first, second, code):
+    _, rig, (_, later) = after(
+        f"submit book {first}; work returned; submit book {second}; deploy default; await_verdicts"
+    )
+    assert rig.state(later)["error"]["code"] == code

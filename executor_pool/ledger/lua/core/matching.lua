@@ -27,7 +27,7 @@ do
     if holder.purged and not verdict then return has_digests_of(holder, action, verdict == nil) end
     if verdict ~= nil then return verdict end
     local is_alike = holder.fingerprint == action.fingerprint
-      or (holder.judged and action.judged and holder.judged.stated == action.judged.stated)
+      or (holder.judged and action.judged and holder.terms == item.terms and holder.judged.stated == action.judged.stated)
     -- A worker gives a call that takes up another's work the defaults of that one.
     local may_run_otherwise = holder.via or holder.changed or (holder.judged and (holder.key_from or holder.resumes))
     if is_alike and holder.revision == action.revision and not may_run_otherwise then return true end

@@ -90,8 +90,8 @@ do
   -- The call as admission would have had it from a planner that knew its values.
   local function request_of(action, verdict)
     local put_off, keys_of_tool = action.unjudged, verdict.tool_keys or NONE
-    local item = {action = action, runs = action.run, rules = verdict.rules, compared = put_off.compared, other_keys = {unpack(keys_of_tool, 2)},
-      original = action.replay_of and (actions.load(action.replay_of) or {id = action.replay_of})}
+    local item = {action = action, runs = action.run, rules = verdict.rules, terms = verdict.terms, compared = put_off.compared,
+      other_keys = {unpack(keys_of_tool, 2)}, original = action.replay_of and (actions.load(action.replay_of) or {id = action.replay_of})}
     item.exact_keys = #item.other_keys
     for _, digest in ipairs(verdict.other_keys or NONE) do table.insert(item.other_keys, digest) end
     action.caller_key, action.tool_key = action.caller_key or put_off.caller_key, keys_of_tool[1]
