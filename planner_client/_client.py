@@ -27,6 +27,7 @@ from .ledger import callbacks, operations
 from .redis.address import Address
 from .redis.store import Store
 from .submitting.completed_files import with_stored_files
+from .submitting.completing import complete
 
 
 class Client(Caller, RunLister, ForUsers):
@@ -92,7 +93,9 @@ class Client(Caller, RunLister, ForUsers):
         has its own job ids, so name them. Returns False if the call had already been completed or had ended.
         """
         output = await with_stored_files(self._connection.submitter, token, output)
-        return await operations.complete(self._store, token, output, error, tool, tenant) != "late"
+        return (
+            await complete(self._store, self._connection.submitter.files, token, output, error, tool, tenant) != "late"
+        )
 
     async def webhook(
         self,

@@ -6,8 +6,9 @@ import typer
 
 from planner_client.core import codec
 from planner_client.core.errors import ConfigError
-from planner_client.ledger import operations
+from planner_client.files.file_store import FileStore
 from planner_client.redis.address import Address
+from planner_client.submitting import completing
 
 from ..operations.operator import Operator
 from .options import AsJson, By, Namespace, Reason, RedisUrl
@@ -33,7 +34,10 @@ def complete(
     except codec.NotJSON as fault:
         raise ConfigError(f"The output {fault}. Put text in double quotes, as in '\"done\"'.") from None
     address = Address.resolve(redis_url, namespace)
-    say(_ANSWERS[on_store(lambda store: operations.complete(store, token, value, error, tool, tenant), address)])
+    answer = on_store(
+        lambda store: completing.complete(store, FileStore(store), token, value, error, tool, tenant), address
+    )
+    say(_ANSWERS[answer])
 
 
 _ANSWERS = {

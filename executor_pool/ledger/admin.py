@@ -4,6 +4,7 @@ import getpass
 import os
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, cast
 
 from planner_client.core import codec
@@ -15,6 +16,7 @@ from planner_client.core.wire import CancelAnswer, View
 from planner_client.judging.submission import Submission, new_id
 from planner_client.ledger import decisions, operations
 from planner_client.redis.store import Store
+from planner_client.submitting.completing import send_masked
 from planner_client.submitting.offers import Offers
 from planner_client.submitting.submitter import Submitter
 
@@ -184,7 +186,8 @@ class AdminLedger:
         await self._record_decision(action_id, outcome, {**signature, "output": text})
 
     async def _record_decision(self, action_id: str, verdict: Verdict, details: dict[str, Any]) -> ActionRecord:
-        if (view := await decisions.decide(self.store, action_id, verdict, details)) is None:
+        send = partial(decisions.decide, self.store, action_id, verdict)
+        if (view := await send_masked(self.submitter.files, details, send)) is None:
             raise no_such_action(action_id)
         return record_of(_unpacked(view))
 

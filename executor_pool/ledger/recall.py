@@ -5,6 +5,7 @@ from typing import Any
 
 from planner_client.core import codec
 from planner_client.core.batcher import MOST_ITEMS
+from planner_client.core.files import is_stowed
 from planner_client.redis.store import Store
 
 from .record import declared
@@ -34,12 +35,20 @@ def without_links(state: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in declared(state).items() if name not in _GONE_FROM_REDIS}
 
 
+def has_masked_output(view: dict[str, Any]) -> bool:
+    """Whether the audit's output may differ from the real one. Without secrets, any stars are the tool's own."""
+    action, text = view["action"], codec.dumps(view.get("output"))
+    if view.get("input", {"masked": True}).get("masked"):
+        return codec.MASK in text or is_stowed(view.get("output"))
+    # An inner call may have been given a secret, and any tool may return its completion token.
+    return (codec.MASK if "has_inner" in action else f"{action['id']}.{codec.MASK}") in text
+
+
 def _record(view: dict[str, Any]) -> dict[str, Any]:
     record = without_links(view["action"])
     record.pop("lease", None)
     if "ended_at" not in record:
         record |= {"status": "unknown", "ended_at": view["changed_at"], "error": _UNENDED}
-    had_secrets = view.get("input", {}).get("masked") or "has_inner" in record  # or else the stars are the tool's own
-    if had_secrets and codec.MASK in codec.dumps(view.get("output")):
+    if has_masked_output(view):
         record.setdefault("output_lost", "part")
     return record

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self, TextIO
 
 from planner_client import TraceLine
 from planner_client.core.calls import Arguments
-from planner_client.core.codec import encode, loads, present
+from planner_client.core.codec import MASK, encode, loads, present
 from planner_client.core.errors import ConfigError, NotFound, Refused, WaitTimeout
 from planner_client.judging.limits import Rate, parse_rate
 from planner_client.ledger.operations import unschedule
@@ -424,7 +424,8 @@ class Operator:
         try:
             await self._ledger.resolve(action_id, outcome, signature, output)
         except NotFound:
-            await self.show(action_id)  # raises unless the audit has it
+            if (await self.show(action_id)).masked and output is not None:  # it raises unless the audit has the call
+                output = MASK  # its secrets are gone, so any part may be one
             if not await self._trail.resolve(action_id, outcome, loads(encode(output)), signature):
                 raise Refused(f"The action's status is {(await self.show(action_id)).status}, not unknown.") from None
 

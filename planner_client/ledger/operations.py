@@ -5,14 +5,13 @@ Where no pool has ever started, there is no ledger to ask, and the answers are t
 
 import asyncio
 import hashlib
-import os
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from ..core.calls import check_label
-from ..core.codec import NotJSON, clean, digest_text, encode, loads, present
-from ..core.errors import ConfigError, NotFound, RedisUnavailable, Refused
+from ..core.codec import digest_text, loads, present
+from ..core.errors import NotFound, RedisUnavailable, Refused
 from ..core.refs import Ref
 from ..core.wire import CallRequest, CancelAnswer, Offer, RunSpec, View
 from ..redis.store import NoLedger, Store
@@ -111,22 +110,6 @@ def completion_token(action_id: str, salt: str) -> str:
 def is_own_token(token: str) -> bool:
     """As opposed to a provider's job id, which may be easy to guess."""
     return token.startswith(_OWN_TOKEN)
-
-
-async def complete(
-    store: Store, token: str, output: Any, error: str | None, tool: str | None = None, tenant: str | None = None
-) -> Literal["counted", "kept", "late"]:
-    if error is not None and output is not None:
-        raise ConfigError("Give an output or an error, not both.")
-    completion: dict[str, Any] = {"token": os.urandom(8).hex()}
-    if error is not None:
-        completion["error"] = {"code": "tool_error", "message": clean(str(error), 4000)}
-    else:
-        try:
-            completion["output"] = encode(output)
-        except NotJSON as fault:
-            raise ConfigError(f"The output {fault}.") from None
-    return await ask_by_token(store, "complete", token, tool, tenant, completion=completion)  # type: ignore[no-any-return]
 
 
 async def ask_by_token(

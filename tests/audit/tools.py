@@ -127,3 +127,9 @@ async def enrol(ctx: Context, to: str, pin: str | None = None) -> list:
     if not effects.released(to):
         raise ToolError("The post is down.")
     return [opened.duplicate, opened.output_lost]
+
+
+@registry.tool(breaker=None)
+async def unlock(job: str, pin: SecretStr, is_cut_off: bool = False) -> None:
+    """Waits for the outside world, or ends unknown."""
+    raise OSError("cut off") if is_cut_off else Deferred(token=job)

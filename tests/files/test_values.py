@@ -134,6 +134,15 @@ async def test_a_deferred_call_is_completed_with_a_file(stored, client):
     assert await client.read((await handle.result()).output["film"], tenant="acme") == b"frames"
 
 
+async def test_a_large_completion_is_shown_without_the_secret_of_a_large_argument(stored, client):
+    handle = await client.submit("print_letter", {"letter": {"text": "x" * 300_000, "pin": "4711"}})
+    (started,) = await eventually(lambda: stored.effects("letters"))
+    assert await client.complete(started["token"], said := "4711" + "y" * 300_000)
+    assert (await handle.result()).output == said
+    async with stored.operator() as operator:
+        assert (await client.read((await operator.show(handle.id)).output)).startswith(b'"**********y')
+
+
 async def test_large_values_pass_unseen_and_stay_out_of_redis(redis_server, stored, client):
     before = in_redis(redis_server, stored)
     assert len((await client.call("rows", {"count": 30_000})).unwrap()) == 30_000

@@ -150,6 +150,12 @@ def render(ctx: Context) -> File:
     raise Deferred(timeout=60)
 
 
+@registry.tool
+def print_letter(ctx: Context, letter: Letter) -> None:
+    record("letters", token=ctx.completion_token)
+    raise Deferred()
+
+
 @registry.tool(effect="read")
 def book(seat: str) -> dict:
     return {"map": Image(picture(), "image/png"), "ticket": File(pdf(1), "ticket.pdf")}

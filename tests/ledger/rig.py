@@ -269,7 +269,7 @@ class Rig:
         """An approval or a denial answers the latest request."""
         number = codec.present(number=(self.state(action_id) or {}).get("asked"))
         request = {"id": action_id, "verdict": verdict, "by": "operator", "token": uuid.uuid4().hex}
-        reply = self.store.send("decide", {**request, **number, "output": '"resolved"'})
+        reply = self.store.send("decide", {**request, **number, "output": '"resolved"', "masked_for": action_id})
         return reply is not None and "error" not in reply
 
     def approve_with(self, action_id, arguments):
@@ -290,7 +290,7 @@ class Rig:
     def complete(self, action_id, status):
         signature = completion_token(action_id, self.catalog.salt).rpartition(".")[2]
         end = {"output": '"completed"'} if status == "succeeded" else {"error": {"code": "failed", "message": "No."}}
-        completion = {"token": uuid.uuid4().hex, **end}
+        completion = {"token": uuid.uuid4().hex, "masked_for": action_id, **end}
         return self.store.send("complete", {"id": action_id, "signature": signature, "completion": completion})
 
     def watch(self, action_id):

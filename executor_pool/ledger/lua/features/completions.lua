@@ -26,7 +26,16 @@ function completions.would_count(action, completion)
   return not action.completed and action.first_started_at and (not action.ended_at or outcomes.takes_completion(action, completion))
 end
 
--- Applies one that would. During an attempt it is kept until that has ended.
+-- The reply that has a word from outside masked first, if the action has secrets: see completing.py.
+function completions.to_mask(action, word)
+  local shown = word.masked_for ~= action.id and actions.payload(action, 'shown_input')
+  local input = shown and actions.payload(action, 'input')
+  if shown and input == shown then return jobs.mask_whole(word) end  -- a restore has brought it back without them
+  return shown and '{"to_mask":' .. string.sub(encode({id = action.id, planner = action.planner, tenant = action.tenant}), 1, -2)
+    .. member('input', input) .. member('shown_input', shown) .. '}}'
+end
+
+-- Applies a completion that would count. During an attempt it is kept until that has ended.
 function completions.apply(action, completion)
   if action.status == 'running' and action.lease then
     action.completed = completion.token

@@ -27,6 +27,12 @@ do
     if filed then return string.match(filed, '^([^\t]*)(.*)') end
   end
 
+  -- For a word from outside on a call whose secrets its sender cannot learn, so that any part of it may be one.
+  function jobs.mask_whole(word)
+    word.shown_output = word.output and '"**********"'
+    word.error = word.error and {code = word.error.code, message = 'The job failed. Its message was dropped, as it may hold a secret.'}
+  end
+
   -- Has the job id lead to the action for `ms`, and for as long after that as its webhook may be repeated.
   -- Returns the completion that has come under it, if any.
   function jobs.file(action, digest, ms)
@@ -38,6 +44,7 @@ do
       call('SET', key, is_shared and '*' or action.id .. owner, 'PX', whole(math.max(ms + REPEATED_FOR, call('PTTL', key))))
       if not is_shared then early = decode(call('GETDEL', prefix .. 'completion:' .. scope)) or early end
     end
+    if early and actions.payload(action, 'shown_input') then jobs.mask_whole(early) end
     return early
   end
 

@@ -4,7 +4,7 @@
 --   `unknown` action. It is approve or deny for one that awaits approval, and `number` then says which of the action's
 --   requests for approval it answers. `change` is a `Change` of the arguments (see review.py).
 --   `asker` is {user, tenant, planner} where the call's own user decides. Another user's action does not exist for them.
--- Reply: null if there is no such action, {error}, or {id, action, input} as of the decision.
+-- Reply: null if there is no such action, {error}, {to_mask} as for `complete`, or {id, action, input} as of the decision.
 --   `token` tells a request that was sent again from somebody else's.
 -- Events: approved, ended, amended.
 
@@ -44,6 +44,8 @@ if action.status ~= needed then
   return reply({error = {message = done and 'The action was already ' .. done .. ' by ' .. (earlier.by or 'its user')
     .. ', and the first decision stands.' or "The action's status is " .. action.status .. ', not ' .. needed .. '.'}})
 end
+local to_mask = not is_approval and completions.to_mask(action, request)
+if to_mask then return reply(to_mask) end
 
 -- Whoever answers the tool's own question must not thereby pass the tool's `approval` rule without its role.
 local function change_arguments(change)
@@ -85,7 +87,7 @@ if verdict == 'approve' then
 elseif verdict == 'deny' then
   approval.deny(action, decision)
 elseif verdict == 'succeeded' then
-  outcomes.succeed_after_all(action, {output = request.output}, decision)
+  outcomes.succeed_after_all(action, {output = request.output, shown_output = request.shown_output}, decision)
 else
   local because = request.reason and ': ' .. request.reason or '.'
   lifecycle.amend(action, verdict, {error = {code = 'resolved', message = 'The call took no effect' .. because}}, decision)
