@@ -31,8 +31,8 @@ _SETTLING_SECONDS = {
 
 # What may stay for good in an idle pool. Each grows only with the tools, limits or planners, but for runs' records.
 STANDING = re.compile(
-    r"meta|home|tools|rules|limits|overrides|policy|health|counts|schedules|schedules-of:[\w.-]+|groups:[\w.-]+|spent:.+/0"
-    r"|run:.+|run-tenants:(?s:.+)|budgets|releases|policy-near|credentials|credential-keys"
+    r"meta|home|peers|tools|rules|limits|overrides|policy|health|counts|schedules|schedules-of:[\w.-]+|groups:[\w.-]+"
+    r"|spent:.+/0|run:.+|run-tenants:(?s:.+)|budgets|releases|policy-near|credentials|credential-keys"
 )
 
 

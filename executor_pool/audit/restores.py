@@ -13,6 +13,8 @@ class Restore:
     """The last moment that Redis still had; None if it was empty."""
     until: float
     """The last moment that the audit had."""
+    was_torn: bool = False
+    """A master failed while a cluster moved the pool's slot, so any of the keys may have been lost."""
     ended: int = 0
     """How many actions that Redis had as open or unsettled got their end from the audit."""
     unknown: int = 0
@@ -34,6 +36,13 @@ class Restore:
         """In words, with what is left to do."""
         loss = f"went back to {_when(self.since)}" if self.since else "was emptied"
         lines = [f"Redis {loss}. It has what the audit knew at {_when(self.until)}; anything later may be lost."]
+        if self.was_torn:
+            lines = [
+                f"A master failed while the pool's slot moved, so Redis may have lost keys. At {_when(self.until)} "
+                "the pool was mended from what was left and from the audit, if it has one.",
+                "What neither held is lost. That can be recent calls and their keys, limits' counts, files, "
+                "and runs' memory and conversations.",
+            ]
         if self.ended:
             lines.append(f"Actions that got their end from the audit: {self.ended:,}.")
         if self.unknown:

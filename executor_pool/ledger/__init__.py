@@ -68,7 +68,8 @@ The keys, which all start with the namespace, in braces on a cluster. `meta` rec
   of refreshes. Bound: a day past `APPROVAL_LAPSE`; the open actions; 10 minutes.
 - `reserve`, `server-info`: How much of the memory reserve is used, and `INFO` where scripts may not read it. Bound: a
   day, and an hour.
-- `home`: On a cluster, the master that was last seen to hold all of these. Bound: one short value.
+- `home`, `peers`: On a cluster, the master that was last seen to hold all of these, and the other masters then. Bound:
+  an id for each.
 - `listings`: The tools that each mounted MCP server listed last. Bound: replaced when a worker starts.
 """
 

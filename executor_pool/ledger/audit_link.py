@@ -3,7 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from planner_client.core.codec import present
 from planner_client.core.errors import PoolError
@@ -30,6 +30,10 @@ class AuditLink:
     where: str | None
     is_halted: bool
     is_compared: bool
+    is_torn: bool
+    """A move on a cluster may have lost any of its keys."""
+    is_expected: bool
+    """It has an audit, or has been told to wait for one."""
     is_new: bool
     """No worker and no recorder has been here, or Redis was emptied."""
     backlog: float
@@ -42,7 +46,8 @@ class AuditLink:
 
 def _audit_link_of(state: dict[str, Any]) -> AuditLink:
     audit, saved = state.get("audit", {}), state.get("saved")
-    flags = {name: state[name] for name in ("is_halted", "is_compared", "is_new", "backlog")}
+    names = ("is_halted", "is_compared", "is_torn", "is_expected", "is_new", "backlog")
+    flags = {name: state[name] for name in names}
     return AuditLink(audit.get("id"), audit.get("where"), **flags, head=int(state["head"]), saved=saved and int(saved))
 
 
@@ -98,8 +103,11 @@ class HaltedLedger:
     def __init__(self, store: Store) -> None:
         self.store, self._token = store, os.urandom(8).hex()
 
-    async def begin(self, audit_id: str, *, again: bool) -> bool:
-        """False if somebody else compares it, or has done so and it is not to be done `again`."""
+    async def begin(self, audit_id: str | None, *, again: bool = False) -> bool:
+        """False if somebody else compares it, or has done so and it is not to be done `again`.
+
+        Only a torn ledger that has no audit can be held without an `audit_id`.
+        """
         if state := await _send(self.store, "begin", token=self._token, id=audit_id, again=again or None):
             self.link = _audit_link_of(state)
         return bool(state)
@@ -114,6 +122,16 @@ class HaltedLedger:
     async def restore(self, **request: object) -> Any:
         """See operations/restore.lua."""
         return _checked(await self.store.run("restore", {"token": self._token, **request}))
+
+    async def mend(self, walk: Literal["prepare", "reset", "count", "seat"], known_until: int) -> dict[str, str]:
+        """Makes a walk of operations/mend.lua. Returns the verdicts on the actions that it has ended, by id."""
+        request = {"token": self._token, "walk": walk, "known_until": known_until}
+        place, verdicts = None, dict[str, str]()
+        while place != "0":
+            reply = _checked(await self.store.run("mend", {**request, "place": place or "0"}))
+            place = reply["place"]
+            verdicts.update(reply["verdicts"])
+        return verdicts
 
     async def fields(self, kind: str) -> AsyncIterator[Sequence[str]]:
         """The names of a kind of standing data that is a hash, a page at a time."""

@@ -158,6 +158,9 @@ async def _audit(store: Store) -> Finding:
     link, is_recorded = await read_link(store), await recorder_is_alive(store)
     remedy = "Start `executor-pool recorder`, or give the audit up with `executor-pool audit detach`."
     where = f" at {link.where}" if link.where else ""
+    if link.is_torn:
+        message = "A master failed while the pool's slot moved, and no call starts until the pool has been mended."
+        return Finding("audit", "problem", message, remedy if link.is_expected else "Start a worker.")
     if link.is_halted:
         message = f"Redis is new or has restarted, and no call starts until it has been compared with the audit{where}."
         return Finding("audit", "problem", message, remedy)

@@ -89,16 +89,27 @@ class Restorer:
             await self._send(batch)
             await self._ledger.restore(order=max(view["action"]["order"] for view in views))
 
+    async def mend_actions(self, until: int) -> None:
+        """Puts back the actions that a torn ledger has lost, and all that leads to those which it has."""
+        await self._ledger.mend("prepare", until)
+        await self.restore_actions(0, until)
+        await self._ledger.mend("reset", until)
+        await self._ledger.mend("count", until)
+        for action_id, verdict in (await self._ledger.mend("seat", until)).items():
+            self._ids[verdict].append(action_id)
+
     async def report(self, since: float | None, until: float) -> None:
         """Puts on record what was settled and what was not. Redis had its data up to `since`, if it had any."""
         pruned_before, erasures = await self._in_thread(self._audit.removals_after, since or 0)
+        has_kept_salt = self._ledger.link.is_torn and self._ledger.link.saved is not None
         restore = Restore(
             since=since,
             until=until,
+            was_torn=self._ledger.link.is_torn,
             **{kind: len(ids) for kind, ids in self._ids.items()},
             unknown_ids=self._ids["unknown"][:_MOST_NAMED],
             schedules=self._schedules[:_MOST_NAMED],
-            secret_keys=sorted(self._sealed_tools) if since is None else [],
+            secret_keys=sorted(self._sealed_tools) if since is None and not has_kept_salt else [],
             pruned_before=pruned_before if pruned_before > (since or 0) else None,
             erasures=erasures if since else 0,
         )

@@ -6,7 +6,7 @@ import logging
 from planner_client.core.errors import PoolError
 from planner_client.redis.store import Store
 
-from ..ledger.audit_link import expect_audit, expect_no_audit, read_link
+from ..ledger.audit_link import AuditLink, expect_audit, expect_no_audit, read_link
 from ..ledger.migration import migrate
 from ..operations.trail import NoAudit, Trail
 from ..settings import Settings
@@ -45,10 +45,8 @@ class HaltWatch:
     async def compare(self) -> None:
         """Does nothing unless the ledger is halted. If this worker cannot reach the audit, it logs why."""
         try:
-            if (await read_link(self._store)).is_halted and not await self._try_to_compare():
-                if self._is_required or not self._trail.may_exist:  # only the worker that has found one can tell
-                    raise NoAudit("This worker has not found the audit. Start `executor-pool recorder`.")
-                await expect_no_audit(self._store)
+            if (link := await read_link(self._store)).is_halted and not await self._try_to_compare():
+                await self._go_on_without_audit(link)
             self._trouble = ""
         except PoolError as error:
             if str(error) != self._trouble:
@@ -56,6 +54,15 @@ class HaltWatch:
             self._trouble = str(error)
         finally:
             self._trail.close()
+
+    async def _go_on_without_audit(self, link: AuditLink) -> None:
+        if self._is_required or (link.is_expected and not self._trail.may_exist):  # only one that found it can tell
+            raise NoAudit("This worker has not found the audit. Start `executor-pool recorder`.")
+        await expect_no_audit(self._store)
+        if link.is_torn:
+            from ..operations.comparison import mend_without_audit  # few workers ever need SQLAlchemy
+
+            await mend_without_audit(self._store)
 
     async def _try_to_compare(self) -> bool:
         try:

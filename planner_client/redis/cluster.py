@@ -9,20 +9,21 @@ follows an ASKING: no script runs until the move has ended. A plain command on a
 A move can also be forgotten halfway, by a failover or by `SETSLOT STABLE`, and Redis then serves half of the keys. So
 the key `home` names the master that was last seen to hold them all, and whoever meets a move deletes it. No script runs
 without it, and it is set only once no other master has a key of the slot.
+Whether a move has lost keys is for peers.py.
 """
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
 from redis import exceptions as redis_errors
 
 from ..core.errors import ConfigError
+from . import peers
 from .address import Address
-
-Ask = Callable[..., Awaitable[Any]]
+from .peers import Ask, Life, Member, shards
 
 _NODE_SECONDS = 2.0  # the next node is asked only after this
 # Since 8.4, Redis hides the keys of a slot that it neither owns nor imports. Only DBSIZE still counts them.
@@ -144,30 +145,33 @@ async def _read_home(address: Address, ask: Ask) -> bytes | None:
 async def _check_whole(address: Address, node: Node, ask: Ask, last_seen: bytes | None) -> None:
     """Returns if the slot's master has all of its keys. `last_seen` is the value of `home` there."""
     home = f"{address.prefix}home"
-    # A master's epoch changes whenever it is promoted or is given a slot.
-    epoch = (await ask("CLUSTER", "INFO")).partition(b"cluster_my_epoch:")[2].split()[0]
-    here = b"%s %s" % (await ask("CLUSTER", "MYID"), epoch)
-    if last_seen == here and last_master(address) == node:
+    here = await peers.home_on(ask)
+    has_changed = last_seen != bytes(here)
+    if not has_changed and last_master(address) == node:
         return
     masters, replicas = await list_others(address, ask)
     # A move may have come and gone unnoticed while no worker was up. Only then does a new process count hidden keys,
     # since they may be of another slot, and would stop this pool too.
     is_unwatched = address not in _known and not await _has_worker(address, ask)
-    if last_seen != here or is_unwatched:
+    if has_changed or is_unwatched:
         slot, fully = await ask("CLUSTER", "KEYSLOT", home), is_unwatched or not last_seen
         checks = [_check_has_no_keys(address, master, slot, fully) for master in masters]
-        faults = list(filter(None, await asyncio.gather(*checks, return_exceptions=True)))
+        answers = await asyncio.gather(*checks, return_exceptions=True)
+        faults = [answer for answer in answers if isinstance(answer, BaseException)]
         for fault in faults:
             if isinstance(fault, Moving):
                 with suppress(redis_errors.ResponseError):
                     await ask("DEL", home)
                 raise fault
-        if faults and last_seen != here:  # otherwise another shard's trouble keeps no process from starting
+        if faults and has_changed:  # otherwise another shard's trouble keeps no process from starting
             raise faults[0]
+        if has_changed:
+            lives = [answer for answer in answers if isinstance(answer, Life)]
+            try:
+                await peers.move_in(ask, address.prefix, last_seen, here, lives)
+            except redis_errors.ResponseError as error:
+                raise (Unserved(f"the pool's master is changing ({error})") if refusal(error) else error) from None
     _known[address] = [node, *masters, *replicas]
-    if last_seen != here:
-        with suppress(redis_errors.ResponseError):  # on a full Redis, the scripts that still run do without it
-            await ask("SET", home, here)
 
 
 async def _has_worker(address: Address, ask: Ask) -> bool:
@@ -180,25 +184,21 @@ async def _has_worker(address: Address, ask: Ask) -> bool:
 async def list_others(address: Address, ask: Ask) -> tuple[list[Node], list[Node]]:
     """The masters, with or without slots, and the replicas that are up, but for the node that is asked."""
     own, found = await ask("CLUSTER", "MYID"), {b"master": list[Node](), b"replica": list[Node]()}
-    for members in await _shards(ask):
+    for members in await shards(ask):
         is_own = any(member[b"id"] == own for member in members)  # any other master in it has just been replaced
         for other in members:
-            if (node := _node_of(address, other)) and other[b"id"] != own and not other[b"health"].startswith(b"fail"):
+            if (node := _node_of(address, other)) and other[b"id"] != own and peers.is_up(other):
                 found[b"replica" if is_own else other[b"role"]].append(node)
     return found[b"master"], found[b"replica"]
 
 
 async def _announced(address: Address, ask: Ask) -> Node | None:
     """The address that the asked node announces. None if it is the only node, which any address stands for."""
-    members = {member[b"id"]: member for shard in await _shards(ask) for member in shard}
+    members = {member[b"id"]: member for shard in await shards(ask) for member in shard}
     return _node_of(address, members[await ask("CLUSTER", "MYID")]) if len(members) > 1 else None
 
 
-async def _shards(ask: Ask) -> list[list[dict[bytes, Any]]]:
-    return [list(map(_fields, _fields(shard)[b"nodes"])) for shard in await ask("CLUSTER", "SHARDS")]
-
-
-async def _check_has_no_keys(address: Address, master: Node, slot: int, fully: bool) -> None:
+async def _check_has_no_keys(address: Address, master: Node, slot: int, fully: bool) -> Life:
     """`fully` also counts hidden keys. That takes the master some milliseconds, so a mere failover does without."""
     try:
         async with _asking(address, master) as ask:
@@ -209,12 +209,14 @@ async def _check_has_no_keys(address: Address, master: Node, slot: int, fully: b
                     await ask("DEL", f"{address.prefix}home")
             elif fully and set(_NO_ATOMIC_MOVE) <= set((await ask("CLUSTER", "INFO")).split()):
                 count, hidden = await ask("EVAL_RO", _COUNT_WITH_HIDDEN, 0, slot)
+            life = await peers.life_of(ask)
     except redis_errors.ConnectionError as error:
         raise _out_of_reach(master, "one of its masters", error) from None
     if count:
         raise Moving(f"a move of the pool's slot, {slot}, has left {count:,} keys on {master}. {_REMEDY}")
     if hidden > 0:
         raise Moving(f"a move has left {hidden:,} keys on {master}, maybe of the pool's slot, {slot}. {_REMEDY}")
+    return life
 
 
 @asynccontextmanager
@@ -240,7 +242,7 @@ def _node(address: Address, host: str, port: int) -> Node:
     return Node(host or address.host_and_port[0], port)
 
 
-def _node_of(address: Address, member: dict[bytes, Any]) -> Node | None:
+def _node_of(address: Address, member: Member) -> Node | None:
     port = member.get(b"tls-port" if address.tls else b"port")
     return _node(address, (member[b"endpoint"] or b"").decode(), port) if port else None
 
@@ -250,7 +252,3 @@ def _out_of_reach(node: Node, role: str, error: Exception) -> Unserved:
         f"the cluster names {node} as {role}, which is out of reach: {str(error).rstrip('.')}. If that node is up, "
         "have it announce an address that leads to it, with cluster-announce-ip or cluster-announce-hostname"
     )
-
-
-def _fields(flat: list[Any]) -> dict[bytes, Any]:
-    return dict(zip(flat[::2], flat[1::2], strict=True))

@@ -1,5 +1,7 @@
 """A real Redis Cluster on loopback, and what its operator does to it."""
 
+from contextlib import contextmanager
+
 import redis
 from redis.crc import key_slot
 
@@ -87,6 +89,18 @@ class ClusterAdmin:
         self.ask(replica, "CLUSTER", "FAILOVER", *how)
         wait_for(lambda: self.is_master(replica))
 
+    @contextmanager
+    def cut_off(self, replica, master):
+        """The replica has all that its master had before, and gets nothing meanwhile."""
+        offset = self.ask(master, "ROLE")[1]
+        wait_for(lambda: self.ask(replica, "ROLE")[4] >= offset)
+        self.ask(replica, "CONFIG", "SET", "masteruser", "nobody", "masterauth", "wrong")
+        self.ask(master, "CLIENT", "KILL", "TYPE", "replica")
+        try:
+            yield
+        finally:
+            self.ask(replica, "CONFIG", "SET", "masteruser", "", "masterauth", "")
+
     def begin_move(self, slot, source, target):
         self.ask(target, "CLUSTER", "SETSLOT", slot, "IMPORTING", self.id_of(source))
         self.ask(source, "CLUSTER", "SETSLOT", slot, "MIGRATING", self.id_of(target))
@@ -106,6 +120,13 @@ class ClusterAdmin:
         for port in (target, source):
             self.ask(port, "CLUSTER", "SETSLOT", slot, "NODE", self.id_of(target))
         self.wait_until_agreed()
+
+    def give_up_move(self, slot, source, target):
+        """Moves back the keys that the target has."""
+        self.ask(source, "CLUSTER", "SETSLOT", slot, "STABLE")
+        self.ask(target, "CLUSTER", "SETSLOT", slot, "IMPORTING", self.id_of(source))
+        self.move_keys(self.keys(slot, target), target, source)
+        self.ask(target, "CLUSTER", "SETSLOT", slot, "STABLE")
 
     def move_atomically(self, slot, source, target):
         """Key by key on a server that has no other way: Redis before 8.4, and Valkey before 9."""

@@ -6,15 +6,16 @@
 --
 -- In `meta`, `recorded` is the journal's offset up to which the audit has it, and is there only while there is an audit.
 -- `audit` is {id, where}. `runs_in` names the Redis process in which the ledger is not halted. `vouched` says that it
--- runs there on a worker's word, and has yet to be compared.
+-- runs there on a worker's word, and has yet to be compared. A ledger that is `torn` is halted even without an audit.
 
 local audit = {HALTED = 'BUSY the pool starts nothing until Redis has been compared with the audit'}
 do
   -- The operations that a halted ledger serves. None of them starts a call, takes a key or decides on an action.
   -- They include all that a worker needs in order to start, since it may be the one to end the halt.
   audit.ALLOWED = {about = true, adopt_runs = true, audit = true, budget = true, catalog = true, forget_replicas = true,
-    lapse = true, migrate = true, note = true, publish = true, read = true, recall = true, renew = true, restore = true,
-    secret_keys = true, server_info = true, set_policy = true, sift = true, status = true, upkeep = true, vitals = true}
+    lapse = true, mend = true, migrate = true, note = true, publish = true, read = true, recall = true, renew = true,
+    restore = true, secret_keys = true, server_info = true, set_policy = true, sift = true, status = true, upkeep = true,
+    vitals = true}
 
   local COMPARISON, COMPARISON_LEASE, WAIT_FOR_COMPARISON = prefix .. 'comparison', 10 * SECOND, 5 * SECOND
   local process, last_audit, last_change
@@ -28,7 +29,7 @@ do
     return process
   end
 
-  function audit.is_halted() return meta.recorded and meta.runs_in ~= audit.process() end
+  function audit.is_halted() return meta.torn or (meta.recorded and meta.runs_in ~= audit.process()) end
 
   -- `link` is {id, where} as JSON, for a ledger that may not know its audit.
   function audit.halt(link)

@@ -132,10 +132,11 @@ do
 
   function begin(text)
     local got = call('HMGET', META, 'format', 'version', 'clock', 'skew', 'upkeep_at', 'order', 'open',
-      'journal_offset', 'journal_mark', 'crowded_till', 'express', 'recorded', 'runs_in', 'noted', 'remembered', 'unjudged')
+      'journal_offset', 'journal_mark', 'crowded_till', 'express', 'recorded', 'runs_in', 'noted', 'remembered', 'unjudged', 'torn')
     meta = setmetatable({format = got[1], version = got[2], clock = got[3], skew = got[4], upkeep_at = got[5],
       order = got[6], open = got[7], journal_offset = got[8], journal_mark = got[9], crowded_till = got[10],
-      express = got[11], recorded = got[12], runs_in = got[13], noted = got[14], remembered = got[15], unjudged = got[16]}, RARE)
+      express = got[11], recorded = got[12], runs_in = got[13], noted = got[14], remembered = got[15], unjudged = got[16],
+      torn = got[17]}, RARE)
     request, changes = cjson.decode(text), {order = nil, open = nil, journal_offset = nil, journal_mark = nil}
     forget_call()
     read_clock()

@@ -188,6 +188,20 @@ do
     if meta.remembered then note_lapse(now) end
   end
 
+  -- These three give a torn ledger back what it knew of the hashes. If the last of those is lost, the rest are still in place.
+  function remembered.note_tool(tool) code_of(tool) end
+
+  function remembered.note_hash(number)
+    load_size()
+    hashes, count, is_changed = math.max(hashes, number + 1), math.max(count, 1), true
+  end
+
+  function remembered.recount()
+    load_size()
+    count, is_changed = 0, true
+    for number = 0, hashes - 1 do count = count + call('HLEN', hash_key(number)) end
+  end
+
   -- Drops the keys that have lapsed, a few hashes at a time.
   function timers.remembered(from)
     load_size()

@@ -73,7 +73,8 @@ do
   -- A copy that is newer replaces the ledger's own. Otherwise it fills in what an emptied ledger has not been told since.
   local function restore_commands(copy)
     local is_newer = tonumber(copy.steered_at or 0) > tonumber(meta.steered_at or 0)
-    if not (is_newer or (copy.is_audits and not meta.saved)) then return end
+    local may_lack_some = (copy.is_audits and not meta.saved) or (meta.torn and copy.steered_at == meta.steered_at)
+    if not (is_newer or may_lack_some) then return end
     if is_newer then
       call('DEL', prefix .. 'overrides')
       for tool in pairs(paused_tools()) do steering.set_pause(tool, nil) end

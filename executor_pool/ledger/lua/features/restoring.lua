@@ -10,6 +10,7 @@
 local restoring = {}
 do
   local LOST = {code = 'lost', message = 'Redis lost the call. It had not started when the audit last heard of it.'}
+  local LOST_INPUT = {code = 'lost', message = "Redis lost the call's arguments. It took no effect."}
   local LOST_WHILE_RUNNING = {code = 'lost_while_running', message = 'Redis lost its data while the call ran.'}
   local HISTORY = {'attempts', 'started_at', 'effect', 'worker', 'doubt', 'partial', 'idempotency_key', 'approval', 'changed',
     'cancel', 'cost', 'cost_reported', 'resolution', 'amended_at', 'writes', 'more_writes', 'lineage', 'has_inner', 'key_from',
@@ -203,8 +204,34 @@ do
     end
   end
 
-  -- `given` is a `Recorded` (see operations/restorer.py). Returns "ended" for an action that has got the audit's end,
-  -- "unknown" for one that somebody must settle, and "lost" for one that can be replayed.
+  -- "unknown" for an action that somebody must settle, and "lost" for one that can be replayed.
+  function restoring.verdict(action)
+    if not (action and action.ended_at) or action.replayed_by or action.dismissal then return nil end
+    return action.status == 'unknown' and 'unknown' or string.sub((action.error or NONE).code or '', 1, 4) == 'lost' and 'lost' or nil
+  end
+
+  -- Ends an open action whose record is all that Redis has of it. Returns the verdict.
+  function restoring.give_up(action)
+    if may_have_run(action) then
+      end_in_doubt(action, LOST_WHILE_RUNNING, true)
+    else
+      keys.free(action, action.caller_key)  -- so that its caller can send it again
+      action.caller_key = nil
+      lifecycle.finish(action, 'failed', {error = LOST_INPUT})
+    end
+    return restoring.verdict(action)
+  end
+
+  -- For an ended action that Redis has, and whose keys it may have lost.
+  function restoring.take_keys(action)
+    if keys.is_lasting(action) then
+      take_tool_keys(action, true)
+      take_callers_keys(action, NONE, true)
+    end
+    keys.retain(action)
+  end
+
+  -- `given` is a `Recorded` (see operations/restorer.py). Returns the verdict, or "ended" if it has got the audit's end.
   function restoring.take(given)
     local known, has_got_end = given.action, false
     local action = actions.load_whole(known.id)
@@ -224,8 +251,6 @@ do
       take_callers_keys(ended, given, action)
     end
     note_sequels(action, known, given)
-    local needs_somebody = action and action.ended_at and not (action.replayed_by or action.dismissal)
-    if needs_somebody and action.status == 'unknown' then return 'unknown' end
-    return needs_somebody and string.sub((action.error or NONE).code or '', 1, 4) == 'lost' and 'lost' or has_got_end and 'ended' or nil
+    return restoring.verdict(action) or has_got_end and 'ended' or nil
   end
 end

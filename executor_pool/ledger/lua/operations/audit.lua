@@ -10,7 +10,8 @@ local is_comparer = request.token and audit.holder() == request.token
 local is_recorder = is_compared and request.id == (link or NONE).id
 
 function commands.state()
-  return {audit = link, is_halted = audit.is_halted() or false, is_compared = is_compared or false, head = meta.journal_mark or '0',
+  return {audit = link, is_halted = audit.is_halted() and true or false, is_compared = is_compared or false, head = meta.journal_mark or '0',
+    is_torn = meta.torn and true or false, is_expected = meta.recorded and true or false,
     saved = meta.saved or nil, backlog = journal.backlog(), is_new = not (meta.catalog or meta.recorded or meta.saved)}
 end
 
@@ -20,11 +21,13 @@ function commands.expect()
   return true
 end
 
+-- Without an `id`, it begins the mending of a torn ledger that has no audit.
 function commands.begin()
   if (audit.holder() and not is_comparer) or (is_recorder and not request.again) then return nil end
+  if not request.id and (meta.recorded or not meta.torn) then return nil end
   audit.hold(request.token)
   local state = commands.state()
-  audit.halt()
+  if request.id then audit.halt() end
   return state
 end
 

@@ -13,6 +13,10 @@ for i, given in ipairs(request.actions or NONE) do verdicts[i] = encode(restorin
 if request.report then
   if meta.epoch then set_meta('epoch', request.token) end  -- so the workers publish what the catalog has lost
   journal.command('restore', request.report)
+  if meta.torn == request.token then  -- it has been mended, and not torn again since
+    call('HDEL', prefix .. 'meta', 'torn')
+    if not meta.recorded then audit.let_go() end
+  end
 end
 new_version()
 return reply('{"verdicts":' .. array(verdicts) .. '}')

@@ -27,7 +27,7 @@ end
 local function renew()
   local lost = {}
   for _, lease in ipairs(request.leases) do
-    if call('ZSCORE', prefix .. 'leases', lease) then
+    if meta.torn or call('ZSCORE', prefix .. 'leases', lease) then
       call('ZADD', prefix .. 'leases', now + request.lease_ms, lease)
     else
       lost[#lost + 1] = encode(lease)
@@ -78,7 +78,7 @@ local function trim_failures()
   if old > 0 then call('ZREMRANGEBYRANK', key, 0, old - 1) end
 end
 
-if audit.is_halted() then audit.hear_worker(request.seen_at) end
+if audit.is_halted() and not meta.torn then audit.hear_worker(request.seen_at) end
 local is_running = not audit.is_halted()
 local registered, lost = heartbeat(), renew()
 if is_running then fire_timers() end
