@@ -15,7 +15,7 @@ from ..audit.reader import Reader
 from ..audit.restores import Restore
 from ..audit.standing import StandingData
 from ..ledger.audit_link import HaltedLedger
-from ..ledger.recall import recall, without_links
+from ..ledger.recall import has_masked_output, recall, without_links
 from .inner_calls import View, recorded_inner_calls
 
 _log = logging.getLogger(__name__)
@@ -142,7 +142,7 @@ class Restorer:
                 self._sealed_tools.add(state["tool"])
             if "output" in view:
                 recorded["output"] = codec.dumps(view["output"])
-                if codec.MASK in recorded["output"]:
+                if has_masked_output(view):
                     recorded["output_lost"] = "part"
             if _is_needed(state):
                 recorded["is_needed"] = True
