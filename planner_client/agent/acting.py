@@ -18,7 +18,7 @@ from ..turns.turn import Answer, Execution, as_it_stands, own_answer, own_argume
 from .agent import ASK_USER, CANCEL_CALL, Agent, Delegate, delegate_tool
 from .events import call_id
 from .guards import result_digest
-from .states import PAUSES, RunState
+from .states import PAUSES, RunState, run_state_of
 from .steps import Answered, CallOutcome, Head, Stop, Stopped, Thought, calls_of
 from .waiting import MOVING, Waits, first_of, may_ask_user, request_in
 
@@ -26,6 +26,7 @@ _LONGEST_ID = 200
 _STOPPING_SECONDS = 5
 _ASKED = ("user", "role", "request", "summary", "account", "connect_url")
 _FORGOTTEN = "How this call ended is no longer known."
+_REMOVED = "a deploy has removed or replaced this delegate"
 _UNANSWERED = "The user has not answered this. Read what follows, and ask again if you still need to."
 
 
@@ -51,7 +52,10 @@ class Acting:
     until_idle: Callable[[Handle], Awaitable[str]]
     """Returns a call's standing once it is not worth waiting for in this process."""
     can_cancel: bool
+    epoch: str
     turn: int = 0
+    delegates: dict[str, str | None] = field(default_factory=dict)
+    """As the thought has them."""
     answers: dict[int, Answered] = field(default_factory=dict)
     earlier: Sequence[CallOutcome] = ()
     """The calls since the user's latest request."""
@@ -81,9 +85,12 @@ class Acting:
             return await self._cancel(call)
         if answer := await self._still_pending(position, call):
             return answer
-        for delegate in self.agent.delegates:
-            if call.name == delegate.name:
-                return await self._delegate(position, call, delegate)
+        delegate = next((each for each in self.agent.delegates if each.name == call.name), None)
+        is_gone = call.name in self.delegates and not (delegate and delegate.planner == self.delegates[call.name])
+        if is_gone and (answer := await self._call_off(call.name, self._sub_run_id(position), _REMOVED)):
+            return answer
+        if delegate:
+            return await self._delegate(position, call, delegate)
         return await self._in_doubt(call) or await self._execute(position, call)
 
     @property
@@ -107,7 +114,8 @@ class Acting:
                 if delegate.name == seen["name"]:
                     sub_run = await self.hand_over(delegate, seen["action_id"], None, None)
                     return self._of_delegate(delegate, sub_run, may_ask=False)
-        return _unknown(seen["name"], _FORGOTTEN)
+        called_off = await self._call_off(seen["name"], seen["action_id"], _REMOVED) if seen.get("delegated") else None
+        return called_off or _unknown(seen["name"], _FORGOTTEN)
 
     async def after_interrupt(self, position: int, call: ToolCall, action_id: str, sub_run: Head | None) -> Answer:
         """How a call stands whose action or sub-run has just been cancelled, if it had one."""
@@ -122,7 +130,8 @@ class Acting:
     async def after_failure(self, position: int, call: ToolCall, action_id: str) -> Answer:
         """How a call stands whose planner gives up. A large output stays unread, since it may be the cause."""
         if not action_id:
-            return _unknown(call.name, "The planner failed before it learned how this call came out.")
+            called_off = await self._call_off(call.name, self._sub_run_id(position), "its planner failed")
+            return called_off or _unknown(call.name, "The planner failed before it learned how this call came out.")
         view = await current_view(handle := self.execution.run.handle(action_id))
         if is_stowed(view.get("output")):
             return self.execution.answer(replace(result_of(view), output=None, output_lost=True))
@@ -207,8 +216,9 @@ class Acting:
         arguments = own_arguments(delegate_tool(delegate), call)
         if isinstance(arguments, Answer):
             return arguments
-        run_id = sub_run_id(self.execution.run.id, self.turn, position)
-        sub_run = await self.hand_over(delegate, run_id, arguments["goal"], self.answers.get(position))
+        sub_run = await self.hand_over(
+            delegate, self._sub_run_id(position), arguments["goal"], self.answers.get(position)
+        )
         answer = self._of_delegate(delegate, sub_run, may_ask=True)
         if not answer.result.status.ended:
             self.waiting[position], self._has_paused = True, True
@@ -222,14 +232,31 @@ class Acting:
             self.waits.add(sub_run.waits)
             self._within[state.id] = sorted(sub_run.waits.pending)
             return self._own(delegate.name, Status.QUEUED, action_id=state.id)
-        self.sub_runs[state.id] = sub_run.head
-        if state.stop in (Stop.FINAL_ANSWER, Stop.SUCCESS):
-            return self._own(delegate.name, Status.SUCCEEDED, state.answer or state.detail)
         cause = f"it needs an answer to: {state.question}" if state.question else state.detail
+        return self._of_ended(delegate.name, state, sub_run.head, cause, in_doubt=not delegate.read_only)
+
+    async def _call_off(self, name: str, run_id: str, cause: str) -> Answer | None:
+        """Cancels a sub-run that nobody will drive on, so that no call of it starts unheard of. None if none began."""
+        async for sub_run in self.execution.run.stored.children():
+            view = await sub_run.loop() if sub_run.specs[-1]["id"] == run_id else None
+            if view and view["head"]["epoch"] == self.epoch:
+                if (state := run_state_of(view)).stop in (None, *PAUSES):
+                    await sub_run.cancel(cause)
+                    state = replace(state, stop=Stop.CANCELLED, detail=cause)
+                return self._of_ended(name, state, view["head"], state.detail, in_doubt=True)
+        return None
+
+    def _of_ended(self, name: str, state: RunState, head: Head, cause: str, *, in_doubt: bool) -> Answer:
+        self.sub_runs[state.id] = head
+        if state.stop in (Stop.FINAL_ANSWER, Stop.SUCCESS):
+            return self._own(name, Status.SUCCEEDED, state.answer or state.detail)
         message = f"It stopped early, because {cause}. Calls that it made may have taken effect."
         message += f" It said: {state.answer}" if state.answer else ""
         error = Error(str(state.stop), message)
-        return own_answer(Result("", delegate.name, Status.FAILED, error=error, in_doubt=not delegate.read_only))
+        return own_answer(Result("", name, Status.FAILED, error=error, in_doubt=in_doubt))
+
+    def _sub_run_id(self, position: int) -> str:
+        return sub_run_id(self.execution.run.id, self.turn, position)
 
     def _own(self, name: str, status: Status, output: str | None = None, action_id: str = "") -> Answer:
         return own_answer(Result(action_id, name, status, output))
@@ -304,3 +331,7 @@ def turn_name(head: Head, thought: Thought) -> str:
 
 def sub_run_id(parent: str, turn: int, position: int) -> str:
     return f"{parent if len(parent) < _LONGEST_ID else digest(parent)}/t{call_id(turn, position)}"
+
+
+def turn_of_sub_run(run_id: str) -> str:
+    return run_id.rpartition("/t")[2].partition(".")[0]

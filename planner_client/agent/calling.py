@@ -168,7 +168,7 @@ class Calls:
         answers = await together(
             acting.after_failure(at, call, action_ids[at]) for at, call in enumerate(calls_in(thought))
         )
-        self._add([Observed(kind="observation", seen=acting.outcomes(thought, answers))], {})
+        self._add([Observed(kind="observation", seen=acting.outcomes(thought, answers))], acting.sub_runs)
 
     async def _pause(self, acting: Acting, answers: Sequence[Answer]) -> bool:
         """False if there is news for the model, in which case the turn's pending calls are to be set aside."""
@@ -279,9 +279,11 @@ class Calls:
             hand_over=self._hand_over,
             until_idle=self._until_idle,
             can_cancel=self._thinker.can_cancel(),
+            epoch=saved.head["epoch"],
         )
         if thought:
             acting.turn, acting.answers = thought["turn"], answers_given(saved.steps)
+            acting.delegates = thought.get("delegates", {})
             acting.earlier = [seen for turn in observations(saved.steps) for seen in turn]
             aside = (seen for seen in unsettled_calls(saved.steps) if seen.get("aside"))
             acting.aside = [seen for seen in aside if seen.get("sender", saved.sender)["user"] == run.user]

@@ -90,6 +90,8 @@ class Thought(TypedDict):
     calls: list[dict[str, Any]]
     secrets: list[str]
     """Values among the arguments that a trace must not show."""
+    delegates: NotRequired[dict[str, str | None]]
+    """Those that its calls name, each with its own planner if it has one. A deploy may change them in mid-turn."""
     format: Format | None
     native: list[dict[str, Any]] | None
     stop_reason: NotRequired[str | None]

@@ -14,13 +14,14 @@ from ..providers.formats import ToolCall, arguments_text, kept_native, native_of
 from ..providers.history import Message
 from ..providers.names import Names
 from ..turns.message_files import with_files
-from ..turns.search import within
+from ..turns.search import unwrapped, within
 from ..turns.turn import BUILT_IN
 from .aftermath import DISCARDED, FINAL
 from .agent import CANCEL_CALL, Agent, full_instructions, own_tools
 from .asking import ModelAsker, TurnTry
 from .limits import within_limits
 from .prompt import ContextWindow, Hints, Prompt
+from .spreading import spread
 from .steps import Summary, Thought
 from .trace import secrets_in
 from .transcript import Transcript
@@ -69,6 +70,7 @@ class Thinker:
         made = _as_saved(reply.calls, turn, label=native_of(reply).messages is None)
         calls = [] if must_answer or ending in (*DISCARDED, *FINAL) else made
         text = "" if ending in DISCARDED else valid_text(reply.text)
+        called = {unwrapped(call).name for call in calls}
         has_work = calls or text.strip() or ending is Ending.PAUSED
         thought = Thought(
             kind="thought",
@@ -82,6 +84,10 @@ class Thinker:
             tokens=saved.head["tokens"] - tokens,
             cost=round(saved.head["model_cost"] - cost, 9),
         )
+        if handed := {each.name: each.planner for each in self._agent.delegates if each.name in called}:
+            thought["delegates"] = handed
+        if new_secrets := set(thought["secrets"]) - saved.tracer.mask.secrets:
+            await spread(saved, new_secrets)  # before the thought is saved, or a crash could leave them untold
         return cast(Thought, {**thought, **answer.details})
 
     async def summary(self, seconds: float | None) -> Summary | None:

@@ -107,9 +107,11 @@ def audited(steps: Sequence[Step], turn: int, mask: Mask) -> list[list[object]]:
         [line.turn, line.kind, clean(line.text, _AUDITED_CHARS), line.action_id, line.user, line.tokens, line.cost]
         for line in tracer.lines(steps)
     ]
-    secrets = {secret for step in steps for secret in step.get("secrets", ())}
-    lines.extend([tracer.turn, CLUE, Clue.to(secret), None] for secret in sorted(secrets) if secret)
-    return lines
+    return lines + clues({secret for step in steps for secret in step.get("secrets", ())}, tracer.turn)
+
+
+def clues(secrets: Iterable[str], turn: int) -> list[list[object]]:
+    return [[turn, CLUE, Clue.to(secret), None] for secret in sorted(secrets) if secret]
 
 
 def secrets_in(calls: Iterable[ToolCall], tools: Mapping[str, ToolSpec]) -> list[str]:

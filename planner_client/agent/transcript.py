@@ -68,6 +68,8 @@ class Transcript:
         self._saved_head = ""
         self._listed_secrets: set[str] = set()
         """Those that its own steps name. The mask also has those of its parent and its delegates."""
+        self.spreading = asyncio.Lock()
+        """Held on the top run's while a new secret is spread, since delegates run side by side."""
         self._unsaved: list[Step] = []
         self._unsaved_events: list[NewEvent] = []
         self._unsaved_lines: list[list[object]] = []
@@ -158,7 +160,7 @@ class Transcript:
         self.steps = steps + await steps_of(store, ref, len(steps), count)
         self._shown = len(self.steps)
         self._unload()
-        self._learn_secrets(self.steps[first:])
+        self._learn_secrets([*self.steps[:1], *self.steps[first:]])
         self.tracer.turn = self.head["turns"]
 
     def act_for(self, sender: Sender) -> None:

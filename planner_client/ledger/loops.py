@@ -291,6 +291,10 @@ async def interrupt(store: Store, runs: list[RunSpec], token: str) -> Interrupte
     return None if "missing" in answer else answer
 
 
+async def restate_goal(store: Store, runs: list[RunSpec], step: str, audit: str | None) -> None:
+    await ask(store, "restate_goal", present(runs=runs, step=step, audit=audit), {})
+
+
 async def turn_calls(store: Store, ref: str, keys: list[str], after: int | None) -> TurnCalls:
     found: TurnCalls = checked(await store.run("turn_calls", present(ref=ref, keys=keys, after=after)))
     return found

@@ -1,5 +1,7 @@
 """What becomes of a run's calls, secrets and files when it moves to the audit."""
 
+from contextlib import suppress
+
 import pytest
 
 from executor_pool import Filter
@@ -67,6 +69,37 @@ async def test_a_secret_is_masked_in_both_runs_whichever_of_them_passes_it(desk,
         return sum(desk.name in row and "Use ******" in row for row in rows) == 2
 
     await eventually(are_copied)
+    assert not {place for place in places(desk, pin) if place.startswith("audit_")}
+
+
+@pytest.mark.parametrize("passed_by", ["parent", "sibling"])
+async def test_a_secret_is_masked_in_runs_that_add_no_step_after_it_is_passed(desk, passed_by):
+    def halt(prompt):
+        raise KeyError("The planner dies, so its top run saves no further step.")
+
+    run, pin = desk.client.run(desk.name), f"late-{passed_by}"
+    passing, asking = calling("note", who=desk.name, pin=pin), calling("reader", goal=f"Read {pin}")
+    reader = Delegate("reader", "Reads.", Agent(Scripted("Read.")))
+    clerk = Delegate("clerk", "Asks.", Agent(Scripted(asking, "Asked."), delegates=[reader]))
+    payer = Delegate("payer", "Pays.", Agent(Scripted(passing, halt)))
+    last = passing if passed_by == "parent" else calling("payer", goal=f"Pay with {pin}")
+    agent = Agent(Scripted(calling("clerk", goal=f"Check {pin}"), "Go on?", last, "Done."), delegates=[clerk, payer])
+    runs = run, (child := run.child(f"{run.id}/t1.1")), child.child(f"{child.id}/t1.1")
+
+    async def have_copies(*words):
+        desk.redis.zadd(desk.store.key("runs-to-copy"), {each._scope.ref: 0 for each in runs})
+        await copy(desk)
+        rows = [row for row in map(str, desk.sql("SELECT * FROM audit_runs")) if desk.name in row]
+        return all(any(word in row for row in rows) for word in words)
+
+    await run.start(agent, f"Mine is {pin}")
+    await desk.record()
+    with suppress(KeyError):
+        await run.resume(agent, "Yes")
+    await run.cancel()
+    for each in runs:
+        assert pin not in str([line async for line in each.trace()])
+    await eventually(lambda: have_copies("Mine is ***", "Asked.", "Read ***"))
     assert not {place for place in places(desk, pin) if place.startswith("audit_")}
 
 

@@ -2,6 +2,7 @@ import asyncio
 import sys
 import threading
 from contextlib import aclosing
+from dataclasses import replace
 
 import pytest
 
@@ -183,6 +184,21 @@ async def test_a_delegates_questions_and_approvals_pause_its_parent(client, run,
     await operator.approve(*(await run.resume(agent, "A1")).pending)
     assert [state.id for state in await client.runs(ready=True)] == [run.id]
     assert ((await run.resume(agent)).answer, effects()) == ("A1", ["A1"])
+
+
+@pytest.mark.parametrize("is_set_aside", [False, True])
+@pytest.mark.parametrize("deploy", ["removed", "other planner"])
+async def test_a_delegate_that_a_deploy_takes_away_is_called_off(client, run, deploy, is_set_aside):
+    helper = Delegate("helper", "Helps.", Agent(Scripted(calling("refund", order="A1"))))
+    model = Scripted(
+        calling("helper", goal="Refund"), *["Wait."] * is_set_aside, lambda prompt: prompt.messages[-1].text
+    )
+    (pending,) = (await run.start(before := Agent(model, delegates=[helper]), "Go")).pending
+    if is_set_aside:
+        assert (await run.resume(before, "Well?")).pending == [pending]
+    after = Agent(model, delegates=[] if deploy == "removed" else [replace(helper, planner="other")])
+    assert "a deploy has removed or replaced this delegate. Calls that it made may" in (await run.resume(after)).answer
+    assert (await client.handle(pending).state()).status == "cancelled"
 
 
 async def test_a_delegate_spends_within_its_parents_caps(run):

@@ -12,7 +12,7 @@ from random import Random
 import pytest
 
 from executor_pool import Limit
-from planner_client import Agent, ConfigError, Reply, Stop, ToolCall
+from planner_client import Agent, ConfigError, Delegate, Reply, Stop, ToolCall
 from planner_client.core.refs import Ref
 from planner_client.ledger import loops
 from planner_client.models import Scripted
@@ -171,6 +171,19 @@ async def test_a_planner_that_gives_up_tells_the_model_how_its_calls_stand(serve
             await operator.approve(refund.action_id)
         await eventually(is_refunded)
     assert effects() == ["1A", "A1"]
+
+
+async def test_a_planner_that_gives_up_calls_off_its_delegates(client, run):
+    def trace(line):
+        if line.kind == "STOP" and "awaiting" in line.text:
+            pending.append(line.text.split()[-1])
+            raise KeyError("oops")
+
+    pending, helper = [], Delegate("helper", "Helps.", Agent(Scripted(calling("refund", order="A1"))))
+    async with serving(client, Agent(Scripted(calling("helper", goal="Refund")), delegates=[helper]), trace=trace):
+        assert (await ask(run, "Go")).stop is Stop.MODEL_ERROR
+    assert (await client.handle(pending[0]).state()).status == "cancelled"
+    assert "its planner failed. Calls that it made" in (await run.messages())[-1].text
 
 
 async def test_a_call_in_doubt_is_not_repeated_once_redis_has_let_go_of_it(redis_server, served, run, effects):

@@ -9,15 +9,6 @@ local function tell(loop, events)
   for _, event in ipairs(events or NONE) do loops.tell(loop, event.json, event.once) end
 end
 
-local function audit(run, saved)
-  local ancestors = {}
-  for i, each in ipairs(runs.chain(run.parent)) do ancestors[i] = each.ref end
-  journal.add('conversation')
-  journal.attach('of', encode('run ' .. run.ref))
-  journal.attach('data', string.sub(encode({planner = run.planner, run_id = run.id, tenant = run.tenant, users = runs.users(run),
-    subjects = run.subjects, ancestors = ancestors[1] and ancestors}), 1, -2) .. member('lines', saved.audit) .. '}')
-end
-
 local function save(loop, step, saved)
   local key = loops.key(loop.ref)
   for i, text in ipairs(saved.steps) do call('HSET', key, whole(saved.after + i), text) end
@@ -29,7 +20,7 @@ local function save(loop, step, saved)
   tell(loop, saved.events)
   if saved.has_thought then loop.mark, loop.thought_at = loop.last_event, now end
   loops.touch(loop)
-  if saved.audit then audit(runs.get(loop.ref), saved) end
+  if saved.audit then loops.audit(runs.get(loop.ref), saved.audit) end
   if #saved.steps > 0 and step.attempts > 0 then
     step.attempts = 0
     actions.save(step)

@@ -1,4 +1,5 @@
 --@include awaiting
+--@include journal
 --@include leases
 --@include run_events
 --@include tenant_budgets
@@ -124,6 +125,16 @@ do
       run.closed_at = nil
       runs.touch(run)
     end
+  end
+
+  -- Journals lines of the run's trace, given as JSON.
+  function loops.audit(run, lines)
+    local ancestors = {}
+    for i, each in ipairs(runs.chain(run.parent)) do ancestors[i] = each.ref end
+    journal.add('conversation')
+    journal.attach('of', encode('run ' .. run.ref))
+    journal.attach('data', string.sub(encode({planner = run.planner, run_id = run.id, tenant = run.tenant, users = runs.users(run),
+      subjects = run.subjects, ancestors = ancestors[1] and ancestors}), 1, -2) .. member('lines', lines) .. '}')
   end
 
   -- The JSON texts under `name .. n`, for n from `after + 1` to `till`; fewer once they are many or large.
