@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -20,7 +20,7 @@ from ..tools.options import ToolOptions
 from ..tools.registry import Registry
 from ..tools.signals import OutcomeUnknown, ToolError
 from ._common import check_positive, listed, register
-from ._root import Root
+from ._root import Folders
 from ._sandbox import Paths, sandbox_if
 from ._secrets import PAST_THE_CUT, GivenSecrets, secrets_among
 
@@ -46,13 +46,13 @@ def run_command(
     sandbox: bool = True,
     **options: Unpack[ToolOptions],
 ) -> None:
-    """Adds a `write` tool that runs one of `programs` in `cwd`.
+    """Adds a `write` tool that runs one of `programs` in `cwd`, or in its tenant's folder there.
 
     The program reads the system's programs and `read`, reads and writes `cwd`, and has a network only with
     `network=True`. With `sandbox=False` it can reach all that the worker can.
     """
     check_positive(memory_mb=memory_mb, max_bytes=max_bytes)
-    allowed, folder = _find(listed("programs", programs, "git")), Root(cwd).path
+    allowed, folders = _find(listed("programs", programs, "git")), Folders(cwd, options)
     environment = {"PATH": _PATH, "LANG": "C.UTF-8", **(_WHEN_CONFINED if sandbox else {}), **(env or {})}
     if unset := [name for name, value in environment.items() if not isinstance(value, str)]:
         raise ConfigError(f"env gives {unset[0]} no text. Is the variable that it comes from set?")
@@ -63,21 +63,23 @@ def run_command(
 
     def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
         command = [allowed[arguments["program"]], *arguments.get("args", ())]
-        ours, theirs = socket.socketpair()
+        root, (ours, theirs) = folders.of(ctx), socket.socketpair()
         # The home is not `cwd`, where a file that a model wrote could pass for a program's settings.
         home = tempfile.TemporaryDirectory(prefix="executor-pool-", ignore_cleanup_errors=True)
-        rules = confinement.rules(folder, home.name) if confinement else ""
+        rules = confinement.rules(".", home.name) if confinement else ""
         with home, tempfile.TemporaryFile(dir=home.name) as stdin, ours:
             stdin.write(arguments.get("stdin", "").encode())
             stdin.seek(0)
-            with theirs:
+            with theirs, ExitStack() as until_started:
                 try:
+                    folder = until_started.enter_context(root.made())
                     process = subprocess.Popen(
                         [*_LAUNCHER, str(theirs.fileno()), str(memory_mb << 20), rules, *command],
                         stdin=stdin,
                         stdout=subprocess.PIPE,
                         stderr=subprocess.PIPE,
-                        cwd=folder,
+                        # Not by its name, for which another program could put a link that widens the sandbox.
+                        cwd=f"/proc/self/fd/{folder}" if confinement else root.path,
                         env={"HOME": home.name, "TMPDIR": home.name, **environment},
                         pass_fds=[theirs.fileno()],
                         start_new_session=True,

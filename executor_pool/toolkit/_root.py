@@ -4,7 +4,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from copy import copy
 from pathlib import Path
 from typing import BinaryIO, Self
@@ -62,6 +62,10 @@ class Root:
             return
         with self._walk(path, names) as descriptor, os.scandir(descriptor) as found:
             yield (each for each in found if not each.name.startswith(_UNFINISHED) and (names or each.name != _TENANTS))
+
+    def made(self) -> AbstractContextManager[int]:
+        """A descriptor of the folder itself, which is made if need be."""
+        return self._walk(".", (), make=True)
 
     @contextmanager
     def open(self, path: str) -> Iterator[BinaryIO]:

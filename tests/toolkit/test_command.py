@@ -26,6 +26,8 @@ def local(folder):
     toolkit.run_command(registry, programs, cwd=folder, env={"GIVEN": "1"}, memory_mb=100, max_bytes=1000)
     toolkit.run_command(registry, "sh", cwd=folder, name="hasty", timeout=1)
     toolkit.run_command(registry, "sh", cwd=folder, name="trusted", env={"API_TOKEN": "hunter2hunter2"}, max_bytes=20)
+    toolkit.run_command(registry, "cat", cwd=folder, name="common", shared=True)
+    toolkit.write_file(registry, folder)
     with LocalPool(registry) as pool:
         yield pool
 
@@ -45,6 +47,18 @@ def test_arguments_and_input_pass_as_they_are(local):
 def test_only_listed_programs_start(local):
     assert [run(local, program).status for program in ("ls", "/bin/echo", "./echo")] == ["rejected"] * 3
     assert outcome(run(local, "broken")) == outcome(run(local, "echo", "\0")) == "failed: start_failed"
+
+
+def test_each_tenants_program_runs_in_the_folder_that_the_file_tools_give_it(local, folder):
+    def cat(path, tenant, tool="run_command"):
+        return local.call(tool, {"program": "cat", "args": [path]}, tenant=tenant)
+
+    local.call("write_file", {"path": "own", "content": "acme's"}, tenant="acme").unwrap()
+    assert cat(str(folder / ".tenants/acme/own"), "globex").unwrap()["stdout"] == ""
+    assert cat("own", "acme").unwrap()["stdout"] == "acme's"
+    assert cat("broken", "acme", "common").unwrap()["exit_code"] == 0
+    (folder / ".tenants/linked").symlink_to("acme")
+    assert outcome(cat("own", "linked")) == "failed: file_error"
 
 
 def test_the_environment_is_clean(local):
