@@ -38,8 +38,12 @@ async def blocks_of(output: Any, text: str, handle: Handle) -> list[types.Conten
 def _is_block(value: Any) -> bool:
     if not (isinstance(value, dict) and value.get("type") in _KINDS):
         return False
+    inner = value.get("resource", value)
+    if not isinstance(inner, dict):
+        return False
+    is_without_its_data = "left_out" in inner or is_reference(inner.get("file"))
     try:
-        block = _BLOCK.validate_python(_filled(value, ""))
+        block = _BLOCK.validate_python(_filled(value, "") if is_without_its_data else value)
     except ValidationError:
         return False
     # Any other field is the tool's own, and would be lost.

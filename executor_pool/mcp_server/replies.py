@@ -1,16 +1,19 @@
 """The pool's tools and results in MCP's terms."""
 
+import logging
 from dataclasses import replace
 from typing import Any
 
 import mcp_types as types
 
-from planner_client import ActionState, Handle, Result, Status, ToolSpec
+from planner_client import ActionState, Handle, PoolError, Result, Status, ToolSpec
 from planner_client.core import codec
 from planner_client.providers.wording import OUTPUT_LOST, next_step
 
 from ..access.trouble import Trouble
 from .blocks import blocks_of
+
+_log = logging.getLogger(__name__)
 
 _ID_SCHEMA = {
     "type": "object",
@@ -47,7 +50,13 @@ async def ended(ticket: str, result: Result, handle: Handle) -> types.CallToolRe
     }
     if result.ok:
         text = result.output if isinstance(result.output, str) else codec.dumps(result.output)
-        blocks = await blocks_of(result.output, text, handle)
+        try:
+            blocks = await blocks_of(result.output, text, handle)
+        except PoolError as fault:  # an error would have the model make the call again
+            again = f'Do not repeat the call, which succeeded. Call {RESULT.name} with {{"id": "{ticket}"}} later.'
+            facts["next"] = said = f"Its files cannot be read now. {again}"
+            blocks = [types.TextContent(text=text), types.TextContent(text=f"[{said}]")]
+            _log.warning("The files of %s were not sent: %s", result.id, fault)
         if result.output_lost:
             facts["output_lost"], blocks = True, [*blocks, types.TextContent(type="text", text=OUTPUT_LOST)]
         return types.CallToolResult(content=blocks, structured_content={**facts, "output": result.output})

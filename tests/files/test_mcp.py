@@ -1,9 +1,12 @@
 """Blocks from a mounted server to a planner, and on to a client of the pool's own MCP server."""
 
+import json
 import re
 
 import pytest
 
+from executor_pool.mcp_server import replies
+from planner_client import FilesUnavailable, Result, Status
 from tests.support.processes import CLI
 from tests.toolkit.test_mcp_server import TOKENS, connect
 
@@ -54,3 +57,26 @@ async def test_a_tools_own_files_become_blocks(url):
     _, audio, table, old, big = await blocks(url, "kinds")
     assert (audio["type"], table["resource"]["text"], old["resource"]["blob"]) == ("audio", "é,b", encoded(b"\xe9"))
     assert "is left out" in big["text"]
+
+
+async def test_a_call_that_succeeded_is_no_error_though_its_files_cannot_be_read(monkeypatch):
+    async def down(*_):
+        raise FilesUnavailable("It is down.")
+
+    monkeypatch.setattr("executor_pool.mcp_server.blocks.files_of", down)
+    reply = await replies.ended("id7", Result("id7", "invoice", Status.SUCCEEDED, output="Sent."), None)
+    said, note = reply.content
+    assert (reply.is_error, said.text) == (False, "Sent.") and '{"id": "id7"}' in note.text
+
+
+@pytest.mark.parametrize(
+    "item",
+    [{"type": "image", "mimeType": "image/png", "file": "a.png"}, {"type": "resource", "resource": {"uri": "a:b"}}],
+)
+async def test_an_output_that_only_looks_like_blocks_is_text(monkeypatch, item):
+    async def no_files(*_):
+        return None, {}
+
+    monkeypatch.setattr("executor_pool.mcp_server.blocks.files_of", no_files)
+    (said,) = (await replies.ended("id7", Result("id7", "upload", Status.SUCCEEDED, output=[item]), None)).content
+    assert json.loads(said.text) == [item]
