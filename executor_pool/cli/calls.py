@@ -76,7 +76,7 @@ def call(
         "user": user,
         "subject": subject,
         "delay": delay,
-        "start_at": start_time(start_at) if start_at else None,
+        "start_at": None if start_at is None else start_time(start_at),
     }
     Call("", **options)  # a wrong option is not to be blamed on a line of the file
     sender = _Sender(Client(redis_url, planner=planner, namespace=namespace), timeout, no_wait)

@@ -76,11 +76,11 @@ async def replay(
     group: Group = None,
 ) -> None:
     """Run failed actions again, each at most once, under today's policy, approvals and limits."""
-    chosen = await _in_group(operator, group, chosen_by(ids, which, everything or bool(group)))
+    chosen = await _in_group(operator, group, chosen_by(ids, which, everything or group is not None))
     with progress_bar("Replaying") as on_progress:
         report = await operator.replay_many(
             chosen,
-            arguments=_piped() if arguments == "-" else arguments,
+            arguments=_given(arguments),
             allow_unknown=allow_unknown,
             skip_repeats=not ids,
             dry_run=dry_run,
@@ -119,7 +119,7 @@ async def dismiss(
     group: Group = None,
 ) -> None:
     """Take failed actions off the list of failures. Each can still be replayed by its id."""
-    chosen = await _in_group(operator, group, chosen_by(ids, which, everything or bool(group)))
+    chosen = await _in_group(operator, group, chosen_by(ids, which, everything or group is not None))
     with progress_bar("Dismissing") as on_progress:
         report = await operator.dismiss_many(chosen, dry_run=dry_run, by=by, reason=reason, on_progress=on_progress)
     await _conclude(operator, report, "dismiss", "Dismissed", as_json=as_json, by_id=bool(ids))
@@ -160,7 +160,7 @@ async def resolve(
     group: Group = None,
 ) -> None:
     """Record what really happened to unknown writes."""
-    chosen = await _in_group(operator, group, chosen_by(ids, which, everything or bool(group)))
+    chosen = await _in_group(operator, group, chosen_by(ids, which, everything or group is not None))
     if output is not None and outcome == "failed":
         raise ConfigError("A failed action has no output. Leave out --output, or give a --reason.")
     try:
@@ -188,7 +188,7 @@ async def approve(
     """Let actions that await approval run. The first decision stands."""
     if arguments is not None and len(set(ids)) > 1:
         raise ConfigError("Changed arguments are for a single action. Give just its id.")
-    changed = _piped() if arguments == "-" else arguments
+    changed = _given(arguments)
     decide = partial(operator.approve, request=request, arguments=changed, by=by, reason=reason)
     await _decide(decide, ids, "Approved", as_json)
 
@@ -241,11 +241,15 @@ async def _awaited(operator: Operator, ids: list[str], timeout: float | None) ->
     return records
 
 
-def _piped() -> str:
+def _given(arguments: str | None) -> str | None:
+    """The text of --arguments. An empty one, as from a pipe that failed, would pass for no change or no arguments."""
     try:
-        return sys.stdin.buffer.read(codec.MAX_BYTES + 4).decode("utf-8-sig")
+        text = sys.stdin.buffer.read(codec.MAX_BYTES + 4).decode("utf-8-sig") if arguments == "-" else arguments
     except UnicodeDecodeError:
         raise ConfigError("The arguments on standard input must be UTF-8 text, within 1 MiB.") from None
+    if text is not None and not text.strip():
+        raise ConfigError("--arguments is empty. Give a JSON object, or leave it out.")
+    return text
 
 
 def chosen_by(ids: list[str] | None, which: Filter, everything: bool) -> list[str] | Filter:
@@ -258,7 +262,7 @@ def chosen_by(ids: list[str] | None, which: Filter, everything: bool) -> list[st
 
 
 async def _in_group(operator: Operator, group: str | None, chosen: list[str] | Filter) -> list[str] | Filter:
-    if not (group and isinstance(chosen, Filter)):
+    if group is None or not isinstance(chosen, Filter):
         return chosen
     for failure in await operator.failures(chosen):
         if failure.group == group.strip():

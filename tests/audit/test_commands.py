@@ -107,6 +107,9 @@ async def test_the_audit_lists_exports_and_prunes(bare, tmp_path):
         ("replay", "Say which actions"),
         ("cancel some-id --all", "not both"),
         ("replay --tool send --arguments {}", "for a single action"),
+        ("replay some-id --arguments=", "is empty"),
+        ("resolve --tool send --group= --as failed", "No failure is in a group"),
+        ("call send --start-at=", "start_at must be a time"),
         ("resolve --all --as succeeded --output done", "Text needs its quotes"),
         ("resolve --all --as failed --output 1", "has no output"),
         ("audit --since yesterday", "an age with a unit"),
@@ -139,6 +142,7 @@ async def test_a_question_its_changed_answer_and_the_wait_are_shown_and_recorded
     assert (listed.summary, listed.arguments["amount"]) == ("Credit 900", 900)
     assert "a single action" in await desk.cli("approve", handle.id, "other", "--arguments", "{}", code=1)
     assert "amount" in await desk.cli("approve", handle.id, "--arguments", '{"amount": "x"}', code=1)
+    assert "is empty" in await desk.cli("approve", handle.id, "--arguments", "-", input="\n", code=1)
     await desk.cli("approve", handle.id, "--arguments", "-", input='{"amount": 90}')
 
     async def is_deferred():
