@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.codec import NotJSON, decode, dumps
+from ..core.codec import MAX_DEPTH, NotJSON, decode, dumps, loads
 from ..core.errors import NotFound
 from ..core.files import ID_PATTERN, UNTYPED, is_id
 from ..files.converter import MOST_ATTACHED, MOST_BYTES, MOST_PAGES
@@ -170,7 +170,7 @@ def mentioned_in(text: str) -> list[str]:
 def attached_to(reply: str) -> list[str]:
     """The ids of the files that go with the text of a call's reply."""
     try:
-        fields = decode(reply, most=len(reply)) if may_refer(reply) else None
+        fields = decode(reply, MAX_DEPTH + 1, len(reply)) if may_refer(reply) else None  # it is around an output
     except NotJSON:
         return []
     if not (isinstance(fields, dict) and {"tool", "status"} <= fields.keys()):
@@ -181,7 +181,7 @@ def attached_to(reply: str) -> list[str]:
 
 
 def noted(reply: str, note: str) -> str:
-    fields = decode(reply, most=len(reply))
+    fields = loads(reply)
     return dumps({**fields, "note": f"{fields.get('note', '')} {note}".lstrip()})
 
 

@@ -9,9 +9,12 @@ from types import SimpleNamespace
 import pytest
 
 from executor_pool.ledger.old_loops import converted
-from planner_client import Agent, Stop
+from planner_client import Agent, Message, Result, Status, Stop, ToolCall
 from planner_client.agent.transcript import Transcript, new_lease
+from planner_client.core.codec import MAX_DEPTH
 from planner_client.models import AnthropicMessages, OpenAIChat, OpenAIResponses, Scripted
+from planner_client.providers.history import HistoryWriter
+from planner_client.providers.wording import describe
 
 from . import providers
 from .servers import Server, say
@@ -187,6 +190,13 @@ async def test_a_server_that_wants_reasoning_back_gets_some_in_turns_that_it_did
         bool(each.get("reasoning_content")) for each in server.taken[-1]["messages"] if each["role"] == "assistant"
     ]
     assert given == [name != "m"] * 3 and "reasoning_content" not in server.taken[-1]
+
+
+def test_a_note_joins_a_reply_whose_output_is_as_deep_as_the_pool_allows():
+    deep = Result("id", "echo", Status.SUCCEEDED, output=json.loads("[" * MAX_DEPTH + "]" * MAX_DEPTH))
+    messages = [Message("assistant", "", [ToolCall("echo")]), Message("tool", describe(deep, "echo"))]
+    written = HistoryWriter("openai-chat", "").write([*messages, Message("user", "Answer now.", _is_note=True)])
+    assert json.loads(written[-1]["content"])["note"] == "Answer now."
 
 
 async def test_a_loop_of_ones_own_gets_a_valid_history(run):
