@@ -141,7 +141,8 @@ class HttpSender:
         check_positive(max_bytes=max_bytes, max_file_bytes=max_file_bytes)
         self._session, self._max_file_bytes = session, max_file_bytes
         self.hosts, self._max_bytes = hosts, max_bytes
-        self._is_repeatable = options.get("effect") == "idempotent"
+        self._effect = options.get("effect")
+        self._is_repeatable = self._effect == "idempotent"
         # Hosts that share no limit may be strangers, and one of them must not hold up calls of the others.
         # The same goes for users' accounts, each of which has its own quota.
         are_apart = hosts.are_several or options.get("account") is not None
@@ -160,10 +161,15 @@ class HttpSender:
                 ctx.save_checkpoint(_INTERRUPTED)
             raise
 
+    def _reads(self, method: str) -> bool:
+        """Some APIs send a message or make a change on a GET, and their tool's effect then says so."""
+        return method == "GET" and self._effect in (None, "read")
+
     async def _follow(
         self, ctx: Context, method: str, url: httpx.URL, body: dict[str, Any], as_file: bool
     ) -> dict[str, Any]:
         secrets, asked = GivenSecrets(self.hosts.secrets), list[httpx.URL]()
+        reads = self._reads(method)
         while len(asked) <= _MOST_REDIRECTS:
             try:
                 credentials = await self.hosts.credentials(ctx, url)
@@ -172,22 +178,19 @@ class HttpSender:
                     raise
                 raise RetryLater("The tool was stopped before it had its credentials.", alone=True) from None
             secrets.add_all(credentials.values())
+            secrets.keep_out_of_logs(ctx, url)
             async with aclosing(await self._ask(ctx, method, url, credentials, body)) as reply:
                 # Some frameworks answer a write that is done with 307, to send a browser on to a page.
-                if asked and method != "GET" and reply.status_code == 405:
+                if asked and not reads and reply.status_code == 405:
                     raise OutcomeUnknown(f"The server redirected the request to a page that takes no {method}.")
-                if (
-                    reply.status_code == 401
-                    and self.hosts.gets_users_credential(url)
-                    and (method == "GET" or not asked)
-                ):
+                if reply.status_code == 401 and self.hosts.gets_users_credential(url) and (reads or not asked):
                     raise CredentialRefused(f"{url.host} answered 401.")
                 # After any other redirect a write may have been done, so that is its answer.
-                if not (reply.has_redirect_location and (method == "GET" or reply.status_code in (307, 308))):
+                if not (reply.has_redirect_location and (reads or reply.status_code in (307, 308))):
                     return await self._answer(ctx, reply, secrets, as_file)
                 asked.append(url.copy_with(fragment=None))
                 url = self.hosts.admit(reply.headers["location"], url)
-            if method != "GET" and url.copy_with(fragment=None) in asked:
+            if not reads and url.copy_with(fragment=None) in asked:
                 raise OutcomeUnknown("The server redirected the request to a URL that already had it.")
         raise ToolError(f"The URL redirects more than {_MOST_REDIRECTS} times.", code="too_many_redirects")
 
@@ -198,7 +201,7 @@ class HttpSender:
         cookies = request.headers.get("cookie")
         if isinstance(body.get("content"), str):
             request.headers["Content-Type"] = "text/plain; charset=utf-8"
-        if method != "GET":
+        if not self._reads(method):
             request.headers["Idempotency-Key"] = ctx.idempotency_key
         request.headers.update(self.hosts.headers)
         request.headers.update(credentials)
@@ -245,13 +248,13 @@ class HttpSender:
                 raise ToolError("The answer is a file that holds this tool's credential.", code="file_error")
         except (ToolError, httpx.RequestError) as error:
             fault = error if isinstance(error, ToolError) else OutcomeUnknown("The server's answer broke off.")
-            if reply.request.method == "GET":
+            if self._reads(reply.request.method):
                 raise fault from None
             return {"body": f"[left out: {fault}]", "truncated": True}  # the status has said how the write ended
         return {"body": file, "truncated": False}
 
     def _failure(self, ctx: Context, reply: httpx.Response, text: str) -> PoolError:
-        status, reads = reply.status_code, reply.request.method == "GET"
+        status, reads = reply.status_code, self._reads(reply.request.method)
         said = f"The server answered {status}: {text}"
         if status == 409 and not reads:
             # It is how an API says that an earlier request with this Idempotency-Key still runs.
@@ -273,7 +276,7 @@ class HttpSender:
                 if len(data) >= most:
                     return bytes(data), False
         except httpx.RequestError as error:
-            if reply.request.method == "GET":
+            if self._reads(reply.request.method):
                 raise OutcomeUnknown("The server's answer broke off.") from error
             return bytes(data), False  # the status has already said how the write ended
         return bytes(data), True

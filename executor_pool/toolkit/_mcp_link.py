@@ -109,6 +109,7 @@ class ServerLink:
 
     async def call(self, ctx: Context, tool: str, arguments: dict[str, Any], *, is_rated: bool) -> types.CallToolResult:
         """An error that may have come from the tool's own code is a result with `is_error`."""
+        self.secrets.keep_out_of_logs(ctx, self.endpoint.url)
         if self._client is None:
             # A write that is stopped here was never sent, so is not in doubt.
             with suppress(asyncio.CancelledError, TimeoutError):

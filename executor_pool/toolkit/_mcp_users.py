@@ -27,6 +27,7 @@ class UserLink(ServerLink):
 
     def __init__(self, mounted: ServerLink, ctx: Context) -> None:
         """`mounted` is the link through which the tools were listed. Its own credentials are not sent."""
+        mounted.secrets.keep_out_of_logs(ctx, mounted.endpoint.url)
         given = mounted.endpoint.headers or {}
         headers = {name: value for name, value in given.items() if not any(secrets_among({name: value}))}
         if not ctx.credential.isascii():

@@ -7,6 +7,8 @@ from urllib.parse import unquote
 from planner_client.core.files import PIECE, File, read_part
 from planner_client.core.masking import Secrets
 
+from ..tools.context import Context, keep_secret
+
 PAST_THE_CUT = 8192
 """Bytes to read beyond a limit, so that the cut cannot leave half a credential unmasked."""
 
@@ -39,6 +41,12 @@ class GivenSecrets(Secrets):
     def _is_too_much(self, text: str) -> bool:
         """The tool's author chose these, and no caller can add to them."""
         return False
+
+    def keep_out_of_logs(self, ctx: Context, url: object) -> None:
+        """Those that are in the URL. HTTP clients log each URL, and the attempt's lines go on record."""
+        for secret in self:
+            if secret in str(url):
+                keep_secret(ctx, secret)
 
     def are_in(self, file: File) -> bool:
         """Whether the file holds one of the credentials. A file cannot be masked, since that would damage it."""

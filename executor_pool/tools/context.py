@@ -31,6 +31,7 @@ class PoolLink(Protocol):
     """An attempt's way to the pool. A context that a test has made has none."""
 
     def completion_token(self) -> str: ...
+    def keep_secret(self, secret: str) -> None: ...
     def now(self) -> float: ...
     def is_granted(self, digest: str) -> bool: ...
     def undone_output(self) -> Any: ...
@@ -152,6 +153,12 @@ def reported(ctx: Context) -> tuple[dict[str, int] | None, float | None]:
 def mask_with(ctx: Context, mask: Callable[[str], str]) -> None:
     """Has the context hide secrets with this function, in its progress and in its summaries for approvers."""
     ctx._mask = mask
+
+
+def keep_secret(ctx: Context, secret: str) -> None:
+    """Has the pool mask this from now on, in the attempt's logs and in whatever the tool gives."""
+    if ctx._link:
+        ctx._link.keep_secret(secret)
 
 
 def end_notes(ctx: Context) -> None:

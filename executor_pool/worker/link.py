@@ -71,9 +71,12 @@ class AttemptLink:
     def completion_token(self) -> str:
         action = self._claimed["action"]
         token = operations.completion_token(action.get("callback_of", action["id"]), self._claimed["salt"])
-        if log := logs.current.get():
-            log.keep_secret(token.rpartition(".")[2])  # the rest is the action's id
+        self.keep_secret(token.rpartition(".")[2])  # the rest is the action's id
         return token
+
+    def keep_secret(self, secret: str) -> None:
+        if log := logs.current.get():
+            log.keep_secret(secret)
 
     def now(self) -> float:
         return self._claimed["action"]["started_at"] / 1000 + time.monotonic() - self._began

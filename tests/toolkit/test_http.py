@@ -37,6 +37,7 @@ def local(sites):
     toolkit.http_get(registry, [api.url, cdn.url], credentials=keys, max_bytes=101, max_attempts=3)
     toolkit.http_send(registry, [api.url, cdn.url], credentials=keys, max_attempts=3)
     toolkit.http_send(registry, api.url, name="put", effect="idempotent")
+    toolkit.http_get(registry, api.url, name="send_sms", effect="write")
     toolkit.http_get(registry, api.url, name="mine", credentials={api.url: lambda ctx: {"X-Tenant": ctx.tenant}})
     toolkit.http_get(registry, api.url, name="plain", headers={**keys[api.url], "Accept": "application/json"})
     with LocalPool(registry) as pool:
@@ -158,6 +159,9 @@ def test_output_is_cut_between_characters(local, api):
         ("http_send", {"drop": 1}, "unknown", 1),
         ("http_send", {"cut": 1}, "succeeded", 1),
         ("put", {"drop": 1, "times": 1}, "succeeded", 2),
+        ("send_sms", {"status": 500}, "unknown", 1),
+        ("send_sms", {"status": 302, "h_Location": "/y?status=404"}, "succeeded", 1),
+        ("send_sms", {"cut": 1}, "succeeded", 1),
     ],
 )
 def test_only_what_is_safe_is_repeated(local, api, tool, query, status, requests):

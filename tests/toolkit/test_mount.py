@@ -136,7 +136,10 @@ def test_a_server_over_http(pool, era, caplog):
     with LocalPool(registry) as local:
         assert {spec.effect for spec in local.sync_client().catalog()} == {"write"}
         assert local.call("echo", {"text": "notes-token"}).unwrap() == "**********"
-        assert outcome(local.call("fail", {"text": "no"})) == "failed: mcp_error"
+        failed = local.call("fail", {"text": "no"})
+        assert outcome(failed) == "failed: mcp_error"
+        on_record = str(local.operator.show(failed.id))
+        assert "apiKey=" in on_record and "url-secret" not in on_record
         throttled = local.call("picture", {"text": "AAAA"})
         assert throttled.ok and throttled.attempts == (2 if era == "NEW" else 1)
 

@@ -188,7 +188,7 @@ class _Mount:
         origin, options = f"{self._base.scheme}://{self._base.netloc.decode()}", self._options
         credentials = login.headers if login else options.get("credentials")
         hosts = Hosts(origin, credentials and {origin: credentials}, options.get("headers"), options.get("account"))
-        hosts.secrets += secrets_within(self._base.raw_path.decode())
+        hosts.secrets += secrets_within(self._base.raw_path.decode().lstrip("/"))  # or it passes for a file's path
         return hosts
 
 

@@ -22,6 +22,7 @@ SCHEMES = {
     "oauth": {"type": "oauth2"},
 }
 ANY = {"name": "asked", "in": "query", "schema": {"type": "object"}}  # which tells the site how to answer
+BOT = "hunter2" * 4
 OTHERS = [{"name": name, "in": "header"} for name in ("Host", "Authorization", "X-Key", "X-Version", "X-Note")]
 
 
@@ -35,6 +36,7 @@ def api():
         toolkit.mount_openapi(registry, with_all_styles(), base_url=site.url)
         toolkit.mount_openapi(registry, SHOP, base_url=f"{site.url}/v2/")
         toolkit.mount_openapi(registry, described(plain), base_url=f"{site.url}?token=of-the-app", max_attempts=2)
+        toolkit.mount_openapi(registry, described(plain), base_url=f"{site.url}/{BOT}", prefix="bot_")
         crm = described(own, components={"securitySchemes": SCHEMES})
         toolkit.mount_openapi(registry, crm, base_url=site.url, account=Account("crm"), headers={"X-Version": "7"})
         with LocalPool(registry) as pool:
@@ -118,9 +120,13 @@ def test_a_get_is_a_read_and_all_else_a_write_under_the_http_tools_rules(api, as
     assert all(each.ended_at - each.started_at >= 30 for each in results) == ("header.Retry-After" in asked)
 
 
-def test_a_key_in_the_base_url_is_sent_and_masked(api):
+def test_a_key_in_the_base_url_is_sent_and_masked(api, caplog):
+    caplog.set_level("INFO", "httpx")
     output = api.call("read", {"asked": {"body": '"of-the-app"'}}).unwrap()
     assert api.seen[-1].path.startswith("/it?token=of-the-app&") and "of-the-app" not in str(output)
+    output = api.call("bot_read").unwrap()
+    assert api.seen[-1].path == f"/{BOT}/it" and BOT not in str(output)
+    assert "?token=" in caplog.text and "of-the-app" not in caplog.text and BOT not in caplog.text
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
