@@ -176,7 +176,14 @@ def test_silent_connections_cost_no_lease(relayed, redis_server):
 
 async def test_a_full_redis_refuses_submits_and_finishes_what_it_accepted(start_redis, tmp_path):
     server = start_redis("--maxmemory", "16mb", "--maxmemory-policy", "noeviction")
-    with Pool(server.url, tmp_path, keep_succeeded_seconds=0.2) as pool:
+
+    async def read_and_let_expire(handle):
+        """The other outputs need its room. A short retention would race with the reading."""
+        result = await handle.result(60)
+        redis.unlink(f"{pool.namespace}:action:{handle.id}", f"{pool.namespace}:payload:{handle.id}")
+        return result
+
+    with Pool(server.url, tmp_path) as pool, server.client() as redis:
         pool.worker(TOOLS)
         async with pool.client() as client, pool.operator() as operator:
             await operator.pause("echo")
@@ -184,9 +191,9 @@ async def test_a_full_redis_refuses_submits_and_finishes_what_it_accepted(start_
             with pytest.raises(PoolFull, match="maxmemory"):
                 for _ in range(1000):
                     accepted.append(await client.submit("echo", {"text": "x" * 50_000}))
-            assert server.client().info("memory")["used_memory"] < 16 * 2**20
+            assert redis.info("memory")["used_memory"] < 16 * 2**20
             await operator.resume("echo")
-            results = await asyncio.gather(*(handle.result(60) for handle in accepted))
+            results = await asyncio.gather(*map(read_and_let_expire, accepted))
             assert len(results) > 50 and {len(result.output) for result in results} == {50_000}
 
 

@@ -239,12 +239,12 @@ async def test_without_a_store_redis_keeps_files_of_a_few_megabytes(redis_server
     async with pool.client() as client:
         run = client.run("r")  # which keeps the file for as long as the reading takes
         assert await client.read((await run.call("export", {"size": 5_000_000})).output) == filling(5_000_000)
+        assert len((await run.call("echo", {"value": "x" * 900_000})).output) == 900_000
         await run.close()
         assert (await client.call("measure", {"photo": Image(picture(), "image/png")})).unwrap() == [40, 30]
         refused = await client.call("export", {"size": 9_000_000})
         assert (refused.error.code, "EXECUTOR_POOL_FILES_URL" in refused.error.message) == ("output_too_large", True)
         assert "Send less" in (await client.call("echo", {"value": "x" * 2_000_000})).error.message
-        assert len((await client.call("echo", {"value": "x" * 900_000})).output) == 900_000
     redis = redis_server.client()
     await eventually(lambda: not redis.keys(f"{pool.namespace}:blob*") + redis.keys(f"{pool.namespace}:file*"))
 

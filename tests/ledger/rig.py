@@ -57,6 +57,11 @@ class BlockingStore:
         self.twice, self.last, self.lost_reply = False, None, None
         redis.function_load(lives.with_still_lives(library.source(self.address)))
 
+    def stop_real_time(self):
+        """For counts of commands. By Redis's clock, the ledger reads its settings and INFO again now and then."""
+        before, after = lives.with_still_lives(library.source(self.address)).split("call('TIME')")
+        self.redis.function_load(f"{before}{{{self.redis.time()[0] + 1}, 0}}{after}", replace=True)
+
     def key(self, name):
         return self.prefix + name
 

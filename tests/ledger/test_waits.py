@@ -82,6 +82,7 @@ def test_calls_that_wait_add_no_work_to_another_call(rig):
         after = rig.redis.info("commandstats")
         return sum(after[name]["calls"] - before.get(name, {"calls": 0})["calls"] for name in after)
 
+    rig.store.stop_real_time()
     idle = max(commands() for _ in range(3))
     for _ in range(200):
         rig.add("plain", delay=3600)

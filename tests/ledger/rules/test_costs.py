@@ -1,9 +1,5 @@
 """What rules cost the ledger."""
 
-import operator
-from collections import Counter
-from functools import reduce
-
 import pytest
 
 from ...support.processes import RedisServer
@@ -30,14 +26,13 @@ def commands_of_a_refund(pool):
 
 
 def test_rules_cost_no_request_and_a_few_commands_whatever_the_past_and_the_policy(own_redis):
-    def least(pool):
-        """The ledger reads its settings again once a second, and INFO ten times a second."""
-        tries = [commands_of_a_refund(pool) for _ in range(5)]
-        return reduce(operator.and_, map(Counter, tries)) - Counter(info=tries[0].get("info", 0))
+    def usual_cost(pool):
+        pool.store.stop_real_time()
+        return [commands_of_a_refund(pool) for _ in range(3)][-1]  # the first two fill the ledger's caches
 
     pool = Ruled(own_redis, shop()).policy('[planners."*"]\ntools = ["*"]\n')
     pool.returns("inbox", "hello")
-    without = least(pool)
+    without = usual_cost(pool)
     assert not pool.kinds_of_keys()["run-seen"]
     assert not any({"counted", "ruled", "amounts"} & event.get("action", {}).keys() for event in pool.events())
 
@@ -50,7 +45,7 @@ def test_rules_cost_no_request_and_a_few_commands_whatever_the_past_and_the_poli
         "total('refund', 'amount') < 999",
     )
     pool.policy(*(rule("refund", require) for require in requires))
-    short = least(pool)
+    short = usual_cost(pool)
     assert short["fcall"] == without["fcall"] and sum(short.values()) <= sum(without.values()) + 12
 
     pool.policy(
@@ -58,4 +53,4 @@ def test_rules_cost_no_request_and_a_few_commands_whatever_the_past_and_the_poli
     )
     for page in range(4):
         pool.returns("look", [f"{page}-{n}" for n in range(2500)])
-    assert least(pool) == short
+    assert usual_cost(pool) == short
