@@ -9,6 +9,7 @@ import tempfile
 import time
 import traceback
 from pathlib import Path
+from unittest.mock import patch
 
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
@@ -17,6 +18,8 @@ from ..support.processes import RedisServer
 from .steps import Machine
 
 SEQUENCES, STEPS = 25, 40
+# Hypothesis also draws numbers that it finds in the loaded source, so a seed's steps would depend on what is imported.
+_DRAW_FROM_SOURCE = "hypothesis.internal.conjecture.providers.HypothesisProvider._maybe_draw_constant"
 
 
 def search(redis, number, *, shrink=False):
@@ -31,7 +34,8 @@ def search(redis, number, *, shrink=False):
         phases=[Phase.generate, Phase.shrink] if shrink else [Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(seed(number)(lambda: Machine(redis, edges)), settings=how)
+    with patch(_DRAW_FROM_SOURCE, lambda *_, **__: None, create=True):
+        run_state_machine_as_test(seed(number)(lambda: Machine(redis, edges)), settings=how)
     return edges
 
 
