@@ -3,7 +3,8 @@
 The test gives the same random steps to the real ledger, on a real Redis, and to a simple model of it,
 `tests/ledger/model/`. The steps come from a seed, and the test moves the clock. They mix:
 
-- submits, both kinds of key, tenants, runs and tenants with a budget, delays, an ordered limit and cached reads;
+- submits, both kinds of key, tenants, users, runs and tenants with a budget, delays, an ordered limit and cached reads;
+- calls of which only a worker can work out the key;
 - claims, every kind of outcome, lost workers, late reports, answers of reconcile functions and fallbacks;
 - cancels, approvals (also those that a tool asks for), expiry, replays, resolves, deferrals, polls and completions;
 - outer calls that come back to their inner calls after a changed approval, a replay, an undo or a second try;
@@ -16,7 +17,7 @@ budgets. After each sequence, every action must end. A month then passes: each a
 its time, and nothing may stay for good.
 
 The model does not say when a rate limit or a breaker lets a call go, and knows no roles or time zones. Those have
-tests of their own. It knows users, and calls of which only a worker can work out the key, but only the tours have them.
+tests of their own.
 
 `make test` tries 25 sequences of one seed. `make search` tries fresh seeds for ten minutes, and prints the seed and
 the steps of any sequence that fails. It takes ARGS="--minutes 60" or ARGS="--seed 7 --shrink". Callbacks and notices

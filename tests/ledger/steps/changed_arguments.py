@@ -64,7 +64,7 @@ class ChangedArguments(Decisions):
         assert (rig.state(action.id).get("idempotency_key") != provider_key) == (differs and "error" not in reply)
 
     @rule(
-        tool=one_of(["wire", "wire", "save", "quote"]),
+        tool=one_of(["wire", "wire", "save", "quote", "book"]),
         key=one_of([None, "k1"]),
         run=one_of([None, None, *RUNS]),
         order=orders,

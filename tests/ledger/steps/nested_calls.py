@@ -13,6 +13,7 @@ from planner_client.core.calls import Call
 
 from ..model.action import OPEN, RUNS, Action
 from ..model.undoing import is_reversed
+from ..releases import BY_WORKER
 from ..rig import complete
 from .base import one_of, picks, twice
 from .changed_arguments import ChangedArguments
@@ -20,7 +21,7 @@ from .undo import Undo
 
 DEEPEST = 8
 LIMITED = ("put", "step")
-tools = one_of(["read", "quote", "send", "refund", "save", "wire", "pay", *LIMITED])
+tools = one_of(["read", "quote", "send", "refund", "save", "wire", "pay", *BY_WORKER, *LIMITED])
 COMEBACKS = ("repeat", "another planner", "replay", "correction", "undo")
 
 
@@ -130,8 +131,8 @@ class NestedCalls(ChangedArguments, Undo):
             self.call_within(inner, awaited=awaited, pick=pick)
 
     @rule(
-        outer=one_of(["refund", "send", "pay", "save", "step"]),
-        inner=st.lists(one_of(["read", "send", "refund", "credit", "pay", "step"]), min_size=1, max_size=2),
+        outer=one_of(["refund", "send", "pay", "save", "step", "book"]),
+        inner=st.lists(one_of(["read", "send", "refund", "credit", "pay", "step", "book"]), min_size=1, max_size=2),
         run=one_of([None, "sub", "other", "other"]),
         ends=st.lists(one_of(["returned", "returned", "refused", "asks", "retry", "crashed"]), min_size=2, max_size=3),
         comebacks=st.lists(one_of(COMEBACKS), min_size=2, max_size=2),
@@ -140,6 +141,7 @@ class NestedCalls(ChangedArguments, Undo):
         """An outer call makes its inner calls again and again, after each of the things that can bring it back."""
         self.submit(outer, order=2, run=run)
         for kind, comeback in zip(ends, [*comebacks, None], strict=False):
+            self.await_verdicts()
             self.claim()
             attempt = next((each for each in reversed(self.attempts) if _is_outermost(each[0], outer)), None)
             if attempt:
@@ -151,6 +153,7 @@ class NestedCalls(ChangedArguments, Undo):
     def _work_through(self, attempt, inner, kind):
         for tool in inner:
             self.call_within(tool, awaited=True, pick=self.attempts[::-1].index(attempt))
+            self.await_verdicts()
             self.claim()
             while self.attempts[-1][0].outer is attempt[0]:
                 self.finish("returned")

@@ -13,18 +13,17 @@ from ..model.action import (
     TENANT_OF_RUN,
     Action,
 )
-from ..releases import BY_WORKER, TOOLS
+from ..releases import TOOLS
 from ..rig import SECOND
 from .base import Base, one_of, picks, specs, twice
 
 calls = st.fixed_dictionaries(
     {
-        "tool": one_of(
-            ["refund", "refund", "save", "step", "quote", *(name for name in TOOLS if name not in BY_WORKER)]
-        ),
+        "tool": one_of(["refund", "refund", "save", "step", "quote", *TOOLS]),
         "order": one_of([1, 1, 1, 2, 2, "invalid"]),
         "amount": one_of([None, None, 1, 2]),
         "tenant": one_of([None, None, None, "acme"]),
+        "user": one_of([None, None, None, "ann"]),
         "planner": one_of(["agent", "billing"]),
         "key": one_of([None, None, None, "k1", "k2"]),
         "run": one_of([None, None, None, *RUNS]),

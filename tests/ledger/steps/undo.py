@@ -5,7 +5,7 @@ from hypothesis.stateful import precondition, rule
 
 from ..model.action import OPEN, RUNS
 from ..model.undoing import obstacle
-from ..releases import BY_WORKER, UNDOABLE
+from ..releases import UNDOABLE
 from .attempts import kinds
 from .base import one_of, picks, specs, twice
 from .decisions import Decisions
@@ -28,11 +28,7 @@ class Undo(Decisions):
         told = [(each["id"], each.get("undo") or each["error"]["code"]) for each in self.rig.undo(specs(run))]
         assert told == self.model.undo(run)
 
-    @rule(
-        tools=st.lists(one_of([*(name for name in UNDOABLE if name not in BY_WORKER), "put"]), min_size=1, max_size=3),
-        run=one_of(list(RUNS)),
-        kind=kinds,
-    )
+    @rule(tools=st.lists(one_of([*UNDOABLE, "put"]), min_size=1, max_size=3), run=one_of(list(RUNS)), kind=kinds)
     def write_and_undo(self, tools, run, kind):
         for tool in tools:
             self.submit(tool, run=run)
