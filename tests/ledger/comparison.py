@@ -1,8 +1,10 @@
 """What must be the same in the real ledger and in the model."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from dataclasses import replace
+from functools import cache
 from itertools import product
 
 from executor_pool.audit.usage_writer import use_of
@@ -10,6 +12,7 @@ from planner_client.core.codec import MASK
 from planner_client.core.refs import Ref
 from planner_client.judging.submission import caller_key
 
+from ..support.processes import ROOT
 from .model.action import DAY, HOUR, OPEN, RUNS, TENANT_OF_RUN
 from .releases import worker_with
 
@@ -92,6 +95,12 @@ def _compare_lists(seen, model, actions):
     assert counted == model.ends + Counter((action.runs_as, action.status) for action in unended)
 
 
+@cache
+def documented_edges():
+    page = (ROOT / "docs/state-machine.md").read_text()
+    return set(re.findall(r"^\| `?(\w+)`? \| `(\w+)` \| `(\w+)` \| .+ \|$", page, re.MULTILINE))
+
+
 def compare_journal(rig, model):
     """The journal alone tells each action's whole story. Returns the (from, to, event) edges in it."""
     entries = rig.journal()
@@ -106,7 +115,9 @@ def compare_journal(rig, model):
             assert was_partial != partial[action.id]
             continue
         told[action.id].append(event["type"])
-        if before != after or event["type"] == "fell_back":
+        if (before, after, event["type"]) == ("running", "queued", "joined"):
+            assert action.polls  # a poll that falls due has no event of its own
+        elif before != after or event["type"] == "fell_back":
             edges.add((before, after, event["type"]))
             statuses[action.id], outputs[action.id] = after, event.get("output")
         if event["type"] == "submitted":
@@ -120,6 +131,7 @@ def compare_journal(rig, model):
             action.output,
         )
     _compare_usage(entries, model)
+    assert edges <= documented_edges(), edges - documented_edges()
     return edges
 
 

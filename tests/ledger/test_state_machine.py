@@ -24,11 +24,9 @@ the steps of any sequence that fails. It takes ARGS="--minutes 60" or ARGS="--se
 of ends have a model of their own, in test_webhooks_model.py.
 """
 
-import re
-
 import pytest
 
-from ..support.processes import ROOT
+from .comparison import documented_edges
 from .search import search
 from .steps import Machine, take
 
@@ -127,6 +125,7 @@ FEATURE_TOURS = {
     "submit save; work polls_blindly; expect unknown running",
     "a shared read outlives the run that made it": "submit quote run=root; submit quote planner=billing; cancel; "
     "cancel_run root; work returned; expect succeeded",
+    "a poll that is due can be joined": "submit refund; work polls; wait 3000; upkeep; submit refund; expect queued",
     "a poll reads afresh": "submit send; claim; call_within read; call_within wire; finish polls; work returned; "
     "wait 3000; upkeep; claim; call_within read; call_within wire; expect running succeeded awaiting_approval queued",
     "an awaited call borrows its outer call's place": "submit step; claim; submit step; call_within step awaited=1; "
@@ -158,11 +157,6 @@ FEATURE_TOURS = {
     "middleware cannot repeat a write": "submit send; claim; raise_in_middleware after_two_calls retry crashed; "
     "submit send; claim; raise_in_middleware meanwhile retry refused; expect unknown unknown",
 }
-
-
-def documented_edges():
-    page = (ROOT / "docs/state-machine.md").read_text()
-    return set(re.findall(r"^\| `?(\w+)`? \| `(\w+)` \| `(\w+)` \| .+ \|$", page, re.MULTILINE))
 
 
 def travel(redis, tour, edges):
