@@ -14,7 +14,7 @@ do
   local LOST_WHILE_RUNNING = {code = 'lost_while_running', message = 'Redis lost its data while the call ran.'}
   local HISTORY = {'attempts', 'started_at', 'effect', 'worker', 'doubt', 'partial', 'idempotency_key', 'approval', 'changed',
     'cancel', 'cost', 'cost_reported', 'resolution', 'amended_at', 'writes', 'more_writes', 'lineage', 'has_inner', 'key_from',
-    'judged', 'reviews', 'same_as'}
+    'judged', 'reviews', 'same_as', 'changed_to'}
 
   local function is_later(action, other)
     return action.submitted_at > other.submitted_at or (action.submitted_at == other.submitted_at and action.order > other.order)
