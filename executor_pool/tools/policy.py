@@ -12,7 +12,7 @@ from planner_client.core.errors import ConfigError, did_you_mean
 
 from .budgets import TENANTS, Figures, figures_of
 from .limits import NAME
-from .rules import PATTERN, parse_rules
+from .rules import PATTERN, check_planners, parse_rules
 
 APPROVERS, RULES = "[approvers]", "[rules]"
 """The roles and the rules stand among the planners' entries under these names, which no planner can have."""
@@ -86,7 +86,9 @@ def parse_policy(text: str) -> dict[str, dict[str, Any]]:
         raise ConfigError('It names no planner. Add [planners.NAME], or [planners."*"] for all others.')
     rules = {APPROVERS: _roles(document["approvers"])} if "approvers" in document else {}
     if "rules" in document:
-        rules[RULES] = dict(parse_rules(document["rules"], rules.get(APPROVERS, ())))
+        stored = parse_rules(document["rules"], rules.get(APPROVERS, ()))
+        check_planners(stored, planners)
+        rules[RULES] = dict(stored)
     if "tenants" in document:
         rules[TENANTS] = _tenants(document["tenants"])
     for name, given in planners.items():

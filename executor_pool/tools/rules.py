@@ -100,6 +100,15 @@ def _rule(entry: dict[str, object], roles: Collection[str]) -> StoredRule:
     return stored
 
 
+def check_planners(stored: StoredRules, planners: Collection[str]) -> None:
+    """Raises `ConfigError` for a rule that names a planner which can make no call, and so would judge nobody."""
+    for rule in stored["list"] if planners and "*" not in planners else ():
+        for pattern in rule["planners"].split():
+            if not any(fits(planner, pattern) for planner in planners):
+                hint = did_you_mean(pattern, planners) or " Give it an entry under [planners.NAME], or take it out."
+                raise ConfigError(f"In the rule {rule['name']!r}: there is no planner {pattern!r}.{hint}")
+
+
 def check_rules(stored: StoredRules, tools: Mapping[str, ToolSpec], others: Collection[str] = ()) -> None:
     """Raises `ConfigError` for a rule that names a missing tool or field. `others` are the names of further tools."""
     book, known = Rulebook(stored), [*(name for name, spec in tools.items() if not spec.hidden), *others]

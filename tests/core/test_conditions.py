@@ -158,6 +158,15 @@ def test_a_faulty_rule_is_refused_with_the_remedy(changes, words):
         check_rules(parse_policy(text)[RULES], {"refund": registry._tools["refund"].spec})
 
 
+def test_a_rule_for_a_planner_that_the_policy_rules_out_is_refused():
+    rule = "[[rules]]\n" + "".join(f"{name} = {value}\n" for name, value in GOOD.items())
+    listed = '[planners.support]\ntools = ["*"]\n'
+    with pytest.raises(ConfigError, match=r"no planner 'suport'\. Did you mean 'support'"):
+        parse_policy(f'{listed}{rule}planners = ["suport"]')
+    assert parse_policy(f'{listed}{rule}planners = ["sup*"]')[RULES]["list"]
+    assert parse_policy(f'{listed}[planners."*"]\nread_only = true\n{rule}planners = ["other"]')[RULES]["list"]
+
+
 def test_only_an_approval_among_a_tools_options_can_ask_about_the_past():
     registry = Registry()
     with pytest.raises(ConfigError, match="cannot stand here"):
