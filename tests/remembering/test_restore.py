@@ -212,6 +212,15 @@ def test_a_write_that_was_found_not_to_have_happened_since_the_copy_frees_its_ke
     assert (rig.status(action), rig.again("refund")[1]) == ("failed", "queued")
 
 
+@pytest.mark.parametrize(("tool", "more"), [("refund", {}), ("unlock", {"pin": "4711"})])
+def test_stars_in_an_output_count_as_a_mask_only_if_its_call_had_a_secret(rig, tool, more):
+    action = rig.add(tool, {"order": 1, **more})
+    copy = rig.copy()
+    rig.work(output='"************4242"')
+    lose(rig, copy)
+    assert (rig.status(action), "output_lost" in rig.state(action)) == ("succeeded", bool(more))
+
+
 def test_a_job_that_the_copy_knows_of_can_still_be_completed(rig):
     action = rig.add("refund", {"order": 1})
     rig.work("deferred", defer={"timeout": HOUR})
