@@ -8,7 +8,7 @@ from executor_pool import Filter
 from planner_client import Agent, Budget, Delegate, File, Reply, ToolCall
 from planner_client.models import Scripted
 from tests.planners.chats import ask, serving
-from tests.planners.turns import calling, last_reply
+from tests.planners.turns import calling, last_reply, repeat_output
 from tests.support.processes import eventually
 
 from .archives import copy, record_of, returning, until_moved
@@ -101,6 +101,19 @@ async def test_a_secret_is_masked_in_runs_that_add_no_step_after_it_is_passed(de
         assert pin not in str([line async for line in each.trace()])
     await eventually(lambda: have_copies("Mine is ***", "Asked.", "Read ***"))
     assert not {place for place in places(desk, pin) if place.startswith("audit_")}
+
+
+async def test_a_purge_leaves_its_secret_to_a_delegate_that_a_paused_turn_needs(desk):
+    run, pin = desk.client.run(desk.name), "pin-of-a-goal"
+    script = Scripted(calling("ask_user", question="Sure?"), lambda prompt: prompt.messages[0].text)
+    helper = Delegate("helper", "Helps.", Agent(script, ask_user=True))
+    model = Scripted(calling("note", who=desk.name, pin=pin), calling("helper", goal=pin), repeat_output)
+    await run.start(agent := Agent(model, delegates=[helper]), "Go")
+    await copy(desk)
+    await desk.store.run("purge_runs", {"ids": [run.child(f"{run.id}/t2.1")._scope.ref], "by": "test"})
+    await copy(desk)
+    async with returning(desk):
+        assert (await run.resume(agent, "Yes")).answer == pin
 
 
 async def test_a_tools_file_and_a_runs_spending_outlast_the_calls(desk):

@@ -8,6 +8,7 @@ local function purge(ref)
   if not (run and archive.has_contents(run)) or (run.away and not run.closed_at) then return 'missing' end
   local state = loops.state(loops.load(ref))
   if run.open > 0 or (state ~= 'idle' and state ~= 'calls') or archive.has_mail(ref) then return 'open' end
+  if not run.closed_at and runs.is_of_paused_turn(run) then return 'open' end
   if request.dry_run then return run.closed_at and 'purged' or 'live' end
   if not run.closed_at then
     run.leaves = not run.rests or nil

@@ -32,12 +32,15 @@ do
     return run and not run.closed_at and (run.paused_at or loops.turn_began_at(loops.load(run.ref))) or math.huge
   end
 
+  -- Whether it is a sub-run of its parent's paused turn. That turn goes on with the real goal, so no masked copy will do.
+  function runs.is_of_paused_turn(run) return run.parent ~= nil and run.active_at >= turn_began_at(runs.get(run.parent)) end
+
   -- When to look again at a sub-run that its parent still needs: for its paused turn, or to undo the sub-run's writes.
   local function needed_until(run)
     local parent = run.parent and runs.get(run.parent)
     if not parent then return nil end
     if run.wrote and not parent.rests then return math.max(runs.kept_until(parent), now + HOUR) end
-    if run.active_at >= turn_began_at(parent) then return now + DAY end
+    if runs.is_of_paused_turn(run) then return now + DAY end
   end
 
   -- Delegates are part of their parent's conversation, and end with it. Returns whether that was all of them.
