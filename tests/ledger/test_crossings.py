@@ -148,3 +148,9 @@ def test_the_replay_of_a_users_inner_call_has_that_calls_key_also_while_a_worker
     corrected = rig.replay(inner, {"order": 2})["action"]["id"]
     rig.claim()
     assert rig.state(corrected)["error"]["code"] == "key_conflict"
+
+
+def test_a_run_gets_its_rejection_again_for_a_call_that_only_states_todays_default(after):
+    after("submit send invalid key=k1 run=sub; submit send invalid key=k1 run=sub amount=1; expect rejected")
+    after("deploy default; submit send invalid key=k1 run=sub amount=2; expect rejected")
+    after("submit send invalid key=k1 run=sub amount=1; expect rejected rejected")

@@ -162,7 +162,9 @@ class Action:
         if self.order != other.order or other.tool not in (self.tool, as_fallback and self.runs_as):
             return False
         as_given = self.stated == other.stated or (self.carries_default and other.stated is None)
-        return as_given or (self.amount == other.amount and self.order != "invalid")
+        if self.order == "invalid":  # it was accepted with no default, so the other's counts
+            return as_given or (self.stated or other.release.default) == other.amount
+        return as_given or self.amount == other.amount
 
     def run_like(self, earlier):
         if (earlier.stated and not earlier.carries_default) or self.order == "invalid":
