@@ -154,3 +154,11 @@ def test_a_run_gets_its_rejection_again_for_a_call_that_only_states_todays_defau
     after("submit send invalid key=k1 run=sub; submit send invalid key=k1 run=sub amount=1; expect rejected")
     after("deploy default; submit send invalid key=k1 run=sub amount=2; expect rejected")
     after("submit send invalid key=k1 run=sub amount=1; expect rejected rejected")
+
+
+def test_an_outer_call_that_succeeds_as_its_worker_is_lost_frees_a_rejections_key_at_the_next_upkeep(after):
+    _, rig, (_, inner) = after("submit book; await_verdicts; claim; call_within book; claim; complete; lose_workers")
+    key = rig.state(inner)["key"]
+    assert rig.find(key) == inner
+    after("expect succeeded rejected; upkeep")
+    assert rig.find(key) is None

@@ -1,6 +1,6 @@
 """What an outer call has changed through its inner calls."""
 
-from .action import OPEN
+from .action import OPEN, RUNS
 
 
 def reach(action, step):
@@ -61,6 +61,12 @@ class InnerWrites:
     def accept_again(self, action):
         """A call that gets new terms is kept by its outer call as a new one is, even if that had let go of it."""
         self.keep(action, {action.outer} - {None})
+
+    def let_go_of_inner_calls(self):
+        """An outer call that has succeeded will not run again, so a timer ends its hold on its inner calls."""
+        for action in self.actions.values():
+            action.kept_by = {each for each in action.kept_by if each in RUNS or each.status != "succeeded"}
+            self.free_if_rejected(action)
 
     def reassess(self, *outers):
         for outer in outers:

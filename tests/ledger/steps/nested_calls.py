@@ -171,10 +171,3 @@ class NestedCalls(ChangedArguments, Undo):
                 self.work("returned")
                 self.work("returned")
             self.submit(tool, order=2, **{"planner": "billing"} if how == "another planner" else {"run": run})
-
-    def _after_upkeep(self):
-        """An outer call that has succeeded will not run again, so it lets go of its inner calls."""
-        for action in self.model.actions.values():
-            action.kept_by = {each for each in action.kept_by if each in RUNS or each.status != "succeeded"}
-            self.model.free_if_rejected(action)
-        super()._after_upkeep()

@@ -39,6 +39,7 @@ class Upkeep(Attempts):
         model.named_till |= dict.fromkeys(reply.lost, now + LEASE)
         for action in list(model.actions.values()):
             model.fire_timers(action)
+        model.let_go_of_inner_calls()
         if now - (self.upkeep_at or now) > LEASE / 2:  # after a silence every lease gets time to show up
             self.reap_from = now + LEASE
         self.upkeep_at = now
