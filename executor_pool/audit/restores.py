@@ -38,8 +38,8 @@ class Restore:
         lines = [f"Redis {loss}. It has what the audit knew at {_when(self.until)}; anything later may be lost."]
         if self.was_torn:
             lines = [
-                f"A master failed while the pool's slot moved, so Redis may have lost keys. At {_when(self.until)} "
-                "the pool was mended from what was left and from the audit, if it has one.",
+                f"A master failed while the pool's slot moved, at about {_when(self.until)}, so Redis may have lost "
+                "keys. The pool was mended from what was left and from the audit, if it has one.",
                 "What neither held is lost. That can be recent calls and their keys, limits' counts, files, "
                 "and runs' memory and conversations.",
             ]

@@ -128,6 +128,17 @@ def test_whichever_keys_are_lost_no_write_is_repeated_and_every_call_ends(rig, w
     assert sorted(run_to_the_end(rig, calls)) == sorted(set(calls.values()) - ended - {calls["running"]})
 
 
+def test_an_action_whose_payloads_had_all_been_dropped_keeps_its_output(rig):
+    lease = rig.start(action := rig.add("send", {"order": 1}))
+    rig.complete(action, "succeeded")  # it is kept as a payload until the attempt has ended
+    assert f"payload:{action}" in set(rig.keys())
+    rig.finish(action, lease, "deferred", defer={"timeout": HOUR})
+    assert f"payload:{action}" not in set(rig.keys())
+    tear(rig, lambda name: False)
+    mend(rig)
+    assert rig.read([action])[0]["output"] == "completed"
+
+
 def test_a_ledger_that_is_torn_again_while_it_is_mended_stays_halted(rig, monkeypatch):
     send = rig.store.send
 

@@ -121,8 +121,8 @@ do
     if text and not is_inline then
       call('HSET', actions.payload_key(action.id), name, text)
       action.spilled = true
-    elseif action.spilled then
-      call('HDEL', actions.payload_key(action.id), name)
+    elseif action.spilled and call('HDEL', actions.payload_key(action.id), name) == 1 then
+      action.spilled = call('EXISTS', actions.payload_key(action.id)) == 1 or nil  -- so that a loss of the hash shows
     end
     if text then server.note_stored(#text) end
   end
