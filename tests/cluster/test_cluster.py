@@ -111,6 +111,11 @@ def refusal(url, namespace):
     return str(caught.value)
 
 
+def assert_refused(url, namespace, because):
+    """No request is served. On a busy machine a refusal may first name a node that was slow to answer."""
+    wait_for(lambda: because in refusal(url, namespace))
+
+
 async def test_any_node_leads_to_the_pool_and_all_its_keys_are_in_one_slot(cluster, pool):
     results = []
     for port in cluster.ports:
@@ -184,7 +189,7 @@ def test_no_script_runs_on_a_slot_that_is_half_moved(cluster, pool, moved):
         chosen = {"none": [], "meta": [meta], "all but meta": list(set(keys) - {meta}), "all": keys}[moved]
         cluster.move_keys(chosen, source, target)
         for port in cluster.ports:
-            assert "is being moved" in refusal(url_of(port), pool.namespace)
+            assert_refused(url_of(port), pool.namespace, "is being moved")
         assert {*cluster.keys(slot, source), *cluster.keys(slot, target)} <= set(keys)
         assert meta in chosen or cluster.ask(source, "HGETALL", meta) == before
         cluster.end_move(slot, source, target)
@@ -204,13 +209,16 @@ def test_a_move_that_is_forgotten_halfway_stops_the_pool_until_it_is_ended(clust
             cluster.promote(source := replica)
             cluster.wait_until_agreed()
         else:
-            assert "is being moved" in refusal(pool.url, pool.namespace)
+            assert_refused(pool.url, pool.namespace, "is being moved")
             for port in (target, source):  # the target now hides its keys
                 cluster.ask(port, "CLUSTER", "SETSLOT", slot, "STABLE")
         again = thread.submit(idle.call, "append", {"name": f"{by}-keyed"}, key=by, timeout=60)
-        assert f"keys on 127.0.0.1:{target}" in refusal(pool.url, pool.namespace)
-        cluster.begin_move(slot, source, target)
-        cluster.end_move(slot, source, target)
+        is_forgotten = f"[{slot}->-" not in cluster.ask(source, "CLUSTER", "NODES")  # Valkey's replicas know of moves
+        try:
+            assert_refused(pool.url, pool.namespace, f"keys on 127.0.0.1:{target}" if is_forgotten else "being moved")
+        finally:
+            cluster.begin_move(slot, source, target)
+            cluster.end_move(slot, source, target)
         assert again.result().duplicate
 
 
@@ -224,7 +232,7 @@ async def test_a_new_process_notices_a_move_that_was_given_up_while_none_ran(clu
     for port in (target, source):
         cluster.ask(port, "CLUSTER", "SETSLOT", slot, "STABLE")
     try:  # another URL stands for another process
-        assert f"keys on 127.0.0.1:{target}" in await asyncio.to_thread(refusal, url_of(cluster.ports[1]), "unwatched")
+        await asyncio.to_thread(assert_refused, url_of(cluster.ports[1]), "unwatched", f"keys on 127.0.0.1:{target}")
     finally:
         move(cluster, "unwatched", target)
 

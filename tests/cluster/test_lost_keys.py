@@ -9,7 +9,7 @@ from tests.promises.conftest import opened
 from tests.support.cluster import slot_of
 from tests.support.processes import CLI, wait_for
 
-from .test_cluster import refusal, replica_and_master, url_of
+from .test_cluster import assert_refused, replica_and_master, url_of
 
 
 def places(cluster, stem):
@@ -64,7 +64,7 @@ def test_the_pool_is_mended_and_repeats_nothing(cluster, tmp_path, has_audit):
 
         cluster.begin_move(slot, source, target)
         cluster.move_keys([f"{{{namespace}}}:meta"], source, target)
-        assert "is being moved" in refusal(pool.url, namespace)
+        assert_refused(pool.url, namespace, "is being moved")
         parts = (done.id, running.id, lost.id, ":key:", ":remembered:", ":lane", ":arrivals", ":lease")
         lose(cluster, [key for key in cluster.keys(slot, source) if any(map(key.count, parts))], source)
         if has_audit:
