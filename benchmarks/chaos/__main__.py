@@ -33,7 +33,7 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--faults", type=int, default=40, help="default: 40")
     add("--deploys", type=int, default=2, help="they change schemas, defaults and approval rules; default: 2")
     add("--failovers", type=int, default=2, help="to a replica that lags; default: 2")
-    add("--moves", type=int, default=4, help="of the slot, in the cluster's run; default: 4, one of each kind")
+    add("--moves", type=int, default=5, help="of the slot, in the cluster's run; default: 5, one of each kind")
     add("--no-restore", action="store_true", help="do not end by going back to a copy of Redis from the middle")
     add("--seed", type=int, default=1, help="chooses the calls and the faults; default: 1")
     add("--patience", type=float, default=15, help="seconds of silence after which a run is over; default: 15")

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-import time
+import re
 from pathlib import Path
 
 from executor_pool.local.servers import free_port
@@ -13,7 +13,9 @@ from .link import Link
 from .node import Node
 from .servers import NEVER_MS, SOON_MS, Servers, ask, program, until
 
-_SLOT = slot_of("chaos")
+_SLOT, _HOUR = slot_of("chaos"), 3600
+# The keys that a pool gets back in full from its actions' records, so that it must keep every promise without them.
+_GIVEN_BACK = re.compile(r"key:|remembered|index:|lanes?:|tenants:|turns:|ready|arrivals|parked|line:|leases|followers")
 
 
 class ClusterServers(Servers):
@@ -66,7 +68,10 @@ class ClusterServers(Servers):
             await asyncio.sleep(RECOVERY_SECONDS)
 
     async def _move(self, kind: str, seconds: float) -> None:
-        """In a broken move the old master is killed halfway, and its replica knows nothing of the move."""
+        """In a broken move the old master is killed halfway, and its replica knows nothing of the move.
+
+        In a torn move the new master is, and its replica lacks the keys that were moved.
+        """
         admin, other_shard = self._admin, self._ports[2:4] if self._master < 2 else self._ports[:2]
         (target,) = filter(admin.is_master, other_shard)
         if kind == "atomic move":
@@ -74,28 +79,24 @@ class ClusterServers(Servers):
         else:
             await asyncio.to_thread(admin.begin_move, _SLOT, self.master_port, target)
             keys = await asyncio.to_thread(admin.keys, _SLOT, self.master_port)
+            if kind == "torn move":
+                keys, self._link.lag = [key for key in keys if _GIVEN_BACK.match(key, len(self.prefix))], _HOUR
             await asyncio.to_thread(admin.move_keys, self._dice.sample(keys, len(keys) // 2), self.master_port, target)
             if kind == "broken move":
                 await self._fail_over(0)
+            elif kind == "torn move":
+                target = self._ports[await self._replace(self._ports.index(target))]
             await asyncio.sleep(seconds)
             await asyncio.to_thread(admin.begin_move, _SLOT, self.master_port, target)
             await until("all nodes are up", self._is_replicated)
             await asyncio.to_thread(admin.end_move, _SLOT, self.master_port, target)
         self._master = self._ports.index(target)
 
-    async def _fail_over(self, lag: float) -> None:
-        old, since = self._master, time.time()
-        self._link.lag = lag
-        await asyncio.sleep(1.5 * lag)
-        async with self.nodes[old].down():
-            self._link.set("cut")
-            self._link.set(None)
-            self._link.lag, self._master = 0, old ^ 1
-            others = [port for port in self._ports if port != self._ports[old]]
-            await _give_up_after(SOON_MS, others)
-            await until("the replica was elected", lambda: asyncio.to_thread(self._admin.is_master, self.master_port))
-            await _give_up_after(NEVER_MS, others)
-            self.lags.append((since, time.time()))
+    async def _promote(self, replica: int) -> None:
+        others = [port for port in self._ports if port != self._ports[replica ^ 1]]
+        await _give_up_after(SOON_MS, others)
+        await until("the replica was elected", lambda: asyncio.to_thread(self._admin.is_master, self._ports[replica]))
+        await _give_up_after(NEVER_MS, others)
 
     async def _calm_down(self) -> None:
         await until("the replicas caught up", self._is_replicated)

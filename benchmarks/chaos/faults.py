@@ -37,7 +37,7 @@ _DECK = [
     ("redis", "kill", 0, 1.5 * LEASE_SECONDS),
     ("redis", "freeze", 0.5, 1.5 * LEASE_SECONDS),
 ]
-_MOVES = ["move", "broken move", "atomic move", "planned failover"]  # of a cluster's slot
+_MOVES = ["move", "broken move", "atomic move", "planned failover", "torn move"]  # of a cluster's slot
 RECOVERY_SECONDS = 2  # that a node is left alone after a fault
 _FAULTS_TO_A_KILLED_RECORDER = 10
 

@@ -98,19 +98,28 @@ class Servers:
             await asyncio.sleep(RECOVERY_SECONDS)
 
     async def _fail_over(self, lag: float) -> None:
-        old, since = self._master, time.time()
+        since = time.time()
         self._link.lag = lag
         await asyncio.sleep(1.5 * lag)
+        self._master = await self._replace(self._master)
+        self.lags.append((since, time.time()))
+
+    async def _replace(self, old: int) -> int:
+        """Kills this master with what is on its way to its replica, and returns the replica once it is promoted."""
         async with self.nodes[old].down():
             self._link.set("cut")
             self._link.set(None)
-            self._link.lag, self._master = 0, 1 - old
-            await self._give_up_after(SOON_MS)
-            await until("Sentinel promoted the replica", self._is_promoted)
-            await self._give_up_after(NEVER_MS)
-            self.lags.append((since, time.time()))
-            for number in (0, 1):
-                self.nodes[number].command = self._command(number)
+            self._link.lag = 0
+            await self._promote(old ^ 1)
+        return old ^ 1
+
+    async def _promote(self, replica: int) -> None:
+        self._master = replica
+        await self._give_up_after(SOON_MS)
+        await until("Sentinel promoted the replica", self._is_promoted)
+        await self._give_up_after(NEVER_MS)
+        for number in (0, 1):
+            self.nodes[number].command = self._command(number)
 
     def _command(self, number: int) -> list[str]:
         words = f"--bind 127.0.0.1 --port {self._ports[number]} --replica-announce-port {self._known_as[number]}"
