@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_random_exponential
-
 from ..core import codec
 from ..core.errors import FilesUnavailable, NotFound, PoolFull
 from ..core.files import (
@@ -29,6 +27,7 @@ from ..core.files import (
 )
 from ..core.wire import RunSpec
 from ..ledger import operations
+from ..redis.retrying import retry_for
 from ..redis.store import Store
 from .blobs import Blobs, open_blobs
 from .bucket import longest_silence
@@ -211,22 +210,18 @@ class FileStore:
         return self._places[key]
 
     async def _persist(self, act: Callable[[], Awaitable[T]]) -> T:
-        async for attempt in AsyncRetrying(
-            retry=retry_if_exception_type(FilesUnavailable),
-            wait=wait_random_exponential(multiplier=0.05, max=1),
-            stop=stop_after_delay(self._patience),
-            before_sleep=self._warn,
-            reraise=True,
-        ):
-            with attempt:
-                result = await act()
+        result = await retry_for(self._patience, act, self._note_outage, longest_pause=1)
         self._is_down = False
         return result
 
-    def _warn(self, state: Any) -> None:
+    def _note_outage(self, error: Exception) -> bool:
+        """Says whether the error is one of an outage, and logs the first of those."""
+        if not isinstance(error, FilesUnavailable):
+            return False
         if not self._is_down:
-            _log.warning("%s This is tried again.", state.outcome.exception())
+            _log.warning("%s This is tried again.", error)
         self._is_down = True
+        return True
 
 
 def may_refer(text: str) -> bool:

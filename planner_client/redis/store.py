@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 from pydantic_core import to_json
 from redis import exceptions as redis_errors
 from redis.asyncio.connection import AbstractConnection
-from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_random_exponential
 
 from ..core import PROTOCOL
 from ..core.errors import ConfigError, PoolError, PoolFull, RedisUnavailable
@@ -19,6 +18,7 @@ from ..core.wire import read_reply
 from . import cluster
 from .address import SOCKET_TIMEOUT, Address
 from .line import Line
+from .retrying import retry_for
 
 T = TypeVar("T")
 
@@ -284,14 +284,7 @@ class Store:
                     patience = self.patience if self.has_answered or self.patience == FOREVER else 0
                 if not (patience and will_pass(error)):
                     raise
-                async for attempt in AsyncRetrying(
-                    retry=retry_if_exception(will_pass),
-                    wait=wait_random_exponential(multiplier=0.02, max=0.25),
-                    stop=stop_after_delay(patience),
-                    reraise=True,
-                ):
-                    with attempt:
-                        reply = await send()
+                reply = await retry_for(patience, send, will_pass, longest_pause=0.25)
         except PoolError:
             raise
         except (redis_errors.RedisError, OSError) as error:
