@@ -20,7 +20,7 @@ from ..tools.options import ToolOptions
 from ..tools.registry import Registry
 from ..tools.signals import OutcomeUnknown, ToolError
 from ._common import check_positive, listed, register
-from ._root import Folders
+from ._root import TENANTS, Folders
 from ._sandbox import Paths, sandbox_if
 from ._secrets import PAST_THE_CUT, GivenSecrets, secrets_among
 
@@ -66,7 +66,7 @@ def run_command(
         root, (ours, theirs) = folders.of(ctx), socket.socketpair()
         # The home is not `cwd`, where a file that a model wrote could pass for a program's settings.
         home = tempfile.TemporaryDirectory(prefix="executor-pool-", ignore_cleanup_errors=True)
-        rules = confinement.rules(".", home.name) if confinement else ""
+        rules = confinement.rules(".", home.name, barred=TENANTS) if confinement else ""
         with home, tempfile.TemporaryFile(dir=home.name) as stdin, ours:
             stdin.write(arguments.get("stdin", "").encode())
             stdin.seek(0)

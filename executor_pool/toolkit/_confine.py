@@ -95,8 +95,9 @@ def _restrict_files(libc: ctypes.CDLL, version: int, read: list[str], write: lis
     for paths, rights in ((read, _EXECUTE | _READ_FILE | _READ_DIR), (write, known & ~(_MAKE_CHAR | _MAKE_BLOCK))):
         for path in paths:
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):  # so it stays out of reach
-                descriptor = os.open(path, os.O_PATH)
-                rule = _PathRule(rights if os.path.isdir(path) else rights & _OF_FILES, descriptor)
+                # A program may have made an entry of the working folder, as a link to anywhere.
+                descriptor = os.open(path, os.O_PATH if os.path.isabs(path) else os.O_PATH | os.O_NOFOLLOW)
+                rule = _PathRule(rights if os.path.isdir(descriptor) else rights & _OF_FILES, descriptor)
                 _system_call(libc, _ADD_RULE, ruleset, 1, ctypes.addressof(rule), 0)
                 os.close(descriptor)
     _system_call(libc, _RESTRICT_SELF, ruleset, 0)

@@ -22,6 +22,15 @@ _PR_SET_CHILD_SUBREAPER = 36
 _CLEAN_UP_SECONDS = 5
 
 
+def _narrowed(rules: str) -> str:
+    """Landlock cannot leave out a part of a folder. So one that has the barred entry gives way to its other entries."""
+    given = json.loads(rules)
+    if os.path.lexists(given["barred"]):
+        given["write"].remove(".")
+        given["write"] += set(os.listdir()) - {given["barred"]}
+    return json.dumps(given)
+
+
 def _become(worker: int, memory: int, rules: str, command: list[str], launcher: socket.socket) -> None:
     try:
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -90,7 +99,7 @@ def _main() -> None:
     os.set_inheritable(worker, False)
     _adopt_orphans()
     sys.path.append(os.path.dirname(__file__))
-    rules, (ours, theirs) = sys.argv[3], socket.socketpair()
+    rules, (ours, theirs) = sys.argv[3] and _narrowed(sys.argv[3]), socket.socketpair()
     if not (child := os.fork()):
         _become(worker, int(sys.argv[2]), rules, sys.argv[4:], theirs)
     try:

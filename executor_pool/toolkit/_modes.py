@@ -21,9 +21,11 @@ _LONGEST_PATH = 4096
 _WITHOUT_SET_ID = 0o1777
 
 
-def serve(listener: int, names: dict[int, str], folders: list[str]) -> None:
+def serve(listener: int, names: dict[int, str], writable: list[str]) -> None:
     """Until the program and all that it started have ended. `names` are those of the system calls, by number."""
-    roots = tuple(os.path.join(os.path.realpath(folder), "") for folder in folders if os.path.isdir(folder))
+    named = [os.path.realpath(path) for path in writable if os.path.isabs(path) and os.path.isdir(path)]
+    own = [os.path.abspath(path) for path in writable if not os.path.isabs(path)]  # a link there is not followed
+    roots = tuple(os.path.join(path, "") for path in named + own)
     (waiting := select.poll()).register(listener, select.POLLIN)
     while waiting.poll()[0][1] & select.POLLIN:
         with suppress(FileNotFoundError):  # a signal has interrupted the call

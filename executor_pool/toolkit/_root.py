@@ -17,7 +17,7 @@ from ..tools.context import Context
 from ..tools.options import ToolOptions
 from ..tools.signals import OutcomeUnknown, ToolError
 
-_TENANTS = ".tenants"
+TENANTS = ".tenants"
 """The folder within a root that has a folder for each tenant."""
 _UNFINISHED = ".executor-pool-"
 """How the name of a file begins while it is being written."""
@@ -39,7 +39,7 @@ class Root:
     def of_tenant(self, tenant: str) -> Self:
         """That tenant's folder within this one. The first write makes it."""
         own = copy(self)
-        own.path = self.path / _TENANTS / _folder_name(tenant)
+        own.path = self.path / TENANTS / _folder_name(tenant)
         return own
 
     def locate(self, path: str) -> tuple[str, ...]:
@@ -49,7 +49,7 @@ class Root:
             raise ToolError(said, code="path_not_allowed")
         real = Path(os.path.realpath(self.path / path))
         names = real.relative_to(self.path).parts if real.is_relative_to(self.path) else None
-        if names is None or (names and names[0].casefold() == _TENANTS):
+        if names is None or (names and names[0].casefold() == TENANTS):
             said = f"{path!r} is outside this tool's folder. Give a path within it, like 'reports/may.md'."
             raise ToolError(said, code="path_not_allowed")
         return names
@@ -61,7 +61,7 @@ class Root:
             yield iter(())
             return
         with self._walk(path, names) as descriptor, os.scandir(descriptor) as found:
-            yield (each for each in found if not each.name.startswith(_UNFINISHED) and (names or each.name != _TENANTS))
+            yield (each for each in found if not each.name.startswith(_UNFINISHED) and (names or each.name != TENANTS))
 
     def made(self) -> AbstractContextManager[int]:
         """A descriptor of the folder itself, which is made if need be."""

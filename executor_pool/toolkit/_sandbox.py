@@ -49,8 +49,10 @@ class Sandbox:
         own = [str(path) for program in programs for path in _installation(Path(program))]
         self._read, self._network = list(dict.fromkeys([*system, "/proc/self", *own, *given])), network
 
-    def rules(self, *writable: str | Path) -> str:
-        return json.dumps({"read": self._read, "write": [*_SINKS, *map(str, writable)], "network": self._network})
+    def rules(self, *writable: str | Path, barred: str = "") -> str:
+        """`barred` names an entry of the working folder that the launcher is to keep out of reach."""
+        write = [*_SINKS, *map(str, writable)]
+        return json.dumps({"read": self._read, "write": write, "barred": barred, "network": self._network})
 
 
 def sandbox_if(sandbox: bool, programs: Iterable[str], read: Paths, network: bool | None) -> Sandbox | None:

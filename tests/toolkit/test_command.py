@@ -26,8 +26,10 @@ def local(folder):
     toolkit.run_command(registry, programs, cwd=folder, env={"GIVEN": "1"}, memory_mb=100, max_bytes=1000)
     toolkit.run_command(registry, "sh", cwd=folder, name="hasty", timeout=1)
     toolkit.run_command(registry, "sh", cwd=folder, name="trusted", env={"API_TOKEN": "hunter2hunter2"}, max_bytes=20)
-    toolkit.run_command(registry, "cat", cwd=folder, name="common", shared=True)
-    toolkit.write_file(registry, folder)
+    (parted := folder / "parted").mkdir()
+    toolkit.run_command(registry, ["cat", "sh"], cwd=parted, name="parted")
+    toolkit.run_command(registry, ["cat", "sh"], cwd=parted, name="common", shared=True)
+    toolkit.write_file(registry, parted)
     with LocalPool(registry) as pool:
         yield pool
 
@@ -50,15 +52,28 @@ def test_only_listed_programs_start(local):
 
 
 def test_each_tenants_program_runs_in_the_folder_that_the_file_tools_give_it(local, folder):
-    def cat(path, tenant, tool="run_command"):
-        return local.call(tool, {"program": "cat", "args": [path]}, tenant=tenant)
+    def cat(path, tenant):
+        return local.call("parted", {"program": "cat", "args": [path]}, tenant=tenant)
 
     local.call("write_file", {"path": "own", "content": "acme's"}, tenant="acme").unwrap()
-    assert cat(str(folder / ".tenants/acme/own"), "globex").unwrap()["stdout"] == ""
+    assert cat(str(folder / "parted/.tenants/acme/own"), "globex").unwrap()["stdout"] == ""
     assert cat("own", "acme").unwrap()["stdout"] == "acme's"
-    assert cat("broken", "acme", "common").unwrap()["exit_code"] == 0
-    (folder / ".tenants/linked").symlink_to("acme")
+    (folder / "parted/.tenants/linked").symlink_to("acme")
     assert outcome(cat("own", "linked")) == "failed: file_error"
+
+
+@pytest.mark.parametrize(("tool", "tenant"), [("parted", None), ("common", "globex")])
+def test_a_program_in_the_root_reaches_its_entries_but_no_tenants_folder(local, folder, tool, tenant):
+    def works(script):
+        return local.call(tool, {"program": "sh", "args": ["-c", script]}, tenant=tenant).unwrap()["exit_code"] == 0
+
+    local.call("write_file", {"path": "own", "content": "acme's"}, tenant="acme").unwrap()
+    for path in ("top", "work/old"):
+        local.call("write_file", {"path": path, "content": "common"}).unwrap()
+    (folder / "parted" / tool).symlink_to(".tenants/acme")
+    assert works("cat top work/old && : >> top && echo new > work/new && chmod 600 top work/new")
+    reaches = ["cat {}/own", "ls {}/", "echo new > {}/new", "chmod 600 {}/own"]
+    assert not works(" || ".join(each.format(way) for each in reaches for way in (".tenants/acme", tool)))
 
 
 def test_the_environment_is_clean(local):
