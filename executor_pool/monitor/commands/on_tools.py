@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from planner_client.core.errors import ConfigError
+from planner_client.core.errors import ConfigError, NotFound
 from planner_client.judging.limits import format_window, parse_rate
 
 from ...ledger.figures import Figures
@@ -94,12 +94,13 @@ def _in_words(figures: Figures) -> dict[str, str]:
 
 class DropSchedule(Command):
     async def post(self, planner: str, name: str) -> None:
-        follows, tenant = [], self.field("tenant")
-        for schedule in await self.operator.schedules():
-            if (schedule.planner, schedule.name, schedule.tenant) == (planner, name, tenant):
-                last = await self.operator.read([schedule.last_action_id] if schedule.last_action_id else [])
-                follows += ["It comes back when a worker starts."] if schedule.declared else []
-                follows += [_STILL_OPEN for call in last if not call.status.ended]
+        tenant = self.field("tenant")
+        known = {(each.planner, each.name, each.tenant): each for each in await self.operator.schedules()}
+        if not (schedule := known.get((planner, name, tenant))):  # `unschedule` could take it for a tenant's
+            raise NotFound("This schedule is no longer there.")
+        last = await self.operator.read([schedule.last_action_id] if schedule.last_action_id else [])
+        follows = ["It comes back when a worker starts."] if schedule.declared else []
+        follows += [_STILL_OPEN for call in last if not call.status.ended]
         self.confirm("Drop", f"Drop the schedule {name}{f' of {tenant}' if tenant else ''}?", *follows)
         await self.operator.unschedule(name, planner=planner, tenant=tenant, **self.signature)
         self.done(" ".join(["Dropped.", *follows]))

@@ -118,6 +118,13 @@ def test_a_revoked_write_is_not_said_to_have_ended_first_and_has_one_replay_butt
     site.operator.dismiss_many([handle.id])
 
 
+def test_dropping_a_schedule_that_has_gone_spares_a_tenants_of_that_name(site, page):
+    page.goto(site.url + "/pool/schedules")
+    site.client.schedule("yearly", "echo", cron="0 0 1 1 *", tenant="acme")
+    path = f"/pool/schedules/{site.client.planner}/yearly/drop"
+    assert [post(page, path + query)[0] for query in ("", "?tenant=acme")] == [404, 200]
+
+
 def test_a_schedule_that_leaves_a_page_is_not_called_dropped_and_its_open_call_is_named(site, page):
     site.client.schedule("..", "refund", {"note": "scheduled"}, cron="* * * * * *")
     page.goto(site.url + "/pool/schedules?limit=1")
