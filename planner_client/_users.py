@@ -5,7 +5,8 @@ from .core.calls import check_label
 from .core.codec import clean
 from .core.errors import ConfigError, Refused, did_you_mean
 from .core.sealing import UserAccount
-from .ledger import accounts, decisions
+from .ledger import accounts
+from .submitting.completing import decide_as_user
 
 
 class ForUsers:
@@ -48,14 +49,16 @@ class ForUsers:
         Raises `NotFound` unless the call is this user's, and `Refused` if that request is not theirs to decide or open.
         """
         _check(user, tenant)
-        await decisions.decide_as_user(self._connection.store, action_id, "approve", request, tenant, user, reason)
+        store, files = self._connection.store, self._connection.submitter.files
+        await decide_as_user(store, files, action_id, "approve", request, tenant, user, reason)
 
     async def deny(
         self, action_id: str, *, user: str, tenant: str | None = None, request: int = 1, reason: str | None = None
     ) -> None:
         """Refuses such a call, as `approve` confirms one. The reason goes to the model."""
         _check(user, tenant)
-        await decisions.decide_as_user(self._connection.store, action_id, "deny", request, tenant, user, reason)
+        store, files = self._connection.store, self._connection.submitter.files
+        await decide_as_user(store, files, action_id, "deny", request, tenant, user, reason)
 
     async def _account(self, name: str, user: str, tenant: str | None) -> UserAccount:
         """A planner has a say only in the accounts of the tools that it may call."""

@@ -26,10 +26,10 @@ from planner_client.core import codec
 from planner_client.core.calls import Arguments, Call, CallOptions, check_label
 from planner_client.files.file_store import Owner
 from planner_client.judging.submission import Submission, new_id
-from planner_client.ledger import decisions
 from planner_client.providers.definitions import definitions
 from planner_client.providers.formats import Format, Json
 from planner_client.providers.names import Names
+from planner_client.submitting.completing import decide_as_user
 from planner_client.turns.turn import BUILT_IN
 
 from .files import Files
@@ -139,12 +139,9 @@ class Planner:
 
         The call may be a delegate's, within one of this planner's runs.
         """
-        action_id, tenant, store = (
-            ticket_id.partition(".")[0],
-            self._identity.tenant(tenant),
-            connection_of(self._client).store,
-        )
-        await decisions.decide_as_user(store, action_id, verdict, request, tenant, user, reason, self._identity.name)
+        action_id, tenant = ticket_id.partition(".")[0], self._identity.tenant(tenant)
+        store, files = connection_of(self._client).store, connection_of(self._client).submitter.files
+        await decide_as_user(store, files, action_id, verdict, request, tenant, user, reason, self._identity.name)
         return Ticket(ticket_id, self._client.handle(action_id))
 
     async def connect(self, redirected_url: str, tenant: str | None, user: str) -> str:

@@ -1,4 +1,4 @@
-"""Ending a call from outside, by a completion or a person's word, which may repeat the call's secrets.
+"""A word on a call from outside, a completion or a person's decision, which may repeat the call's secrets.
 
 The ledger takes no such word on a call with secrets until it has been masked, and answers with what that takes.
 """
@@ -9,11 +9,12 @@ from functools import partial
 from typing import Any, Literal, NotRequired, TypedDict
 
 from ..core import codec
-from ..core.errors import ConfigError
+from ..core.errors import ConfigError, NotFound
 from ..core.files import is_stowed
 from ..core.masking import Secrets
 from ..core.wire import Input
 from ..files.file_store import FileStore, Owner
+from ..ledger.decisions import check_request, decide
 from ..ledger.operations import ask_by_token
 from ..redis.store import Store
 
@@ -49,6 +50,27 @@ async def complete(
         return await ask_by_token(store, "complete", token, tool, tenant, completion=word)
 
     return await send_masked(files, word, send)  # type: ignore[no-any-return]
+
+
+async def decide_as_user(
+    store: Store,
+    files: FileStore,
+    action_id: str,
+    verdict: Literal["approve", "deny"],
+    request: int,
+    tenant: str | None,
+    user: str,
+    reason: str | None,
+    planner: str | None = None,
+) -> None:
+    """With `planner`, the call must be that planner's, or be within one of its runs."""
+    check_request(request)
+    asker = codec.present(user=user, tenant=tenant, planner=planner)
+    details = codec.present(number=request, by=user, reason=codec.clean(reason, 2000) if reason else None, asker=asker)
+    send = partial(decide, store, codec.clean(action_id, 200), verdict) if isinstance(action_id, str) else None
+    if not send or await send_masked(files, details, send) is None:
+        whose = f"of the tenant {tenant}" if tenant else "who has no tenant"
+        raise NotFound(f"The user {user}, {whose}, has no call with this id, or it is no longer kept.")
 
 
 async def send_masked(files: FileStore, word: Word, send: Callable[[Word], Awaitable[Any]]) -> Any:

@@ -1,4 +1,4 @@
-"""A secret that comes back from outside the pool: in a completion, or in a person's word on an unknown write."""
+"""A secret that comes back from outside the pool: in a completion, or in a person's decision."""
 
 import pytest
 
@@ -49,3 +49,15 @@ async def test_a_persons_word_is_recorded_masked(desk, outcome, is_forgotten, ou
         desk.forget(unknown.id)
     shown = await desk.operator.resolve(unknown.id, outcome, output=said, reason=None if is_forgotten else said)
     assert (shown.status, shown.output, await is_on_record(desk)) == (outcome, output, False)
+
+
+@pytest.mark.parametrize("verdict", ["approve", "deny"])
+@pytest.mark.parametrize("tool", ["wire", "top_up"])
+async def test_the_reason_for_a_verdict_is_recorded_masked(desk, tool, verdict):
+    arguments, said = call_of(desk)
+    handle = await desk.client.submit(tool, {"pin": arguments["pin"]}, user="ann")
+    decider, who = (desk.operator, {}) if tool == "wire" else (desk.client, {"user": "ann"})
+    await getattr(decider, verdict)(handle.id, reason=said, **who)
+    assert (await handle.result()).ok == (verdict == "approve")
+    assert (await desk.operator.show(handle.id)).decisions["approval"].reason == f"Used {MASK}"
+    assert not await is_on_record(desk)

@@ -129,6 +129,16 @@ async def enrol(ctx: Context, to: str, pin: str | None = None) -> list:
     return [opened.duplicate, opened.output_lost]
 
 
+@registry.tool(approval=True)
+async def wire(pin: SecretStr) -> None:
+    """Needs an approver."""
+
+
+@registry.tool(approval=True, approvers="user")
+async def top_up(pin: SecretStr) -> None:
+    """Needs its user's word."""
+
+
 @registry.tool(breaker=None)
 async def unlock(job: str, pin: SecretStr, is_cut_off: bool = False) -> None:
     """Waits for the outside world, or ends unknown."""

@@ -44,7 +44,7 @@ if action.status ~= needed then
   return reply({error = {message = done and 'The action was already ' .. done .. ' by ' .. (earlier.by or 'its user')
     .. ', and the first decision stands.' or "The action's status is " .. action.status .. ', not ' .. needed .. '.'}})
 end
-local to_mask = not is_approval and completions.to_mask(action, request)
+local to_mask = (request.reason or not is_approval) and completions.to_mask(action, request)
 if to_mask then return reply(to_mask) end
 
 -- Whoever answers the tool's own question must not thereby pass the tool's `approval` rule without its role.
