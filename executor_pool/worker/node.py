@@ -1,6 +1,7 @@
 """One Celery worker node of the pool, from its start to its shutdown."""
 
 import asyncio
+import atexit
 import gc
 import itertools
 import logging
@@ -42,7 +43,7 @@ from .slots import Slots, ThreadSlots
 
 _log = logging.getLogger(__name__)
 
-_SIGN_OFF_SECONDS = 2
+_SIGN_OFF_SECONDS, _FREEZE_SECONDS = 2, 5
 _RETRY_SECONDS, _TRIES_TO_A_WARNING = 0.25, 120
 _YOUNG_OBJECTS = 20_000  # more than a batch of attempts holds, so that they are freed before they are ever walked
 _SWITCH_SECONDS = 0.001  # the engine waits this long for a busy thread, after each read and write
@@ -97,6 +98,7 @@ class Node:
             _log.exception("The lifespan failed, so this worker cannot start.")
             raise WorkerShutdown(1) from None
         self._thread = LoopThread("keeper")
+        atexit.register(self._thread.freeze, _FREEZE_SECONDS)  # until then its timers end a shutdown that hangs
         try:
             self._wait_to_join()
         except BaseException:

@@ -31,6 +31,18 @@ class LoopThread:
         self.loop.call_soon_threadsafe(self.loop.stop)
         self.thread.join(timeout)
 
+    def freeze(self, timeout: float) -> None:
+        """Holds the loop between two callbacks for good. A thread that is inside OpenSSL at exit can crash Python."""
+        is_frozen = threading.Event()
+
+        def hold() -> None:
+            is_frozen.set()
+            threading.Event().wait()
+
+        if self.thread.is_alive():  # it is not in a forked child
+            self.loop.call_soon_threadsafe(hold)
+            is_frozen.wait(timeout)
+
     def _serve(self) -> None:
         with _own_loop(self.loop), asyncio.Runner(loop_factory=lambda: self.loop) as runner:
             runner.get_loop()  # so that the runner closes it

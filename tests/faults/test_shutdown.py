@@ -3,11 +3,12 @@
 import asyncio
 import itertools
 import signal
+import threading
 
 import pytest
 
 from tests.support.pool import LONG_LEASE, Pool
-from tests.support.processes import eventually, wait_for
+from tests.support.processes import ROOT, eventually, wait_for
 
 from .conftest import TOOLS, begin, ending, outlast_a_lease
 
@@ -28,6 +29,24 @@ def test_sigterm_claims_nothing_more_and_finishes_what_runs_with_its_leases_rene
     pool.release("sync_write")
     assert [handle.result(60).output for handle in running] == [{"pid": leaver.pid, "attempt": 1}] * 2
     assert leaver.popen.wait(60) == 0
+
+
+_LOOKS_AT_EXIT = """
+import atexit, sys, threading
+from tests.faults.tools import registry
+
+@atexit.register
+def look():
+    (keeper,) = (thread for thread in threading.enumerate() if thread.name == "keeper")
+    print("The keeper is in", sys._current_frames()[keeper.ident].f_code.co_filename, file=sys.__stderr__)
+"""
+
+
+def test_the_keepers_loop_stands_still_while_python_exits(pool, tmp_path):
+    """Or it could be inside OpenSSL as that is torn down."""
+    (tmp_path / "looks_at_exit.py").write_text(_LOOKS_AT_EXIT)
+    worker = pool.worker("looks_at_exit:registry", env={"PYTHONPATH": f"{tmp_path}:{ROOT}"})
+    assert worker.stop() == 0 and f"The keeper is in {threading.__file__}" in worker.log
 
 
 def test_when_the_grace_ends_reads_go_back_with_their_checkpoints_and_writes_get_their_timeouts(pool, client):
