@@ -43,6 +43,11 @@ class AuditLink:
     saved: int | None
     """The version up to which it knows its standing data to be saved. None if it has never had an audit."""
 
+    @property
+    def is_detached(self) -> bool:
+        """An operator has given its audit up."""
+        return self.saved is not None and not self.is_expected
+
 
 def _audit_link_of(state: dict[str, Any]) -> AuditLink:
     audit, saved = state.get("audit", {}), state.get("saved")

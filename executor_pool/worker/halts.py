@@ -45,7 +45,10 @@ class HaltWatch:
     async def compare(self) -> None:
         """Does nothing unless the ledger is halted. If this worker cannot reach the audit, it logs why."""
         try:
-            if (link := await read_link(self._store)).is_halted and not await self._try_to_compare():
+            link = await read_link(self._store)
+            if link.is_torn and link.is_detached:
+                await self._mend()
+            elif link.is_halted and not await self._try_to_compare():
                 await self._go_on_without_audit(link)
             self._trouble = ""
         except PoolError as error:
@@ -60,9 +63,12 @@ class HaltWatch:
             raise NoAudit("This worker has not found the audit. Start `executor-pool recorder`.")
         await expect_no_audit(self._store)
         if link.is_torn:
-            from ..operations.comparison import mend_without_audit  # few workers ever need SQLAlchemy
+            await self._mend()
 
-            await mend_without_audit(self._store)
+    async def _mend(self) -> None:
+        from ..operations.comparison import mend_without_audit  # few workers ever need SQLAlchemy
+
+        await mend_without_audit(self._store)
 
     async def _try_to_compare(self) -> bool:
         try:

@@ -36,7 +36,7 @@ async def test_a_loss_while_no_process_ran_is_noticed(cluster, lost):
     async def send(command, name, *words):
         store = Store(Address.resolve(url_of(source), namespace))
         try:
-            return await store.command(command, store.key(name), *words)
+            return await store.command(command, store.key(name), *words, patience=60)  # a node may be slow
         finally:
             await store.close()
 

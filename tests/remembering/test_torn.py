@@ -6,9 +6,11 @@ import random
 import pytest
 from redis.exceptions import ResponseError
 
-from executor_pool import Limit
+from executor_pool import Account, Limit
 from executor_pool.ledger.audit_link import detach
 from executor_pool.operations.comparison import mend_without_audit
+from executor_pool.settings import Settings
+from executor_pool.worker.halts import HaltWatch
 from planner_client.judging.catalog import Catalog
 from tests.ledger.rig import HOUR, LEASE, complete
 
@@ -42,6 +44,10 @@ def mend(rig, has_audit=True):
         asyncio.run(mend_without_audit(rig.store))
     assert not rig.upkeep().is_halted
     rig.catalog = complete(Catalog.load(rig.store))
+
+
+def without_audit(rig):
+    assert complete(detach(rig.store, {"by": "operator"}))
 
 
 def fill(rig):
@@ -111,7 +117,7 @@ def test_open_calls_whose_records_are_left_go_on(rig, is_lost):
 @pytest.mark.parametrize("witness", ["the audit", "the journal"])
 def test_whichever_keys_are_lost_no_write_is_repeated_and_every_call_ends(rig, witness, seed):
     if witness == "the journal":
-        assert complete(detach(rig.store, {"by": "operator"}))
+        without_audit(rig)
     done, calls = fill(rig)
     rig.upkeep()
     if witness == "the audit":
@@ -153,3 +159,69 @@ def test_a_ledger_that_is_torn_again_while_it_is_mended_stays_halted(rig, monkey
     monkeypatch.setattr(rig.store, "send", tear_before_the_report)
     mend(rig)
     assert len(rig.audit.commands_named("restore")) == 2 and rig.again("refund") == (write, "succeeded")
+
+
+@pytest.mark.parametrize(("lost", "look"), [("meta", "queued"), ("policy", "forbidden")])
+def test_a_policy_of_which_nobody_has_a_copy_forbids_no_less_until_it_is_set_again(rig, lost, look):
+    without_audit(rig)
+    rig.allow("look")
+    tear(rig, lambda name: name == lost)
+    rig.deploy(registry_of())  # a worker that starts afresh
+    mend(rig, has_audit=False)
+    assert [rig.again(tool)[1] for tool in ("look", "send")] == [look, "forbidden"]
+    rig.allow("look")
+    assert rig.again("look", 2)[1] == "queued"
+
+
+def test_a_lost_policy_that_named_no_planner_is_whole_once_it_is_set_again(rig):
+    roles = {"entries": {"[approvers]": {"lead": ["ann"]}}, "roles_digest": "ab", "by": "operator"}
+    rig.store.send("set_policy", {"by": "operator"})
+    rig.store.send("set_policy", roles)
+    tear(rig, lambda name: name == "policy")
+    rig.store.send("set_policy", roles)
+    mend(rig)
+    assert rig.again("send")[1] == "queued"
+
+
+@pytest.mark.parametrize(("lost", "counted"), [("nothing", 2), ("run:", 1)])
+def test_a_runs_count_is_the_audits_only_if_its_own_is_lost(rig, lost, counted):
+    rig.deploy(registry_of(pay={"approval": "called('send') >= 2"}))
+    rig.end("send", 1, runs=RUN)
+    rig.record()
+    rig.end("send", 2, runs=RUN)  # the recorder is behind
+    tear(rig, lambda name: name.startswith(lost))
+    mend(rig)
+    assert rig.runs(["agent/trip"])[0]["tally"]["send"] == [counted, counted]
+
+
+@pytest.mark.parametrize("condition", ["called('send') >= 1", "untrusted()"])
+def test_a_run_whose_past_nobody_knows_is_not_taken_for_a_new_one(rig, condition):
+    without_audit(rig)
+    rig.deploy(registry_of(pay={"approval": condition}, send={"untrusted": True}))
+    rig.end("send", runs=RUN)
+    tear(rig, lambda name: name.startswith("run:"))
+    mend(rig, has_audit=False)
+    pay = rig.add("pay", {"order": 1}, runs=RUN)
+    rig.work()
+    assert rig.status(pay) == "awaiting_approval"
+
+
+def test_a_call_that_waited_for_an_account_goes_on_once_that_is_connected(rig):
+    rig.deploy(registry_of(look={"account": Account("diary")}), secret_key="ab" * 32)
+    look = rig.add("look", {"order": 1}, user="ann")
+    rig.work("unconnected", credential={"account": "diary"})
+    tear(rig, lambda name: name.startswith("unconnected:"))
+    mend(rig)
+    rig.store.send("account", {"step": "set", "user": "ann", "account": "diary", "sealed": "key.1"})
+    rig.work()
+    assert rig.status(look) == "succeeded"
+
+
+def test_a_worker_mends_the_ledger_once_an_audit_that_is_down_has_been_given_up(rig):
+    watch = HaltWatch(rig.store, Settings(require_audit=True, database_url="sqlite:////nowhere/audit.db"))
+    tear(rig, lambda name: False)
+    asyncio.run(watch.compare())
+    assert rig.upkeep().is_halted
+    without_audit(rig)
+    asyncio.run(watch.compare())
+    assert not rig.upkeep().is_halted

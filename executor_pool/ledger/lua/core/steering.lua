@@ -9,7 +9,7 @@
 -- In `meta`, `policy_file` is the release of the last file that a worker applied. `policy_by_hand` is the same id if a
 -- command has changed the policy since.
 
-local steering = {}
+local steering = {NO_PLANNERS = '000000000000'}  -- how the digest of a policy begins that names no planner
 do
   local POLICY_SOURCE = {'policy_file', 'policy_by_hand'}
 

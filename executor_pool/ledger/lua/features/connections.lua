@@ -64,6 +64,12 @@ do
     return true
   end
 
+  -- Whether a torn ledger has lost what would end the action's wait: its place among the waiters, or its link.
+  function connections.is_stranded(action, hold)
+    return not call('ZSCORE', waiters_of(credentials.id(action, hold.account)), action.id)
+      or (hold.link and not connections.link(action, hold.link))
+  end
+
   -- `name` is "<go or declined> <time> <credential's id>". Calls that have begun to wait since that time go on waiting.
   function timers.unconnected(name)
     local verdict, till, id = string.match(name, '^(%a+) (%d+) (.*)')

@@ -17,10 +17,16 @@ do
     set_meta('journal_mark', last[2][6])
   end
 
+  -- Any copy, file or command replaces it. Until then what is left of it holds, and without entries that forbids all.
+  local function mark_policy_lost()
+    drop('policy_at', 'policy_file', 'policy_by_hand')
+    set_meta('policy', (string.match(meta.policy or '', '^' .. steering.NO_PLANNERS) or '') .. 'lost')
+  end
+
   on_begin(function()
     if meta.torn ~= 'new' then return end
     drop('epoch', 'archives')  -- so the workers put back what they know, and the archive all of its runs
-    if meta.policy and call('EXISTS', prefix .. 'policy') == 0 then drop('policy', 'policy_at', 'policy_file', 'policy_by_hand') end
+    if call('EXISTS', prefix .. 'policy') ~= (meta.policy and 1 or 0) then mark_policy_lost() end
     near_names.index(hash('policy'))
     if not meta.journal_mark then find_end_of_journal() end
     for _, count in ipairs({'open', 'order', 'unjudged'}) do set_meta(count, meta[count] or 0) end

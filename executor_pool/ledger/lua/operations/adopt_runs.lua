@@ -4,6 +4,12 @@
 -- Request: {copies = `ArchiveEntry`s, see executor_pool/ledger/archive.py; known_until = for `meta.archives`}.
 -- Reply: {}.
 
+-- Whatever ends a conversation on purpose changes `active_at`, and takes its events along.
+local function has_lost_conversation(run, copy)
+  return meta.torn and not run.away and (copy.last_event or '0') ~= '0' and not loops.load(run.ref).head
+    and (run.active_at == copy.active_at or call('EXISTS', run_events.key(run.ref)) == 1)
+end
+
 local function adopt(copy)
   local run, record = runs.get(copy.ref), copy.record
   local is_older = run and run.active_at < copy.active_at
@@ -12,10 +18,11 @@ local function adopt(copy)
     return
   end
   local has_begun_anew = run and run.opened_at > copy.active_at
-  if run and not (is_older or has_begun_anew) then return end
+  local is_current = run and not (is_older or has_begun_anew)
+  if is_current and not has_lost_conversation(run, copy) then return end
 
   local loop = loops.load(copy.ref)
-  run = runs.recover(record, has_begun_anew)
+  if is_current then runs.save(run) else run = runs.recover(record, has_begun_anew) end
   if is_older then archive.clear(run.ref) end
   if not copy.last_event or (loop.steps or 0) > 0 then return end  -- a new conversation that has been answered goes on
   if loop.head then inbox.hold_unread(run, loop) end

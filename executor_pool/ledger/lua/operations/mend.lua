@@ -127,7 +127,8 @@ local function list(index, action)
 end
 
 local function seat_held(action, hold)
-  if hold.reason == 'ordered' or hold.reason == 'calls' then  -- it looks again at what it waits for
+  local is_stranded = hold.reason == 'account' and connections.is_stranded(action, hold)
+  if hold.reason == 'ordered' or hold.reason == 'calls' or is_stranded then  -- it looks again at what it waits for
     holds.lift(action)
     return holds.release(action)
   elseif hold.queue and not hold.till then
@@ -171,14 +172,31 @@ function seat.action(id)
   if action.ended_at then seat_ended(action) else seat_open(action) end
 end
 
+-- A conversation needs its run's record, by which it is also erased and ended.
+count['run-children'] = function(parent)
+  for _, ref in ipairs(call('SMEMBERS', prefix .. 'run-children:' .. parent)) do
+    if not runs.get(ref) and loops.load(ref).head then runs.rebuild(ref, parent, now) end
+  end
+end
+
 seat['run-data'] = function(ref)
   local loop = loops.load(ref)
   if not loop.head then return end
+  if not runs.get(ref) then
+    if not loop.listed then return step_actions.drop_loop(loop) end  -- a delegate, which its parent begins anew
+    runs.rebuild(ref, nil, now)
+  end
   loops.list(loop)
-  if not loop.action or actions.load(loop.action) then return end
-  loop.action = nil
-  step_actions.wake(loop)
+  if call('EXISTS', run_events.key(ref)) == 0 then loop.event_bytes = nil end
+  if loop.action and not actions.load(loop.action) then
+    loop.action = nil
+    step_actions.wake(loop)
+  end
   loops.store(loop)
+end
+
+seat['run-events'] = function(ref)
+  if call('EXISTS', loops.key(ref)) == 0 then loops.delete(loops.load(ref)) end
 end
 
 local walk = ({prepare = prepare, reset = reset, count = count, seat = seat})[request.walk]

@@ -37,8 +37,8 @@ if objection then return reply({error = {message = objection}}) end
 
 local entries, digest = {}, request.digest
 if is_partial then
-  entries = meta.policy and hash('policy') or {['*'] = encode(UNRESTRICTED)}
-  digest = string.sub(meta.policy or string.rep('0', DIGEST_CHARS), 1, DIGEST_CHARS)
+  entries, digest = hash('policy'), string.sub(meta.policy or steering.NO_PLANNERS, 1, DIGEST_CHARS)
+  if digest == steering.NO_PLANNERS then entries['*'] = entries['*'] or encode(UNRESTRICTED) end
 end
 for name, entry in pairs(request.entries or NONE) do entries[name] = encode(entry) end
 local tenants = (request.entries or NONE)['[tenants]']

@@ -14,6 +14,8 @@
 -- hash, a set or a sorted set, and whoever changes one calls `runs.touch`. `runs.LEADS` lead an erasure to the contents.
 -- While those are in the archive, the record's `away` is "<active_at of the copy> <cursor of the last event>".
 --
+-- A record is `rebuilt` if a torn ledger (see torn.lua) had lost it, until the run is used again.
+--
 -- A request names a run by `specs`: a `RunSpec` (see wire.py) for it and for each ancestor, root first.
 
 local runs = {CONTENTS = {'run-data:', 'run-memory:'}, LEADS = {'run-users:', 'run-about:'}}
@@ -55,6 +57,7 @@ do
   function runs.touch(run)
     if run.rests and run.parent then call('SADD', prefix .. 'run-children:' .. run.parent, run.ref) end
     run.active_at, run.rests, run.leaves, changed[run.ref] = now, nil, nil, run
+    if not meta.torn then run.rebuilt = nil end
   end
 
   -- Gives a run or an action further subjects.
@@ -224,7 +227,7 @@ do
   function runs.recover(run, has_begun_anew)
     local live, subjects = runs.get(run.ref), run.subjects
     run.subjects, run.open, run.spent.waiting, run.away, run.leaves = nil, 0, nil, nil, nil
-    run.rests = not (live or run.closed_at) or nil
+    run.rests, run.rebuilt = not (live or run.closed_at) or nil, meta.torn and true or nil
     runs.add_subjects(run, subjects)
     if live then
       runs.add_subjects(run, live.subjects)
@@ -242,6 +245,17 @@ do
     return run
   end
 
+  -- Makes a record in place of one that is lost. Where no audit will tell of its past, the rules must assume the worst.
+  function runs.rebuild(ref, parent, opened_at)
+    local planner, id = refs.parts(ref)
+    local run = new_run({planner = planner, id = id}, ref, parent)
+    run.opened_at, run.active_at, run.rebuilt = opened_at, opened_at, meta.torn and true or nil
+    if not meta.recorded then run.unseen, run.untrusted = {reads = true, writes = true, values = true}, {order = 0, at = now} end
+    loaded[ref], changed[ref] = run, run
+    runs.index('SADD', run)
+    return run
+  end
+
   -- Has the run of an action that the audit tells of, and its ancestors, be as the action left them. Does nothing, and
   -- returns false, if they would all rest by now.
   function runs.revive_for(action)
@@ -251,13 +265,7 @@ do
       is_kept = is_kept or (run and run.active_at >= at and runs.kept_until(run) or at + config.keep_idle_run) > now
     end
     for i, ref in ipairs(is_kept and lineage or NONE) do
-      local run = runs.get(ref)
-      if not run then
-        local planner, id = refs.parts(ref)
-        run = new_run({planner = planner, id = id}, ref, lineage[i + 1])
-        loaded[ref], run.opened_at = run, action.submitted_at
-        runs.index('SADD', run)
-      end
+      local run = runs.get(ref) or runs.rebuild(ref, lineage[i + 1], action.submitted_at)
       if run.parent then call('SADD', prefix .. 'run-children:' .. run.parent, ref) end
       if (run.closed_at or now) < action.submitted_at then run.closed_at = nil end
       run.active_at, run.rests, run.leaves, run.wrote = math.max(run.active_at or 0, at), nil, nil, action.ancestors and true or run.wrote
@@ -328,8 +336,10 @@ do
       return runs.recover(saved)
     end
     narrow_like(run, saved)
+    if run.rebuilt then run.parent, run.opened_at = run.parent or saved.parent, math.min(run.opened_at, saved.opened_at) end
     run.cancelled, run.untrusted = run.cancelled or saved.cancelled, run.untrusted or saved.untrusted
     for _, kind in ipairs({'calls', 'cost', 'ms'}) do run.spent[kind] = math.max(run.spent[kind], saved.spent[kind]) end
+    if meta.torn and not run.rebuilt then return runs.save(run) end  -- the audit's counts may be behind
     if run.opened_at <= saved.active_at then
       run.tally, run.sums, run.unseen = saved.tally, saved.sums, saved.unseen or run.unseen
     elseif saved.tally or saved.unseen then
