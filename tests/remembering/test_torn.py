@@ -12,7 +12,7 @@ from executor_pool.operations.comparison import mend_without_audit
 from executor_pool.settings import Settings
 from executor_pool.worker.halts import HaltWatch
 from planner_client.judging.catalog import Catalog
-from tests.ledger.rig import HOUR, LEASE, complete
+from tests.ledger.rig import DAY, HOUR, LEASE, complete
 
 from .audited import registry_of
 
@@ -215,6 +215,17 @@ def test_a_call_that_waited_for_an_account_goes_on_once_that_is_connected(rig):
     rig.store.send("account", {"step": "set", "user": "ann", "account": "diary", "sealed": "key.1"})
     rig.work()
     assert rig.status(look) == "succeeded"
+
+
+def test_a_run_gets_back_for_its_undo_no_write_that_it_had_let_go_of(rig):
+    rig.end("book", 1, runs=RUN)
+    rig.record()
+    rig.pass_time(9 * DAY)
+    rig.pass_time(2 * DAY)
+    recent = rig.end("book", 2, runs=RUN)
+    tear(rig, lambda name: name == f"action:{recent}")
+    mend(rig)
+    assert [write["id"] for write in rig.undo(RUN)] == [recent]
 
 
 def test_a_worker_mends_the_ledger_once_an_audit_that_is_down_has_been_given_up(rig):

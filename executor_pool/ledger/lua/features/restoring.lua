@@ -166,6 +166,12 @@ do
     bring_back(action, is_whole and given or NONE)
   end
 
+  -- A torn ledger may have lost nothing, and its run may have rested since this write, which put that beyond an undo.
+  local function was_let_go(known)
+    local run = meta.torn and runs.get(known.run)
+    return run and not run.rebuilt and (known.ended_at or now) + config.keep_idle_run < now and not keys.is_pinned_by(known, run.ref)
+  end
+
   local function pin_to_runs(action)
     keys.pin(action, action.run)
     for caller in pairs(action.relied_on or NONE) do
@@ -240,7 +246,7 @@ do
     if action then
       if action.ended_at then has_got_end = amend(action, known, given) else has_got_end = settle_open(action, known, given) end
     else
-      local is_in_run = given.concerns_undo and runs.revive_for(known)
+      local is_in_run = given.concerns_undo and not was_let_go(known) and runs.revive_for(known)
       action = (given.is_needed or is_in_run) and known or nil
       if given.is_needed then bring_back(action, given) elseif action then bring_back_for_undo(action, given) end
       if is_in_run then pin_to_runs(action) end
