@@ -33,5 +33,8 @@ class Lag:
 
         with suppress(OSError):
             while data := await source.read(1 << 20):
-                asyncio.get_running_loop().call_later(lags * self.seconds, deliver, data)
+                if lags and self.seconds:
+                    asyncio.get_running_loop().call_later(self.seconds, deliver, data)
+                else:  # at once, or the closing could overtake it, as when a master has sent its snapshot
+                    deliver(data)
         sink.close()

@@ -17,6 +17,7 @@ QUICK_SYNC = ("--repl-diskless-sync-delay", "0")
 def follow(start_redis, master, port=None):
     before = master.client().info("replication")["connected_slaves"]
     replica = start_redis("--replicaof", "127.0.0.1", port or master.port)
+    wait_for(lambda: replica.client().info("replication")["master_link_status"] == "up")
     wait_for(lambda: master.client().wait(before + 1, 100) > before)
     return replica
 
