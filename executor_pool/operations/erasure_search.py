@@ -1,5 +1,6 @@
 """Finding all that an erasure means, in Redis, the journal and the audit. Nothing here changes anything."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import pairwise
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from ..audit.reader import Reader
 
 State = dict[str, Any]
+
+_DELEGATES_ID = re.compile(r".*/t\d+\.\d+", re.DOTALL)
+"""As `sub_run_id` makes it. Of some delegates only the recorded conversation is left, and no record that says so."""
 
 
 class ErasureSearch:
@@ -223,7 +227,16 @@ class ErasureSearch:
         ]
 
     async def runs_that_saw(self) -> set[str]:
-        """The further runs whose conversations hold the erased calls' arguments or outputs, with their ancestors."""
+        """The further runs whose conversations may hold what is erased, also in a goal that one handed a delegate."""
+        seen = await self._runs_with_calls_or_words()
+        delegates = (ref for ref in self._parents if _DELEGATES_ID.fullmatch(Ref.read(ref).id))
+        for ref in sorted(delegates, key=lambda ref: len(self.chain(ref))):
+            if self._parents[ref] in seen and ref not in self.runs:
+                seen.add(ref)
+        return seen
+
+    async def _runs_with_calls_or_words(self) -> set[str]:
+        """Those that hold the erased calls' arguments or outputs, or the user's words, with their ancestors."""
         which, noted = self._which, {ref for ref, _ in self._noted}
         if which.subject is None:  # a run that only joined their call is not the user's or the run's to erase
             own = (state for state in self.actions.values() if self._is_own(state))

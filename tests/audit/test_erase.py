@@ -15,7 +15,7 @@ from executor_pool.audit.tables import AuditTable
 from executor_pool.ledger.journal import read_journal
 from executor_pool.ledger.work import WorkLedger
 from executor_pool.operations.archived_runs import masked
-from planner_client import Agent, ConfigError, File, Refused, Reply, ToolCall
+from planner_client import Agent, ConfigError, Delegate, File, Refused, Reply, ToolCall
 from planner_client.core.codec import digest_text
 from planner_client.models import Scripted
 from tests.ledger.rig import worker_of
@@ -274,6 +274,24 @@ async def test_a_forgotten_run_that_only_joined_a_call_loses_its_conversation(de
     assert places(desk, who) == set()
     assert foreseen.runs == report.runs == [f"{desk.name}/joiner"]
     assert other in str(await desk.operator.recorded_trace("bystander", planner=desk.name))
+
+
+@pytest.mark.parametrize("by", ["subject", "user"])
+async def test_a_conversation_takes_its_delegates_along(desk, who, by):
+    def delegating(name, *turns, **options):
+        return Agent(Scripted(*turns, Reply(calls=[ToolCall(name, {"goal": f"Help {who}."})]), "Done."), **options)
+
+    reader = Delegate("reader", "Reads.", Agent(Scripted("Read.")))
+    clerk = Delegate("clerk", "Asks.", delegating("reader", delegates=[reader]))
+    agent = delegating("clerk", Reply(calls=[ToolCall("book", {"who": who})]), "Booked.", delegates=[clerk])
+    await desk.client.run(desk.name, user=who).start(agent, "Book it")
+    run = desk.client.run(desk.name, user="another")
+    assert (await run.resume(agent, "Go on")).answer == "Done."
+    await (own := run.child("of-its-own")).start(Agent(Scripted("Hello.")), "Hi")
+
+    report = await desk.operator.erase(Filter(subject=f"customer:{who}") if by == "subject" else Filter(user=who))
+    assert (report.left, places(desk, who)) == ({}, set())
+    assert len(await own.messages()) == 2
 
 
 @pytest.mark.parametrize("first", ["erased", "other"])
