@@ -12,10 +12,12 @@ from executor_pool import Filter
 from executor_pool.audit import database
 from executor_pool.ledger.journal import read_journal
 from executor_pool.ledger.migration import migrate
-from planner_client import Refused
+from planner_client import Agent, Delegate, Refused
 from planner_client.core.refs import Ref
+from tests.audit.archives import DAY, pass_time
 from tests.audit.conftest import Desk, both_databases, database_url, postgres
 from tests.audit.test_erase import READS
+from tests.planners.turns import calling
 
 from .load import FORMAT_1, FORMAT_2, RELEASES
 
@@ -124,6 +126,27 @@ async def test_schedules_and_job_ids_get_their_tenant_and_tool(upgrade):
         await client.complete("job-of-chat", "another's", tool="render", tenant="acme")
         assert await client.complete("job-of-chat", "its own", tool="render", tenant="globex")
         assert (await client.handle(pending).result(60)).output == "its own"
+
+
+async def test_a_released_chat_ends_with_its_old_and_its_new_delegates(upgrade):
+    desk = await upgrade(FORMAT_2)
+    async with desk.pool.client("support") as client:
+        old, new = (
+            client.run(name, tenant=FORMAT_2.manifest["chats"][name]["tenant"]) for name in ("delegated", "idle")
+        )
+        helper = Delegate("helper", "Helps.", Agent(lambda prompt: "Helped."))
+        turns = iter([calling("helper", goal="Help"), "Done."])
+        state = await new.resume(
+            Agent(lambda prompt: next(turns), name="parrot", delegates=[helper], files=False), "Go on"
+        )
+        delegates = old.child("delegated/t1.1"), new.child(f"idle/t{state.turns - 1}.1")
+        assert all([await each.messages() for each in delegates])
+        await old.cancel()
+        await new.close()
+    for ms in (2 * DAY, 1, 1):
+        await pass_time(desk, ms)
+    kept = desk.redis.keys(desk.store.key("run-data:*"))
+    assert [key for key in kept if "support/delegated" in key or "support/idle" in key] == []
 
 
 async def test_long_lists_are_converted_in_several_steps(upgrade):

@@ -56,6 +56,11 @@ local function finish_loop(loop, has_open_turn)
     local head = decode(loop.head) or NONE
     loop.agent, loop.listed = tostring(head.agent), head.listed ~= false and '1' or nil
   end
+  local run = not loop.listed and runs.get(loop.ref)
+  if run then  -- a delegate's, which has the epoch of its parent
+    run.epoch = ''
+    runs.save(run)
+  end
   local standings = standings_of(decisions, ends)
   loop.head = EPOCH .. member('standings', encode(standings)) .. ',' .. string.sub(loop.head, 2)
   loop.phase = loop.phase == 'active' and 'working' or has_open_turn and 'paused' or 'stopped'

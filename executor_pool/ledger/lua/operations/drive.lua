@@ -29,9 +29,11 @@ end
 
 -- A delegate's run has an id from its parent's turn, and a parent that has begun anew counts its turns anew.
 local function renew_delegate(run, loop, epoch)
-  if (run.epoch or '') == epoch then return end
-  step_actions.drop_loop(loop)
-  run.epoch, run.cancelled, run.spent = epoch, nil, {calls = 0, cost = 0, ms = 0}
+  if (run.epoch or '') ~= epoch then
+    step_actions.drop_loop(loop)
+    run.cancelled, run.spent = nil, {calls = 0, cost = 0, ms = 0}
+  end
+  run.epoch = epoch  -- also if it is empty, since it marks the run as a delegate's
 end
 
 -- Returns the reply, if the run cannot be taken.
