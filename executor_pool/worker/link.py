@@ -197,14 +197,18 @@ class AttemptLink:
         return handle
 
     async def _afresh(self, call: Call) -> Call:
-        """Gives a read a new key in each poll, callback and run after an approval, so that it joins no older read."""
+        """Gives a read a new key in each poll, callback, reconcile and run after an approval, to join no older one."""
         action = self._claimed["action"]
-        is_look = "deferred" in action or "callback_of" in action
+        is_look = "deferred" in action or "callback_of" in action or "reconciles" in action
         visit = action["started_at"] if is_look else "question" in action and action["asked"]
         if not (visit and str(call.key).startswith("inner:")):
             return call
         spec = (await self._calls.connection.submitter.catalog()).tools.get(call.tool)
-        return replace(call, key=f"inner:{codec.digest(call.key, visit)}") if spec and spec.effect == "read" else call
+        if not (spec and spec.effect == "read"):
+            return call
+        if "reconciles" in action and spec.cache_for and call.start_at is None:
+            call = replace(call, delay=call.delay or 0)  # passes the cache, whose answer may be older than the write
+        return replace(call, key=f"inner:{codec.digest(call.key, visit)}")
 
     async def _submit(self, call: Call) -> InnerHandle:
         handle = await self._send(call, awaited=False)

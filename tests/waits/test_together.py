@@ -146,6 +146,16 @@ async def test_each_poll_reads_afresh_and_repeats_no_write(served, client):
     assert (await handle.result(30)).output == "done" and len(served.effects("start-polled")) == 1
 
 
+async def test_a_reconcile_function_reads_afresh_each_time_that_it_is_asked(client):
+    handles = [await client.submit("book_late", {"lookup": lookup}) for lookup in ("booking", "cached_booking")]
+
+    async def are_settled():
+        return "unknown" not in [(await handle.result(30)).status for handle in handles]
+
+    await eventually(are_settled)
+    assert [(await handle.result(30)).output for handle in handles] == ["booked", "booked"]
+
+
 async def test_a_tool_reads_afresh_after_its_approval(served, client, operator):
     handle = await client.submit("settle", {"name": "changes"})
 

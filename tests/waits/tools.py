@@ -103,6 +103,29 @@ async def await_job(ctx: Context, name: str):
     raise Deferred(poll=0.05)
 
 
+booked = set()
+
+
+@registry.tool(effect="read")
+def booking(name: str):
+    return name in booked
+
+
+registry.add(booking, name="cached_booking", effect="read", cache_for=600)
+
+
+def was_booked(ctx: Context, lookup: str):
+    if ctx.call(lookup, {"name": lookup}).unwrap():
+        return "booked"
+    booked.add(lookup)  # the provider books it just after this look
+    raise ToolError("There is no such booking.")
+
+
+@registry.tool(reconcile=was_booked, reconcile_after=3600)
+def book_late(lookup: str):
+    raise OutcomeUnknown("The reply was lost.")
+
+
 @registry.tool
 def settle(ctx: Context, name: str):
     ctx.require_approval(f"Paid: {ctx.call('job_state', {'name': name}).output}")
