@@ -254,8 +254,10 @@ class Record(TypedDict, total=False):
     """The link that it finishes connecting an account with."""
     prompt: Annotated[str, "pq"]
     """The inner call whose prompt it shows: see prompts.lua."""
-    prompts_outer: Annotated[bool, "po"]
-    """Its outer calls know that it has a prompt."""
+    shown_by: Annotated[dict[str, bool], "po"]
+    """The outer calls that know that it has a prompt, by their ids."""
+    joined_within: Annotated[list[str], "jw"]
+    """The latest outer calls of its own user that have joined it while it was open."""
 
     # Webhooks: see features/webhooks.lua and end_notices.lua.
     callbacks: Annotated[Callbacks, "cb"]

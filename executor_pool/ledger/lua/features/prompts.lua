@@ -4,10 +4,11 @@
 --
 -- A user's app follows only the calls that it has made. So an outer call shows the prompts of the calls within it, one
 -- at a time, and numbers their requests for approval among its own. `prompts:<outer call's id>` lists those calls.
+-- A call of the same user that it has joined counts as within it.
 
 local prompts = {}
 do
-  local DEEPEST = 9
+  local MOST_OUTERS, MOST_JOINERS, MOST_PASSED_ON = 32, 8, 256
 
   local function is_asking(action)
     local reason = (action.hold or NONE).reason
@@ -53,32 +54,57 @@ do
     actions.save(outer)
   end
 
-  local function tell_outer_calls(action, ...)
-    local command, outer = {...}, actions.load(action.parent)
-    for _ = 1, DEEPEST do
-      if not outer then return end
-      if not outer.ended_at then
-        call(command[1], prefix .. 'prompts:' .. outer.id, unpack(command, 2))
-        show_first(outer)
-      end
-      outer = actions.load(outer.parent)
+  local function tell(outer_id, command, ...)
+    local outer = actions.load(outer_id)
+    if not outer or outer.ended_at then return end
+    call(command, prefix .. 'prompts:' .. outer_id, ...)
+    show_first(outer)
+  end
+
+  -- The ids of the calls that have made or joined this one, at any distance.
+  local function outer_ids(action)
+    local ids, seen, at = {}, {[action.id] = true}, 0
+    local function note(id)
+      if id and not seen[id] and #ids < MOST_OUTERS then ids[#ids + 1], seen[id] = id, true end
     end
+    repeat
+      note(action.parent)
+      for _, id in ipairs(action.joined_within or NONE) do note(id) end
+      at = at + 1
+      action = actions.load(ids[at]) or NONE
+    until at > #ids
+    return ids
   end
 
   local function add(action)
-    if not (action.parent and is_asking(action)) then return end
-    action.prompts_outer = true
+    if not ((action.parent or action.joined_within) and is_asking(action)) then return end
     set_meta('order', meta.order + 1)
-    tell_outer_calls(action, 'ZADD', whole(meta.order), action.id)
+    action.shown_by = action.shown_by or {}
+    for _, id in ipairs(outer_ids(action)) do
+      action.shown_by[id] = true
+      tell(id, 'ZADD', 'NX', whole(meta.order), action.id)
+    end
     actions.save(action)
   end
   follow_ups.on('awaits_approval', add)
   follow_ups.on('awaits_connection', add)
 
   follow_ups.on('stops_asking', function(action)
-    if not action.prompts_outer then return end
-    action.prompts_outer = nil
-    tell_outer_calls(action, 'ZREM', action.id)
+    for id in pairs(action.shown_by or NONE) do tell(id, 'ZREM', action.id) end
+    action.shown_by = nil
+  end)
+
+  -- An outer call of the same user waits for this one too, as a second try does.
+  follow_ups.on('joined', function(holder, item)
+    local outer_id, joiners = item.action.parent, holder.joined_within or {}
+    if not (outer_id and holder.user) or holder.ended_at or holder.user ~= item.action.user or holder.parent == outer_id then return end
+    if joiners[#joiners] ~= outer_id then table.insert(joiners, outer_id) end
+    if #joiners > MOST_JOINERS then table.remove(joiners, 1) end
+    holder.joined_within = joiners
+    add(holder)
+    for _, id in ipairs(holder.prompt and call('ZRANGE', prefix .. 'prompts:' .. holder.id, 0, MOST_PASSED_ON - 1) or NONE) do
+      add(actions.load(id) or NONE)
+    end
   end)
 
   -- The calls within it may go on asking for longer than it is kept.
