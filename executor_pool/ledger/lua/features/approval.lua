@@ -37,7 +37,16 @@ do
   -- The role that decides on the tool's calls, by the catalog or else by any live release.
   function approval.role_for(tool) return (catalog.rules(tool) or NONE).approvers or releases.demands(tool).approvers end
 
-  function approval.role_of(action) return action.question and action.question.role or approval.role_for(lanes.tool_of(action)) end
+  -- The role that answers a policy's rule that names none. A user is shown no rule, so only one that names them is theirs.
+  function approval.role_for_rules(tool)
+    local role = approval.role_for(tool)
+    return role ~= approval.USER and role or nil
+  end
+
+  function approval.role_of(action)
+    local question = action.question or NONE
+    return question.role or (question.rule and approval.role_for_rules or approval.role_for)(lanes.tool_of(action))
+  end
 
   function approval.members(role) return (policy.approvers() or NONE)[role] end
 

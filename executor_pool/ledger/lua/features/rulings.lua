@@ -120,7 +120,7 @@ do
   local function weigh(judged, checks)
     if not checks.checks then return nil end
     if judged.run then past.settle(judged.run) end
-    action, owner, amounts = judged, past.owner_of(judged.run), checks.amounts
+    action, owner, amounts = judged, past.owner_of(judged.run), past.uncounted(judged, checks.amounts)
     local found, error
     for _, check in ipairs(checks.checks) do
       doubt, origins = nil, {}
@@ -151,7 +151,7 @@ do
   end
 
   local function count(judged, checks)
-    past.set_amounts(judged, checks.amounts)
+    past.set_amounts(judged, past.uncounted(judged, checks.amounts))
     past.note_given(judged.run, checks.given)
   end
 
@@ -196,9 +196,10 @@ do
   -- One without a role is for any approver, which the call's user is not.
   follow_ups.on('approved', function(judged)
     if not judged.rulings or (judged.question and not judged.question.rule) then return end
-    local role, own_role = approval.role_of(judged), approval.role_for(lanes.tool_of(judged))
+    local role, tool = approval.role_of(judged), lanes.tool_of(judged)
     local any_approver = role ~= approval.USER and role or nil
     for _, ruling in ipairs(judged.rulings) do
+      local own_role = (ruling.id == APPROVAL.id and approval.role_for or approval.role_for_rules)(tool)
       if (ruling.role or own_role or any_approver) == role then judged.granted[ruling.id] = true end
     end
     actions.save(judged)

@@ -220,6 +220,19 @@ do
     runs.touch(owner)
   end
 
+  -- What the call would add to its run's totals. A second try at a call that is safe to repeat adds nothing to the
+  -- first, whose doubt keeps it counted for good. An `unknown` one may yet be settled, and taken off.
+  function past.uncounted(action, amounts)
+    local earlier = amounts and action.run and (keys.lender(action) or actions.load(action.replay_of))
+    if not (earlier and earlier.doubt and earlier.amounts) or earlier.status == 'unknown' or earlier.via then return amounts end
+    local owner, rest = past.owner_of(action.run), {}
+    local is_same_effect = action.idempotency_key == (earlier.idempotency_key or earlier.id) and not action.changed
+      and earlier.effect == 'idempotent' and (catalog.rules(action.tool) or NONE).effect == 'idempotent'
+    if not (is_same_effect and owner and owner == past.owner_of(earlier.run) and earlier.submitted_at >= owner.opened_at) then return amounts end
+    for name, amount in pairs(amounts) do rest[name] = earlier.amounts[name] and math.min(0, amount) or amount end
+    return rest
+  end
+
   -- Has the run's totals count these amounts for an open call, in place of any earlier ones. It must be saved afterwards.
   function past.set_amounts(action, amounts)
     if not (action.run and (amounts or action.amounts)) then return end
