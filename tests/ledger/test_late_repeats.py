@@ -1,6 +1,10 @@
 """A call that is sent again finds its action when only digests of the arguments are left."""
 
+import json
+
 import pytest
+
+from executor_pool.audit.history import PRIVATE
 
 from .releases import registry_of
 from .rig import DAY
@@ -59,6 +63,12 @@ def test_a_call_with_the_approvers_values_joins_too(after, let_go, tool):
     machine, _, (first,) = after(f"submit {tool}; {CHANGE}; work returned")
     let_go(machine, first)
     assert send(machine, tool, 3)["id"] == first
+
+
+def test_a_repeat_of_an_erased_call_still_hears_that_it_was_changed(after):
+    machine, rig, (first,) = after(f"submit refund; {CHANGE}; work returned")
+    assert rig.store.send("erase", {"ids": [first], "private": PRIVATE, "by": "operator"}) == ["erased"]
+    assert list(json.loads(send(machine, "refund", None)["changed"])) == ["notice"]
 
 
 @pytest.mark.parametrize("tool", ["save", "hold"])

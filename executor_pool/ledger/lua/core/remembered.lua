@@ -14,11 +14,12 @@
 --
 -- A late call meets a **stub**: an action made of that, which is stored for a while if the call joins it.
 
-local remembered = {CALLERS_KEY_FOR = 7 * DAY}
+local remembered = {CALLERS_KEY_FOR = 7 * DAY,
+  CHANGES = '{"notice":"An approver changed the arguments. The new values are no longer kept."}'}
 do
   local TO_A_HASH, HASHES_TO_A_STEP, STEP_PAUSE = 32, 16, 20
   local IS_CALLERS, IN_DOUBT, HAS_PROVIDER_KEY, HAS_PLAIN_ID = 1, 2, 4, 8
-  local WAS_CHANGED, CHANGES = 8, '{"notice":"An approver changed the arguments. The new values are no longer kept."}'
+  local WAS_CHANGED = 8
   local STATUSES = {'succeeded', 'failed', 'cancelled', 'expired', 'unknown'}
   local STATUS_CODES = {succeeded = 1, failed = 2, rejected = 2, cancelled = 3, expired = 4, unknown = 5}
   local BLANK, TOOLS = string.rep('0', 12), prefix .. 'remembered-tools'
@@ -165,7 +166,7 @@ do
     if not stub.remembered then return stub end
     local code = tonumber(sub(digits, 2, 2), 16)
     local status, doubt = STATUSES[code % WAS_CHANGED], has(flags, IN_DOUBT) or nil
-    stub.changed = has(code, WAS_CHANGED) and CHANGES or nil
+    stub.changed = has(code, WAS_CHANGED) and remembered.CHANGES or nil
     stub.remembered, stub.status, stub.doubt, stub.tool = now, status, doubt, tool_of(sub(digits, 3, 10)) or '?'
     stub.ended_at, stub.submitted_at, stub.revision = time_at(digits, 11), time_at(digits, 11), sub(digits, 23, 30)
     stub.fingerprint, stub.judged = sub(digits, 35, 46), {stated = sub(digits, 47, 58)}

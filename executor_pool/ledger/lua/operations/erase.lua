@@ -11,7 +11,9 @@ local function erase(id)
     if removal.obstacle(action) then return removal.obstacle(action) end
     if action.run then past.erase(action.run) end
     removal.drop_payloads(action)
+    local changed = action.changed and remembered.CHANGES  -- a repeat must not hear that its own arguments ran
     removal.scrub(action, request.private, tostring)
+    action.changed = changed
     action.erasure = action.erasure or signature
     if action.status == 'failed' then lifecycle.unlist('failed', action) end
     actions.save(action)
