@@ -189,10 +189,14 @@ class Reader:
 
     def joiners(self, ids: Sequence[str]) -> set[str]:
         """The refs of the runs that joined these actions."""
-        joins = select(_E.data).where(_E.namespace == self._namespace, _E.type == "joined")
+        return {ref for _, call in self.joins_of(ids) if (ref := call.get("run"))}
+
+    def joins_of(self, ids: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
+        """The calls that joined these actions, each after that action's id."""
+        joins = select(_E.action_id, _E.data).where(_E.namespace == self._namespace, _E.type == "joined")
         pages = (list(map(label, ids[start : start + _PAGE])) for start in range(0, len(ids), _PAGE))
         rows = (row for page in pages for row in self._rows(joins.where(_E.action_id.in_(page))))
-        return {ref for row in rows if (ref := loads(row.data).get("run"))}
+        return [(row.action_id, loads(row.data)) for row in rows]
 
     def commands(self, limit: int) -> list[Event]:
         query = self._events(_E.action_id.is_(None), _E.type == "command")

@@ -163,12 +163,8 @@ class Eraser:
                     f"It leads to {left}, which is left.",
                     self._found.actions[str(source)],
                 )
-        whole = [
-            state
-            for action_id, state in self._found.actions.items()
-            if action_id not in report.left
-            and not ("erasure" in state and "erasure" in self._found.in_audit.get(action_id, state))
-        ]
+        spared = report.left.keys() | await self._found.erased_already()
+        whole = [state for action_id, state in self._found.actions.items() if action_id not in spared]
         ids = [state["id"] for state in sorted(whole, key=_place, reverse=True)]
         if not report.dry_run:
             await self._redis.end_uploads_of(f"action {state['id']}" for state in whole if "files" in state)

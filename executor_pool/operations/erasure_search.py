@@ -188,6 +188,17 @@ class ErasureSearch:
             sources = list(found.keys() - self.actions.keys())
             self.actions = found | self.actions
 
+    async def erased_already(self) -> set[str]:
+        """Those of the actions of which nothing is left. A call that has joined one since has left its own details."""
+        ids = {
+            action_id
+            for action_id, state in self.actions.items()
+            if "erasure" in state and "erasure" in self.in_audit.get(action_id, state)
+        }
+        joins = [join async for join in self._redis.joins()] if ids else []
+        joins += await self._trail.ask(methodcaller("joins_of", list(ids))) if self._has_audit else []
+        return ids - {action_id for action_id, call in joins if call.keys() & {"user", "subjects", "key"}}
+
     def _joined_for_subject(self) -> set[str]:
         """A call that joins an action has the same arguments, so that action is about the subject too."""
         return {action_id for action_id, _ in self.joins if self._which.subject}

@@ -139,6 +139,21 @@ async def test_a_key_still_guards_and_nothing_is_replayed(desk, who):
         await desk.operator.replay(failed.id, arguments={"who": "x"})
 
 
+@pytest.mark.parametrize(("by", "held_by"), [("subject", "journal"), ("subject", "audit"), ("tenant", "audit")])
+async def test_a_repeat_of_an_erased_call_is_erased_in_its_turn(desk, who, by, held_by):
+    which = Filter(subject=f"customer:{who}") if by == "subject" else Filter(tenant=desk.name)
+    first = await desk.client.call("book", {"who": who}, tenant=desk.name)
+    if held_by == "audit":
+        await desk.record()
+    await desk.operator.erase(which)
+    if held_by == "audit":
+        desk.forget(first.id)
+    assert (await desk.client.call("book", {"who": who}, tenant=desk.name, user=who, key=who)).id == first.id
+    report = await desk.operator.erase(which)
+    assert (report.left, places(desk, who)) == ({}, set())
+    assert (report.actions, (await desk.operator.erase(which)).actions) == ([first.id], [])
+
+
 async def test_a_later_recorder_gets_the_whole_journal_without_the_marker(desk, who):
     wrapped = await desk.client.call("wrap", {"who": who})
     inner = (await desk.operator.actions(planner=desk.name, tool="look"))[0]
