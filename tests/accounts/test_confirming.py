@@ -1,8 +1,10 @@
 """Calls that their own user confirms."""
 
+from uuid import uuid4
+
 import pytest
 
-from executor_pool import Context, Registry
+from executor_pool import Context, Registry, RetryLater
 from executor_pool.testing import LocalPool
 from planner_client import ConfigError, NotFound, Refused
 
@@ -33,6 +35,18 @@ def close_account(ctx: Context) -> None:
 async def refund_both(ctx: Context) -> list[str]:
     handles = [await ctx.submit("refund", {"order": order, "amount": 20}) for order in ("A", "B")]
     return [(await handle.result()).status for handle in handles]
+
+
+registry.add(lambda: uuid4().hex, name="quote", effect="read")
+
+
+@registry.tool(effect="idempotent")
+def refund_quoted(ctx: Context) -> bool:
+    ctx.require_approval("Get a quote", role="user")
+    handle = ctx.submit("refund", {"order": ctx.call("quote").unwrap(), "amount": 20})
+    if ctx.attempt == 1:
+        raise RetryLater("The user takes long.", after=0.01, alone=True)
+    return handle.duplicate
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +111,12 @@ def test_an_outer_call_puts_the_requests_of_its_inner_calls_one_at_a_time(app):
         app.approve(handle.id, request=1, **ANN)
     app.deny(handle.id, request=2, **ANN)
     assert handle.result(10).output == ["succeeded", "rejected"]
+
+
+def test_an_inner_calls_request_does_not_make_a_retry_read_anew_and_write_again(app):
+    handle = app.submit("refund_quoted", **ANN)
+    app.approve(handle.id, request=waiting(handle).request, **ANN)
+    assert handle.result(30).output is True
 
 
 def test_no_policy_can_list_people_under_that_role(tmp_path):
