@@ -276,6 +276,8 @@ class Record(TypedDict, total=False):
     # People.
     asked: Annotated[int, "as"]
     """How often it has awaited approval."""
+    asked_within: Annotated[int, "aq"]
+    """How many of those were requests of its inner calls, since its own last one."""
     approval: Annotated[Signed, "ap"]
     """The answer to the latest of those."""
     question: Annotated[Question, "qu"]

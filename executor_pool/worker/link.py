@@ -200,9 +200,8 @@ class AttemptLink:
         """Gives a read a new key in each poll, callback, reconcile and run after an approval, to join no older one."""
         action = self._claimed["action"]
         is_look = "deferred" in action or "callback_of" in action or "reconciles" in action
-        # Not the request's number, which also rises when an inner call asks the user.
-        approved_at = "question" in action and "approval" in action and action["approval"]["at"]
-        visit = action["started_at"] if is_look else approved_at
+        own_request = "question" in action and action["asked"] - action.get("asked_within", 0)
+        visit = action["started_at"] if is_look else own_request
         if not (visit and str(call.key).startswith("inner:")):
             return call
         spec = (await self._calls.connection.submitter.catalog()).tools.get(call.tool)

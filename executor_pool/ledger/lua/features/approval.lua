@@ -28,6 +28,7 @@ do
     lifecycle.set_status(action, 'awaiting_approval')
     lifecycle.list('awaiting_approval', action)
     action.approval, action.asked, action.question = nil, (action.asked or 0) + 1, question
+    action.asked_within = nil
     if action.user and approval.role_of(action) == approval.USER then lifecycle.list('awaiting_user', action) end
   end
 

@@ -50,7 +50,9 @@ do
     outer.prompt = id
     -- A request of its own that is open keeps its number. The inner one gets the next when that has been decided.
     local is_request = id and actions.load(id).hold.reason == 'approval'
-    if is_request and outer.status ~= 'awaiting_approval' then outer.asked = (outer.asked or 0) + 1 end
+    if is_request and outer.status ~= 'awaiting_approval' then
+      outer.asked, outer.asked_within = (outer.asked or 0) + 1, (outer.asked_within or 0) + 1
+    end
     actions.save(outer)
   end
 
