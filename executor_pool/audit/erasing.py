@@ -62,13 +62,13 @@ def erase(connection: Connection, namespace: str, signatures: Mapping[str, Row])
 
 
 def _erase_joiner(connection: Connection, namespace: str, name: str) -> None:
-    """Erases the user of a call that joined an action. The action is another's, and keeps all else."""
+    """Erases the user, key and subjects of a call that joined an action. The action keeps all else."""
     events, action_id = EVENTS.c, name.rpartition(" ")[2]
     joins = (events.namespace == namespace, events.action_id == action_id, events.type == "joined")
     for mark, position, text in connection.execute(
         select(events.mark, events.position, events.data).where(*joins)
     ).all():
-        if "user" in (data := loads(text)) and joiner_id(action_id, data) == name:
+        if joiner_id(action_id, data := loads(text)) == name:
             kept = dumps({field: data[field] for field in _KEPT_OF_AN_EVENT if field in data})
             same = (events.mark == mark, events.position == position)
             connection.execute(update(EVENTS).where(*joins, *same).values(data=kept))

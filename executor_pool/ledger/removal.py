@@ -126,12 +126,12 @@ class RemovalLedger:
     async def erase_joiners(
         self, joins: Sequence[tuple[str, State]], private: State, signature: dict[str, str]
     ) -> None:
-        """Takes those users out of what `joins` has found, and leaves the actions as they are."""
+        """Takes those callers out of what `joins` has found, and leaves the actions as they are."""
         ids = {joiner_id(action_id, call) for action_id, call in joins}
         await self.erase(sorted(ids), private, signature)
         for action_id in {action_id for action_id, _ in joins}:
             for field, call in await self._joiners_in_payload(action_id):
-                if "user" in call and joiner_id(action_id, call) in ids:
+                if joiner_id(action_id, call) in ids:
                     await self._store.command("HDEL", self._store.key(f"payload:{action_id}"), field)
 
     async def drop_early_completions(self, tenant: str) -> None:

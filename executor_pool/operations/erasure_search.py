@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 State = dict[str, Any]
 
+_OF_A_JOINER = {"user", "subjects", "key"}
 _DELEGATES_ID = re.compile(r".*/t\d+\.\d+", re.DOTALL)
 """As `sub_run_id` makes it. Of some delegates only the recorded conversation is left, and no record that says so."""
 
@@ -44,7 +45,7 @@ class ErasureSearch:
         self._noted: list[tuple[str, State]] = []
         """The calls that are meant and that runs have noted, each after its run's ref."""
         self.joins: list[tuple[str, State]] = []
-        """The calls of the subject or user that joined an action, each after that action's id."""
+        """The calls of the subject, user or planner that joined an action, each after that action's id."""
         self.runs: set[str] = set()
         """Those that are erased with all their calls."""
         self.actions: dict[str, State] = {}
@@ -154,9 +155,11 @@ class ErasureSearch:
         return set(filter(is_meant, self._heard | await self._redis.runs_of_user(user)))
 
     async def _find_joins(self) -> None:
-        if name := self._which.subject or self._which.user:
+        which = self._which  # a planner that is erased within a tenant may have joined the calls of another planner
+        if name := which.subject or which.user or (which.planner and not which.run_id and which.tenant):
             joins = await self._trail.ask(methodcaller("joins_naming", name)) if self._has_audit else []
-            joins += [join async for join in self._redis.joins() if join[1].keys() & {"user", "subjects"}]
+            joins += [join async for join in self._redis.joins()]
+            joins = [join for join in joins if join[1].keys() & _OF_A_JOINER]
             self.joins = [join for join in joins if self.is_meant(join[1], self.chain(join[1].get("run")))]
 
     async def find_actions(self) -> None:
@@ -197,7 +200,7 @@ class ErasureSearch:
         }
         joins = [join async for join in self._redis.joins()] if ids else []
         joins += await self._trail.ask(methodcaller("joins_of", list(ids))) if self._has_audit else []
-        return ids - {action_id for action_id, call in joins if call.keys() & {"user", "subjects", "key"}}
+        return ids - {action_id for action_id, call in joins if call.keys() & _OF_A_JOINER}
 
     def _joined_for_subject(self) -> set[str]:
         """A call that joins an action has the same arguments, so that action is about the subject too."""

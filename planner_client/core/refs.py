@@ -36,8 +36,8 @@ class Ref(NamedTuple):
 
 
 def joiner_id(action_id: str, joiner: dict[str, str]) -> str:
-    """Under this id a user is erased from the `joined` events of an action. scrub.lua agrees."""
-    who = f"{joiner['planner']}\n{joiner.get('tenant', '')}\n{joiner['user']}"
+    """Under this id a caller is erased from the `joined` events of an action. scrub.lua agrees."""
+    who = "\n".join(joiner.get(name, "") for name in ("planner", "tenant", "user"))
     return f"joiner {hashlib.sha1(who.encode(), usedforsecurity=False).hexdigest()} {action_id}"
 
 

@@ -154,6 +154,16 @@ async def test_a_repeat_of_an_erased_call_is_erased_in_its_turn(desk, who, by, h
     assert (report.actions, (await desk.operator.erase(which)).actions) == ([first.id], [])
 
 
+async def test_a_planners_joins_of_anothers_call_are_erased_with_its_tenant(desk, who):
+    async with desk.pool.client(f"other-{desk.name}") as other:
+        first = await other.call("book", {"who": desk.name}, tenant=desk.name)
+    for details in ({"user": who}, {"key": who}, {"subject": who}):
+        assert (await desk.client.call("book", {"who": desk.name}, tenant=desk.name, **details)).id == first.id
+    await desk.record()
+    report = await desk.operator.erase(Filter(tenant=desk.name, planner=desk.name))
+    assert (report.actions, report.left, places(desk, who)) == ([], {}, set())
+
+
 async def test_a_later_recorder_gets_the_whole_journal_without_the_marker(desk, who):
     wrapped = await desk.client.call("wrap", {"who": who})
     inner = (await desk.operator.actions(planner=desk.name, tool="look"))[0]

@@ -32,7 +32,7 @@ end
 
 local function is_erased_joiner(action_id, json)
   local joiner = decode(json) or NONE
-  local digest = joiner.user and redis.sha1hex(joiner.planner .. '\n' .. (joiner.tenant or '') .. '\n' .. joiner.user)
+  local digest = joiner.planner and redis.sha1hex(joiner.planner .. '\n' .. (joiner.tenant or '') .. '\n' .. (joiner.user or ''))
   return digest and call('SISMEMBER', ERASING, 'joiner ' .. digest .. ' ' .. action_id) == 1
 end
 
