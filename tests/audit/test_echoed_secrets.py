@@ -61,3 +61,16 @@ async def test_the_reason_for_a_verdict_is_recorded_masked(desk, tool, verdict):
     assert (await handle.result()).ok == (verdict == "approve")
     assert (await desk.operator.show(handle.id)).decisions["approval"].reason == f"Used {MASK}"
     assert not await is_on_record(desk)
+
+
+async def test_a_completion_of_a_purged_call_is_recorded_masked(desk):
+    arguments, said = call_of(desk)
+    handle = await desk.client.submit("unlock", arguments, key="k")
+    await waits_for(handle, "outside")
+    await handle.cancel()
+    await desk.operator.resolve(handle.id, "failed")
+    await desk.record()
+    assert len((await desk.operator.purge([handle.id])).actions) == 1
+    assert await desk.client.complete(desk.name, output=said)
+    assert not await is_on_record(desk)
+    assert (await desk.client.handle(handle.id).result()).output == said

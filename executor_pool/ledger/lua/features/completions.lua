@@ -28,6 +28,7 @@ end
 
 -- The reply that has a word from outside masked first, if the action has secrets: see completing.py.
 function completions.to_mask(action, word)
+  if action.purged then return jobs.mask_whole(word) end  -- nothing is left to tell whether it had any
   local shown = word.masked_for ~= action.id and actions.payload(action, 'shown_input')
   local input = shown and actions.payload(action, 'input')
   if shown and input == shown then return jobs.mask_whole(word) end  -- a restore has brought it back without them

@@ -44,7 +44,7 @@ do
       call('SET', key, is_shared and '*' or action.id .. owner, 'PX', whole(math.max(ms + REPEATED_FOR, call('PTTL', key))))
       if not is_shared then early = decode(call('GETDEL', prefix .. 'completion:' .. scope)) or early end
     end
-    if early and actions.payload(action, 'shown_input') then jobs.mask_whole(early) end
+    if early and (action.purged or actions.payload(action, 'shown_input')) then jobs.mask_whole(early) end
     return early
   end
 
