@@ -98,8 +98,10 @@ class Context:
             )
         shown = self._mask(summary)
         # The audit keeps the digest, so a secret must not be guessable from it.
-        digest = codec.digest(summary, role, *([] if shown == summary else [self.completion_token]))
-        if self._link and not self._link.is_granted(digest):
+        plain = codec.digest(summary, role)
+        digest = plain if shown == summary else codec.digest(summary, role, self.completion_token)
+        # An approval from before a deploy made part of the summary a secret has the plain digest, and still counts.
+        if self._link and not (self._link.is_granted(digest) or self._link.is_granted(plain)):
             raise ApprovalNeeded(codec.clean(shown, len(shown)), role and codec.clean(role, 128), digest)
 
     def call(
