@@ -197,12 +197,15 @@ class AttemptLink:
         return handle
 
     async def _afresh(self, call: Call) -> Call:
-        """Gives a read a new key in each poll, callback, reconcile and run after an approval, to join no older one."""
+        """Gives a read a new key in each poll, callback, reconcile and run after an approval, to join no older one.
+
+        Except in a reconcile, a read keeps a key that the tool gave it, since an inner write may rest on its answer.
+        """
         action = self._claimed["action"]
         is_look = "deferred" in action or "callback_of" in action or "reconciles" in action
         own_request = "question" in action and action["asked"] - action.get("asked_within", 0)
         visit = action["started_at"] if is_look else own_request
-        if not (visit and str(call.key).startswith("inner:")):
+        if not (visit and ("reconciles" in action or str(call.key).startswith("inner:"))):
             return call
         spec = (await self._calls.connection.submitter.catalog()).tools.get(call.tool)
         if not (spec and spec.effect == "read"):

@@ -147,13 +147,14 @@ async def test_each_poll_reads_afresh_and_repeats_no_write(served, client):
 
 
 async def test_a_reconcile_function_reads_afresh_each_time_that_it_is_asked(client):
-    handles = [await client.submit("book_late", {"lookup": lookup}) for lookup in ("booking", "cached_booking")]
+    lookups = ("booking", "cached_booking", "keyed_booking", "booking own-key")
+    handles = [await client.submit("book_late", {"lookup": lookup}) for lookup in lookups]
 
     async def are_settled():
         return "unknown" not in [(await handle.result(30)).status for handle in handles]
 
     await eventually(are_settled)
-    assert [(await handle.result(30)).output for handle in handles] == ["booked", "booked"]
+    assert [(await handle.result(30)).output for handle in handles] == ["booked"] * len(lookups)
 
 
 async def test_a_tool_reads_afresh_after_its_approval(served, client, operator):

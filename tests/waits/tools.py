@@ -112,10 +112,12 @@ def booking(name: str):
 
 
 registry.add(booking, name="cached_booking", effect="read", cache_for=600)
+registry.add(booking, name="keyed_booking", effect="read", key="{name}")
 
 
 def was_booked(ctx: Context, lookup: str):
-    if ctx.call(lookup, {"name": lookup}).unwrap():
+    tool, _, key = lookup.partition(" ")
+    if ctx.call(tool, {"name": lookup}, key=key or None).unwrap():
         return "booked"
     booked.add(lookup)  # the provider books it just after this look
     raise ToolError("There is no such booking.")

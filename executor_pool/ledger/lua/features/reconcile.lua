@@ -23,6 +23,13 @@ do
       function(asker) holds.place(asker, 'backoff', now + math.min(SHORTEST_PAUSE, wait_of(action))) end)
   end)
 
+  -- What a read with a tool's key once returned may be older than the write, so each question reads anew.
+  hooks.add('parent', {meets = function(item, holder)
+    local action = item.action
+    return holder.status == 'succeeded' and catalog.rules(action.tool).effect == 'read'
+      and (actions.load(action.parent) or NONE).reconciles ~= nil
+  end})
+
   -- A live worker names the leases that it still works on. A frozen one is silent, but its connection
   -- stays open. A killed one and one that is cut off look alike, so they get the tool's timeout,
   -- unless a worker on the same machine reports that the process is gone.
