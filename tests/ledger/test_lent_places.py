@@ -170,3 +170,69 @@ def test_a_line_goes_on_if_redis_has_dropped_its_next_call(pool):
     pool.finish(outer, lease, "returned")
     pool.upkeep()
     start(pool, last)
+
+
+@pytest.fixture
+def fragile(simulate):
+    """A call that loses its worker here runs apart from all others that have."""
+    return simulate(step={"max_attempts": 2}, part={"max_attempts": 2})
+
+
+def test_a_call_that_runs_apart_can_join_an_inner_call_that_does(fragile):
+    outer = fragile.add("step")
+    lease = start(fragile, outer)
+    inner = call_within(fragile, outer, "part")
+    fragile.finish(inner, start(fragile, inner), "lost", delay=SECOND)
+    fragile.finish(outer, lease, "lost")
+    start(fragile, outer)
+    wait_for(fragile, outer, inner)
+    fragile.pass_time(SECOND)
+    start(fragile, inner)
+
+
+def test_a_call_that_runs_apart_does_not_hold_up_an_inner_call_that_is_lost_later(fragile):
+    outer = fragile.add("step")
+    fragile.finish(outer, start(fragile, outer), "lost")
+    start(fragile, outer)
+    inner = call_within(fragile, outer, "part")
+    fragile.finish(inner, start(fragile, inner), "lost")
+    start(fragile, inner)
+
+
+def test_an_inner_call_borrows_what_its_fallback_needs(simulate):
+    pool = simulate(step=LINE, part={"effect": "write", "max_attempts": 1, "fallback": "spare"}, spare=LINE)
+    outer, _, _ = begin(pool)
+    inner = call_within(pool, outer, "part")
+    pool.finish(inner, start(pool, inner), "retry")
+    start(pool, inner)
+
+
+def test_an_inner_call_borrows_what_an_approvers_change_makes_it_need(simulate):
+    pool = simulate(step=LINE, part={**LINE, "approval": True})
+    outer, _, _ = begin(pool)
+    inner = call_within(pool, outer, "part", {"account": "other"})
+    pool.approve_with(inner, {"account": ""})
+    assert [each["id"] for _ in range(2) for each in pool.claim()[1]] == [inner]
+
+
+def test_a_breakers_trial_can_wait_for_a_call_of_its_own_tool(simulate):
+    pool = simulate(step={"effect": "write", "breaker": (1, 5)})
+    pool.add("step")
+    pool.work("crashed")
+    pool.pass_time(6 * SECOND)
+    outer = pool.add("step", {"size": 2})
+    lease = start(pool, outer)
+    inner, behind = call_within(pool, outer, "step", {"size": 3}), pool.add("step", {"size": 4})
+    pool.finish(inner, start(pool, inner), "returned")
+    start(pool)
+    pool.finish(outer, lease, "returned")
+    start(pool, behind)
+
+
+def test_a_borrower_falls_back_while_the_breaker_is_open(simulate):
+    pool = simulate(step=LINE, part={**LINE, "breaker": (1, 60), "fallback": "spare"}, spare={"effect": "write"})
+    pool.add("part", {"account": "other"})
+    pool.work("crashed")
+    outer, _, _ = begin(pool)
+    inner = call_within(pool, outer, "part")
+    assert [(each["id"], each["via"]) for _ in range(2) for each in pool.claim()[1]] == [(inner, "spare")]

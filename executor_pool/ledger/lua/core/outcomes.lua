@@ -65,6 +65,7 @@ do
       -- would be slow. After a second, or before a last attempt, the call runs apart.
       action.losses = (action.losses or 0) + 1
       action.suspect = action.losses > 1 or left == 1 or nil
+      if action.suspect then inner.borrow_anew(action) end
       if action.losses >= MOST_LOSSES then left = 0 end
     end
     if left > 0 then

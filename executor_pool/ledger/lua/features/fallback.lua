@@ -53,6 +53,7 @@ do
     action.uses, action.lane, action.revision = terms.uses, terms.lane, terms.revision
     action.terms, action.circuit = terms.terms, terms.circuit
     action.fallback, action.earlier_attempts = nil, action.attempts
+    inner.borrow_anew(action)
     return true
   end
 end

@@ -31,8 +31,9 @@ do
     end
   end
 
+  -- The gates whose concurrency it takes up. Calls that run apart after lost workers have one of their own.
   local function gate_names(action)
-    local names = {}
+    local names = {['|suspects'] = action.suspect or nil}
     for _, name in ipairs((catalog.rules(lanes.tool_of(action)) or {limits = NONE}).limits) do
       if catalog.limit(name).concurrency then names[name .. '|' .. (((action.uses or NONE)[name] or NONE).key or '')] = true end
     end
@@ -57,9 +58,19 @@ do
     end
   end
 
+  local function terms_of(action) return {tool = lanes.tool_of(action), uses = action.uses, suspect = action.suspect} end
+
+  -- For a call that is in no lane, and now has other gates to pass. It must be saved afterwards.
+  function inner.borrow_anew(action)
+    local chain, terms = action.awaited and outer_calls(action) or NONE, terms_of(action)
+    if not chain[1] or chain[1].ended_at or borrow(terms, chain) or not terms.express then return end
+    action.express = true
+    ordered.move_behind_lenders(action, terms.borrows or action.borrows)
+  end
+
   local function begin_wait(action, outer_id)
     local is_held_in_line = (action.hold or NONE).reason == 'ordered'
-    local terms = {tool = lanes.tool_of(action), uses = action.uses}
+    local terms = terms_of(action)
     local error = inner.is_within({parent = outer_id}, action) and {message = 'A call cannot wait for one that it is part of.'}
       or borrow(terms, outer_calls(action, outer_id))
     if error then return error end

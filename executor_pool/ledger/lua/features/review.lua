@@ -97,6 +97,7 @@ do
     action.uses, action.lane, action.circuit = verdict.uses, verdict.lane, verdict.circuit
     if verdict.subjects then runs.add_subjects(action, verdict.subjects) end
     if verdict.input then lifecycle.set_input(action, verdict) end
+    inner.borrow_anew(action)
     follow_ups.announce('accepted', action)
   end
 

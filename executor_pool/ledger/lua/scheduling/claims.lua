@@ -149,7 +149,7 @@ do
     if obstacle == 'breaker' and outcomes.fall_back(action, {}) then
       return true
     elseif obstacle then
-      health.park(action, obstacle)
+      if not action.express then health.park(action, obstacle) end  -- such a call has no lane
       return false
     end
     local passes = gates.of(action)

@@ -143,13 +143,13 @@ do
       if not claims.has_room() then return claims.leave_behind() end
       if not tool or claims.served_as(tool) then
         lanes.leave_express(id)
-        local till = tool and catalog.rules(tool)
-          and (health.obstacle(action, 1) and now + LOOK_AGAIN or gates.closed_till(action, gates.of(action)))
-        if till then
+        local is_known = tool and catalog.rules(tool)
+        local obstacle = is_known and health.obstacle(action, 1)
+        local till = obstacle and now + LOOK_AGAIN or is_known and gates.closed_till(action, gates.of(action))
+        local may_fall_back = obstacle == 'breaker' and action.fallback
+        if (till and not may_fall_back) or not claims.consider(action, not obstacle) then
           holds.place(action, 'backoff', till)
           actions.save(action)
-        else
-          claims.consider(action, true)
         end
       end
     end

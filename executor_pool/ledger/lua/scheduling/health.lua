@@ -71,11 +71,19 @@ do
     return server.would_pass(MEMORY_SHARE, running * bytes)
   end
 
+  -- Whether the breaker's probe waits for this call, and so could not end without it.
+  local function is_part_of_probe(action, breaker)
+    local outer = breaker.probe and action.awaited and actions.load(action.parent)
+    return outer and (outer.id == breaker.probe or is_part_of_probe(outer, breaker))
+  end
+
   -- 'paused', 'breaker', 'replicas' or 'memory' while `count` calls like this one may not start.
   function health.obstacle(action, count)
     local tool, breaker = lanes.tool_of(action), health.breaker_of(action)
     if health.of(tool).paused then return 'paused' end
-    if breaker.open_till and (breaker.open_till > now or breaker.probe or count > 1) then return 'breaker' end
+    if breaker.open_till and (breaker.open_till > now or breaker.probe or count > 1) and not is_part_of_probe(action, breaker) then
+      return 'breaker'
+    end
     if server.is_cut_off() and (catalog.rules(tool) or NONE).effect ~= 'read' then return 'replicas' end
     if lacks_memory(tool, count) then return 'memory' end
   end
@@ -109,7 +117,7 @@ do
 
   function health.started(action)
     local state = health.breaker_of(action)
-    if not state.open_till then return end
+    if not state.open_till or state.probe then return end
     state.probe = action.id
     health.save(circuit_of(action))
   end
