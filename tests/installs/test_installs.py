@@ -39,7 +39,9 @@ def needs(distribution):
 
 
 def files_in(folder):
-    return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"}
+    """A killed process can leave a temporary file among the bytecode."""
+    files = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return {path for path in files if "__pycache__" not in path.parts}
 
 
 @pytest.fixture(scope="module")
