@@ -63,6 +63,8 @@ TOURS = [
 
 # The same for what the rules in the other files are to check. A step `expect` names every action's status, by age.
 FEATURE_TOURS = {
+    "a reconcile function's read is not cached": "submit refund; claim; lose_workers; lose_workers; claim; "
+    "call_within quote; claim; call_within quote; expect unknown running running queued",
     "changed arguments run, move the key, and answer the first call": "submit wire key=k1; approve_with invalid; "
     "approve_with 2 3; submit wire key=k1; submit wire 2 amount=3; submit wire; work returned; "
     "expect succeeded awaiting_approval",

@@ -108,7 +108,7 @@ class Admission:
         new.status, new.terms = "queued", self.release.terms(new.tool)
         new.place = original.place if original and original.holds_line else 0 if new.start_at else new.number
         self._ask_if_needed(new)
-        new.retry_at = new.start_at if new.status == "queued" else 0
+        new.retry_at = new.start_at if new.status == "queued" and new.start_at > self.now else 0
         for each in filter(None, (original, earlier)):
             self.inherit(new, each)
         if new.outer:

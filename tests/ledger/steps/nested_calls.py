@@ -72,6 +72,7 @@ class NestedCalls(ChangedArguments, Undo):
         known = int(call.arguments["order"]), None, outer.planner, outer.tenant, call.key, run, self.model.release
         new = Action(submission.id, call.tool, *known, priority=outer.priority, outer=outer, awaited=within.awaited)
         new.key_owner, new.repeats = lineage_of(record)["planner"], self.model.actions.get(within.repeats)
+        new.start_at = self.rig.now if call.delay == 0 else 0  # a reconcile function's read passes the cache so
         new.user, now = outer.user, self.rig.state(outer.id)
         new.follows_replay = bool(outer.replay_of) and lineage_of(now)["key"] == now.get("idempotency_key")
         (view,) = self.rig.submit_together([submission])
@@ -101,7 +102,8 @@ class NestedCalls(ChangedArguments, Undo):
 
         what = tool, call.arguments["order"]
         made[what] += 1
-        visit = record["started_at"] if "deferred" in record else "question" in record and record["asked"]
+        is_look = "deferred" in record or "reconciles" in record
+        visit = record["started_at"] if is_look else "question" in record and record["asked"]
         outer = attempt[0]
         outer.lineage = outer.lineage or tuple(map(lineage_of(record).get, ("planner", "key")))
         name = outer.lineage, what, made[what], tool in ("read", "quote") and visit
