@@ -137,3 +137,13 @@ class Audited(Rig):
 
     def remembered(self):
         return sum(self.redis.hlen(self.prefix + name) for name in self.keys() if name.startswith("remembered:"))
+
+
+def fail_halfway(rig):
+    """Has a call fail after its inner write has succeeded. Returns the ids of both."""
+    outer = rig.add("book", {"order": 1})
+    lease = rig.start(outer)
+    charge, _ = rig.inner(outer, "send")
+    rig.work()
+    rig.finish(outer, lease, "refused")
+    return outer, charge

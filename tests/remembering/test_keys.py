@@ -10,7 +10,7 @@ from planner_client.core.calls import Call
 from planner_client.judging.submission import Submission
 from tests.ledger.rig import DAY, HOUR
 
-from .audited import registry_of
+from .audited import fail_halfway, registry_of
 
 RUN = [{"planner": "agent", "id": "trip"}]
 
@@ -164,11 +164,7 @@ def test_an_outer_calls_undo_frees_the_keys_of_its_inner_writes_for_good(rig):
 
 
 def test_a_call_that_failed_halfway_joins_its_inner_write_a_year_later(rig):
-    outer = rig.add("book", {"order": 1})
-    lease = rig.start(outer)
-    charge, _ = rig.inner(outer, "send")
-    rig.work()
-    rig.finish(outer, lease, "refused")
+    outer, charge = fail_halfway(rig)
     for _ in range(3):
         rig.pass_time(120 * DAY)
     assert rig.again("book", amount=2)[1] == "key_conflict"

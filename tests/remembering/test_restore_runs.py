@@ -4,6 +4,7 @@ import pytest
 
 from tests.ledger.rig import DAY
 
+from .audited import fail_halfway
 from .losses import RUN, both_losses, lose
 
 pytestmark = pytest.mark.usefixtures("recorded")
@@ -28,11 +29,7 @@ def test_an_outer_call_makes_again_only_the_inner_writes_that_were_undone(rig, i
 
 
 def test_a_call_that_failed_halfway_comes_back_with_its_inner_writes(rig):
-    outer = rig.add("book", {"order": 1})
-    lease = rig.start(outer)
-    charge, _ = rig.inner(outer, "send")
-    rig.work()
-    rig.finish(outer, lease, "refused")
+    _, charge = fail_halfway(rig)
     rig.pass_time(20 * DAY)
     lose(rig)
     rig.pass_time(20 * DAY)
